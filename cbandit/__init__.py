@@ -1,0 +1,1 @@
+"""Contextual-bandit experiments from a YAML config, a table or a log."""

@@ -1,0 +1,1 @@
+"""Reading, encoding and transforming contexts."""

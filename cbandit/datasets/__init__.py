@@ -1,0 +1,1 @@
+"""The paper's two tables. CREDITS.md says where they come from."""

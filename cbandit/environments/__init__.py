@@ -1,0 +1,1 @@
+"""Where rounds come from: simulators, tables, twins and logs."""
