@@ -1,0 +1,152 @@
+"""Environments that come from a user's table."""
+
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from cbandit.config.environment import EnvironmentSpec, Outline
+from cbandit.config.shelf import Shelf
+from cbandit.config.spec import DataFile, OneOrMore, Spec, refuse
+from cbandit.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from cbandit.contexts.reading import ReadOptions, Sheet
+    from cbandit.environments.base import Environment
+    from cbandit.environments.table import Table
+    from cbandit.streams import Streams
+
+BUNDLED_TARGETS = {"wine": "quality", "boston": "medv"}
+BUNDLED_BINS = 3
+MAX_BINS = 200
+
+
+class ReadSpec(Spec):
+    """Settings for a file that can be read in more than one way."""
+
+    separator: str | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    header: NonNegativeInt | None = None
+    sheet: str | None = None
+    missing: OneOrMore[str] = ()
+    categories: OneOrMore[str] = ()
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, given: str | None) -> str | None:
+        separator = "\t" if given in ("tab", r"\t") else given
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise ValueError("give one character, such as ';', or the word tab")
+        return separator
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            "a".encode("utf-8" if encoding is None else encoding)
+        except LookupError:
+            raise ValueError("unknown encoding. Common ones are utf-8, utf-16 and cp1252") from None
+        return encoding
+
+    def build(self) -> "ReadOptions":
+        from cbandit.contexts.reading import ReadOptions
+
+        return ReadOptions(**dict(self))
+
+
+class DataSpec(EnvironmentSpec):
+    """What tables, twins and logs share: a file, and how to read it."""
+
+    data: Literal["wine", "boston"] | DataFile
+    drop: OneOrMore[str] = ()
+    read: ReadSpec = Field(default_factory=ReadSpec)
+
+    @property
+    def path(self) -> Path:
+        if isinstance(self.data, Path):
+            return self.data
+        return Path(__file__).parents[1] / "datasets" / f"{self.data}.csv"
+
+    def sheet(self, shelf: Shelf) -> "Sheet":
+        """The whole file, with the columns of `drop` still in it."""
+        from cbandit.contexts.reading import read_sheet
+
+        key = ("sheet", self.model_dump(include={"data", "read"}))
+        return shelf.once(key, lambda: read_sheet(self.path, self.read.build()))
+
+    def frame(self, shelf: Shelf) -> "pd.DataFrame":
+        return self.sheet(shelf).frame
+
+
+class LabelledSpec(DataSpec):
+    """A table that tells what every arm would pay in each row."""
+
+    target: str | None = None
+    rewards: OneOrMore[str] = ()
+    bins: int | tuple[float, ...] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bundled_target(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("rewards") or given.get("action"):
+            return given
+        target = BUNDLED_TARGETS.get(str(given.get("data")))
+        if target is None or given.get("target", target) != target:
+            return given
+        return {"target": target, "bins": BUNDLED_BINS} | given
+
+    @model_validator(mode="after")
+    def _check_arms(self) -> Self:
+        if self.rewards and self.target is not None:
+            raise refuse("rewards", "give either a target or reward columns, not both.")
+        if len(self.rewards) == 1:
+            raise refuse("rewards", "name one column for each arm, and at least two.")
+        if self.bins is not None and self.target is None:
+            raise refuse("bins", "bins cut a target, and none is given.")
+        if isinstance(self.bins, int) and not 2 <= self.bins <= MAX_BINS:
+            raise refuse("bins", f"give from 2 to {MAX_BINS} bins, or a list of edges.")
+        if isinstance(self.bins, tuple) and not (
+            0 < len(self.bins) < MAX_BINS and all(low < high for low, high in pairwise(self.bins))
+        ):
+            raise refuse("bins", f"give from 1 to {MAX_BINS - 1} edges, each above the last.")
+        return self
+
+    def table(self, shelf: Shelf) -> "Table":
+        from cbandit.environments.table import load_table
+
+        key = ("table", self.model_dump(include=set(LabelledSpec.model_fields)))
+        return shelf.once(
+            key, lambda: load_table(self.sheet(shelf), self.target, self.rewards, self.bins, self.drop)
+        )
+
+
+class TableSpec(LabelledSpec):
+    kind: Literal["table"] = "table"
+    T: PositiveInt | None = None  # all the rows
+    shuffle: bool = True
+
+    @model_validator(mode="after")
+    def _needs_arms(self) -> Self:
+        if self.target is None and not self.rewards:
+            raise refuse("target", "name the column of classes, or one column for each arm under `rewards`.")
+        return self
+
+    def outline(self, shelf: Shelf) -> Outline:
+        table = self.table(shelf)
+        rows = len(table.contexts)
+        if self.T is not None and rows < self.T:
+            raise InputError(
+                f"environment.T: {self.T:,} rounds, but {self.path.name} has {rows:,} usable rows, and each is "
+                "played once. Lower T, or set environment.kind to twin, which draws new rows like these."
+            )
+        return Outline(self.T or rows, table.arms, table.encoder.features, table.binary, table.notes)
+
+    def open(self, shelf: Shelf, streams: "Streams") -> "Environment":
+        from cbandit.environments.base import Environment
+
+        table = self.table(shelf)
+        return Environment(table.chunks(self.T or len(table.contexts), self.shuffle, streams))

@@ -1,0 +1,181 @@
+"""A labelled table as a bandit: each row is a round, and each class or reward column is an arm."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from cbandit.arrays import Floats, Ints
+from cbandit.contexts.columns import find_column, listing, natural_order, numbers, refuse_stray_words
+from cbandit.contexts.encoding import Encoder
+from cbandit.contexts.reading import Sheet
+from cbandit.environments.base import CHUNK, Rounds
+from cbandit.errors import InputError
+from cbandit.streams import Streams
+
+MIN_ROWS = 10
+MAX_ARMS = 200
+MAX_NUMBERED_CLASSES = 30  # a numeric target with more values is a measurement
+DEFAULT_BINS = 3
+
+Bins = int | Sequence[float]
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows that have a target, in the file's order."""
+
+    frame: pd.DataFrame  # the source columns that the encoder kept
+    encoder: Encoder
+    contexts: Floats  # (n, d)
+    rewards: Floats  # (n, K)
+    arms: tuple[str, ...]
+    notes: tuple[str, ...]
+    labelled: bool  # in each row exactly one arm pays 1, and the others 0
+
+    @property
+    def binary(self) -> bool:
+        return bool(np.isin(self.rewards, (0, 1)).all())
+
+    def chunks(self, rounds: int, shuffle: bool, streams: Streams) -> Iterator[Rounds]:
+        """One replication, in which no row comes twice. Fewer rounds are the start of more."""
+        n = len(self.contexts)
+        order = (streams("rows").permutation(n) if shuffle else np.arange(n))[:rounds]
+        for start in range(0, len(order), CHUNK):
+            rows = order[start : start + CHUNK]
+            yield Rounds(self.contexts[rows], self.rewards[rows])
+
+
+@dataclass(frozen=True)
+class _Outcomes:
+    rows: pd.Index
+    rewards: Floats
+    arms: tuple[str, ...]
+    note: str
+
+
+def load_table(
+    sheet: Sheet,
+    target: str | None = None,
+    rewards: Sequence[str] = (),
+    bins: Bins | None = None,
+    drop: Sequence[str] = (),
+) -> Table:
+    """The bandit whose arms are the classes or bins of `target`, or else the columns named in `rewards`."""
+    frame = sheet.frame
+    dropped = [find_column(frame, name, "environment.drop") for name in drop]
+    if target is None:
+        answers = [find_column(frame, name, "environment.rewards") for name in rewards]
+        outcomes = _reward_columns(frame, answers)
+    else:
+        answers = [find_column(frame, target, "environment.target")]
+        outcomes = _target(sheet, answers[0], bins)
+    source = frame.loc[outcomes.rows].drop(columns=[*answers, *dropped])
+    encoder = Encoder.fit(source)
+    if not encoder.columns:
+        raise InputError(" ".join(["No column is left to serve as the context.", *encoder.notes]))
+    notes = [*sheet.notes, outcomes.note]
+    if lost := len(frame) - len(source):
+        notes.append(f"Rows dropped for lack of {listing(answers)}: {lost:,} of {len(frame):,}.")
+    paid = outcomes.rewards
+    labelled = bool(np.isin(paid, (0, 1)).all() and (paid.sum(axis=1) == 1).all())
+    kept = source[list(encoder.columns)]
+    return Table(kept, encoder, encoder.encode(kept), paid, outcomes.arms, (*notes, *encoder.notes), labelled)
+
+
+def _reward_columns(frame: pd.DataFrame, names: list[str]) -> _Outcomes:
+    if len(set(names)) < len(names):
+        raise InputError(f"environment.rewards names a column twice: {listing(names)}.")
+    rewards = np.column_stack([numbers(frame[name]) for name in names])
+    complete = ~np.isnan(rewards).any(axis=1)
+    _require_rows(int(complete.sum()), "a reward for every arm")
+    note = f"{len(names)} arms, one for each reward column: {listing(names)}."
+    return _Outcomes(frame.index[complete], rewards[complete], tuple(names), note)
+
+
+def _target(sheet: Sheet, name: str, bins: Bins | None) -> _Outcomes:
+    column = sheet.frame[name]
+    if column.dtype == np.float64:
+        bins = DEFAULT_BINS if bins is None and _is_measurement(numbers(column.dropna())) else bins
+    elif bins is None:
+        refuse_stray_words(column)
+    column = (sheet.labels(name) if bins is None else column).dropna()
+    _require_rows(len(column), f"a value for {name!r}")
+    if column.nunique() == 1:
+        only = sheet.cells[name][column.index[0]]
+        raise InputError(
+            f"environment.target: {name!r} is {only!r} in every row. A bandit needs two classes."
+        )
+    codes, arms = _classes(column) if bins is None else _cut(name, numbers(column), bins)
+    sizes = listing(f"{arm} ({size:,})" for arm, size in zip(arms, np.bincount(codes), strict=True))
+    note = (
+        f"{len(arms)} arms, the {'classes' if bins is None else 'bins'} of {name}, with their rows: {sizes}."
+    )
+    if isinstance(bins, int):
+        note += " The cuts are at quantiles: environment.bins sets their number or their edges."
+    if "NA" in arms:
+        note += " If NA means that the class is unknown, list it under environment.read.missing."
+    return _Outcomes(column.index, np.eye(len(arms))[codes], arms, note)
+
+
+def _require_rows(rows: int, what: str) -> None:
+    if rows < MIN_ROWS:
+        raise InputError(f"Too few rows have {what}: {rows}. A table needs at least {MIN_ROWS}.")
+
+
+def _is_measurement(values: Floats) -> bool:
+    distinct = np.unique(values)
+    most = MAX_NUMBERED_CLASSES if (distinct == np.round(distinct)).all() else 10
+    return len(distinct) > min(most, len(values) / 2)
+
+
+def _classes(labels: "pd.Series[str]") -> tuple[Ints, tuple[str, ...]]:
+    count = labels.nunique()
+    if count > min(MAX_ARMS, len(labels) / 2):
+        raise InputError(
+            f"environment.target: {labels.name!r} has {count:,} classes in {len(labels):,} rows. The limit is "
+            f"{MAX_ARMS}, with two rows for each on average. Choose another column, or merge its classes."
+        )
+    arms = natural_order(labels.unique())
+    return pd.Index(arms).get_indexer(pd.Index(labels)).astype(np.int64), arms
+
+
+def _cut(name: str, values: Floats, bins: Bins) -> tuple[Ints, tuple[str, ...]]:
+    """Bins closed on the left: a value equal to an edge goes to the upper one."""
+    if isinstance(bins, int):
+        edges = _quantile_edges(values, min(bins, len(values)))
+    else:
+        edges = np.array(bins, dtype=np.float64)
+    codes = np.searchsorted(edges, values, side="right")
+    arms = _bin_names(edges)
+    if not (sizes := np.bincount(codes, minlength=len(arms))).all():
+        raise InputError(
+            f"environment.bins: no row has {name!r} in the bin '{arms[sizes.argmin()]}'. "
+            f"Its values run from {values.min():g} to {values.max():g}: move or remove an edge."
+        )
+    return codes, arms
+
+
+def _quantile_edges(values: Floats, bins: int) -> Floats:
+    """The quantiles, less those that ties would leave with an empty bin."""
+    distinct = np.unique(values)
+    # A quantile at the least value moves up to the next, so that a mass of zeros is a bin of its own.
+    edges = np.quantile(values, np.arange(1, bins) / bins)
+    edges[edges == distinct[0]] = distinct[1]
+    edges.sort()
+    kept: Floats = edges[np.unique(np.searchsorted(distinct, edges), return_index=True)[1]]
+    return kept
+
+
+def _bin_names(edges: Floats) -> tuple[str, ...]:
+    digits = next(
+        count for count in range(6, 18) if len({f"{edge:.{count}g}" for edge in edges}) == len(edges)
+    )
+    marks = [np.format_float_positional(edge, digits, fractional=False, trim="-") for edge in edges]
+    return (
+        f"under {marks[0]}",
+        *(f"{low} to under {high}" for low, high in pairwise(marks)),
+        f"{marks[-1]} or more",
+    )
