@@ -1,0 +1,246 @@
+"""A vine to draw contexts from: in a short form, edge by edge, or from a file."""
+
+import json
+from collections.abc import Iterator
+from math import asin, pi, sin
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_serializer, model_validator
+
+from cbandit.config import vine_trees
+from cbandit.config.correlation import lowest_within, range_between
+from cbandit.config.shelf import Shelf
+from cbandit.config.spec import DataFile, OneOrMore, Spec, refuse
+from cbandit.config.vine import BY_TAU, FAMILIES
+from cbandit.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from cbandit.contexts.vine import PairCopula, Vine
+    from cbandit.environments.parts import Dependence
+
+Tau = Annotated[float, Field(gt=-1, lt=1)]
+Feature = Annotated[int, Field(ge=1)]
+MOST_EDGES = 20_000
+
+
+class PairSpec(Spec):
+    """The keys that an edge and the short form share."""
+
+    family: str = "gaussian"
+    rotation: Literal[0, 90, 180, 270] = 0
+    df: Annotated[float, Field(ge=2, le=50)] = 4.0
+
+    @field_validator("family")
+    @classmethod
+    def _check_family(cls, name: str) -> str:
+        if name not in FAMILIES:
+            raise ValueError(f"unknown family. {suggest(name, FAMILIES)}")
+        return name
+
+    def _changed(self, key: str) -> bool:
+        return bool(getattr(self, key) != type(self).model_fields[key].default)
+
+    def _check_pair(self, where: str, taus: dict[str, float]) -> None:
+        family = FAMILIES[self.family]
+        if self.rotation and not family.rotates:
+            raise refuse("rotation", f"{where}the {self.family} family has no rotations. Use a negative tau.")
+        if self._changed("df") and not (self.family == "student" and taus):
+            raise refuse("df", f"{where}df goes with the student family and a tau.")
+        for key, tau in taus.items():
+            if family.largest_tau is None:
+                reason = f"tau does not fix the parameters of {self.family}. Give an edge `parameters`"
+                raise refuse("family", f"{where}{reason}, or use one of {', '.join(BY_TAU)}.")
+            if abs(tau) > family.largest_tau:
+                raise refuse(
+                    key, f"{where}the {self.family} family reaches |tau| = {family.largest_tau} at most."
+                )
+
+    def _with_tau(self, tau: float, rotation: int) -> "PairCopula":
+        from cbandit.contexts.vine import PairCopula
+
+        if abs(tau) < 1e-9:
+            return PairCopula("indep")
+        return PairCopula(self.family, rotation, (self.df,) if self.family == "student" else (), tau)
+
+
+class EdgeSpec(PairSpec):
+    pair: tuple[Feature, Feature]
+    given: OneOrMore[Feature] = ()
+    tau: Tau | None = None
+    parameters: OneOrMore[float] = ()
+
+    @property
+    def link(self) -> vine_trees.Link:
+        return *self.pair, frozenset(self.given)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        where, family = f"in the edge {vine_trees.describe(self.link)}, ", FAMILIES[self.family]
+        if len({*self.pair, *self.given}) < 2 + len(self.given):
+            raise refuse("pair", f"{where}a feature appears twice.")
+        self._check_pair(where, {} if self.tau is None else {"tau": self.tau})
+        if self.tau is not None:
+            if self.parameters:
+                raise refuse("tau", f"{where}give either tau or parameters, not both.")
+            if family.rotates and self.tau and (self.tau < 0) != (self.rotation in (90, 270)):
+                rotations = "90 or 270" if self.tau < 0 else "0 or 180"
+                raise refuse(
+                    "tau", f"{where}{self.family} has a tau of this sign only at rotation {rotations}."
+                )
+        elif len(self.parameters) != len(family.bounds) or not all(
+            low <= value <= high for value, (low, high) in zip(self.parameters, family.bounds, strict=True)
+        ):
+            ranges = ", ".join(f"{low:g} to {high:g}" for low, high in family.bounds)
+            or_tau = ", or a tau" if family.largest_tau else ""
+            raise refuse("parameters", f"{where}{self.family} takes the parameters [{ranges}]{or_tau}.")
+        return self
+
+    def copula(self) -> "PairCopula":
+        from cbandit.contexts.vine import PairCopula
+
+        if self.tau is None:
+            return PairCopula(self.family, self.rotation, self.parameters)
+        return self._with_tau(self.tau, self.rotation)
+
+
+class VineSpec(PairSpec):
+    kind: Literal["vine"] = "vine"
+    structure: Literal["c", "d", "r"] = "r"
+    block_size: Annotated[int, Field(ge=1)] = 5
+    tau_within: Tau = 0.4
+    tau_between: Tau = 0.1
+    truncation: Annotated[int, Field(ge=1)] | None = None
+    edges: Annotated[tuple[EdgeSpec, ...], Field(min_length=1)] | None = None
+    file: DataFile | None = None
+
+    @field_validator("structure", mode="before")
+    @classmethod
+    def _either_case(cls, given: Any) -> Any:
+        return given.lower() if isinstance(given, str) else given
+
+    def _keys_of_other_forms(self) -> list[str]:
+        form = "file" if self.file else "edges" if self.edges else None
+        return (
+            [key for key in type(self).model_fields if key not in ("kind", form)]
+            if form
+            else ["edges", "file"]
+        )
+
+    @model_serializer(mode="wrap")
+    def _dump_one_form(self, dump: Any) -> Any:
+        unused = self._keys_of_other_forms()
+        return {key: value for key, value in dump(self).items() if key not in unused}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key in filter(self._changed, self._keys_of_other_forms()):
+            raise refuse(key, f"`{'file' if self.file else 'edges'}` gives the whole vine. Remove this key.")
+        self._check_pair("", {"tau_within": self.tau_within, "tau_between": self.tau_between})
+        if self.rotation in (90, 270):
+            raise refuse(
+                "rotation", "the short form takes 0 or 180, and turns edges with a negative tau itself."
+            )
+        return self
+
+    def check(self, d: int) -> None:
+        if self.edges:
+            vine_trees.check_links([edge.link for edge in self.edges], d)
+        elif self.file:
+            try:
+                saved = _read_vine(self.file)
+            except InputError as error:
+                raise refuse("file", str(error)) from error
+            if saved.dimension != d:
+                raise refuse("file", f"this vine has {saved.dimension} features, and d is {d}.")
+        else:
+            self._check_short_form(d)
+
+    def _check_short_form(self, d: int) -> None:
+        depth, blocks = self._depth(d), f"{d} features in blocks of {self.block_size}"
+        if (count := depth * (2 * d - depth - 1) // 2) > MOST_EDGES:
+            reason = f"this vine has {count:,} edges, and the limit is {MOST_EDGES:,}"
+            raise refuse("truncation", f"{reason}. Keep fewer trees, or lower d.")
+        if _rho(self.tau_within) <= (lowest := lowest_within(d, self.block_size)):
+            raise refuse("tau_within", f"with {blocks}, it must be above {_tau(lowest):.4g}.")
+        low, high = range_between(d, self.block_size, _rho(self.tau_within))
+        if not low < _rho(self.tau_between) < high:
+            allowed = f"strictly between {_tau(low):.4g} and {_tau(high):.4g}"
+            raise refuse(
+                "tau_between", f"with {blocks} and tau_within {self.tau_within}, it must be {allowed}."
+            )
+
+    def _depth(self, d: int) -> int:
+        return min(self.truncation or d, d - 1)
+
+    def stock(self, shelf: Shelf) -> None:
+        if self.file:
+            self._saved(self.file, shelf)
+
+    def _saved(self, file: Path, shelf: Shelf) -> "Vine":
+        return shelf.once(["saved vine", file], lambda: _read_vine(file))
+
+    def build(self, d: int, shelf: Shelf) -> "Dependence":
+        from cbandit.environments.dependence import VineCopula
+
+        if self.file:
+            return VineCopula(self._saved(self.file, shelf))
+        return VineCopula(shelf.once(["vine", d, self.model_dump()], lambda: self._assemble(d)))
+
+    def _assemble(self, d: int) -> "Vine":
+        from cbandit.contexts.vine import Edge, PairCopula, Vine
+
+        if self.edges:
+            copulas = {edge.link: edge.copula() for edge in self.edges}
+            trees = vine_trees.complete(list(copulas), d, 1 + max(len(edge.given) for edge in self.edges))
+        else:
+            first = vine_trees.first_tree(self.structure, d, self.block_size)
+            trees = vine_trees.complete(first, d, self._depth(d))
+            copulas = self._short_form_copulas([link for tree in trees for link in tree], d)
+        return Vine.from_trees(
+            d, [{Edge(*link): copulas.get(link, PairCopula("indep")) for link in tree} for tree in trees]
+        )
+
+    def _short_form_copulas(
+        self, links: list[vine_trees.Link], d: int
+    ) -> dict[vine_trees.Link, "PairCopula"]:
+        """Each edge gets the conditional tau that it has in the Gaussian copula with the blocks' taus."""
+        from cbandit.environments.dependence import block_correlation, partial_correlation
+
+        R = block_correlation(d, self.block_size, _rho(self.tau_within), _rho(self.tau_between))
+        copulas = {}
+        for a, b, given in links:
+            tau = _tau(partial_correlation(R, a - 1, b - 1, [variable - 1 for variable in sorted(given)]))
+            turn = 90 if tau < 0 and FAMILIES[self.family].rotates else 0
+            copulas[a, b, given] = self._with_tau(tau, self.rotation + turn)
+        return copulas
+
+
+def _rho(tau: float) -> float:
+    return sin(pi / 2 * tau)
+
+
+def _tau(rho: float) -> float:
+    return 2 / pi * asin(rho)
+
+
+def _vines_in(content: object) -> Iterator[dict[str, Any]]:
+    if isinstance(content, dict) and "pair copulas" in content:
+        yield content
+    elif isinstance(content, dict | list):
+        for item in content.values() if isinstance(content, dict) else content:
+            yield from _vines_in(item)
+
+
+def _read_vine(file: Path) -> "Vine":
+    """The vine in a JSON file, which may be a job's record."""
+    from cbandit.contexts.vine import Vine
+
+    try:
+        found = list(_vines_in(json.loads(file.read_bytes())))
+        if not found or any(other != found[0] for other in found):
+            raise ValueError(f"it holds {len(found)} vines")
+        return Vine.from_json(found[0])
+    except (OSError, ValueError, RecursionError) as error:
+        way_out = "Name a JSON file with one vine, as a run or pyvinecopulib saves it."
+        raise InputError(f"cannot read a vine from {file}: {str(error).rstrip('.')}. {way_out}") from error
