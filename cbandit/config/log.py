@@ -1,0 +1,62 @@
+"""A log of past decisions, to be evaluated."""
+
+from fractions import Fraction
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import Field, field_validator
+
+from cbandit.config.environment import Outline
+from cbandit.config.shelf import Shelf
+from cbandit.config.spec import OneOrMore
+from cbandit.config.table import DataSpec
+
+if TYPE_CHECKING:
+    from cbandit.environments.base import Environment
+    from cbandit.environments.log import Log
+    from cbandit.streams import Streams
+
+
+class LogSpec(DataSpec):
+    kind: Literal["log"] = "log"
+    action: str
+    reward: str
+    propensity: float | str | None = None  # a constant or a column; estimated if neither
+    features: OneOrMore[str] = ()  # every other column
+    minimize: bool = False
+    costs: dict[str, float] = Field(default_factory=dict)  # by arm, in the reward's units
+    group: str | None = None
+    folds: int = Field(5, ge=2, le=20)
+
+    @field_validator("propensity")
+    @classmethod
+    def _number_or_column(cls, given: float | str | None) -> float | str | None:
+        try:
+            number = float(Fraction(str(given)))  # also 1/3, and a number typed on the command line
+        except (ValueError, ArithmeticError):
+            return given
+        if not 0 < number <= 1:
+            raise ValueError("a propensity must be above 0 and at most 1, or the name of a column")
+        return number
+
+    def log(self, shelf: Shelf) -> "Log":
+        from cbandit.environments.log import load_log
+
+        settings = self.model_dump(exclude={"kind", "data", "read", "folds"})
+        key = ("log", self.model_dump(exclude={"folds"}))
+        return shelf.once(key, lambda: load_log(self.sheet(shelf), **settings))
+
+    def leaks(self, shelf: Shelf) -> list[str]:
+        """A sentence for each feature that all but determines the action or the reward."""
+        from cbandit.analysis.offpolicy.leaks import leak_notes
+
+        log = self.log(shelf)
+        key = ("leaks", self.model_dump(exclude={"folds"}))
+        return shelf.once(key, lambda: leak_notes(log.frame, log.actions, log.arms, log.outcomes))
+
+    def outline(self, shelf: Shelf) -> Outline:
+        log = self.log(shelf)
+        notes = (*log.notes, *self.leaks(shelf))
+        return Outline(len(log.actions), log.arms, log.encoder.features, log.binary, notes)
+
+    def open(self, shelf: Shelf, streams: "Streams") -> "Environment":
+        raise TypeError("A log shows one arm's reward in each row, so it has no rounds to play.")
