@@ -39,6 +39,10 @@ class Observations(NamedTuple):
     def take(self, rows: Ints | slice) -> "Observations":
         return Observations(self.contexts[rows], self.arms[rows], self.rewards[rows], self.weights[rows])
 
+    def same_rows(self, other: "Observations") -> bool:
+        """Whether only the arms and rewards differ."""
+        return np.array_equal(self.contexts, other.contexts) and np.array_equal(self.weights, other.weights)
+
 
 class Block(NamedTuple):
     """A stretch of play, as events to carry out in order. Compiled kernels take it as it is.

@@ -1,0 +1,77 @@
+"""Stationary kernels. Each turns squared distances r², in length scales, into correlations, in place."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbandit.arrays import Floats
+from cbandit.compiled import compiled
+
+_FAR = 40.0  # exp(-40) is lost beside 1, and stopping there keeps slow subnormal numbers out of BLAS
+_TAYLOR = tuple((-1 / 64) ** k / math.factorial(k) for k in range(15, -1, -1))
+
+
+@compiled
+def _decay(x: float) -> float:
+    """exp(-x) on [0, 40], as exp(-x/64)^64, to 1e-13. Unlike the C library's, a loop over it vectorises."""
+    y = 0.0
+    for k in range(len(_TAYLOR)):
+        y = y * x + _TAYLOR[k]
+    for _ in range(6):
+        y *= y
+    return y
+
+
+@compiled
+def rbf(r2: Floats) -> None:
+    """exp(-r² / 2)."""
+    for i in range(len(r2)):
+        r2[i] = _decay(min(abs(r2[i]) / 2, _FAR))
+
+
+@compiled
+def matern32(r2: Floats) -> None:
+    """(1 + s) exp(-s), with s = √3 r."""
+    for i in range(len(r2)):
+        s = min(math.sqrt(3 * abs(r2[i])), _FAR)
+        r2[i] = (1 + s) * _decay(s)
+
+
+@compiled
+def matern52(r2: Floats) -> None:
+    """(1 + s + s² / 3) exp(-s), with s = √5 r."""
+    for i in range(len(r2)):
+        s = min(math.sqrt(5 * abs(r2[i])), _FAR)
+        r2[i] = (1 + s + s * s / 3) * _decay(s)
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    profile: Callable[[Floats], None]
+    lengthscale: Floats  # (d,)
+    nugget: float
+    centre: Floats  # (d,): subtracted first, since the expansion of r² below loses digits far from the origin
+
+    def embed(self, contexts: Floats) -> Floats:
+        """Rows (x, |x|², 1) of scaled contexts, so that one matrix product gives every r²."""
+        x = (contexts - self.centre) / self.lengthscale
+        return np.column_stack([x, np.einsum("ij,ij->i", x, x), np.ones(len(x))])
+
+    def squared_distances(self, a: Floats, b: Floats) -> Floats:
+        """r² = |a|² - 2 a·b + |b|², between two sets of embedded rows."""
+        return a @ np.column_stack([-2 * b[:, :-2], b[:, -1], b[:, -2]]).T
+
+    def correlate(self, r2: Floats) -> Floats:
+        """Overwrite C-ordered squared distances with their correlations."""
+        self.profile(r2.reshape(-1))
+        return r2
+
+    def __call__(self, a: Floats, b: Floats) -> Floats:
+        return self.correlate(self.squared_distances(a, b))
+
+
+def natural_lengthscale(sample: Floats) -> float:
+    """The root mean square distance between two contexts."""
+    return float(np.sqrt(2 * sample.var(axis=0).sum())) or 1.0
