@@ -117,14 +117,17 @@ class Vine:
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
         """Read what `to_json` or pyvinecopulib wrote. Anything else raises ValueError."""
         try:
+            _check_complete(saved)
             model = pv.Vinecop.from_json(json.dumps(saved))
             model.var_types = ["c"] * model.dim  # the copula is the same; margins make values discrete
             dimension = int(saved.get("dimension", model.dim))
             columns = np.array(saved.get("columns", range(1, model.dim + 1)), dtype=np.int64) - 1
-        except (RuntimeError, TypeError, IndexError, OverflowError) as error:
+        except KeyError as error:
+            raise ValueError(f"it lacks the key {error}") from error
+        except (RuntimeError, TypeError, IndexError, OverflowError, AttributeError) as error:
             raise ValueError(" ".join(str(error).split())) from error
         inside = {column for column in columns.ravel().tolist() if 0 <= column < dimension}
-        if columns.size and not (columns.shape == (model.dim,) and len(inside) == model.dim):
+        if (columns.size or model.dim > 1) and not (columns.shape == (model.dim,) and len(inside) == model.dim):
             raise ValueError(f"its columns are not {model.dim} different numbers from 1 to {dimension}")
         return cls(model, columns, dimension, saved.get("loglik"))
 
@@ -148,6 +151,20 @@ class Vine:
             mapped = transform(np.asfortranarray(result[:, self.columns]))
             result[:, self.columns] = mapped.clip(EDGE, 1 - EDGE, out=mapped)
         return result
+
+
+def _check_complete(saved: Mapping[str, Any]) -> None:
+    """pyvinecopulib takes a missing tree for independence, and crashes on missing parameters."""
+    trees = saved["pair copulas"]
+    if trees is None:
+        return
+    if set(trees) != {f"tree{level}" for level in range(len(saved["structure"]["array"]["data"]))}:
+        raise ValueError("its pair copulas do not match the trees of its structure")
+    for level, tree in trees.items():
+        for name, pair in tree.items():
+            rows, columns = pair["par"]["shape"]
+            if rows * columns != len(pair["par"]["data"] or ()):
+                raise ValueError(f"the parameters of {name} in {level} do not match their shape")
 
 
 def _check_uniform(u: Floats) -> None:

@@ -56,8 +56,8 @@ class StudentCopula:
     def uniforms(self, normals: Floats) -> Floats:
         W = 2 * gammainccinv(self.df / 2, ndtr(normals[:, -1:]))
         W = np.maximum(W, np.finfo(float).tiny)
-        x: Floats = normals[:, :-1] @ self.L.T * np.sqrt(self.df / W)
-        return stdtr(self.df, x)
+        x = normals[:, :-1] @ self.L.T * np.sqrt(self.df / W)
+        return np.asarray(stdtr(self.df, x), dtype=np.float64)
 
 
 @dataclass(frozen=True)
