@@ -125,6 +125,7 @@ def test_json_and_pickle_keep_the_transform(names, d):
     u = np.c_[np.full(100, 0.5), gaussian_sample(100, d)]
     vine = Vine.fit(u, VineFitSpec(families=names).settings())
     saved = json.loads(json.dumps(vine.to_json(), allow_nan=False))
+    assert ("tll" in families(vine)) == (names == "nonparametric")
     for copy in (Vine.from_json(saved), pickle.loads(pickle.dumps(vine))):
         assert copy.loglik == vine.loglik
         np.testing.assert_array_equal(copy.rosenblatt(u), vine.rosenblatt(u))
@@ -145,7 +146,10 @@ def test_family_limits_are_the_librarys():
 
 @pytest.mark.parametrize(
     ("keys", "message"),
-    [({"families": ["claytn"]}, "Did you mean 'clayton'"), ({"families": "parametric"}, "method: mle")],
+    [
+        ({"families": ["claytn"]}, "Did you mean 'clayton'"),
+        ({"families": "nonparametric", "method": "itau"}, "of tll. Use mle"),
+    ],
 )
 def test_bad_fit_settings_are_refused(keys, message):
     with pytest.raises(ValidationError, match=message):

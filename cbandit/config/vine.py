@@ -44,7 +44,7 @@ FAMILY_SETS = {
 
 class VineFitSpec(Spec):
     families: str | tuple[str, ...] = "one_parameter"
-    method: Literal["itau", "mle"] = "itau"
+    method: Literal["auto", "itau", "mle"] = "auto"  # itau, the quick one, if every family allows it
     criterion: Literal["aic", "bic", "mbic", "loglik"] = "aic"
     truncation: Annotated[int, Field(ge=1)] | None = None
 
@@ -60,13 +60,12 @@ class VineFitSpec(Spec):
     @model_validator(mode="after")
     def _check_method(self) -> Self:
         # pyvinecopulib would drop such families without a word.
-        beyond_tau = [name for name in self._names() if name not in (*BY_TAU, "tll")]
-        if self.method == "itau" and beyond_tau:
-            names = ", ".join(beyond_tau)
-            raise refuse(
-                "families", f"Kendall's tau does not fix the parameters of {names}. Set method: mle."
-            )
+        if self.method == "itau" and (names := ", ".join(self._beyond_tau())):
+            raise refuse("method", f"Kendall's tau does not fix the parameters of {names}. Use mle or auto.")
         return self
+
+    def _beyond_tau(self) -> list[str]:
+        return [name for name in self._names() if name not in BY_TAU]
 
     def _names(self) -> tuple[str, ...]:
         listed = (self.families,) if isinstance(self.families, str) else self.families
@@ -75,4 +74,6 @@ class VineFitSpec(Spec):
     def settings(self) -> "VineSettings":
         from cbandit.contexts.vine import VineSettings
 
-        return VineSettings(self._names(), self.method, self.criterion, self.truncation)
+        quickest = "mle" if self._beyond_tau() else "itau"
+        method = quickest if self.method == "auto" else self.method
+        return VineSettings(self._names(), method, self.criterion, self.truncation)
