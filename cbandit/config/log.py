@@ -11,6 +11,7 @@ from cbandit.config.spec import OneOrMore
 from cbandit.config.table import DataSpec
 
 if TYPE_CHECKING:
+    from cbandit.analysis.offpolicy.leaks import Leak
     from cbandit.environments.base import Environment
     from cbandit.environments.log import Log
     from cbandit.streams import Streams
@@ -45,17 +46,20 @@ class LogSpec(DataSpec):
         key = ("log", self.model_dump(exclude={"folds"}))
         return shelf.once(key, lambda: load_log(self.sheet(shelf), **settings))
 
-    def leaks(self, shelf: Shelf) -> list[str]:
-        """A sentence for each feature that all but determines the action or the reward."""
-        from cbandit.analysis.offpolicy.leaks import leak_notes
+    def leaks(self, shelf: Shelf) -> "list[Leak]":
+        """The features that all but determine the action or the reward."""
+        from cbandit.analysis.offpolicy.leaks import find_leaks
 
         log = self.log(shelf)
         key = ("leaks", self.model_dump(exclude={"folds"}))
-        return shelf.once(key, lambda: leak_notes(log.frame, log.actions, log.arms, log.outcomes))
+        return shelf.once(
+            key,
+            lambda: find_leaks(log.frame, log.actions, log.arms, log.outcomes, log.propensities, log.groups),
+        )
 
     def outline(self, shelf: Shelf) -> Outline:
         log = self.log(shelf)
-        notes = (*log.notes, *self.leaks(shelf))
+        notes = (*log.notes, *(leak.note for leak in self.leaks(shelf)))
         return Outline(len(log.actions), log.arms, log.encoder.features, log.binary, notes)
 
     def open(self, shelf: Shelf, streams: "Streams") -> "Environment":

@@ -59,8 +59,11 @@ class Evaluator:
         estimates = [Estimate(name, *mean, len(rewards)) for name in ESTIMATORS]
         return Assessment(estimates, Overlap(len(rewards), 1.0, 1.0, ""), scores)
 
-    def assess(self, policy: Floats) -> Assessment:
-        """A policy's probabilities, (n, K) or one (K,) for all rows, set without the rows' rewards."""
+    def assess(self, policy: Floats, instability: float = 0.0) -> Assessment:
+        """A policy's probabilities, (n, K) or one (K,) for all rows, set without the rows' rewards.
+
+        `instability` is that of `folds.cross_fit_policy`.
+        """
         rows = np.arange(len(self.actions))
         policy = np.broadcast_to(policy, self.expected.shape)
         r, q = self.sample.rewards, self.expected[rows, self.actions]
@@ -68,14 +71,15 @@ class Evaluator:
         direct = np.einsum("nk,nk->n", policy, self.expected)
         overlap, unseen = self._overlap(w)
         slack = unseen * self.sample.span
+        echo = instability * float(np.var(w * (r - q)))
 
-        robust = Scores(direct + w * (r - q), w, slack)
+        robust = Scores(direct + w * (r - q), w, slack, echo)
         dr = _bounded(self.sample, robust)
-        ips = _bounded(self.sample, Scores(w * r, w, unseen * max(self.sample.span, np.abs(r).max())))
+        ips = _bounded(self.sample, Scores(w * r, w, unseen * max(self.sample.span, np.abs(r).max()), echo))
         snips = (np.nan, self.sample.worst, self.sample.best)
         if w.any():
             ratio, normalised = np.average(r, weights=w), w / w.mean()
-            snips = _bounded(self.sample, Scores(ratio + normalised * (r - ratio), normalised, slack))
+            snips = _bounded(self.sample, Scores(ratio + normalised * (r - ratio), normalised, slack, echo))
 
         def biased(value: float) -> tuple[float, float, float]:
             # Its own spread would leave out the model's bias, which only the weighted rows can measure.
@@ -110,7 +114,7 @@ class Evaluator:
 
 def thin(propensities: Floats, rng: np.random.Generator) -> Bools:
     """Rejection sampling for replay: among the rows that it keeps, every arm is as likely as any other."""
-    return np.less(rng.random(len(propensities)) * propensities, propensities.min())
+    return rng.random(len(propensities)) * propensities < float(propensities.min())
 
 
 def replay_estimate(sample: Sample, kept: Ints) -> Estimate:

@@ -6,6 +6,8 @@ import numpy as np
 
 from cbandit.arrays import Bools, Floats, Ints
 
+_PROBE_ROWS = 500
+
 
 def assign_folds(actions: Ints, groups: Ints | None, count: int, rng: np.random.Generator) -> Ints:
     """A fold for each row. A group stays together; without groups each arm is spread evenly."""
@@ -24,3 +26,26 @@ def cross_fit(folds: Ints, n_arms: int, predict: Callable[[Bools, Bools], Floats
         held_out = folds == fold
         predictions[held_out] = predict(~held_out, held_out)
     return predictions
+
+
+def cross_fit_policy(
+    folds: Ints, n_arms: int, choose: Callable[[Bools, Bools], Floats]
+) -> tuple[Floats, float]:
+    """(n, K) probabilities from a policy trained on each row's other folds, and the policy's instability.
+
+    Each fold helps to train the policy that the others score, so where training follows noise the folds'
+    errors go together, and plain intervals are too narrow. The instability, from 0 to 1, is the jackknife
+    variance of the probabilities as a share of their square, on a few rows that every fold's policy is asked.
+    """
+    probe = np.arange(len(folds)) % -(-len(folds) // _PROBE_ROWS) == 0
+    answers = []
+
+    def predict(train: Bools, held_out: Bools) -> Floats:
+        asked = held_out | probe
+        probabilities = choose(train, asked)
+        answers.append(probabilities[probe[asked]])
+        return np.compress(held_out[asked], probabilities, axis=0)
+
+    probabilities = cross_fit(folds, n_arms, predict)
+    variance = (len(answers) - 1) * np.var(answers, axis=0).mean()
+    return probabilities, min(1.0, float(variance / np.square(answers).mean()))

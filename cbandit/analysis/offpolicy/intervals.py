@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import stdtr, stdtrit
+from scipy.special import expit, stdtr, stdtrit
 
 from cbandit.arrays import Floats, Ints
 
@@ -24,9 +24,11 @@ class Scores:
     values: Floats  # (n,)
     slopes: Floats  # (n,): how far each value moves when its row's reward rises by one
     slack: float = 0.0  # the most that rounds of a kind that the log never shows can move the mean
+    echo: float = 0.0  # variance for each row, beyond the values' own, from folds that train on each other
 
     def __sub__(self, other: "Scores") -> "Scores":
-        return Scores(self.values - other.values, self.slopes - other.slopes, self.slack + other.slack)
+        values, slopes = self.values - other.values, self.slopes - other.slopes
+        return Scores(values, slopes, self.slack + other.slack, self.echo + other.echo)
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,11 @@ class Sample:
         most = self._swing * self._largest(np.abs(scores.slopes))
         rise = np.minimum(self._totals(np.maximum(if_best, if_worst)), most)
         fall = np.maximum(self._totals(np.minimum(if_best, if_worst)), -most)
-        size = float(self._sizes.mean())
+        # Two folds' covariance is at most their variance, so the echo can at most double it.
+        widening = np.sqrt(1 + min(1.0, scores.echo / (scores.values.var() or 1.0)))
+        scale = float(widening / self._sizes.mean())
         floor, ceiling = float((deviations + fall).min()), float((deviations + rise).max())
-        return Mean(value, deviations / size, floor / size, ceiling / size, scores.slack)
+        return Mean(value, scale * deviations, scale * floor, scale * ceiling, scores.slack)
 
     def _totals(self, values: Floats) -> Floats:
         return values if self.groups is None else np.bincount(self.groups, values).astype(np.float64)
@@ -114,8 +118,9 @@ def _statistic(z: Floats, ceiling: float, mean: float) -> float:
 
 def _least(function: Callable[[float], float]) -> float:
     """The minimum over (0, 1) of a function with one dip. Missing it a little only widens an interval."""
-    edge = 1 - 1e-9
+    if (edge := function(1 - 1e-9)) <= function(1 - 1e-8):
+        return float(edge)
     found = minimize_scalar(
-        lambda log: function(edge * np.exp(log)), bounds=(-12, 0), method="bounded", options={"xatol": 1e-3}
+        lambda odds: function(expit(odds)), bounds=(-12, 20), method="bounded", options={"xatol": 0.02}
     )
-    return float(min(found.fun, function(edge)))
+    return float(found.fun)

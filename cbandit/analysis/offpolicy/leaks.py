@@ -1,6 +1,7 @@
 """Features that all but determine the action or the reward, as one recorded after the action would."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,33 +10,47 @@ from cbandit.arrays import Floats, Ints
 
 _BINS = 32
 _EXPLAINED = 0.9
-_SURPRISE = 40.0
+_SURPRISE = 25.0
 """How unlikely, in nats, it must be that all the rows with one value of a feature agree by chance."""
 
 
-def leak_notes(frame: pd.DataFrame, actions: Ints, arms: Sequence[str], rewards: Floats) -> list[str]:
-    """A sentence for each suspect column."""
+class Leak(NamedTuple):
+    column: str
+    note: str
+    contradicts: bool  # the log's propensities say that the action was left to chance where it never varies
+
+
+def find_leaks(
+    frame: pd.DataFrame,
+    actions: Ints,
+    arms: Sequence[str],
+    rewards: Floats,
+    propensities: Floats | None,
+    groups: Ints | None,
+) -> list[Leak]:
+    if groups is not None:  # the rows of one group may agree for no other reason
+        first = np.unique(groups, return_index=True)[1]
+        known = None if propensities is None else propensities[first]
+        return find_leaks(frame.iloc[first], actions[first], arms, rewards[first], known, None)
     outcomes = np.unique(rewards, return_inverse=True)[1]
-    notes = []
-    for name, column in frame.items():
-        levels, labels = _levels(column)
+    leaks = []
+    for name in frame.columns:
+        levels, labels = _levels(frame[name])
+        contradicts = False
         if found := _settled(levels, actions):
             level, arm = found
-            notes.append(
-                f"{name!r} all but determines the action: where it is {labels[level]}, the action is always "
-                f"{arms[arm]!r}. Drop it if it was recorded after the action was chosen."
-            )
+            fact = f"all but determines the action: where it is {labels[level]}, the action is {arms[arm]!r}"
+            if propensities is not None:
+                contradicts = bool(-np.log(propensities[levels == level]).sum() > _SURPRISE)
         elif _explained(levels, rewards) > _EXPLAINED:
-            notes.append(
-                f"{name!r} all but determines the reward. Drop it if it was recorded after the action was "
-                "chosen: it would hide the action's effect."
-            )
+            fact = "all but determines the reward"
         elif found := _settled(levels, outcomes):
-            notes.append(
-                f"{name!r} gives the reward away: where it is {labels[found[0]]}, the reward never varies. "
-                "Drop it if it was recorded after the action was chosen: it would hide the action's effect."
-            )
-    return notes
+            fact = f"gives the reward away: where it is {labels[found[0]]}, the reward never varies"
+        else:
+            continue
+        note = f"{name!r} {fact}. If it was recorded after the action was chosen, drop it."
+        leaks.append(Leak(name, note, contradicts))
+    return leaks
 
 
 def _levels(column: pd.Series) -> tuple[Ints, list[str]]:
@@ -67,7 +82,7 @@ def _settled(levels: Ints, outcomes: Ints) -> tuple[int, int] | None:
 def _explained(levels: Ints, values: Floats) -> float:
     """The share of variance that the levels explain, adjusted for their number."""
     sizes = np.bincount(levels)
-    if 2 * len(sizes) > len(values):
+    if 2 * len(sizes) > len(values) or np.ptp(values) == 0:
         return 0.0
     left = values - (np.bincount(levels, values) / sizes)[levels]
     return float(1 - left.var(ddof=len(sizes)) / values.var(ddof=1))

@@ -1,0 +1,243 @@
+"""Off-policy estimates against closed forms and simulated logs whose truth is known."""
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+from cbandit.analysis.offpolicy.estimators import Evaluator, replay_estimate, thin
+from cbandit.analysis.offpolicy.folds import assign_folds, cross_fit_policy
+from cbandit.analysis.offpolicy.intervals import Sample, Scores
+from cbandit.analysis.offpolicy.models import Models
+from cbandit.analysis.offpolicy.study import Study
+
+RUNS = 500
+
+
+def mean_of(rewards, groups=None, limits=None):
+    return Sample(rewards, groups, limits).mean(Scores(rewards, np.ones(len(rewards))))
+
+
+def draw(probabilities, rng):
+    """An action for each row, and its propensity."""
+    actions = (probabilities.cumsum(axis=1)[:, :-1] < rng.random((len(probabilities), 1))).sum(axis=1)
+    return actions, probabilities[np.arange(len(actions)), actions]
+
+
+def confounded(n, rng):
+    """The logger prefers arm 0 where every reward is high. Always playing arm k earns k / 2."""
+    x = rng.normal(size=n)
+    means = x[:, None] + [0.0, 0.5, 1.0]
+    actions, propensities = draw(0.05 + 0.85 * np.eye(3)[np.where(x > 0, 0, 2)], rng)
+    return x, means, actions, propensities, means[np.arange(n), actions] + rng.normal(size=n)
+
+
+def by_name(assessment):
+    return {estimate.estimator: estimate for estimate in assessment.estimates}
+
+
+def models(contexts, actions, rng):
+    return Models(contexts, actions, actions.max() + 1, None, assign_folds(actions, None, 5, rng))
+
+
+def check_coverage(rows, truth):
+    """Rows of (value, low, high): unbiased, and covering. Gives the width over that of an ideal interval."""
+    values, lows, highs = np.transpose(rows)
+    assert abs(values.mean() - truth) < 3.5 * stats.sem(values)
+    assert np.mean((lows <= truth) & (truth <= highs)) >= 0.92
+    return (highs - lows).mean() / (2 * 1.96 * values.std())
+
+
+def test_estimators_by_hand():
+    rewards, actions = np.array([1.0, 0, 2, 3]), np.array([0, 1, 0, 1])
+    expected = np.tile([1.0, 2.0], (4, 1))
+    evaluator = Evaluator(Sample(rewards, None), actions, np.array([0.5, 0.5, 0.25, 0.25]), expected)
+    found = evaluator.assess(np.array([0.75, 0.25]))  # the weights are 1.5, 0.5, 3 and 1
+    values = {name: estimate.value for name, estimate in by_name(found).items()}
+    shrunk = 1.25 + (-2 * 0.5 / 1.0625 + 3 / 3.25 + 1 / 1.25) / 4
+    assert values == pytest.approx({"dm": 1.25, "ips": 2.625, "snips": 1.75, "dr": 2.0, "dr_shrunk": shrunk})
+    assert found.overlap[:3] == pytest.approx((36 / 12.5, 1.5, 3))
+
+
+@pytest.mark.parametrize("clicks", [1, 7, 150])
+def test_the_interval_for_a_rate_is_the_binomial_likelihood_ratio_interval(clicks):
+    n = 400
+    critical = stats.t.ppf(0.975, n - 1) ** 2
+
+    def excess(rate):
+        return (
+            2 * (stats.binom.logpmf(clicks, n, clicks / n) - stats.binom.logpmf(clicks, n, rate)) - critical
+        )
+
+    expected = optimize.brentq(excess, 1e-9, clicks / n), optimize.brentq(excess, clicks / n, 1 - 1e-9)
+    assert mean_of(1.0 * (np.arange(n) < clicks)).interval() == pytest.approx(expected, rel=1e-3)
+
+
+def test_no_clicks_still_leave_room_for_some():
+    low, high = mean_of(np.zeros(100), limits=(0, 1)).interval()
+    assert (low, high) == pytest.approx((0, 1 - np.exp(-(stats.t.ppf(0.975, 99) ** 2) / 200)))
+
+
+def test_an_easy_mean_gets_the_normal_interval():
+    rewards = np.random.default_rng(0).normal(1e6, 1, 20_000)
+    low, high = mean_of(rewards).interval()
+    assert high - low == pytest.approx(2 * 1.96 * stats.sem(rewards), rel=0.01)
+
+
+@pytest.mark.parametrize("shift", [-1.3, -0.8])
+def test_the_p_value_is_the_level_at_which_the_interval_touches_zero(shift):
+    mean = mean_of(np.random.default_rng(0).exponential(size=200) + shift)
+    assert min(np.abs(mean.interval(mean.p_value()))) < 1e-5
+
+
+def test_copies_of_a_row_in_one_group_add_nothing():
+    rewards = np.random.default_rng(0).normal(size=500)
+    copied = mean_of(np.repeat(rewards, 6), np.repeat(np.arange(500), 6))
+    assert copied.interval() == pytest.approx(mean_of(rewards).interval(), rel=1e-3)
+
+
+def test_intervals_cover_and_are_not_wide_under_a_logger_with_a_floor():
+    rng = np.random.default_rng(1)
+    rows = {"ips": [], "dr": [], "gain": []}
+    for _ in range(RUNS):
+        _, means, actions, propensities, rewards = confounded(2000, rng)
+        evaluator = Evaluator(Sample(rewards, None), actions, propensities, means / 2)  # a wrong reward model
+        found = evaluator.assess(np.eye(3)[2])
+        for name in ("ips", "dr"):
+            rows[name].append(by_name(found)[name][1:4])
+        gain = evaluator.sample.mean(found.scores - evaluator.logged().scores)
+        rows["gain"].append((gain.value, *gain.interval()))
+    for name, truth in {"ips": 1.0, "dr": 1.0, "gain": 0.5}.items():
+        assert check_coverage(rows[name], truth) < 1.3
+
+
+def test_intervals_cover_with_rare_clicks_and_heavy_weights():
+    """Like the Open Bandit bts log: 0.7% clicks, and propensities of a few in ten thousand."""
+    rng = np.random.default_rng(2)
+    n, rate = 10_000, 0.007
+    chance = np.clip(rng.lognormal(-4, 1.6, n), 2e-4, 0.7)
+    rows = {"ips": [], "dr": [], "normal": []}
+    for _ in range(RUNS):
+        actions, propensities = draw(np.column_stack([chance, 1 - chance]), rng)
+        clicks = 1.0 * (rng.random(n) < rate)
+        found = Evaluator(Sample(clicks, None), actions, propensities, np.full((n, 2), 0.004)).assess(
+            np.eye(2)[0]
+        )
+        for name in ("ips", "dr"):
+            rows[name].append(by_name(found)[name][1:4])
+        rows["normal"].append(abs(found.scores.values.mean() - rate) < 1.96 * found.scores.values.std() / 100)
+    check_coverage(rows["ips"], rate)
+    check_coverage(rows["dr"], rate)
+    assert np.mean(rows["normal"]) < 0.8
+
+
+def test_intervals_cover_when_customers_of_unequal_size_repeat():
+    rng = np.random.default_rng(3)
+    rows = []
+    for _ in range(RUNS):
+        groups = np.repeat(np.arange(150), rng.integers(1, 12, 150))
+        actions = rng.integers(2, size=150)[groups]
+        rewards = rng.normal(size=150)[groups] + rng.normal(0, 0.3, len(groups)) + actions
+        evaluator = Evaluator(
+            Sample(rewards, groups), actions, np.full(len(groups), 0.5), np.zeros((len(groups), 2))
+        )
+        gain = evaluator.sample.mean(evaluator.assess(np.eye(2)[1]).scores - evaluator.logged().scores)
+        rows.append((gain.value, *gain.interval()))
+    assert check_coverage(rows, 0.5) < 1.5
+
+
+def test_dr_survives_wrong_propensities_when_its_fitted_model_is_right():
+    rng = np.random.default_rng(4)
+    x, _, actions, _, rewards = confounded(20_000, rng)
+    expected = models(x[:, None], actions, rng).expected_rewards(rewards, rng)
+    evaluator = Evaluator(Sample(rewards, None), actions, np.full(len(x), 1 / 3), expected)
+    found = by_name(evaluator.assess(np.eye(3)[0]))
+    assert found["dr"].value == pytest.approx(0, abs=0.05)
+    assert found["snips"].value > 0.5
+
+
+def test_on_pure_noise_few_runs_declare_anything_better_than_the_log():
+    rng = np.random.default_rng(5)
+    n = 400
+    claims, covered = [], []
+    for _ in range(RUNS):
+        sides, actions, rewards = rng.integers(2, size=n), rng.integers(2, size=n), rng.normal(size=n)
+
+        def greedy(train, asked, cells=2 * sides + actions, sides=sides, rewards=rewards):
+            totals = np.bincount(cells[train], rewards[train]).reshape(2, 2)
+            return np.eye(2)[totals.argmax(axis=1)[sides[asked]]]
+
+        study = Study(Evaluator(Sample(rewards, None), actions, np.full(n, 0.5), np.zeros((n, 2))), "ab", 1)
+        trained = study.trained("greedy", *cross_fit_policy(assign_folds(actions, None, 5, rng), 2, greedy))
+        comparisons = [c for entry in [trained, *study.baselines().values()] for c in entry["comparisons"]]
+        claims.append(any(c["other"] == "logged" and c["low"] > 0 for c in comparisons))
+        covered.append(trained["estimates"][0]["low"] < 0 < trained["estimates"][0]["high"])
+    assert np.mean(claims) <= 0.05
+    assert np.mean(covered) >= 0.92
+
+
+def test_a_deterministic_logger_is_caught_by_its_mean_weight():
+    rng = np.random.default_rng(6)
+    actions, rewards = rng.integers(2, size=2000), rng.random(2000)
+    found = Evaluator(Sample(rewards, None), actions, np.ones(2000), np.zeros((2000, 2))).assess(
+        np.full(2, 0.5)
+    )
+    assert found.overlap == pytest.approx((2000, 0.5, 0.5, "unseen actions"))
+    assert by_name(found)["snips"].high > 0.95
+
+
+def test_propensities_that_are_too_small_are_caught():
+    actions, rewards = np.arange(3000) % 3, np.random.default_rng(0).random(3000)
+    evaluator = Evaluator(Sample(rewards, None), actions, np.full(3000, 0.2), np.zeros((3000, 3)))
+    assert evaluator.assess(np.eye(3)[0]).overlap.fault == "excess weight"
+
+
+def test_folds_keep_groups_whole_and_spread_arms_evenly():
+    rng = np.random.default_rng(7)
+    actions, groups = rng.integers(3, size=900), rng.integers(40, size=900)
+    assert len(set(zip(groups, assign_folds(actions, groups, 5, rng), strict=True))) == 40
+    folds = assign_folds(actions, None, 5, rng)
+    assert all(np.ptp(np.bincount(folds[actions == arm])) <= 1 for arm in range(3))
+
+
+def test_a_row_s_reward_never_reaches_its_own_prediction():
+    rng = np.random.default_rng(8)
+    x, _, actions, _, rewards = confounded(1000, rng)
+    fitted = models(x[:, None], actions, rng)
+    own = fitted.folds == 0
+    changed = rewards.copy()
+    changed[own] = rng.permutation(rewards[own])
+    before, after = (fitted.expected_rewards(r, np.random.default_rng(0)) for r in (rewards, changed))
+    np.testing.assert_allclose(before[own], after[own], atol=1e-9)
+
+
+def test_the_reward_model_finds_what_a_line_cannot():
+    rng = np.random.default_rng(9)
+    x, actions = rng.normal(size=(4000, 2)), rng.integers(2, size=4000)
+    means = np.outer(np.abs(x[:, 0]) > 0.7, [1.0, -1.0])
+    rewards = means[np.arange(4000), actions] + rng.normal(0, 0.5, 4000)
+    assert np.mean((models(x, actions, rng).expected_rewards(rewards, rng) - means) ** 2) < 0.05
+
+
+def test_estimated_propensities_find_the_logger_or_else_the_shares():
+    rng = np.random.default_rng(10)
+    x, _, actions, propensities, _ = confounded(6000, rng)
+    estimated = models(x[:, None], actions, rng).propensities(rng)
+    assert np.median(np.abs(np.log(estimated / propensities))) < 0.05
+    assert np.mean((actions == 1) / estimated) == pytest.approx(1, abs=0.03)
+    unrelated = models(rng.normal(size=(6000, 3)), actions, rng).propensities(rng)
+    np.testing.assert_allclose(unrelated, np.bincount(actions)[actions] / 6000)
+
+
+def test_thinning_undoes_the_logger():
+    rng = np.random.default_rng(11)
+    x, _, actions, propensities, _ = confounded(100_000, rng)
+    kept = thin(propensities, rng)
+    cells = np.bincount(2 * actions[kept] + (x[kept] > 0))
+    assert stats.chisquare(cells).pvalue > 0.01
+    assert kept.mean() == pytest.approx(3 * 0.05, rel=0.03)
+
+
+def test_replay_gives_no_estimate_from_a_handful_of_rows():
+    sample = Sample(np.arange(100.0), None)
+    assert np.isnan(replay_estimate(sample, np.arange(2)).value)
+    assert replay_estimate(sample, np.arange(51))[1::3] == (25, 51)
