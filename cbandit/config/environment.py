@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from cbandit.config.shelf import Shelf
 from cbandit.config.spec import Spec
+from cbandit.errors import InputError
 
 if TYPE_CHECKING:
     from cbandit.environments.base import Environment
@@ -21,6 +22,10 @@ class Outline:
     features: tuple[str, ...]
     binary: bool = False  # every reward is 0 or 1
     notes: tuple[str, ...] = ()  # a few plain sentences for the screen and the run's folder
+
+    def require_binary(self, user: str) -> None:
+        if not self.binary:
+            raise InputError(f"{user} needs rewards of 0 or 1, and this environment has others.")
 
 
 class EnvironmentSpec(Spec):

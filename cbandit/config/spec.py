@@ -1,10 +1,19 @@
 """The base of every spec, and the field types that specs share."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from cbandit.config.shelf import Shelf
@@ -19,6 +28,16 @@ def refuse(key: str, reason: str) -> PydanticCustomError:
     The message that the user sees adds the file, the whole key and its value before the reason.
     """
     return PydanticCustomError("refused", "{reason}", {"key": key, "reason": reason})
+
+
+@contextmanager
+def refusals_under(key: str) -> Iterator[None]:
+    """For a parent that runs a child's check: the child's keys lie below this one."""
+    try:
+        yield
+    except PydanticCustomError as error:
+        context = error.context or {}
+        raise refuse(f"{key}.{context['key']}".rstrip("."), context["reason"]) from None
 
 
 def _takes_booleans(annotation: object) -> bool:
@@ -42,6 +61,36 @@ class Spec(BaseModel):
                 raise refuse(key, "this key does not take true or false. Put a name in quotes.")
         return given
 
+    @model_validator(mode="after")
+    def _check_unused_keys(self) -> Self:
+        for key, reason in self.unused_keys().items():
+            if not self._is_default(key):
+                raise refuse(key, reason)
+        return self
+
+    def unused_keys(self) -> dict[str, str]:
+        """The keys that the other keys leave without effect, each with why. Setting one is an error."""
+        return {}
+
+    def _is_default(self, key: str) -> bool:
+        return bool(getattr(self, key) == type(self).model_fields[key].get_default(call_default_factory=True))
+
+    def plain(self, defaults: bool = True) -> dict[str, Any]:
+        """As a config would say it, `kind` first. Keys that are at their default can be left out."""
+
+        def convert(value: Any) -> Any:
+            if isinstance(value, Spec):
+                return value.plain(defaults)
+            if isinstance(value, dict):
+                return {key: convert(item) for key, item in value.items()}
+            if isinstance(value, list | tuple):
+                return [convert(item) for item in value]
+            return str(value) if isinstance(value, Path) else value
+
+        keys = sorted(type(self).model_fields, key=lambda key: key != "kind")
+        hidden = self.unused_keys() if defaults else [k for k in keys if k != "kind" and self._is_default(k)]
+        return {key: convert(getattr(self, key)) for key in keys if key not in hidden}
+
     def walk(self) -> Iterator[object]:
         """This spec, and every value at any depth below it."""
         pending: list[object] = [self]
@@ -61,16 +110,30 @@ class Spec(BaseModel):
         access to the files, so `build` and `open` methods must find the same things through `shelf.once`.
         """
 
+    def files(self) -> list[Path]:
+        """The files that this spec itself names. Their content is part of a job's key."""
+        return [value for value in vars(self).values() if isinstance(value, Path)]
+
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
 
-def _spell_out(given: Any) -> Any:
+def spell_out(given: Any) -> Any:
     return {"kind": given} if isinstance(given, str) else given
 
 
-BareWord = BeforeValidator(_spell_out)
+BareWord = BeforeValidator(spell_out)
 """Lets `word` stand for `{kind: word}`: `Annotated[A | B, Field(discriminator="kind"), BareWord]`."""
+
+
+def default_kind(kind: str) -> BeforeValidator:
+    """Like BareWord, and a mapping with no `kind` is of this one."""
+    return BeforeValidator(
+        lambda given: {"kind": kind} | given if isinstance(given, dict) else spell_out(given)
+    )
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
 
 OneOrMore = Annotated[
     tuple[Item, ...], BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
@@ -90,4 +153,9 @@ def _existing_file(path: Path, info: ValidationInfo) -> Path:
 
 
 DataFile = Annotated[Path, AfterValidator(_existing_file)]
-"""A file named relative to the config. The run records the SHA-256 of every Path in its config."""
+"""A file named relative to the config. The run records its SHA-256."""
+
+
+def count_of(amount: float, total: int) -> int:
+    """A share of the total if it is below 1, rounded down, and otherwise a count."""
+    return int(amount * total + 1e-9 if amount < 1 else amount)

@@ -1,0 +1,78 @@
+"""Users' own Python, named as `module:name` or `file.py:name`."""
+
+import importlib
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, ValidationInfo
+
+from cbandit.config.shelf import Shelf, fingerprint
+from cbandit.config.spec import Spec, beside_config
+from cbandit.errors import InputError, suggest
+
+
+def locate(name: str, info: ValidationInfo) -> str:
+    """Spell a module that lies beside the config as its file, so the resolved config works from anywhere."""
+    module, _, attribute = name.rpartition(":")
+    if not module or not attribute.isidentifier():
+        raise ValueError("write it as module:name or file.py:name")
+    is_file = module.endswith(".py")
+    file = beside_config(Path(module if is_file else module.replace(".", "/") + ".py"), info)
+    if is_file and not file.is_file():
+        raise ValueError(f"there is no file at {file}")
+    return f"{file}:{attribute}" if file.is_file() else name
+
+
+PythonName = Annotated[str, AfterValidator(locate)]
+
+
+def _run_file(file: Path) -> ModuleType:
+    import cloudpickle
+
+    source = file.read_bytes()
+    module = ModuleType(f"{file.stem}_{fingerprint([file, source])}")
+    module.__file__, sys.modules[module.__name__] = str(file), module
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))  # for the modules beside it
+    exec(compile(source, file, "exec"), vars(module))
+    cloudpickle.register_pickle_by_value(module)  # a cluster's workers may not have the file
+    return module
+
+
+def _load(name: str) -> Any:
+    source, _, attribute = name.rpartition(":")
+    try:
+        module = _run_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{name} cannot be imported: {type(error).__name__}: {error}") from error
+    if not callable(found := getattr(module, attribute, None)):
+        known = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+        raise InputError(f"{source} has no class or function {attribute!r}. {suggest(attribute, known)}")
+    return found
+
+
+class CodeSpec(Spec):
+    python: PythonName
+
+    def code(self, shelf: Shelf) -> Any:
+        return shelf.once(("code", self.python), lambda: _load(self.python))
+
+    def stock(self, shelf: Shelf) -> None:
+        self.code(shelf)
+
+    def files(self) -> list[Path]:
+        source = self.python.rpartition(":")[0]
+        file = source if source.endswith(".py") else getattr(sys.modules.get(source), "__file__", None)
+        return [Path(file)] if file and Path(file).is_file() else []
+
+    def check_call(self, shelf: Shelf, *arguments: str, **params: Any) -> None:
+        """Refuse code that cannot be called as it will be."""
+        import inspect
+
+        try:
+            inspect.signature(self.code(shelf)).bind(*arguments, **params)
+        except TypeError as error:
+            call = ", ".join([*arguments, *(f"{key}=..." for key in params)])
+            raise InputError(f"{self.python} cannot be called with ({call}): {error}") from error
