@@ -1,10 +1,21 @@
 """Environments that come from a user's table."""
 
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from cbandit.config.environment import EnvironmentSpec, Outline
 from cbandit.config.shelf import Shelf
@@ -21,7 +32,6 @@ if TYPE_CHECKING:
 
 BUNDLED_TARGETS = {"wine": "quality", "boston": "medv"}
 BUNDLED_BINS = 3
-MAX_BINS = 200
 
 
 class ReadSpec(Spec):
@@ -61,9 +71,17 @@ class ReadSpec(Spec):
 class DataSpec(EnvironmentSpec):
     """What tables, twins and logs share: a file, and how to read it."""
 
-    data: Literal["wine", "boston"] | DataFile
+    data: Path | Literal["wine", "boston"]
     drop: OneOrMore[str] = ()
     read: ReadSpec = Field(default_factory=ReadSpec)
+
+    @field_validator("data", mode="plain")
+    @classmethod
+    def _bundled_or_file(cls, given: object, info: ValidationInfo) -> object:
+        # Left to the union, a missing file would be reported once for each of its members.
+        if isinstance(given, str) and given in BUNDLED_TARGETS:
+            return given
+        return TypeAdapter(DataFile).validate_python(given, context=info.context)
 
     @property
     def path(self) -> Path:
@@ -99,6 +117,19 @@ class LabelledSpec(DataSpec):
             return given
         return {"target": target, "bins": BUNDLED_BINS} | given
 
+    @field_validator("bins", mode="wrap")
+    @classmethod
+    def _count_or_edges(cls, given: object, validate: ValidatorFunctionWrapHandler) -> object:
+        with suppress(ValidationError):
+            match bins := validate(given):
+                case None:
+                    return None
+                case int() if bins >= 2:
+                    return bins
+                case (_, *_) if all(low < high for low, high in pairwise(bins)):
+                    return bins
+        raise ValueError("give a number of bins from 2 up, or a list of rising edges, such as [21, 49]")
+
     @model_validator(mode="after")
     def _check_arms(self) -> Self:
         if self.rewards and self.target is not None:
@@ -107,12 +138,6 @@ class LabelledSpec(DataSpec):
             raise refuse("rewards", "name one column for each arm, and at least two.")
         if self.bins is not None and self.target is None:
             raise refuse("bins", "bins cut a target, and none is given.")
-        if isinstance(self.bins, int) and not 2 <= self.bins <= MAX_BINS:
-            raise refuse("bins", f"give from 2 to {MAX_BINS} bins, or a list of edges.")
-        if isinstance(self.bins, tuple) and not (
-            0 < len(self.bins) < MAX_BINS and all(low < high for low, high in pairwise(self.bins))
-        ):
-            raise refuse("bins", f"give from 1 to {MAX_BINS - 1} edges, each above the last.")
         return self
 
     def table(self, shelf: Shelf) -> "Table":
@@ -132,7 +157,7 @@ class TableSpec(LabelledSpec):
     @model_validator(mode="after")
     def _needs_arms(self) -> Self:
         if self.target is None and not self.rewards:
-            raise refuse("target", "name the column of classes, or one column for each arm under `rewards`.")
+            raise refuse("target", "name the column of classes, or each arm's column under `rewards`.")
         return self
 
     def outline(self, shelf: Shelf) -> Outline:
@@ -140,8 +165,8 @@ class TableSpec(LabelledSpec):
         rows = len(table.contexts)
         if self.T is not None and rows < self.T:
             raise InputError(
-                f"environment.T: {self.T:,} rounds, but {self.path.name} has {rows:,} usable rows, and each is "
-                "played once. Lower T, or set environment.kind to twin, which draws new rows like these."
+                f"environment.T: {self.T:,} rounds, but {self.path.name} has {rows:,} usable rows, each played "
+                "once. Lower T, or set environment.kind to twin, which draws new rows like these."
             )
         return Outline(self.T or rows, table.arms, table.encoder.features, table.binary, table.notes)
 

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from cbandit.arrays import Floats
-from cbandit.contexts.numerals import NO_NUMBER, parse, parse_either
+from cbandit.contexts.layout import UNNAMED
+from cbandit.contexts.numerals import absent, parse, parse_either
 from cbandit.errors import InputError, suggest
 
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -30,7 +31,11 @@ def find_column(frame: pd.DataFrame, name: str, setting: str) -> str:
         raise InputError(
             f"{setting}: {name!r} could be {' or '.join(map(repr, matches))}. Give its exact name."
         )
-    hint = " The file was read as one column: set environment.read.separator." if frame.shape[1] == 1 else ""
+    hint = ""
+    if len(frame.columns) == 1:
+        hint = " The file was read as one column: set environment.read.separator."
+    elif any(UNNAMED.fullmatch(column) for column in frame.columns[1:]):
+        hint = " If these are not the columns' names, set environment.read.header to their row."
     raise InputError(f"{setting}: there is no column {name!r}. {suggest(name, frame.columns)}{hint}")
 
 
@@ -38,21 +43,20 @@ def numbers(column: pd.Series) -> Floats:
     """A column that must hold finite numbers, with NaN where missing. Yes and true are 1; no and false, 0."""
     if pd.api.types.is_numeric_dtype(column):
         values = column.to_numpy(np.float64)
+    elif _words(column).str.lower().isin(TRUTH).all():
+        values = column.astype("str").str.lower().map(TRUTH).to_numpy(np.float64)
     else:
-        words = column.astype("str").str.lower()
-        if not words.dropna().isin(TRUTH).all():
-            raise _not_numbers(column)
-        values = words.map(TRUTH).to_numpy(np.float64)
+        raise _not_numbers(column)
     if (infinite := np.isinf(values)).any():
         raise InputError(
-            f"Column {column.name!r}, row {column.index[infinite.argmax()]}: the value is infinite. "
+            f"Column {column.name!r}, row {column.index[infinite][0]}: the value is infinite. "
             "Correct it, list it under environment.read.missing, or drop the column."
         )
     return values
 
 
 def refuse_stray_words(column: pd.Series) -> None:
-    """Stop a text column of numbers and a few words from passing for categories, unless it was declared so."""
+    """Stop numbers with a few words among them from passing for categories, unless they were declared so."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return
     counts = _words(column).value_counts()
@@ -65,27 +69,29 @@ def refuse_stray_words(column: pd.Series) -> None:
 
 
 def _words(column: pd.Series) -> "pd.Series[str]":
-    words = column.dropna().astype("str")
-    return words[~words.str.lower().isin(NO_NUMBER)]
+    words = column.astype("str")
+    return words[~absent(words)]
 
 
 def _not_numbers(column: pd.Series) -> InputError:
+    """Why a column was not read as numbers."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return InputError(
+            f"Column {column.name!r} must hold numbers. Take it out of environment.read.categories."
+        )
     words = _words(column)
-    if (stray := np.isnan(parse_either(words))).any():
-        row, word = words.index[stray.argmax()], words.iloc[stray.argmax()]
-        return InputError(
-            f"Column {column.name!r}, row {row}: {word!r} is not a number. Correct it, list it under "
-            "environment.read.missing, or list the column under environment.read.categories if it holds names."
-        )
-    if (doubtful := parse(words, ".") != parse(words, ",")).any():
-        row, word = words.index[doubtful.argmax()], words.iloc[doubtful.argmax()]
-        return InputError(
-            f"Column {column.name!r}, row {row}: {word!r} may have a decimal mark or a thousands mark. "
-            "Set environment.read.decimal to '.' or ','."
-        )
-    return InputError(
-        f"Column {column.name!r} must hold numbers. Take it out of environment.read.categories."
+    culprits = words[np.isnan(parse_either(words))]
+    problem = (
+        "is not a number. Correct it, list it under environment.read.missing, "
+        "or list the column under environment.read.categories if it holds names."
     )
+    if culprits.empty:
+        culprits = words[parse(words, ".") != parse(words, ",")]
+        problem = "may have a decimal mark or a thousands mark. Set environment.read.decimal to '.' or ','."
+    if culprits.empty:
+        culprits = words
+        problem = "is among words in other rows. Correct those, or list them under environment.read.missing."
+    return InputError(f"Column {column.name!r}, row {culprits.index[0]}: {culprits.iloc[0]!r} {problem}")
 
 
 def natural_order(labels: Iterable[str]) -> tuple[str, ...]:

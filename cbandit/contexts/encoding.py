@@ -10,13 +10,15 @@ import pandas as pd
 
 from cbandit.arrays import Floats
 from cbandit.contexts.columns import find_column, fold, listing, natural_order, numbers, refuse_stray_words
-from cbandit.contexts.formats import cell_text
 from cbandit.contexts.layout import UNNAMED
-from cbandit.contexts.numerals import parse_either
+from cbandit.contexts.numerals import parse_either, spell
+from cbandit.errors import InputError
 
+MAX_VALUES = 500_000_000  # 4 GB of contexts
 MAX_LEVELS = 50
 RARE = 5  # a level with fewer rows is pooled, unless that is over 1% of the table
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_])|[a-z]I[dD]$")
+SERIAL_NAME = re.compile(r"(id|num|number|key|code|(^|[\W_])(no|nr|row|index))\.?$", re.IGNORECASE)
 TIME_NAME = re.compile(r"time|date|epoch|(^|_)(ts|at)$", re.IGNORECASE)
 MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE = (
@@ -70,11 +72,18 @@ class Category:
         levels = self.levels + ("(other)",) * self.pooled + ("(missing)",) * self.flagged
         return tuple(f"{self.column}={level}" for level in levels)
 
+    @property
+    def values(self) -> Floats:
+        """Each level as a number, or NaN."""
+        return parse_either(pd.Series(self.levels, dtype="str"))
+
+    @property
+    def numbered(self) -> bool:
+        return bool(2 * np.isfinite(self.values).sum() > len(self.levels))
+
     def write(self, column: pd.Series, out: Floats) -> None:
         # A new file may hold only the levels that look like numbers, and so be read as numbers.
-        keys = (
-            parse_either(pd.Series(self.levels, dtype="str")) if column.dtype == np.float64 else self.levels
-        )
+        keys = self.values if pd.api.types.is_numeric_dtype(column) else self.levels
         places: dict[object, int] = {key: place for place, key in enumerate(keys)}
         folded = {fold(level): place for place, level in enumerate(self.levels)}
         other = len(self.levels) if self.pooled else -1
@@ -100,12 +109,12 @@ class Encoder:
                 left_out[part].append(name)
             else:
                 parts.append(part)
+        categories = [part for part in parts if isinstance(part, Category)]
         done = {
             "Standardised": [part.column for part in parts if isinstance(part, Number)],
-            "One-hot encoded": [part.column for part in parts if isinstance(part, Category)],
-            "Rare levels pooled": [
-                part.column for part in parts if isinstance(part, Category) and part.pooled
-            ],
+            "One-hot encoded": [part.column for part in categories],
+            "Numbers taken as categories": [part.column for part in categories if part.numbered],
+            "Rare levels pooled": [part.column for part in categories if part.pooled],
             "Missing values filled and flagged": [part.column for part in parts if part.flagged],
         } | {f"Left out as {reason}": names for reason, names in left_out.items()}
         return cls(tuple(parts), tuple(f"{what}: {listing(names)}." for what, names in done.items() if names))
@@ -121,6 +130,11 @@ class Encoder:
 
     def encode(self, frame: pd.DataFrame) -> Floats:
         """(rows, features). The frame's columns are found by name, and others are ignored."""
+        if len(frame) * len(self.features) > MAX_VALUES:
+            raise InputError(
+                f"{len(frame):,} rows of {len(self.features):,} features are more than the limit of "
+                f"{MAX_VALUES:,} values. Drop some columns, or use a sample of the rows."
+            )
         out = np.zeros((len(frame), len(self.features)))
         start = 0
         for part in self.parts:
@@ -150,7 +164,7 @@ def _fit_column(name: str, column: pd.Series) -> Number | Category | str:
         if _is_counter(name, known):
             return "ids"
         if ID_NAME.search(name):  # a store's number is its name
-            text = column.map(cell_text, na_action="ignore").astype("str")
+            text = column.map(spell, na_action="ignore").astype("str")
             return "ids" if _too_varied(text) else _fit_category(name, text)
     return Number.fit(name, values)
 
@@ -161,7 +175,7 @@ def _is_counter(name: str, whole: Floats) -> bool:
     if n < 5 or len(np.unique(whole)) < n:
         return False
     span = np.ptp(whole) + 1
-    return bool(UNNAMED.fullmatch(name) or span == n or n * n / (2 * span) > 10)
+    return bool(UNNAMED.fullmatch(name) or SERIAL_NAME.search(name) or span == n or n * n / (2 * span) > 10)
 
 
 def _unusable_text(name: str, present: pd.Series) -> str | None:

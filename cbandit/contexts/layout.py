@@ -9,12 +9,15 @@ from statistics import median_high
 import pandas as pd
 import pyarrow as pa
 
-from cbandit.contexts.formats import SAMPLE_LINES, Row
 from cbandit.errors import InputError
+
+Row = tuple[int, list[str]]
+"""A row's number as an editor or a spreadsheet shows it, and its cells."""
 
 UNNAMED = re.compile(r"Unnamed: \d+")
 """The name of a column that has none in the file, as pandas writes it."""
 
+SAMPLE_ROWS = 60
 BATCH = 2048  # rows held as Python strings at one time
 TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt", re.IGNORECASE)
 
@@ -22,7 +25,7 @@ TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt", re.IGNORECASE)
 def tabulate(path: Path, rows: Iterable[Row], header: int | None) -> tuple[pd.DataFrame, list[str]]:
     """The table's cells by row number, and notes on the rows that were passed over or filled."""
     remaining = (row for row in rows if row[0] >= (header or 0) and "".join(row[1]).strip())
-    head = list(islice(remaining, SAMPLE_LINES))
+    head = list(islice(remaining, SAMPLE_ROWS))
     if not head:
         raise InputError(
             f"{path} is empty" + (f" from row {header} (environment.read.header)." if header else ".")
@@ -30,10 +33,9 @@ def tabulate(path: Path, rows: Iterable[Row], header: int | None) -> tuple[pd.Da
     start = _find_header(path, head) if header is None else 0
     names = [""] * max(len(cells) for _, cells in head) if header == 0 else head[start][1]
     short: list[int] = []
-    body = _even_rows(path, chain(head[start + (header != 0) :], remaining), names, short)
+    longest = max(len(names), median_high(len(cells) for _, cells in head))  # rows may all end in a separator
+    body = _even_rows(path, chain(head[start + (header != 0) :], remaining), names, longest, short)
     cells = tidy(path, names, _gather(body, len(names)))
-    if cells.empty:
-        raise InputError(f"{path} has a header and no rows below it.")
     footer = _footer(cells)
     notes = [f"Took row {head[start][0]} as the header."] if start else []
     if footer:
@@ -45,6 +47,8 @@ def tabulate(path: Path, rows: Iterable[Row], header: int | None) -> tuple[pd.Da
 
 def tidy(path: Path, names: Sequence[str], cells: pd.DataFrame) -> pd.DataFrame:
     """Cells stripped, with NaN for blanks, under distinct names. Blank margins and repeated columns go."""
+    if cells.empty:
+        raise InputError(f"{path} has a header and no rows below it.")
     columns: dict[str, pd.Series[str]] = {}
     for position, (given, (_, column)) in enumerate(zip(names, cells.items(), strict=True)):
         name = " ".join(given.split())
@@ -73,8 +77,10 @@ def _find_header(path: Path, head: list[Row]) -> int:
     return start
 
 
-def _even_rows(path: Path, rows: Iterable[Row], names: list[str], short: list[int]) -> Iterator[Row]:
-    """Rows cut or padded to the header's width. The numbers of those padded are added to `short`."""
+def _even_rows(
+    path: Path, rows: Iterable[Row], names: list[str], longest: int, short: list[int]
+) -> Iterator[Row]:
+    """Rows with a cell under every name. The numbers of those padded are added to `short`."""
     width = len(names)
     for number, cells in rows:
         if cells == names:  # files joined end to end repeat their header
@@ -82,10 +88,10 @@ def _even_rows(path: Path, rows: Iterable[Row], names: list[str], short: list[in
         if len(cells) < width:
             short.append(number)
             cells = cells + [""] * (width - len(cells))
-        elif len(cells) > width and "".join(cells[width:]).strip():
+        elif len(cells) > width and (len(cells) > longest or "".join(cells[width:]).strip()):
             raise InputError(
-                f"{path}, row {number}: {len(cells)} cells under a header of {width}. Put quotes around a cell "
-                "that holds the separator, or set environment.read.separator or environment.read.header."
+                f"{path}, row {number}: {len(cells)} cells under a header of {width}. Put quotes around "
+                "a cell that holds the separator, or set environment.read.separator or .header."
             )
         yield number, cells
 
@@ -104,10 +110,11 @@ def _gather(rows: Iterator[Row], width: int) -> pd.DataFrame:
 def _footer(cells: pd.DataFrame) -> list[int]:
     """The last rows, where they are totals or lone remarks, headed by text that no other row has."""
     footer: list[int] = []
-    for number, row in cells.iloc[:0:-1].head(SAMPLE_LINES).iterrows():
+    for number, row in cells.iloc[:0:-1].head(SAMPLE_ROWS).iterrows():
         filled = row.dropna()
         text, column = filled.iloc[0], cells[filled.index[0]]
         remark = len(filled) == 1 < len(row) and column.name == cells.columns[0] and " " in text
+        remark = remark and column.str.contains(" ").mean() < 0.5  # else it may be a name
         if not (remark or TOTAL.fullmatch(text)) or (column == text).sum() > 1:
             break
         footer.insert(0, int(str(number)))

@@ -2,34 +2,57 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from cbandit.arrays import Floats
+from cbandit.arrays import Bools, Floats
 
-MISSING = frozenset({"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "?"})
-"""Words for a missing value in any column, in lower case."""
+MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?")
+"""Words for a missing value in any column. Their case matters: Na is sodium."""
 
-NO_NUMBER = MISSING | {"none", "-", "--", "–", "—", "."}
-"""Words for a missing value among numbers."""
+NO_NUMBER = (
+    *(word.lower() for word in MISSING),
+    *("none", "n.a.", "-", "--", "–", "—", ".", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"),
+)
+"""Words for a missing value among numbers, in any case."""
 
 CURRENCY = "[$€£¥₹]"
 GAP = "[ '’\u00a0\u202f]"
 
 
+def absent(texts: "pd.Series[str]") -> Bools:
+    """Where a text is blank, or stands for a missing number."""
+    return (texts.isna() | texts.str.lower().isin(NO_NUMBER)).to_numpy()
+
+
 def parse(texts: "pd.Series[str]", decimal: str) -> Floats:
-    """The numbers written with this decimal mark, and NaN for any other text."""
+    """The numbers written with this decimal mark, and NaN for any other text.
+
+    A run of 16 digits or more is an id: as a float it would be rounded into its neighbours.
+    """
     point, group = (r"\.", ",") if decimal == "." else (",", r"\.")
-    # Thousands come in threes; in India, in twos above the first three.
-    whole = rf"(\d+|[1-9]\d{{0,2}}(({group}|{GAP})\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}})"
-    number = rf"[-+]?(({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?|(?i:inf|infinity))"
-    bare = texts.str.replace("−", "-").str.replace(
-        rf"^([-+(]?){CURRENCY}{GAP}?|{GAP}?({CURRENCY}|%)$", r"\1", regex=True
-    )
-    bare = bare.str.replace(r"^\((.*)\)$", r"-\1", regex=True)  # an accountant's minus
-    plain = bare.where(bare.str.fullmatch(number)).str.replace(f"{group}|{GAP}", "", regex=True)
-    values = plain.str.replace(",", ".").astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
+    digits = pa.array(texts, pa.large_string())
+    if not pc.all(pc.match_substring_regex(digits, rf"^-?(\d{{1,15}}|\d+{point}\d+)$")).as_py():
+        # Thousands come in threes; in India, in twos above the first three.
+        whole = rf"(\d+|[1-9]\d{{0,2}}(({group}|{GAP})\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}})"
+        number = rf"^[-+]?(({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
+        for pattern, replacement in (
+            (r"^\d{16,}$", ""),
+            (rf"^([-+−(]?){CURRENCY}{GAP}?|{GAP}?({CURRENCY}|%)$", r"\1"),
+            (r"^−(.*)$|^\((.*)\)$", r"-\1\2"),  # a typesetter's minus, and an accountant's
+        ):
+            digits = pc.replace_substring_regex(digits, pattern, replacement)
+        digits = pc.if_else(pc.match_substring_regex(digits, number), digits, None)
+        digits = pc.replace_substring_regex(digits, f"{group}|{GAP}", "")
+    values = np.asarray(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
     return np.where(texts.str.endswith("%"), values / 100, values)
 
 
 def parse_either(texts: "pd.Series[str]") -> Floats:
     """The numbers under the decimal mark that reads more of them, the point if both read as many."""
     return min((parse(texts, mark) for mark in ".,"), key=lambda values: np.isnan(values).sum())
+
+
+def spell(value: object) -> str:
+    """A stored value as a spreadsheet shows it: 3, not 3.0."""
+    return repr(float(value)).removesuffix(".0") if isinstance(value, float) else str(value)

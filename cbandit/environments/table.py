@@ -1,5 +1,6 @@
 """A labelled table as a bandit: each row is a round, and each class or reward column is an arm."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,8 +18,11 @@ from cbandit.streams import Streams
 
 MIN_ROWS = 10
 MAX_ARMS = 200
-MAX_NUMBERED_CLASSES = 30  # a numeric target with more values is a measurement
+# A numeric target with more values than these is a measurement.
+MAX_NUMBERED_CLASSES = 30
+MAX_FRACTIONAL_CLASSES = 10
 DEFAULT_BINS = 3
+CLASS_NAME = re.compile(r"(^|[\W_])(class|label|category|id)$", re.IGNORECASE)
 
 Bins = int | Sequence[float]
 
@@ -72,7 +76,8 @@ def load_table(
     else:
         answers = [find_column(frame, target, "environment.target")]
         outcomes = _target(sheet, answers[0], bins)
-    source = frame.loc[outcomes.rows].drop(columns=[*answers, *dropped])
+    sheet = sheet.only(outcomes.rows)
+    source = sheet.frame.drop(columns=[*answers, *dropped])
     encoder = Encoder.fit(source)
     if not encoder.columns:
         raise InputError(" ".join(["No column is left to serve as the context.", *encoder.notes]))
@@ -89,18 +94,20 @@ def _reward_columns(frame: pd.DataFrame, names: list[str]) -> _Outcomes:
     if len(set(names)) < len(names):
         raise InputError(f"environment.rewards names a column twice: {listing(names)}.")
     rewards = np.column_stack([numbers(frame[name]) for name in names])
-    complete = ~np.isnan(rewards).any(axis=1)
-    _require_rows(int(complete.sum()), "a reward for every arm")
+    complete = np.flatnonzero(~np.isnan(rewards).any(axis=1))
+    _require_rows(len(complete), "a reward for every arm")
     note = f"{len(names)} arms, one for each reward column: {listing(names)}."
     return _Outcomes(frame.index[complete], rewards[complete], tuple(names), note)
 
 
 def _target(sheet: Sheet, name: str, bins: Bins | None) -> _Outcomes:
     column = sheet.frame[name]
-    if column.dtype == np.float64:
-        bins = DEFAULT_BINS if bins is None and _is_measurement(numbers(column.dropna())) else bins
-    elif bins is None:
+    advice = ""
+    if bins is None and column.dtype != np.float64:
         refuse_stray_words(column)
+    elif bins is None and _is_measurement(name, numbers(column.dropna())):
+        bins = DEFAULT_BINS
+        advice = " It has many values, so it was cut at its tertiles. Set environment.bins for other cuts."
     column = (sheet.labels(name) if bins is None else column).dropna()
     _require_rows(len(column), f"a value for {name!r}")
     if column.nunique() == 1:
@@ -109,14 +116,12 @@ def _target(sheet: Sheet, name: str, bins: Bins | None) -> _Outcomes:
             f"environment.target: {name!r} is {only!r} in every row. A bandit needs two classes."
         )
     codes, arms = _classes(column) if bins is None else _cut(name, numbers(column), bins)
-    sizes = listing(f"{arm} ({size:,})" for arm, size in zip(arms, np.bincount(codes), strict=True))
-    note = (
-        f"{len(arms)} arms, the {'classes' if bins is None else 'bins'} of {name}, with their rows: {sizes}."
-    )
-    if isinstance(bins, int):
-        note += " The cuts are at quantiles: environment.bins sets their number or their edges."
+    if isinstance(bins, int) and len(arms) < bins:
+        advice += f" Tied values leave no room for {bins} bins."
     if "NA" in arms:
-        note += " If NA means that the class is unknown, list it under environment.read.missing."
+        advice += " If NA means that the class is unknown, list it under environment.read.missing."
+    sizes = listing(f"{arm} ({size:,})" for arm, size in zip(arms, np.bincount(codes), strict=True))
+    note = f"{len(arms)} arms from {name}, with their rows: {sizes}.{advice}"
     return _Outcomes(column.index, np.eye(len(arms))[codes], arms, note)
 
 
@@ -125,29 +130,35 @@ def _require_rows(rows: int, what: str) -> None:
         raise InputError(f"Too few rows have {what}: {rows}. A table needs at least {MIN_ROWS}.")
 
 
-def _is_measurement(values: Floats) -> bool:
+def _limit_arms(arms: int, rows: int, what: str, remedy: str) -> None:
+    if arms > min(MAX_ARMS, rows / 2):
+        raise InputError(
+            f"{what} would make {arms:,} arms from {rows:,} rows. The limit is {MAX_ARMS} arms, "
+            f"with two rows for each on average. {remedy}"
+        )
+
+
+def _is_measurement(name: str, values: Floats) -> bool:
     distinct = np.unique(values)
-    most = MAX_NUMBERED_CLASSES if (distinct == np.round(distinct)).all() else 10
+    if (distinct != np.round(distinct)).any():
+        most = MAX_FRACTIONAL_CLASSES
+    else:
+        most = MAX_ARMS if CLASS_NAME.search(name) else MAX_NUMBERED_CLASSES
     return len(distinct) > min(most, len(values) / 2)
 
 
 def _classes(labels: "pd.Series[str]") -> tuple[Ints, tuple[str, ...]]:
-    count = labels.nunique()
-    if count > min(MAX_ARMS, len(labels) / 2):
-        raise InputError(
-            f"environment.target: {labels.name!r} has {count:,} classes in {len(labels):,} rows. The limit is "
-            f"{MAX_ARMS}, with two rows for each on average. Choose another column, or merge its classes."
-        )
+    what = f"environment.target: the classes of {labels.name!r}"
+    _limit_arms(labels.nunique(), len(labels), what, "Choose another column, or merge its classes.")
     arms = natural_order(labels.unique())
     return pd.Index(arms).get_indexer(pd.Index(labels)).astype(np.int64), arms
 
 
 def _cut(name: str, values: Floats, bins: Bins) -> tuple[Ints, tuple[str, ...]]:
     """Bins closed on the left: a value equal to an edge goes to the upper one."""
-    if isinstance(bins, int):
-        edges = _quantile_edges(values, min(bins, len(values)))
-    else:
-        edges = np.array(bins, dtype=np.float64)
+    count = bins if isinstance(bins, int) else len(bins) + 1
+    _limit_arms(count, len(values), "environment.bins", "Ask for fewer.")
+    edges = _quantile_edges(values, bins) if isinstance(bins, int) else np.array(bins, dtype=np.float64)
     codes = np.searchsorted(edges, values, side="right")
     arms = _bin_names(edges)
     if not (sizes := np.bincount(codes, minlength=len(arms))).all():

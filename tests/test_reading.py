@@ -1,0 +1,250 @@
+"""Files as people save them give the values of the clean file, or a message with the cause."""
+
+import csv
+import gzip
+import io
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from cbandit.contexts.columns import find_column, natural_order, numbers
+from cbandit.contexts.reading import ReadOptions, read_sheet, read_table
+from cbandit.errors import InputError
+
+CLEAN = pd.DataFrame(
+    {
+        "age": [31.0, 45.0, 28.0, 60.0] * 3,
+        "income": [1234.5, np.nan, -20.25, 98765.0] * 3,
+        "city": ["Zürich", "São Paulo", None, "Leeds, UK"] * 3,
+        "plan": ["café", "pro", "pro", "basic"] * 3,
+    }
+)
+TEXT = CLEAN.to_csv(index=False, lineterminator="\n")
+GERMAN = CLEAN.to_csv(index=False, sep=";", decimal=",", lineterminator="\r\n")
+HEADER, BODY = TEXT.split("\n", 1)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content, name="table.csv"):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(stream := io.BytesIO())
+    return stream.getvalue()
+
+
+def assert_clean(frame):
+    pd.testing.assert_frame_equal(frame.reset_index(drop=True), CLEAN)
+
+
+SAVED = {
+    "clean": TEXT,
+    "semicolons and decimal commas": GERMAN,
+    "thousands points": GERMAN.replace("1234,5", "1.234,5").replace("98765,0", "98.765"),
+    "tabs": CLEAN.to_csv(index=False, sep="\t"),
+    "all quoted": CLEAN.to_csv(index=False, quoting=csv.QUOTE_ALL),
+    "byte-order mark": TEXT.encode("utf-8-sig"),
+    "windows": GERMAN.encode("cp1252"),
+    "utf-16": TEXT.encode("utf-16"),
+    "old mac line ends": TEXT.replace("\n", "\r"),
+    "no last line end": TEXT.rstrip(),
+    "blank rows": TEXT.replace("basic\n", "basic\n\n  \n,,,\n"),
+    "title": "Customers, by plan\n\nExported:,2024-01-31\n" + TEXT,
+    "group names": "person,,place,\n" + TEXT,
+    "excel's hint": "sep=;\r\n" + GERMAN,
+    "padding": TEXT.replace(",", ", ").replace(",  UK", ", UK").replace("\n", " \n"),
+    "empty column": TEXT.replace("\n", ",\n"),
+    "rows end in a separator": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "header repeated": TEXT.replace("basic\n", f"basic\n{HEADER}\n", 1),
+    "totals and a remark": TEXT + "Total,299937.75,,\n\nSource: the sales office\n",
+    "words for missing": TEXT.replace("45.0,,", "45.0,#DIV/0!,").replace(",,pro", ",?,pro"),
+    "null padding": TEXT.replace("pro", "pro\0\0"),
+    "another spelling": TEXT.replace("pro", "PRO.", 1).replace("café", "cafe\u0301", 1),
+}
+
+
+@pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
+def test_a_file_as_people_save_it_reads_like_the_clean_one(save, content):
+    assert_clean(read_table(save(content)))
+
+
+def test_every_format_gives_the_same_table(save, tmp_path):
+    CLEAN.to_excel(tmp_path / "table.XLSX", index=False, startrow=2, startcol=1, engine="openpyxl")
+    CLEAN.to_parquet(tmp_path / "table.parquet")
+    save(gzip.compress(CLEAN.to_csv(index=False, sep="\t").encode()), "table.tsv.gz")
+    for name in ("table.XLSX", "table.parquet", "table.tsv.gz"):
+        assert_clean(read_table(tmp_path / name))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_floats_come_back_exactly(save, tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=(30, 3)) * 10.0 ** rng.integers(-20, 20, size=(30, 3))
+    frame = pd.DataFrame(values, columns=list("abc"))
+    separator, decimal = [(",", "."), (";", ","), ("\t", ","), ("|", ".")][seed % 4]
+    frame.to_parquet(tmp_path / "table.parquet")
+    for path in (save(frame.to_csv(index=False, sep=separator, decimal=decimal)), tmp_path / "table.parquet"):
+        np.testing.assert_array_equal(read_table(path), values)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("$1,234.50", 1234.5),
+        ("1.234,50 €", 1234.5),
+        ("1\u202f234,5", 1234.5),
+        ("1'234.5", 1234.5),
+        ("12,34,567", 1234567),
+        ("12.5%", 0.125),
+        ("−3", -3),
+        ("($3.50)", -3.5),
+        ("+5.", 5),
+        (".5", 0.5),
+        ("1E-3", 0.001),
+        ("0,123", 0.123),
+    ],
+)
+def test_numbers_as_people_write_them(save, text, value):
+    assert read_table(save(f"x;y\n{text};a\n7;b\n"))["x"].tolist() == [value, 7]
+
+
+@pytest.mark.parametrize(
+    "content", ["x;y\n987;a\n1.234;b\n", 'x,y\n987,a\n"1,234",b\n', "x\ty\n987\ta\n1.234\tb\n"]
+)
+def test_a_mark_that_could_be_either_is_not_guessed(save, content):
+    path = save(content)
+    with pytest.raises(InputError, match=r"'x', row 3: '1.234'.*environment.read.decimal"):
+        numbers(read_table(path)["x"])
+    assert {read_table(path, ReadOptions(decimal=mark))["x"][3] for mark in ".,"} == {1.234, 1234}
+
+
+def test_other_columns_settle_the_mark(save):
+    assert read_table(save("x;y\n1.234;0,5\n"))["x"][2] == 1234
+    assert read_table(save("x;y\n1.234;0.5\n"))["x"][2] == 1.234
+    assert read_table(save("x,y\n1.234,a\n"))["x"][2] == 1.234
+
+
+def test_a_workbook_s_numbers_are_not_mistaken_for_its_text(save):
+    path = save(workbook(data=[["stored", "typed", "share"], [1.234, "5.678", "0,5"]]), "table.xlsx")
+    assert read_table(path).loc[2].tolist() == [1.234, 5678, 0.5]
+
+
+def test_the_largest_sheet_is_read_unless_one_is_named(save):
+    path = save(workbook(about=[["key", "x"], ["a", 1]], data=[["x", "y"], [2, 3], [4, 5]]), "table.xlsx")
+    sheet = read_sheet(path)
+    assert sheet.frame["x"].tolist() == [2, 4]
+    assert "'data'" in sheet.notes[0]
+    assert read_table(path, ReadOptions(sheet="about"))["x"].tolist() == [1]
+    with pytest.raises(InputError, match="Did you mean 'data'"):
+        read_table(path, ReadOptions(sheet="date"))
+
+
+def test_a_merged_cell_fills_its_rows(tmp_path):
+    index = pd.MultiIndex.from_product([["north", "south"], [1, 2]], names=["region", "week"])
+    pd.DataFrame({"y": range(4)}, index).to_excel(tmp_path / "table.xlsx", merge_cells=True)
+    assert read_table(tmp_path / "table.xlsx")["region"].tolist() == ["north", "north", "south", "south"]
+
+
+def test_a_last_row_with_only_a_name_is_not_a_remark(save):
+    assert len(read_table(save("name,town,y\nAnn Lee,York,a\nBo Wu,,\n"))) == 2
+
+
+def test_rows_are_numbered_as_in_an_editor(save):
+    frame = read_table(save('Title\n\nx,y\n1,"two\nlines"\n\n2,b\n'))
+    assert frame["y"].to_dict() == {4: "two\nlines", 7: "b"}
+
+
+def test_cells_survive_as_written(save):
+    sheet = read_sheet(save("code,id,note\n007,1234567890123456789,NA\n1.50,1234567890123456788,=1+1\n"))
+    assert sheet.cells.to_numpy().tolist() == [
+        ["007", "1234567890123456789", "NA"],
+        ["1.50", "1234567890123456788", "=1+1"],
+    ]
+    assert sheet.labels("id").nunique() == 2
+
+
+@pytest.mark.parametrize(
+    ("written", "labels"),
+    [
+        (["NA", "EU", "?", "Na"], ["NA", "EU", None, "Na"]),
+        (["NA", "None", "01", "3"], ["NA", "None", "01", "3"]),
+        (["NA", "None"], ["NA", "None"]),
+        (["NA", "1", "1.0", "01", ""], [None, "1", "1", "01", None]),
+        (["Aa", "aa", "No", "no", "no"], ["Aa", "aa", "no", "no", "no"]),
+    ],
+)
+def test_labels_keep_their_names(save, written, labels):
+    sheet = read_sheet(save("x,y\n" + "".join(f"a,{label}\n" for label in written)))
+    assert [None if pd.isna(label) else label for label in sheet.labels("y")] == labels
+
+
+def test_settings_override_what_is_found(save):
+    path = save("1 pro -99\n2 PRO 5\n3 ? 6\n".encode("cp037"))
+    options = ReadOptions(" ", encoding="cp037", header=0, missing=("-99",), categories=("Unnamed: 1",))
+    frame = read_table(path, options)
+    assert frame["Unnamed: 1"].tolist() == ["pro", "PRO", "?"]
+    np.testing.assert_array_equal(frame["Unnamed: 2"], [np.nan, 5, 6])
+    assert list(read_table(save("a,b\nx,y\n1,2\n"), ReadOptions(header=2))) == ["x", "y"]
+
+
+def test_what_was_assumed_is_noted(save):
+    notes = read_sheet(save("Title\nx,y,z\n1,café,3\n1,Café\nTotal,,3\n".encode("cp1252"))).notes
+    for expected in (
+        "row 2 as the header",
+        "from row 5 on",
+        "1, from row 4",
+        "Windows-125",
+        "'Café' as 'café'",
+    ):
+        assert any(expected in note for note in notes), expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "is empty"),
+        ("a.csv", "x,y\n", "no rows"),
+        ("a.csv", "x,y\n1,2\n3,4,5\n6,7\n", "row 3: 3 cells"),
+        ("a.csv", "x,y\na,2\nLeeds, UK,\nb,7\n", "row 3: 3 cells"),
+        ("a.csv", 'x,y\n1,a\n2,"b\n3,c\n', "row 3: a quote"),
+        ("a.csv", 'w,x,y,z\n1,"a,1,1\n2,b,2,2\n3,"c,3,3\n', "row 2: a quote"),
+        ("a.csv", "x,y,x\n1,2,3\n", "two different columns named 'x'"),
+        ("a.csv", "5.1,3.5,a\n4.9,3.0,b\n", "environment.read.header"),
+        ("a.csv", workbook(data=[["x"], [1]]), "is not text"),
+        ("a.csv.gz", gzip.compress(TEXT.encode())[:-20], "cannot be read"),
+        ("a.xlsx", TEXT, "not a readable workbook"),
+        ("a.parquet", TEXT, "as Parquet"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_a_broken_file_is_refused_with_the_cause(save, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read_table(save(content, name))
+
+
+def test_a_column_is_found_by_a_near_name():
+    frame = pd.DataFrame(columns=["Body Mass", "dose", "Dose"])
+    assert find_column(frame, " body  mass", "key") == "Body Mass"
+    assert find_column(frame, "Dose", "key") == "Dose"
+    with pytest.raises(InputError, match="could be 'dose' or 'Dose'"):
+        find_column(frame, "DOSE", "key")
+    with pytest.raises(InputError, match=r"key: there is no column 'bodymas'. Did you mean 'Body Mass'"):
+        find_column(frame, "bodymas", "key")
+
+
+def test_labels_sort_as_people_expect():
+    assert natural_order(["arm10", "10", "Arm2", "-1", "2", "2"]) == ("-1", "2", "10", "Arm2", "arm10")

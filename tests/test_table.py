@@ -1,0 +1,192 @@
+"""Tables as bandits, from the spec to the rounds."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from pydantic import ValidationError
+
+from cbandit.config.shelf import Shelf
+from cbandit.config.table import TableSpec
+from cbandit.environments.base import CHUNK
+from cbandit.errors import InputError
+from cbandit.streams import Streams
+
+
+@pytest.fixture
+def spec(tmp_path):
+    """The spec of a file that has a column x beside the given ones."""
+
+    def build(columns, **settings):
+        frame = pd.DataFrame(columns)
+        frame.insert(0, "x", np.arange(len(frame)) + 0.5)
+        frame.to_csv(tmp_path / "table.csv", index=False)
+        settings = {"data": "table.csv", **({} if "rewards" in settings else {"target": "y"}), **settings}
+        return TableSpec.model_validate(settings, context={"folder": tmp_path})
+
+    return build
+
+
+def load(spec):
+    return spec.table(Shelf(1))
+
+
+def sizes(table):
+    return dict(zip(table.arms, table.rewards.sum(axis=0), strict=True))
+
+
+def play(spec, replication=1):
+    chunks = list(spec.open(Shelf(1), Streams(1, replication)).chunks)
+    assert all(len(chunk) <= CHUNK and chunk.contexts.flags.c_contiguous for chunk in chunks)
+    return np.vstack([np.hstack([chunk.contexts, chunk.rewards]) for chunk in chunks])
+
+
+@pytest.mark.parametrize(
+    ("data", "d", "rows"), [("wine", 11, [63, 681, 855]), ("boston", 13, [169, 167, 170])]
+)
+def test_the_paper_s_tertiles(data, d, rows):
+    table = load(TableSpec(data=data))
+    assert table.rewards.sum(axis=0).tolist() == rows
+    assert table.contexts.shape == (sum(rows), d)
+    assert table.labelled
+
+
+def test_a_bundled_table_takes_other_settings():
+    assert load(TableSpec(data="wine", bins=None)).arms == ("3", "4", "5", "6", "7", "8")
+    table = load(TableSpec(data="boston", target="chas", drop="BLACK"))
+    assert sizes(table) == {"0": 471, "1": 35}
+    assert "black" not in table.frame
+
+
+def test_classes_are_arms_under_their_own_names(spec):
+    table = load(spec({"y": ["NA", "None", "$5 [red]", "=1+1", ""] * 4}))
+    assert sizes(table) == {"$5 [red]": 4, "=1+1": 4, "NA": 4, "None": 4}
+    assert table.rewards[:2].tolist() == [[0, 0, 1, 0], [0, 0, 0, 1]]
+    assert "Rows dropped for lack of y: 4 of 20." in table.notes
+    assert table.frame.index[:5].tolist() == [2, 3, 4, 5, 7]
+    assert load(spec({"y": ["10", "01", "3", "NA"] * 4})).arms == ("01", "3", "10")
+
+
+def test_a_measurement_is_cut_at_its_tertiles(spec):
+    values = np.random.default_rng(0).normal(size=90)
+    table = load(spec({"y": values}))
+    np.testing.assert_array_equal(table.rewards.argmax(axis=1), pd.qcut(values, 3, labels=False))
+    assert "tertiles" in table.notes[0]
+
+
+def test_many_numbered_classes_are_known_by_their_name_or_a_setting(spec):
+    codes = list(range(40)) * 3
+    assert len(load(spec({"y": codes})).arms) == 3
+    assert len(load(spec({"y": codes}, read={"categories": "y"})).arms) == 40
+    assert len(load(spec({"label": codes}, target="label")).arms) == 40
+
+
+def test_bins_are_closed_on_the_left(spec):
+    table = load(spec({"y": [20, 21, 48, 49] * 3}, bins=[21, 49]))
+    assert sizes(table) == {"under 21": 3, "21 to under 49": 6, "49 or more": 3}
+
+
+def test_a_mass_of_zeros_is_a_bin_of_its_own(spec):
+    table = load(spec({"y": [0] * 90 + list(range(5, 15))}, bins=4))
+    assert sizes(table) == {"under 5": 90, "5 or more": 10}
+    assert "no room for 4 bins" in table.notes[0]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_quantile_bins_are_ordered_and_never_empty(spec, seed):
+    rng = np.random.default_rng(seed)
+    values = np.append(rng.geometric(0.5, size=40), 0) * rng.choice([-1, 1])
+    rewards = load(spec({"y": values}, bins=int(rng.integers(2, 9)))).rewards
+    assert rewards.shape[1] >= 2
+    assert rewards.any(axis=0).all()
+    assert (np.diff(rewards.argmax(axis=1)[values.argsort()]) >= 0).all()
+
+
+def test_reward_columns(spec):
+    paid = spec({"mail": [2.5, -1.0, None] * 6, "call": [0.0, 3.0, 1.0] * 6}, rewards=["Mail", "call"])
+    table = load(paid)
+    assert (table.arms, table.encoder.columns) == (("mail", "call"), ("x",))
+    assert table.rewards.tolist() == [[2.5, 0], [-1, 3]] * 6
+    assert not table.labelled
+    assert not paid.outline(Shelf(1)).binary
+    clicks = spec({"a": [True, False] * 6, "b": [1, 0] * 6}, rewards=["a", "b"])
+    assert clicks.outline(Shelf(1)).binary
+    assert not load(clicks).labelled
+
+
+def test_a_stray_word_stops_the_run_only_where_it_is_used(spec):
+    columns = {"dose": ["mg", *np.arange(20) / 8], "y": ["a", *"ab" * 10]}
+    with pytest.raises(InputError, match="'dose', row 2: 'mg'"):
+        load(spec(columns))
+    assert load(spec(columns, drop="dose")).encoder.features == ("x",)
+    assert "dose=(missing)" in load(spec(columns, read={"missing": "mg"})).encoder.features
+    assert load(spec(columns | {"y": ["", *"ab" * 10]})).encoder.features == ("x", "dose")
+
+
+@pytest.mark.parametrize(
+    ("y", "settings", "message"),
+    [
+        (["a"] * 12, {}, "'a' in every row"),
+        (list("ab") * 4, {}, "Too few rows"),
+        ([""] * 12, {}, "Too few rows"),
+        ([f"c{i}" for i in range(3000)] * 2, {}, "3,000 arms"),
+        ([*range(11), "inf"], {}, "row 13: the value is infinite"),
+        ([*range(11), "oops"], {}, "row 13: 'oops' is not a number"),
+        (list("ab") * 6, {"bins": 2}, "'a' is not a number"),
+        (range(12), {"bins": [5, 50]}, "no row has 'y' in the bin '50 or more'"),
+        (range(12), {"bins": 10**12}, "environment.bins would make"),
+        (list("ab") * 6, {"target": "yy"}, "Did you mean 'y'"),
+        (list("ab") * 6, {"drop": "xx"}, "environment.drop.*Did you mean 'x'"),
+        (list("ab") * 6, {"drop": "x"}, "No column is left"),
+        (list("ab") * 6, {"T": 13}, "12 usable rows.*twin"),
+        (range(12), {"rewards": ["y", "Y"]}, "twice"),
+    ],
+)
+def test_an_unusable_table_is_refused(spec, y, settings, message):
+    with pytest.raises(InputError, match=message):
+        spec({"y": y}, **settings).outline(Shelf(1))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"data": "absent.csv"}, "there is no file"),
+        ({"target": None}, "name the column"),
+        ({"target": "y", "rewards": ["a", "b"]}, "not both"),
+        ({"rewards": "a"}, "at least two"),
+        ({"rewards": ["a", "b"], "bins": 3}, "bins cut a target"),
+        *(({"bins": bins}, "rising edges") for bins in (1, 2.5, "many", [], [2, 1], [1, "inf"])),
+        ({"read": {"separator": ";;"}}, "one character"),
+        ({"read": {"encoding": "ansi-ish"}}, "unknown encoding"),
+    ],
+)
+def test_a_bad_setting_gets_one_message(spec, settings, message):
+    with pytest.raises(ValidationError, match=message) as refusal:
+        spec({"y": [1]}, **settings)
+    assert refusal.value.error_count() == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_spec_survives_being_written_out(spec):
+    for original in (TableSpec(data="wine"), spec({"y": [1]}, bins=[1.5], read={"separator": "tab"})):
+        assert TableSpec.model_validate(original.model_dump(mode="json")) == original
+
+
+def test_replications_shuffle_without_replacement(spec):
+    full = spec({"y": list("abc") * 2000})
+    in_order = play(full.but(shuffle=False))
+    np.testing.assert_array_equal(in_order[:, 1:], np.tile(np.eye(3), (2000, 1)))
+    shuffled = play(full)
+    np.testing.assert_array_equal(shuffled[shuffled[:, 0].argsort()], in_order)
+    np.testing.assert_array_equal(play(full.but(T=CHUNK + 5)), shuffled[: CHUNK + 5])
+    assert not np.array_equal(play(full, replication=2), shuffled)
+
+
+def test_a_worker_needs_only_the_shelf(spec):
+    stocked, shelf = spec({"y": list("ab") * 6}), Shelf(1)
+    stocked.stock(shelf)
+    stocked.path.unlink()
+    shelf = pickle.loads(pickle.dumps(shelf))
+    assert stocked.but(T=5, shuffle=False).table(shelf) is stocked.table(shelf)
+    assert stocked.but(T=5).outline(shelf).rounds == 5
