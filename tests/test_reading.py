@@ -183,6 +183,7 @@ def test_cells_survive_as_written(save):
         (["NA", "EU", "?", "Na"], ["NA", "EU", None, "Na"]),
         (["NA", "None", "01", "3"], ["NA", "None", "01", "3"]),
         (["NA", "None"], ["NA", "None"]),
+        (["sí", "si\u0301"], ["sí", "sí"]),
         (["NA", "1", "1.0", "01", ""], [None, "1", "1", "01", None]),
         (["Aa", "aa", "No", "no", "no"], ["Aa", "aa", "no", "no", "no"]),
     ],

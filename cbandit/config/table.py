@@ -165,8 +165,8 @@ class TableSpec(LabelledSpec):
         rows = len(table.contexts)
         if self.T is not None and rows < self.T:
             raise InputError(
-                f"environment.T: {self.T:,} rounds, but {self.path.name} has {rows:,} usable rows, each played "
-                "once. Lower T, or set environment.kind to twin, which draws new rows like these."
+                f"environment.T: {self.T:,} rounds, but {self.path.name} has {rows:,} usable rows, "
+                "each played once. Lower T, or set environment.kind to twin, which draws new rows."
             )
         return Outline(self.T or rows, table.arms, table.encoder.features, table.binary, table.notes)
 

@@ -126,7 +126,8 @@ def _usual_spellings(words: "pd.Series[str]", counts: Ints) -> "pd.Series[str]":
     usual: dict[str, str] = {}
     keys = [fold(word).removesuffix(".") for word in words]
     # In short codes, such as the genotypes Aa and aa, the case is the meaning.
-    keys = [key if len(key) > 2 or key == "no" else word for key, word in zip(keys, words, strict=True)]
+    codes = words.str.normalize("NFKC")
+    keys = [key if len(key) > 2 or key == "no" else code for key, code in zip(keys, codes, strict=True)]
     for place in np.argsort(-counts, kind="stable"):
         usual.setdefault(keys[place], words[place])
     return pd.Series([usual[key] for key in keys], dtype="str").mask(words.isin(MISSING), words)
