@@ -70,7 +70,7 @@ def test_draws_are_uniform_and_do_not_depend_on_chunks(config):
 @pytest.mark.parametrize("config", EVERY_KIND, ids=str)
 def test_a_resolved_spec_reads_back(config):
     spec = SPECS.validate_python(config)
-    assert SPECS.validate_python(spec.model_dump(mode="json")) == spec
+    assert SPECS.validate_python(spec.plain()) == spec
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "student"])

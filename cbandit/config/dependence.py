@@ -3,11 +3,11 @@
 from math import isfinite
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, model_serializer, model_validator
+from pydantic import Field, model_validator
 
 from cbandit.config.correlation import check_matrix, lowest_within, range_between
 from cbandit.config.shelf import Shelf
-from cbandit.config.spec import BareWord, Spec, refuse
+from cbandit.config.spec import BareWord, Spec, refuse, spell_out
 from cbandit.config.vine_dependence import VineSpec
 from cbandit.errors import suggest
 
@@ -83,17 +83,9 @@ class StudentSpec(_Blocks):
     df: Annotated[float, Field(ge=1, le=1e6)] = 4.0
     matrix: Matrix | None = None
 
-    @model_validator(mode="after")
-    def _check_one_form(self) -> Self:
-        for key, field in _Blocks.model_fields.items():
-            if self.matrix is not None and getattr(self, key) != field.default:
-                raise refuse(key, "`matrix` gives every correlation. Remove this key.")
-        return self
-
-    @model_serializer(mode="wrap")
-    def _dump_one_form(self, dump: Any) -> Any:
-        unused = ["matrix"] if self.matrix is None else _Blocks.model_fields
-        return {key: value for key, value in dump(self).items() if key not in unused}
+    def unused_keys(self) -> dict[str, str]:
+        reason = "`matrix` gives every correlation. Remove this key."
+        return {} if self.matrix is None else dict.fromkeys(_Blocks.model_fields, reason)
 
     def check(self, d: int) -> None:
         if self.matrix is None:
@@ -123,7 +115,7 @@ class MarginSpec(Spec):
     @model_validator(mode="before")
     @classmethod
     def _spell_out(cls, given: Any) -> Any:
-        return {"kind": given} if isinstance(given, str) else given
+        return spell_out(given)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -6,7 +6,7 @@ from math import asin, pi, sin
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_serializer, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from cbandit.config import vine_trees
 from cbandit.config.correlation import lowest_within, range_between
@@ -38,15 +38,13 @@ class PairSpec(Spec):
             raise ValueError(f"unknown family. {suggest(name, FAMILIES)}")
         return name
 
-    def _changed(self, key: str) -> bool:
-        return bool(getattr(self, key) != type(self).model_fields[key].default)
+    def unused_keys(self) -> dict[str, str]:
+        return {} if self.family == "student" else {"df": "df goes with the student family."}
 
     def _check_pair(self, where: str, taus: dict[str, float]) -> None:
         family = FAMILIES[self.family]
         if self.rotation and not family.rotates:
             raise refuse("rotation", f"{where}the {self.family} family has no rotations. Use a negative tau.")
-        if self._changed("df") and not (self.family == "student" and taus):
-            raise refuse("df", f"{where}df goes with the student family and a tau.")
         for key, tau in taus.items():
             if family.largest_tau is None:
                 reason = f"tau does not fix the parameters of {self.family}. Give an edge `parameters`"
@@ -73,6 +71,11 @@ class EdgeSpec(PairSpec):
     @property
     def link(self) -> vine_trees.Link:
         return *self.pair, frozenset(self.given)
+
+    def unused_keys(self) -> dict[str, str]:
+        if self.parameters:
+            return {"df": "df goes with a tau. Student's `parameters` are its correlation and df."}
+        return super().unused_keys()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -119,23 +122,14 @@ class VineSpec(PairSpec):
     def _either_case(cls, given: Any) -> Any:
         return given.lower() if isinstance(given, str) else given
 
-    def _keys_of_other_forms(self) -> list[str]:
-        form = "file" if self.file else "edges" if self.edges else None
-        return (
-            [key for key in type(self).model_fields if key not in ("kind", form)]
-            if form
-            else ["edges", "file"]
-        )
-
-    @model_serializer(mode="wrap")
-    def _dump_one_form(self, dump: Any) -> Any:
-        unused = self._keys_of_other_forms()
-        return {key: value for key, value in dump(self).items() if key not in unused}
+    def unused_keys(self) -> dict[str, str]:
+        if form := "file" if self.file else "edges" if self.edges else None:
+            others = [key for key in type(self).model_fields if key not in ("kind", form)]
+            return dict.fromkeys(others, f"`{form}` gives the whole vine. Remove this key.")
+        return super().unused_keys()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        for key in filter(self._changed, self._keys_of_other_forms()):
-            raise refuse(key, f"`{'file' if self.file else 'edges'}` gives the whole vine. Remove this key.")
         self._check_pair("", {"tau_within": self.tau_within, "tau_between": self.tau_between})
         if self.rotation in (90, 270):
             raise refuse(

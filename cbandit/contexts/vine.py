@@ -9,9 +9,9 @@ import numpy as np
 import pyvinecopulib as pv
 
 from cbandit.arrays import Bools, Floats, Ints
+from cbandit.contexts import FEWEST_VINE_ROWS
 from cbandit.errors import InputError
 
-FEWEST_ROWS = 30
 FEWEST_VALUES = 10
 EDGE = 1e-10  # pyvinecopulib keeps most of its output this far from 0 and 1, but not all
 
@@ -24,9 +24,6 @@ class VineSettings:
     method: str
     criterion: str
     truncation: int | None  # trees to fit; later ones are independent
-    smoothing: float = 1.0  # scales the bandwidth of the nonparametric family
-    threshold: float = 0.0  # pairs whose dependence is weaker than this stay independent
-    strength: str = "tau"  # the measure of dependence by which the trees are chosen
 
     def controls(self, d: int) -> pv.FitControlsVinecop:
         return pv.FitControlsVinecop(
@@ -34,9 +31,6 @@ class VineSettings:
             parametric_method=self.method,
             selection_criterion=self.criterion,
             trunc_lvl=min(self.truncation or d, d),
-            nonparametric_mult=self.smoothing,
-            threshold=self.threshold,
-            tree_criterion=self.strength,
             # Preselection saves time, but can empty a short list. It never drops the Gaussian.
             preselect_families="gaussian" in self.families and len(self.families) >= 5,
         )
@@ -86,14 +80,20 @@ class Vine:
         Ties would be taken for dependence, so the columns that the mask `discrete` marks pass around the
         vine; by default, the few-valued ones. So do constant columns, and copies of an earlier column.
         """
-        if len(u) < FEWEST_ROWS:
-            raise InputError(f"a vine needs at least {FEWEST_ROWS} rows to be fitted to, and got {len(u)}")
+        if len(u) < FEWEST_VINE_ROWS:
+            raise InputError(
+                f"a vine needs at least {FEWEST_VINE_ROWS} rows to be fitted to, and got {len(u)}"
+            )
         _check_uniform(u)
         columns = _columns_to_join(u, discrete)
         if len(columns) < 2:
-            return cls(pv.Vinecop.from_dimension(1), columns[:0], u.shape[1], 0.0)
+            return cls.independent(u.shape[1])
         model = pv.Vinecop.from_data(np.asfortranarray(u[:, columns]), settings.controls(len(columns)))
         return cls(model, columns, u.shape[1], model.loglik())
+
+    @classmethod
+    def independent(cls, d: int) -> Self:
+        return cls(pv.Vinecop.from_dimension(1), np.arange(0), d, 0.0)
 
     @classmethod
     def from_trees(cls, d: int, trees: Sequence[Mapping[Edge, PairCopula]]) -> Self:
@@ -127,7 +127,9 @@ class Vine:
         except (RuntimeError, TypeError, IndexError, OverflowError, AttributeError) as error:
             raise ValueError(" ".join(str(error).split())) from error
         inside = {column for column in columns.ravel().tolist() if 0 <= column < dimension}
-        if (columns.size or model.dim > 1) and not (columns.shape == (model.dim,) and len(inside) == model.dim):
+        if (columns.size or model.dim > 1) and not (
+            columns.shape == (model.dim,) and len(inside) == model.dim
+        ):
             raise ValueError(f"its columns are not {model.dim} different numbers from 1 to {dimension}")
         return cls(model, columns, dimension, saved.get("loglik"))
 

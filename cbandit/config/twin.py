@@ -1,0 +1,89 @@
+"""The twin: a simulator that is fitted to a labelled table or to a log."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import model_validator
+
+from cbandit.config.change import ChangeSpec
+from cbandit.config.environment import Outline
+from cbandit.config.log import LogSpec
+from cbandit.config.shelf import Shelf, fingerprint
+from cbandit.config.spec import OneOrMore, refuse
+from cbandit.config.table import DataSpec, LabelledSpec
+
+if TYPE_CHECKING:
+    from cbandit.environments.base import Environment
+    from cbandit.environments.twin.storage import Twin
+    from cbandit.streams import Streams
+
+TABLE_KEYS = ("target", "rewards", "bins")
+LOG_KEYS = ("action", "reward", "propensity", "features", "minimize")
+
+
+class TwinSpec(ChangeSpec, LabelledSpec):
+    kind: Literal["twin"] = "twin"
+    action: str | None = None
+    reward: str | None = None
+    propensity: str | None = None  # a column to keep out of the context
+    features: OneOrMore[str] = ()
+    minimize: bool = False
+
+    @model_validator(mode="after")
+    def _needs_arms(self) -> Self:
+        if self.action is not None and self.reward is None:
+            raise refuse("reward", "name the log's column of rewards.")
+        if self.action is None and self.target is None and not self.rewards:
+            raise refuse("target", "name a table's column of classes, or a log's `action` and `reward`.")
+        return self
+
+    def unused_keys(self) -> dict[str, str]:
+        if self.action is None:
+            return dict.fromkeys(LOG_KEYS, "this key is for a log, so name its `action` column too.")
+        return dict.fromkeys(TABLE_KEYS, "this key is for a labelled table, and `action` is for a log.")
+
+    def _log(self) -> LogSpec:
+        return LogSpec(**{key: getattr(self, key) for key in (*DataSpec.model_fields, *LOG_KEYS)})
+
+    def folder(self) -> str:
+        """Where the run keeps this twin. Specs that differ only in rounds, or in change over time, share it."""
+        return f"twin-{fingerprint(self.model_dump(exclude=set(ChangeSpec.model_fields)))}"
+
+    def twin(self, shelf: Shelf) -> "Twin":
+        return shelf.once(self.folder(), lambda: self._load(shelf))
+
+    def _load(self, shelf: Shelf) -> "Twin":
+        """Always from the files, so that a resumed run draws the same rounds."""
+        from cbandit.environments.twin.storage import FILES, Twin
+
+        paths = {name: f"{self.folder()}/{name}" for name in FILES}
+        if not shelf.files.keys() >= set(paths.values()):
+            shelf.files.update(
+                {paths[name]: content for name, content in self._fit(shelf).to_files().items()}
+            )
+        return Twin.from_files({name: shelf.files[path] for name, path in paths.items()})
+
+    def _fit(self, shelf: Shelf) -> "Twin":
+        from cbandit.environments.twin.fitting import fit_twin
+        from cbandit.streams import Streams
+
+        source = self.table(shelf) if self.action is None else self._log().log(shelf)
+        return fit_twin(source, Streams(shelf.seed, 0))
+
+    def outline(self, shelf: Shelf) -> Outline:
+        from cbandit.environments.twin.fidelity import sentences
+
+        if self.action is None:
+            table = self.table(shelf)
+            source = Outline(self.T, table.arms, table.encoder.features, table.binary, table.notes)
+        else:
+            source = self._log().outline(shelf)
+        return replace(source, rounds=self.T, notes=source.notes + sentences(self.twin(shelf).fidelity))
+
+    def open(self, shelf: Shelf, streams: "Streams") -> "Environment":
+        from cbandit.environments.base import Environment
+        from cbandit.environments.simulator import Simulator
+
+        mixture, rewards = self.twin(shelf).mixture, self.twin(shelf).rewards
+        simulator = Simulator(mixture, mixture.contexts, rewards.surface, rewards.noise, self.change())
+        return Environment(simulator.chunks(self.T, streams))

@@ -1,0 +1,104 @@
+"""Fitting a twin to a table or a log, and checking it on rows that it has not seen."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
+
+from cbandit.arrays import Floats, Ints
+from cbandit.contexts import FEWEST_VINE_ROWS
+from cbandit.environments.log import Log
+from cbandit.environments.table import Table
+from cbandit.environments.twin import fidelity, selection
+from cbandit.environments.twin.mixture import Mixture
+from cbandit.environments.twin.rewards import Rewards
+from cbandit.environments.twin.storage import Twin
+from cbandit.environments.twin.variables import Variables
+from cbandit.errors import InputError
+from cbandit.streams import Streams
+
+MOST_FEATURES = 2000
+MOST_VARIABLES = 300
+HELD_OUT_ROWS = 3000
+# Larger tables are sampled: to so many rows, or fewer if they are wide.
+VINE_ROWS, VINE_CELLS = 8000, 300_000
+SURFACE_ROWS, SURFACE_CELLS = 20_000, 1_500_000
+
+
+def fit_twin(source: Table | Log, streams: Streams) -> Twin:
+    variables = _variables(source)
+    # One thread gives the same bytes whatever the cores. Rough clusters and weights are good enough.
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        groups = _groups(source.contexts, streams("twin rows"))
+        mixture, report = fit_contexts(source.contexts, _classes(source), groups, variables, streams)
+        rewards, surface = _fit_rewards(source, groups, streams("twin rewards"))
+    return Twin(mixture, rewards, {"verdict": fidelity.verdict(report["auc"]), "surface": surface, **report})
+
+
+def _variables(source: Table | Log) -> Variables:
+    rows, features = source.contexts.shape
+    if rows < 2 * FEWEST_VINE_ROWS:
+        raise InputError(
+            f"environment.data: a twin needs at least {2 * FEWEST_VINE_ROWS} rows, and there are {rows}."
+        )
+    if not features:
+        raise InputError("environment.data: no column is left to serve as the twin's context.")
+    if features <= MOST_FEATURES:
+        variables = Variables.find(source.frame, source.encoder, source.contexts)
+        if len(variables.names) <= MOST_VARIABLES:
+            return variables
+    raise InputError(
+        f"environment.data: {source.frame.shape[1]:,} columns give {features:,} features. A twin takes up to "
+        f"{MOST_VARIABLES} columns and {MOST_FEATURES:,} features: list some under environment.drop."
+    )
+
+
+def _classes(source: Table | Log) -> Ints:
+    if isinstance(source, Table) and source.labelled:
+        return np.asarray(source.rewards.argmax(axis=1))
+    return np.zeros(len(source.contexts), dtype=np.int64)
+
+
+def _groups(contexts: Floats, rng: np.random.Generator) -> Ints:
+    """A random number for each row, the same for its copies: a row whose copy was fitted is not held out.
+
+    Where most rows are copies, the columns have few values. New rows would be copies too, so each stands alone.
+    """
+    distinct, which = np.unique(contexts, axis=0, return_inverse=True)
+    if len(distinct) < len(contexts) / 2:
+        return rng.permutation(len(contexts))
+    return np.asarray(rng.permutation(len(distinct))[which])
+
+
+def fit_contexts(
+    contexts: Floats, classes: Ints, groups: Ints, variables: Variables, streams: Streams
+) -> tuple[Mixture, dict[str, Any]]:
+    """Check a mixture that is fitted without half the groups, and then fit one to as many rows as allowed."""
+    rng = streams("twin contexts")
+    most = min(VINE_ROWS, VINE_CELLS // len(variables.names))
+    order = np.argsort(groups, kind="stable")
+    cut = groups[order[min(HELD_OUT_ROWS, len(order) // 2)]]
+    held_out, trial = order[groups[order] < cut], order[groups[order] >= cut][:most]
+    mixture = Mixture.fit(contexts[trial], classes[trial], variables, rng)
+    drawn = mixture.contexts(mixture.uniforms(rng.standard_normal((len(held_out), mixture.width))))
+    samples = variables.values(contexts[held_out]), variables.values(drawn)
+    report = fidelity.compare(*samples, groups[held_out], variables.names, int(rng.integers(2**31)))
+    if len(trial) < most:
+        mixture = Mixture.fit(contexts[order[-most:]], classes[order[-most:]], variables, rng)
+    return mixture, report
+
+
+def _fit_rewards(
+    source: Table | Log, groups: Ints, rng: np.random.Generator
+) -> tuple[Rewards, dict[str, Any]]:
+    X, seed = source.contexts, int(rng.integers(2**31))
+    rows = np.argsort(groups, kind="stable")[: min(SURFACE_ROWS, SURFACE_CELLS // X.shape[1])]
+    folds = groups % (5 if len(rows) < 3000 else 3)
+    if isinstance(source, Log):
+        rows = np.union1d(rows, np.unique(source.actions, return_index=True)[1])
+        return selection.fit_log(X[rows], source.actions[rows], source.rewards[rows], folds[rows], seed)
+    fit = selection.fit_classes if source.labelled else selection.fit_columns
+    return fit(X[rows], source.rewards[rows], folds[rows], seed)

@@ -1,0 +1,78 @@
+"""The picture of how true a twin is to its data."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+MODEL_LABELS = {"linear": "Linear", "gp": "GP", "trees": "Trees"}
+HIGHLIGHTS = ("#D55E00", "#0072B2", "#009E73")
+MAIN, FAINT = "#0072B2", "#B8B8B8"
+LONGEST_NAME = 24
+
+
+def fidelity_figure(fidelity: dict[str, Any]) -> Figure:
+    """Four panels, from the content of a twin's fidelity.json."""
+    figure = Figure(figsize=(8, 7.6), layout="constrained")
+    figure.suptitle(
+        f"The twin's contexts are {fidelity['verdict']}, judged on {fidelity['held_out_rows']:,} held-out rows",
+        fontweight="bold",
+    )
+    for place, draw in enumerate((_margins, _taus, _classifier, _surface), start=1):
+        axes = figure.add_subplot(2, 2, place)
+        axes.spines[["top", "right"]].set_visible(False)
+        draw(axes, fidelity)
+    return figure
+
+
+def _diagonal(axes: Axes, low: float, high: float) -> None:
+    axes.plot([low, high], [low, high], color="black", linewidth=0.8, linestyle="--", zorder=1)
+    axes.set(xlim=(low, high), ylim=(low, high))
+
+
+def _margins(axes: Axes, fidelity: dict[str, Any]) -> None:
+    _diagonal(axes, 0, 1)
+    margins = sorted(fidelity["margins"], key=lambda margin: -margin["gap"])
+    lines = [axes.plot([0, *m["real"]], [0, *m["drawn"]], color=FAINT, linewidth=0.8)[0] for m in margins]
+    labels = []
+    for line, margin, color in zip(lines, margins, HIGHLIGHTS, strict=False):
+        line.set(color=color, linewidth=1.4, zorder=3)
+        name = " ".join(margin["name"].split())
+        short = name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 1]}…"
+        labels.append(f"{margin['gap']:.2f}  {short}")
+    legend = axes.legend(lines[: len(labels)], labels, title="Largest gaps", frameon=False, loc="upper left")
+    legend.set_alignment("left")
+    for text in legend.get_texts():
+        text.set(parse_math=False, fontsize="small")
+    axes.set(title="Margins", xlabel="Share of real rows up to a value", ylabel="Share of drawn rows")
+
+
+def _taus(axes: Axes, fidelity: dict[str, Any]) -> None:
+    taus = np.array([(pair["real"], pair["drawn"]) for pair in fidelity["taus"]]).reshape(-1, 2)
+    _diagonal(axes, taus.min(initial=0) - 0.1, taus.max(initial=0) + 0.1)
+    axes.scatter(taus[:, 0], taus[:, 1], s=14, color=MAIN, alpha=0.6, linewidths=0)
+    axes.set(title="Kendall's tau, for pairs of columns", xlabel="Real rows", ylabel="Drawn rows")
+
+
+def _classifier(axes: Axes, fidelity: dict[str, Any]) -> None:
+    _diagonal(axes, 0, 1)
+    axes.plot(np.linspace(0, 1, len(fidelity["roc"])), fidelity["roc"], color=MAIN, clip_on=False)
+    axes.text(0.97, 0.05, f"AUC {fidelity['auc']:.2f}\n0.50 is perfect", horizontalalignment="right")
+    axes.set(
+        title="A classifier: real or drawn?",
+        xlabel="Drawn rows taken for real",
+        ylabel="Real rows taken for real",
+    )
+
+
+def _surface(axes: Axes, fidelity: dict[str, Any]) -> None:
+    scores, chosen = fidelity["surface"]["scores"], fidelity["surface"]["model"]
+    bars = axes.bar(
+        [MODEL_LABELS[name] + "\n(chosen)" * (name == chosen) for name in scores],
+        np.maximum(list(scores.values()), 0),
+        color=[MAIN if name == chosen else FAINT for name in scores],
+        width=0.6,
+    )
+    axes.bar_label(bars, [f"{score:.3f}" for score in scores.values()], padding=2)
+    axes.set(ylabel="Share of variance explained", ylim=(0, 1.08), title="Reward surface, cross-validated")
