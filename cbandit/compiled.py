@@ -25,4 +25,6 @@ def compiled(function: Function) -> Function:
             source = Path(value.py_func.__code__.co_filename).read_bytes()
             stamp = zlib.crc32(source + value.py_func.__qualname__.encode(), stamp)
     function.__qualname__ += f"_{stamp:x}"
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH)(function))
+    return cast(
+        Function, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH)(function)
+    )

@@ -48,11 +48,14 @@ class Draft:
             select_policies(content, policies)
         return Draft(content, self.source, self.folder)
 
+    def refusal(self, reason: object) -> InputError:
+        return InputError(f"{self.source}: {reason}" if self.source else str(reason))
+
     def validate(self) -> Config:
         try:
             return Config.model_validate(self.content, context={"folder": self.folder})
         except ValidationError as error:
-            raise InputError(f"{self.source}: {describe(error, self.content)}") from None
+            raise self.refusal(describe(error, self.content)) from None
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ def resolve(draft: Draft) -> tuple[Config, list[Cell]]:
         )
     for key, values in config.sweep.items():
         if any(value in values[:index] for index, value in enumerate(values)):
-            raise InputError(f"{draft.source}: sweep.{key} = {values}: a value is listed twice.")
+            raise draft.refusal(f"sweep.{key} = {values}: a value is listed twice.")
     # Cells start from the resolved config, so that a run's config.yaml gives the same ones.
     base, points, cells = (
         config.but(sweep={}).plain(defaults=False),
@@ -85,7 +88,7 @@ def resolve(draft: Draft) -> tuple[Config, list[Cell]]:
         content = unshared(base)
         for key, value in sorted(zip(config.sweep, point, strict=True), key=lambda pair: len(pair[0])):
             set_key(content, key, value)
-        cells.append(Draft(content, f"{draft.source}, in its sweep", draft.folder).validate())
+        cells.append(Draft(content, f"{draft.source or 'config'}, in its sweep", draft.folder).validate())
 
     named = _named_files(cells)
     sweep = {key: _anchored(values, draft.folder, named) for key, values in config.sweep.items()}

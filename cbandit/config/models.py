@@ -60,6 +60,11 @@ class ModelBase(Spec):
         """Raise InputError if the model does not suit the environment."""
 
     @property
+    def sample_rows(self) -> int:
+        """How many of the first contexts it needs to see, if that is more than usual."""
+        return 0
+
+    @property
     def refit_growth(self) -> tuple[float, int] | None:
         """For a model that needs refits: by what share, and by how many at least, rewards grow between them."""
         return None
@@ -204,6 +209,10 @@ class SparseGPSpec(_OnKernel):
     lengthscale: PositiveFloat | Literal["auto"] = "auto"
     nugget: NonNegativeFloat = DEFAULT_NUGGET
     variance: PositiveFloat | Literal["pooled"] = "pooled"
+
+    @property
+    def sample_rows(self) -> int:
+        return 8 * self.inducing
 
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
         m = min(self.inducing, outline.rounds)

@@ -1,5 +1,6 @@
 """A policy made of a model and a rule."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from cbandit.arrays import Floats
 from cbandit.policies.base import Block, Observations
-from cbandit.policies.rules import Rule
+from cbandit.policies.rules import Rule, choose_rows
 
 
 class Chooser(NamedTuple):
@@ -30,6 +31,20 @@ class Model(Protocol):
 
     def play(self, block: Block, chooser: Chooser) -> None:
         """Carry out a block. The model runs the loop, so that it can learn between two choices."""
+
+
+@dataclass(frozen=True)
+class FrozenModel:
+    """A trained model's predictions, which several rules can share."""
+
+    predict: Callable[[Floats], tuple[Floats, Floats]]
+    block_size: int = 1 << 20
+
+    def fit(self, seen: Observations) -> None:
+        raise TypeError("a frozen model does not learn")
+
+    def play(self, block: Block, chooser: Chooser) -> None:
+        choose_rows(block, *self.predict(block.contexts), chooser.rule, chooser.rng)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,9 @@ class CustomPolicy:
     block_size: int = 1 << 20
 
     def fit(self, seen: Observations) -> None:
-        for context, arm, reward in zip(seen.contexts, seen.arms.tolist(), seen.rewards.tolist(), strict=True):
+        for context, arm, reward in zip(
+            seen.contexts, seen.arms.tolist(), seen.rewards.tolist(), strict=True
+        ):
             self.user.update(context.copy(), arm, reward)
 
     def play(self, block: Block) -> None:

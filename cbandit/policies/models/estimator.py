@@ -27,7 +27,9 @@ class EstimatorModel:
 
     block_size = 8192
 
-    def __init__(self, n_arms: int, make: Callable[[], Any], resamples: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, n_arms: int, make: Callable[[], Any], resamples: int, rng: np.random.Generator
+    ) -> None:
         self._make, self._resamples, self._rng = make, resamples, rng
         self._members: list[list[Any]] = [[] for _ in range(n_arms)]
         self._averages, self._doubts = np.zeros(n_arms), np.ones(n_arms)
@@ -50,7 +52,9 @@ class EstimatorModel:
     def _fit_members(self, x: Floats, y: Floats) -> list[Any]:
         def fitted(rows: Any) -> Any:
             estimator = self._make()
-            unseeded = [k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None]
+            unseeded = [
+                k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None
+            ]
             estimator.set_params(**{key: int(self._rng.integers(2**31)) for key in unseeded})
             if is_classifier(estimator) and np.ptp(y[rows]) == 0:
                 rows = slice(None)  # a classifier needs both outcomes
@@ -63,7 +67,10 @@ class EstimatorModel:
         return members
 
     def predict(self, contexts: Floats) -> tuple[Floats, Floats]:
-        mean, variance = np.tile(self._averages, (len(contexts), 1)), np.tile(self._doubts**2, (len(contexts), 1))
+        mean, variance = (
+            np.tile(self._averages, (len(contexts), 1)),
+            np.tile(self._doubts**2, (len(contexts), 1)),
+        )
         with config_context(assume_finite=True):
             for arm, members in enumerate(self._members):
                 if members:
@@ -78,4 +85,6 @@ class EstimatorModel:
 
 
 def _estimate(member: Any, contexts: Floats) -> Floats:
-    return np.ravel(member.predict_proba(contexts)[:, 1] if is_classifier(member) else member.predict(contexts))
+    return np.ravel(
+        member.predict_proba(contexts)[:, 1] if is_classifier(member) else member.predict(contexts)
+    )

@@ -63,7 +63,9 @@ class GaussianProcess:
         by_arm = [seen.take(np.flatnonzero(seen.arms == arm)) for arm in range(self._n_arms)]
         kernels = [self._kernel] * self._n_arms
         if self._learning:
-            kernels = learn_kernels(self._kernel, by_arm, self._learning, self._mean, self._variance, self._profile)
+            kernels = learn_kernels(
+                self._kernel, by_arm, self._learning, self._mean, self._variance, self._profile
+            )
         self._level = new_level(self._mean, 1.0 if self._profile else self._variance)
         self._designs: list[_Design] = []
         self._z: list[Floats] = []  # L⁻¹ (y, 1) for each arm
@@ -102,7 +104,9 @@ class GaussianProcess:
             v = whitened[design]
             np.matmul(v.T, self._z[arm], out=means[arm])
             np.subtract(priors[design.kernel], v.T @ v, out=covariances[arm])
-        beliefs = Beliefs(means, covariances, np.array([kernel.nugget for kernel in kernels]), self._variances)
+        beliefs = Beliefs(
+            means, covariances, np.array([kernel.nugget for kernel in kernels]), self._variances
+        )
 
         lessons = condition(block, beliefs, self._level, chooser.rule, chooser.rng)
 

@@ -28,7 +28,9 @@ class Learning:
 class Likelihood:
     """The marginal likelihood of some arms' rewards under one kernel, with the signal variance maximised out."""
 
-    groups: list[tuple[Observations, Floats]]  # rows, and the (n, m) centred rewards of the arms that have them
+    groups: list[
+        tuple[Observations, Floats]
+    ]  # rows, and the (n, m) centred rewards of the arms that have them
     variance: float | None
     profile: bool
 
@@ -111,7 +113,9 @@ def _maximise(likelihood: Likelihood, start: Kernel, learning: Learning) -> Kern
     n_scales = len(start.centre) if learning.per_feature else 1
 
     def kernel_at(logs: Floats) -> Kernel:
-        return replace(start, lengthscale=start.lengthscale * np.exp(logs[:-1]), nugget=float(np.exp(logs[-1])))
+        return replace(
+            start, lengthscale=start.lengthscale * np.exp(logs[:-1]), nugget=float(np.exp(logs[-1]))
+        )
 
     def objective(logs: Floats) -> tuple[float, Floats]:
         loss, by_lengthscale, by_nugget = likelihood(kernel_at(logs))

@@ -34,7 +34,9 @@ class LinearModel:
         self._design, self._n_arms, self._first_level = design, problem.n_arms, new_level(mean, variance)
         _, per_row, p = design(problem.sample[:1]).features.shape
         roots = np.empty((problem.n_arms // per_row, p + 2, p))
-        self._state = State(roots, self._first_level.copy(), np.zeros(1), max(ridge, _SMALLEST_RIDGE), logistic)
+        self._state = State(
+            roots, self._first_level.copy(), np.zeros(1), max(ridge, _SMALLEST_RIDGE), logistic
+        )
         self.block_size = max(_FEATURES_AT_ONCE // (per_row * p), 2)
         # Looking further makes the matrix product more efficient, and each correction longer.
         self._look_ahead = int(np.clip(p // 4, 2, 32) if per_row > 1 else np.clip(p, 16, 256))

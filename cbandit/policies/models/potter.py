@@ -71,7 +71,9 @@ def _project(roots: Floats, g: int, features: Floats, row: int, a: int, first: i
 
 
 @compiled
-def _update(state: State, g: int, f: Floats, reward: float, noise: float, weight: float, u: Floats, c: Floats) -> float:
+def _update(
+    state: State, g: int, f: Floats, reward: float, noise: float, weight: float, u: Floats, c: Floats
+) -> float:
     """Take in a reward, given f from `_project`. Returns the factor by which det V grows.
 
     With v = fᵀf, s = v + noise and c = S f: S -= c fᵀ / (s + √(s noise)) and θ += c error / s. Together
@@ -110,7 +112,9 @@ def learn_rows(state: State, design: Design, arms: Ints, rewards: Floats, weight
     for row in range(len(arms)):
         g, a = (0, arms[row]) if n_groups == 1 else (arms[row], 0)
         _project(state.roots, g, design.features, row, a, 0, f)
-        state.log_det[0] += math.log(_update(state, g, f, rewards[row], design.noise[row], weights[row], u, c))
+        state.log_det[0] += math.log(
+            _update(state, g, f, rewards[row], design.noise[row], weights[row], u, c)
+        )
 
 
 @compiled
@@ -170,7 +174,9 @@ def play_block(
                     draw_jointly(mean, ahead[n_done, :, :p], scale * rule.strength, rng, chances)
                     arm = highest(chances, rng)
                     if fill:
-                        count_joint_wins(mean, ahead[n_done, :, :p], scale * rule.strength, arm, spare_rng, chances)
+                        count_joint_wins(
+                            mean, ahead[n_done, :, :p], scale * rule.strength, arm, spare_rng, chances
+                        )
                 else:
                     arm = choose(rule, mean, sd, block.rounds[row], rng, chances, fill)
                 record(block, row, arm, chances)

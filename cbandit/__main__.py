@@ -1,0 +1,3 @@
+from cbandit.cli import main
+
+main()

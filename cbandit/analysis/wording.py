@@ -1,0 +1,29 @@
+"""Numbers as they appear in sentences and tables."""
+
+import math
+from collections.abc import Sequence
+
+
+def figure(value: float) -> str:
+    """Three significant digits, but never fewer than a whole number has."""
+    if not math.isfinite(value):
+        return "" if math.isnan(value) else "∞" if value > 0 else "-∞"
+    if value == 0 or not 1e-4 <= abs(value) < 1e12:
+        return f"{value + 0.0:.3g}"
+    return f"{value:,.{max(2 - math.floor(math.log10(abs(float(f'{value:.3g}')))), 0)}f}"
+
+
+def span(low: float, high: float) -> str:
+    return "" if math.isnan(low) else f"{figure(low)} to {figure(high)}"
+
+
+def with_span(value: float, low: float, high: float) -> str:
+    return figure(value) if math.isnan(low) else f"{figure(value)} ({span(low, high)})"
+
+
+def joined(items: Sequence[str]) -> str:
+    return " and ".join([", ".join(items[:-1]), items[-1]] if len(items) > 1 else items)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

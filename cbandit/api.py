@@ -1,0 +1,77 @@
+"""The Python API: run a config, and get data frames."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cbandit.config.loading import Draft
+from cbandit.experiment import runner
+from cbandit.experiment.plan import Plan
+from cbandit.results.findings import Findings
+from cbandit.results.folder import Run, RunFolder
+from cbandit.results.run_findings import run_findings
+
+StrPath = str | PathLike[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """A finished run. Each frame is the CSV file of its name, and is empty where the run has no such file."""
+
+    folder: Path
+    verdict: str
+    summary: pd.DataFrame
+    replications: pd.DataFrame
+    metrics: pd.DataFrame
+    comparisons: pd.DataFrame
+    timings: pd.DataFrame
+    estimates: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return f"Result(folder={str(self.folder)!r}, verdict={self.verdict!r})"
+
+
+def _result(folder: Path, findings: Findings) -> Result:
+    names = ("summary", "replications", "metrics", "comparisons", "timings", "estimates")
+    return Result(folder, findings.verdict, *(findings.frames.get(name, pd.DataFrame()) for name in names))
+
+
+def run(
+    config: StrPath | Mapping[str, Any],
+    *,
+    out: StrPath = "results",
+    settings: Mapping[str, Any] | None = None,
+    policies: Sequence[str] = (),
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    report: bool = True,
+) -> Result:
+    """Run a YAML file, or a mapping of the same keys, as `cbandit simulate` does.
+
+    `settings` maps dotted keys to values, as --set does, and `policies` is --policy. Without `report`, the
+    folder gets no plots and no page. Bad input raises InputError, and a policy that fails raises RunError.
+    """
+    draft = Draft(dict(config)) if isinstance(config, Mapping) else Draft.read(Path(config))
+    plan = Plan(draft.changed(settings or {}, policies))
+    finished = runner.start(plan, Path(out), runner.Options(jobs, scheduler, report))
+    finished.raise_failures()
+    return _result(finished.folder, finished.findings)
+
+
+def resume(
+    folder: StrPath, *, replications: int | None = None, jobs: int | None = None, scheduler: str | None = None
+) -> Result:
+    """Finish a run, or add replications to it."""
+    finished = runner.resume(Path(folder), replications, runner.Options(jobs, scheduler))
+    finished.raise_failures()
+    return _result(finished.folder, finished.findings)
+
+
+def load(folder: StrPath) -> Result:
+    """Read a finished run."""
+    opened = RunFolder(Path(folder))
+    return _result(opened.path, run_findings(Run.read(opened, opened.finished_manifest())))

@@ -1,0 +1,16 @@
+"""The command line: arguments in, tables and progress out."""
+
+import io
+import os
+import sys
+
+
+def main() -> None:
+    # Jobs use one thread each, and NumPy starts faster without its pool.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may be beyond the terminal's encoding
+    from cbandit.cli.commands import app
+
+    app(prog_name="cbandit")

@@ -1,0 +1,220 @@
+"""The commands. Each imports what it needs when it runs, so that --help is instant."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from cbandit.cli.display import messages_for_errors, progress_bar, show, tell
+from cbandit.cli.options import Jobs, Policies, Quiet, RunOptions, Scheduler, Settings, with_run_options
+from cbandit.errors import InputError
+from cbandit.version import __version__
+
+if TYPE_CHECKING:
+    from cbandit.experiment.plan import Plan
+    from cbandit.experiment.runner import Finished, Options
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+
+Config = Annotated[Path, Argument(help="A YAML file. `cbandit init` writes examples.", show_default=False)]
+RunPath = Annotated[Path, Argument(metavar="RUN", help="A run's folder.", show_default=False)]
+Drop = Annotated[list[str] | None, Option(metavar="COL", help="Leave this column out. Repeatable.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"cbandit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def cbandit(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Contextual-bandit experiments: which policy to use, and how sure to be."""
+
+
+def _carry_out(action: Callable[["Options"], "Finished"], options: RunOptions) -> None:
+    from cbandit.experiment.runner import Options
+
+    with progress_bar(options.quiet) as progress:
+        finished = action(Options(options.jobs, options.scheduler, tell=options.tell, progress=progress))
+    show(finished.findings, finished.folder)
+    finished.raise_failures()
+
+
+def _run(plan: "Plan", options: RunOptions) -> None:
+    from cbandit.experiment.runner import start
+
+    _carry_out(lambda how: start(plan, options.out, how), options)
+
+
+@app.command()
+@with_run_options
+def simulate(options: RunOptions, config: Config) -> None:
+    """Run the experiment in a YAML file."""
+    from cbandit.config.loading import Draft
+    from cbandit.experiment.plan import Plan
+
+    _run(Plan(options.apply(Draft.read(config))), options)
+
+
+@app.command()
+@with_run_options
+def realdata(
+    options: RunOptions,
+    data: Annotated[
+        str, Argument(metavar="FILE", help="A table, or `wine` or `boston` for the paper's study.")
+    ],
+    target: Annotated[
+        str | None, Option(metavar="COL", help="The column whose classes are the arms.")
+    ] = None,
+    reward: Annotated[
+        list[str] | None, Option(metavar="COL", help="Instead, a reward column for each arm.")
+    ] = None,
+    drop: Drop = None,
+    bins: Annotated[
+        str | None, Option(metavar="N", help="Cut the target into N bins, or at edges: 21,49.")
+    ] = None,
+    rounds: Annotated[int | None, Option(metavar="N", help="How many rows each replication plays.")] = None,
+    keep_order: Annotated[bool, Option("--keep-order", help="Do not shuffle the rows.")] = False,
+) -> None:
+    """Play a labelled table as a bandit."""
+    from cbandit.experiment.studies import capped_plan, table_draft
+
+    edges = [edge for edge in bins.strip("[]").split(",") if edge] if bins and not bins.isdigit() else bins
+    keys = {"target": target, "rewards": reward, "drop": drop, "bins": edges, "T": rounds}
+    draft = table_draft(data, keys | {"shuffle": False if keep_order else None})
+    _run(capped_plan(options.apply(draft), options.tell), options)
+
+
+@app.command()
+@with_run_options
+def evaluate(
+    options: RunOptions,
+    data: Annotated[str, Argument(metavar="FILE", help="A log: a row for each decision.")],
+    action: Annotated[str, Option(metavar="COL", help="The column of the action taken.")],
+    reward: Annotated[str, Option(metavar="COL", help="The column of its reward.")],
+    propensity: Annotated[
+        str | None,
+        Option(
+            metavar="COL", help="The action's probability: a column or a number.", show_default="estimated"
+        ),
+    ] = None,
+    drop: Drop = None,
+    feature: Annotated[
+        list[str] | None, Option(metavar="COL", help="Use only these columns. Repeatable.")
+    ] = None,
+    group: Annotated[str | None, Option(metavar="COL", help="An id whose rows belong together.")] = None,
+    minimize: Annotated[bool, Option("--minimize", help="A lower reward is better.")] = False,
+) -> None:
+    """Estimate what other policies would have earned on a log."""
+    from cbandit.experiment.plan import Plan
+    from cbandit.experiment.studies import file_draft
+
+    keys = {"action": action, "reward": reward, "propensity": propensity, "drop": drop, "features": feature}
+    _run(Plan(options.apply(file_draft("log", data, keys | {"group": group, "minimize": minimize}))), options)
+
+
+@app.command()
+def recommend(
+    run: RunPath,
+    new_file: Annotated[Path, Argument(help="A table of new rows.", show_default=False)],
+    policy: Annotated[
+        str | None, Option(metavar="NAME", help="The policy to use.", show_default="the run's best")
+    ] = None,
+    output: Annotated[
+        Path | None, Option(metavar="FILE", help="A new CSV file.", show_default="standard output")
+    ] = None,
+    seed: Annotated[
+        int | None, Option(min=0, help="For the policy's draws.", show_default="the run's")
+    ] = None,
+) -> None:
+    """Write each new row with an action and its probability, from a policy trained on the run's data."""
+    from cbandit.experiment.recommendation import recommend
+    from cbandit.results.folder import write_file
+    from cbandit.results.spreadsheet import to_csv
+
+    with messages_for_errors():
+        if output and output.exists():
+            raise InputError(f"--output {output}: it exists already. Remove it, or name another file.")
+        content = to_csv(recommend(run, new_file, policy, seed, tell))
+        if output:
+            write_file(output, content)
+        else:
+            sys.stdout.buffer.write(content)
+
+
+@app.command()
+def summarize(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="A run, or folders that hold runs.")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where the files go.", show_default="beside the runs")
+    ] = None,
+) -> None:
+    """Tables and plots for one run, or a comparison of several."""
+    from cbandit.experiment.summaries import summarize
+
+    with messages_for_errors():
+        show(*summarize(paths, out, tell))
+
+
+@app.command()
+def resume(
+    run: RunPath,
+    replications: Annotated[int | None, Option(min=1, help="Add replications, up to this many.")] = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    quiet: Quiet = False,
+) -> None:
+    """Finish an interrupted run, or add replications to one."""
+    from cbandit.experiment.runner import resume
+
+    with messages_for_errors():
+        _carry_out(
+            lambda how: resume(run, replications, how),
+            RunOptions(jobs=jobs, scheduler=scheduler, quiet=quiet),
+        )
+
+
+def _bundled_names() -> list[str]:
+    from cbandit.config.bundled import bundled_configs
+
+    return list(bundled_configs())
+
+
+@app.command()
+def init(
+    name: Annotated[
+        str | None, Argument(help="The config to write here.", autocompletion=_bundled_names)
+    ] = None,
+) -> None:
+    """List the bundled configs, or write one out to edit."""
+    from cbandit.config.bundled import copy_bundled, describe_bundled
+
+    with messages_for_errors():
+        if name is None:
+            for known, description in describe_bundled().items():
+                print(f"{known:<22}{description}")
+            return
+        config, *others = copy_bundled(name, Path())
+        print(f"Wrote {' and '.join(map(str, [config, *others]))}. Run it with: cbandit simulate {config}")
+
+
+@app.command()
+def check(config: Config, settings: Settings = None, policy: Policies = None) -> None:
+    """Validate a config and show it with every default filled in."""
+    from cbandit.config.loading import Draft
+    from cbandit.config.yaml_text import dump_yaml
+    from cbandit.experiment.plan import Plan
+
+    with messages_for_errors():
+        plan = Plan(RunOptions(settings=settings, policy=policy).apply(Draft.read(config)))
+        for note in plan.notes:
+            tell(note)
+        print(dump_yaml(plan.config.plain()), end="")

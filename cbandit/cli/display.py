@@ -1,0 +1,76 @@
+"""What the terminal shows. Findings go to standard output, and everything else to standard error."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from cbandit.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from cbandit.results.findings import Findings
+
+_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_errors = Console(stderr=True, soft_wrap=True)
+
+
+def _text(content: object, style: str = "") -> Text:
+    """Users' names stay text: no markup, and no escape sequences."""
+    return Text(_CONTROLS.sub("\N{REPLACEMENT CHARACTER}", str(content)), style)
+
+
+def tell(message: str, style: str = "") -> None:
+    _errors.print(_text(message, style))
+
+
+@contextmanager
+def messages_for_errors() -> Iterator[None]:
+    """One message and an exit status for every error that is not a fault in cbandit."""
+    try:
+        yield
+    except (InputError, RunError, OSError, MemoryError, KeyboardInterrupt) as error:
+        if isinstance(error, BrokenPipeError):
+            raise
+        interrupted = isinstance(error, KeyboardInterrupt)
+        message = "Interrupted." if interrupted else f"Error: {str(error) or 'out of memory.'}"
+        tell(" ".join([message, *getattr(error, "__notes__", [])]), "red")
+        raise typer.Exit(130 if interrupted else 2 if isinstance(error, InputError) else 1) from None
+
+
+@contextmanager
+def progress_bar(quiet: bool) -> Iterator[Callable[[int, int], None]]:
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
+
+    columns = ("jobs", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn())
+    hidden = quiet or not _errors.is_terminal
+    with Progress(*columns, console=_errors, transient=True, disable=hidden, refresh_per_second=4) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def show(findings: "Findings", folder: Path) -> None:
+    from rich import box
+    from rich.table import Table
+
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # a pipe has no edge to fold at
+    console.print(_text(findings.title, "bold"))
+    for table in findings.tables:
+        if table.detail:
+            continue
+        grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        for index, name in enumerate(table.frame.columns):
+            grid.add_column(_text(name), justify="left" if index < table.labels else "right", overflow="fold")
+        for row in table.frame.itertuples(index=False):
+            grid.add_row(*map(_text, row))
+        console.print(_text(f"\n{table.title}", "italic"), grid, sep="\n")
+    console.print(_text(f"\nSaved in {folder}\n"), soft_wrap=True)
+    for note in findings.notes:
+        console.print(_text(note))
+    console.print(_text(findings.verdict, "bold"))

@@ -1,0 +1,88 @@
+"""The options that every command which runs an experiment takes."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from cbandit.cli.display import messages_for_errors, tell
+
+if TYPE_CHECKING:
+    from cbandit.config.loading import Draft
+
+_PANEL = "Running"
+Jobs = Annotated[
+    int | None,
+    Option(min=1, help="Processes to use.", show_default="the usable cores", rich_help_panel=_PANEL),
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run the jobs on this Dask cluster.", rich_help_panel=_PANEL)
+]
+Quiet = Annotated[bool, Option("--quiet", help="Show no progress and no notes.", rich_help_panel=_PANEL)]
+Settings = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Set a dotted key to a YAML value. Repeatable.",
+        rich_help_panel=_PANEL,
+    ),
+]
+Policies = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME", help="Run only this policy, or add this preset. Repeatable.", rich_help_panel=_PANEL
+    ),
+]
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    out: Annotated[
+        Path, Option(metavar="DIR", help="Where the run's folder goes.", rich_help_panel=_PANEL)
+    ] = Path("results")
+    seed: Annotated[int | None, Option(help="The seed of every random stream.", rich_help_panel=_PANEL)] = (
+        None
+    )
+    replications: Annotated[int | None, Option(help="How many times to repeat.", rich_help_panel=_PANEL)] = (
+        None
+    )
+    jobs: Jobs = None
+    settings: Settings = None
+    policy: Policies = None
+    trace: Annotated[bool, Option("--trace", help="Save every round as a log.", rich_help_panel=_PANEL)] = (
+        False
+    )
+    scheduler: Scheduler = None
+    quiet: Quiet = False
+
+    def apply(self, draft: "Draft") -> "Draft":
+        from cbandit.config.overrides import parse_setting
+
+        named = {"seed": self.seed, "replications": self.replications, "trace": self.trace or None}
+        settings = dict(map(parse_setting, self.settings or ()))
+        return draft.changed(settings | {k: v for k, v in named.items() if v is not None}, self.policy or ())
+
+    def tell(self, message: str) -> None:
+        if not self.quiet:
+            tell(message)
+
+
+def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of RunOptions in place of the command's first parameter."""
+    shared = inspect.signature(RunOptions).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+
+    @functools.wraps(command)
+    def wrapped(**given: Any) -> None:
+        with messages_for_errors():
+            command(RunOptions(**{name: given.pop(name) for name in shared}), **given)
+
+    parameters = [*own, *shared.values()]
+    wrapped.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapped.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapped

@@ -1,0 +1,124 @@
+"""Where jobs run: on this machine's cores, or on a Dask cluster."""
+
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, CancelledError
+from contextlib import contextmanager
+from typing import Any
+
+from cbandit.config.shelf import Shelf
+from cbandit.errors import InputError, RunError
+from cbandit.experiment import worker
+from cbandit.experiment.agenda import Agenda
+from cbandit.version import __version__
+
+Executor = Callable[[Agenda, Shelf], None]
+Tell = Callable[[str], None]
+
+_WORKER_START_SECONDS = 1.0  # a run that is over by then starts none
+_POOL_STARTS = 3
+_CONNECT_SECONDS = 4
+_CLUSTER_SLOTS = 1000
+_THREAD_LIMITS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class _Helpers:
+    """Worker processes, fed by a thread while the main thread works through jobs itself.
+
+    So no core waits for a start-up, and whatever the workers cannot do falls to the main thread, which meets
+    and reports any error that is not theirs alone.
+    """
+
+    def __init__(self, count: int, agenda: Agenda, shelf: Shelf, tell: Tell) -> None:
+        self._count, self._agenda, self._shelf, self._tell = count, agenda, shelf, tell
+        self._stopped, self._starting = threading.Event(), threading.Lock()
+        self._pool: Any = None
+        threading.Thread(target=self._assist, daemon=True).start()
+
+    def _assist(self) -> None:
+        for attempt in range(_POOL_STARTS):
+            if self._stopped.wait(0 if attempt else _WORKER_START_SECONDS) or not len(self._agenda):
+                return
+            try:
+                self._feed_new_pool()
+                return
+            except Exception as error:
+                if self._stopped.is_set():
+                    return
+                if not isinstance(error, BrokenExecutor):
+                    self._tell(f"The workers stopped, and this process carries on alone: {error}")
+                    return
+                self._tell("A worker died. Its job will be run again.")
+
+    def _feed_new_pool(self) -> None:
+        from loky import ProcessPoolExecutor
+
+        count = min(self._count, len(self._agenda))
+        with self._starting:
+            if self._stopped.is_set() or not count:
+                return
+            arguments = (worker.pack(self._shelf), os.getpid())
+            self._pool = ProcessPoolExecutor(
+                count, initializer=worker.start_local, initargs=arguments, env=_THREAD_LIMITS
+            )
+            warming = [self._pool.submit(worker.warm_local) for _ in range(count)]
+        warming[0].result()
+        # A queued job saves a worker from waiting on this thread, but near the end it could idle the others.
+        self._agenda.feed(
+            lambda job: self._pool.submit(worker.run_locally, job),
+            lambda: count * max(1, min(len(self._agenda) // (4 * count + 4), 8)),
+        )
+
+    def stop(self) -> None:
+        with self._starting:
+            self._stopped.set()
+            if self._pool:
+                self._pool.shutdown(kill_workers=True)
+
+
+def on_this_machine(processes: int, tell: Tell) -> Executor:
+    def execute(agenda: Agenda, shelf: Shelf) -> None:
+        helpers = _Helpers(processes - 1, agenda, shelf, tell) if processes > 1 else None
+        try:
+            while job := agenda.take(patient=True):
+                agenda.finish(worker.run_job(job, shelf))
+        finally:
+            agenda.close()
+            if helpers:
+                helpers.stop()
+
+    return execute
+
+
+@contextmanager
+def on_cluster(address: str, tell: Tell) -> Iterator[Executor]:
+    """Dask itself runs a lost worker's jobs again."""
+    try:
+        import distributed
+    except ImportError as error:
+        raise InputError("--scheduler needs Dask: install cbandit with its `cluster` extra.") from error
+    dask: Any = distributed
+    try:
+        client = dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"--scheduler {address}: no Dask scheduler answers there ({error}).") from error
+
+    def execute(agenda: Agenda, shelf: Shelf) -> None:
+        if not client.nthreads():
+            tell(f"The scheduler at {address} has no workers yet. Waiting for one.")
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # that a table is large
+            packed = client.submit(bytes, worker.pack(shelf))  # as a task, it can be sent again if it is lost
+        pool = client.get_executor(pure=False)
+        try:
+            agenda.feed(
+                lambda job: pool.submit(worker.run_remotely, job, packed, __version__), lambda: _CLUSTER_SLOTS
+            )
+        except (dask.KilledWorker, dask.comm.CommClosedError, CancelledError, ImportError) as error:
+            raise RunError(
+                f"the cluster at {address} could not run a job: {error or 'it has gone'}"
+            ) from error
+
+    with client:
+        yield execute

@@ -1,0 +1,86 @@
+"""Refuses, before any work, a run that cannot be carried out."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from cbandit.config.environment import Outline
+from cbandit.config.experiment import Config
+from cbandit.config.policies import ComposedSpec
+from cbandit.config.shelf import Shelf
+from cbandit.contexts import FEWEST_VINE_ROWS
+from cbandit.errors import InputError
+
+_CHUNK_BYTES = 8 * 4096 * 6  # for each feature and arm: a chunk's rounds, and the copies that drawing makes
+_TRACE_BYTES = 2 * 20  # for each number: its digits, and a copy on the way to the file
+_CURVE_BYTES = 3 * 40  # for each point that the report holds
+_USABLE = 0.8
+
+
+def usable_memory() -> float:
+    import psutil
+
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # a container or a batch system may allow less
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return _USABLE * total
+
+
+def _gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB"
+
+
+def refuse_beyond_memory(size: float, what: str, way_out: str) -> None:
+    if size > (usable := usable_memory()):
+        raise InputError(
+            f"{what} would need about {_gigabytes(size)} of memory, and {_gigabytes(usable)} can be used. {way_out}"
+        )
+
+
+def _training_rounds(config: Config, outline: Outline) -> int:
+    protocol = config.protocol
+    trained = protocol.training_rounds(outline.rounds)
+    if protocol.train and not 0 < trained < outline.rounds:
+        raise InputError(
+            f"protocol.train = {protocol.train:g}: of the {outline.rounds:,} rounds, this leaves none to "
+            f"{'score' if trained else 'train on'}. Allowed: a share below 1, or a count below {outline.rounds:,}."
+        )
+    return trained
+
+
+def environment_memory(config: Config, outline: Outline) -> float:
+    d, n_arms, trained = len(outline.features), len(outline.arms), _training_rounds(config, outline)
+    size = (d + n_arms) * _CHUNK_BYTES * min(outline.rounds / 4096, 1) + 8 * trained * n_arms * (d + 4)
+    size += 24 * d * d if config.environment.kind == "copula" else 0
+    what = f"environment: {d:,} features, {n_arms:,} arms and {trained:,} training rounds"
+    refuse_beyond_memory(size, what, "Lower d, K or protocol.train.")
+    return size
+
+
+def check_policy(name: str, config: Config, outline: Outline, shelf: Shelf) -> float:
+    """Raise InputError if the policy cannot run in this environment. Returns the bytes that it needs."""
+    policy, trained = config.policies[name], _training_rounds(config, outline)
+    scored = outline.rounds - trained
+    if policy.transform.kind == "vine" and outline.rounds < FEWEST_VINE_ROWS:
+        reason = f"a vine needs {FEWEST_VINE_ROWS} contexts, and there are {outline.rounds}."
+        raise InputError(f"policies.{name}.transform = vine: {reason}")
+    size = float(_TRACE_BYTES * scored * (len(outline.features) + 4) * config.trace)
+    refuse_beyond_memory(size, f"trace: {scored:,} rounds", "Lower T, or leave out --trace.")
+    if not isinstance(policy, ComposedSpec):
+        return size
+    key = f"policies.{name}.model = {policy.model.kind}"
+    try:
+        policy.model.check(outline, shelf)
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from error
+    learns = config.protocol.learn or config.environment.kind == "log"
+    model = policy.model.memory(outline, scored * learns, trained)
+    way_out = (
+        "Use sparse_gp, whose size does not grow with T." if policy.model.kind == "gp" else "Make it smaller."
+    )
+    refuse_beyond_memory(model, f"{key}: over {outline.rounds:,} rounds it", way_out)
+    return size + model
+
+
+def check_results(n_records: int, n_rounds: int) -> None:
+    size = n_records * (2000 + _CURVE_BYTES * min(n_rounds, 1000))
+    refuse_beyond_memory(size, f"replications: the curves of {n_records:,} policy runs", "Ask for fewer.")

@@ -1,0 +1,186 @@
+"""Starts, resumes and finishes runs."""
+
+import hashlib
+import platform
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from cbandit.config.loading import Draft
+from cbandit.config.shelf import Shelf
+from cbandit.config.yaml_text import dump_yaml
+from cbandit.errors import InputError, RunError
+from cbandit.experiment import executors, limits, worker
+from cbandit.experiment.agenda import Agenda
+from cbandit.experiment.jobs import Outcome
+from cbandit.experiment.plan import Plan, sha256
+from cbandit.results.findings import Findings
+from cbandit.results.folder import CONFIG, Run, RunFolder, file_name, write_file
+from cbandit.results.records import Manifest
+from cbandit.results.report import publish
+from cbandit.version import __version__
+
+_LIBRARIES = ("numpy", "scipy", "numba", "pandas", "scikit-learn", "pyvinecopulib")
+
+
+def _ignore(*arguments: object) -> None:
+    """Nobody is watching."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to carry out a run. None of it changes a number."""
+
+    jobs: int | None = None  # the usable cores
+    scheduler: str | None = None
+    report: bool = True
+    tell: Callable[[str], None] = _ignore
+    progress: Callable[[int, int], None] = _ignore  # jobs done, and jobs in all
+
+
+@dataclass(frozen=True)
+class Finished:
+    folder: Path
+    findings: Findings
+    failures: list[str]
+
+    def raise_failures(self) -> None:
+        if self.failures:
+            way_on = f"The other policies' results are kept. Once it is mended: cbandit resume {self.folder}"
+            raise RunError(" ".join([*self.failures, way_on]))
+
+
+def _config_digest(plan: Plan) -> str:
+    """Replications can be added, so their number is no part of it."""
+    return hashlib.sha256(dump_yaml(plan.config.but(replications=1).plain()).encode()).hexdigest()
+
+
+@contextmanager
+def _executor(plan: Plan, options: Options) -> Iterator[executors.Executor]:
+    if options.scheduler:
+        with executors.on_cluster(options.scheduler, options.tell) as execute:
+            yield execute
+    else:
+        from loky import cpu_count
+
+        fitting = max(int(limits.usable_memory() // max(plan.job_memory, 1)), 1)
+        yield executors.on_this_machine(min(options.jobs or cpu_count(), fitting), options.tell)
+
+
+def start(plan: Plan, out: Path, options: Options) -> Finished:
+    with _executor(plan, options) as execute:
+        started = datetime.now().astimezone()
+        manifest = Manifest(
+            name=plan.config.name,
+            started=started.isoformat(timespec="seconds"),
+            versions={"cbandit": __version__, "python": platform.python_version()}
+            | {n: version(n) for n in _LIBRARIES},
+            seed=plan.config.seed,
+            replications=plan.config.replications,
+            config_sha256=_config_digest(plan),
+            data_sha256=plan.digests,
+            notes=plan.notes,
+            cells=plan.cells,
+        )
+        folder = RunFolder.create(out, manifest.name, started)
+        with folder.locked():
+            try:
+                _save_plan(folder, manifest, plan)
+            except BaseException:
+                shutil.rmtree(folder.path)  # it holds no result, and could not be resumed
+                raise
+            for note in plan.notes:
+                options.tell(note)
+            return _carry_out(folder, manifest, plan, execute, options)
+
+
+def reopen(folder: RunFolder, manifest: Manifest, replications: int | None = None) -> Plan:
+    """The plan of an existing run. Its config and data must be as they were."""
+    for name, digest in manifest.data_sha256.items():
+        # Mended code gets new keys, so only its own results are computed again.
+        if not name.endswith(".py") and sha256(Path(name)) != digest:
+            raise InputError(
+                f"{name} has changed since the run {folder.path} read it. Restore it, or start a new run."
+            )
+    draft = Draft.read(folder.path / CONFIG)
+    wanted = replications or draft.validate().replications
+    if wanted < manifest.replications:
+        raise InputError(
+            f"replications = {wanted}: the run has {manifest.replications}, and can only gain more."
+        )
+    plan = Plan(draft.changed({"replications": wanted}), Shelf(manifest.seed, folder.data_files()))
+    if _config_digest(plan) != manifest.config_sha256:
+        raise InputError(
+            f"{draft.source} has changed since the run started. Restore it, or start a new run with: "
+            f"cbandit simulate {draft.source}"
+        )
+    return plan
+
+
+def resume(path: Path, replications: int | None, options: Options) -> Finished:
+    folder = RunFolder(path)
+    folder.manifest()  # so that no lock is left in a folder that is not a run
+    with folder.locked():
+        manifest = folder.manifest()
+        plan = reopen(folder, manifest, replications)
+        changes = {"replications": plan.config.replications, "data_sha256": plan.digests, "cells": plan.cells}
+        manifest = manifest.model_copy(
+            update=changes | {"status": "running", "failures": {}, "verdict": None}
+        )
+        with _executor(plan, options) as execute:
+            _save_plan(folder, manifest, plan)
+            return _carry_out(folder, manifest, plan, execute, options)
+
+
+def _save_plan(folder: RunFolder, manifest: Manifest, plan: Plan) -> None:
+    for name, content in plan.shelf.files.items():
+        write_file(folder.path / "data" / name, content)
+    write_file(folder.path / CONFIG, dump_yaml(plan.config.plain()))
+    folder.save_manifest(manifest)
+
+
+def _trace_names(plan: Plan) -> dict[str, str]:
+    """In a sweep, by the first cell that has each key."""
+    return {
+        key: (f"setting-{number}/" if cell.values else "") + file_name(name)
+        for number, cell in reversed(list(enumerate(plan.cells, 1)))
+        for name, key in cell.policies.items()
+    }
+
+
+def _carry_out(
+    folder: RunFolder, manifest: Manifest, plan: Plan, execute: executors.Executor, options: Options
+) -> Finished:
+    trace_names, jobs = _trace_names(plan), list(plan.jobs(folder.records().keys()))
+    counter = iter(range(1, len(jobs) + 1))
+
+    def keep(outcome: Outcome) -> None:
+        for key, trace in outcome.traces.items():  # first, so that a job on disk always has its traces
+            write_file(folder.path / "trace" / f"{trace_names[key]}_{outcome.record.replication}.csv", trace)
+        if outcome.record.policies:
+            folder.save_job(outcome.record)
+
+    agenda = Agenda(jobs, keep, lambda: options.progress(next(counter), len(jobs)))
+    way_on = f"Finished jobs are kept. Carry on with: cbandit resume {folder.path}"
+    try:
+        options.progress(0, len(jobs))
+        with worker.one_thread():
+            execute(agenda, plan.shelf)
+        manifest.failures, failures = agenda.failures, list(dict.fromkeys(agenda.failures.values()))
+        manifest.status = "failed" if failures else "complete"
+        if agenda.failures.keys() >= plan.entries.keys():
+            folder.save_manifest(manifest)
+            raise RunError(" ".join(failures))
+        findings = publish(Run.read(folder, manifest), folder.path, options.report)
+        manifest.looks, manifest.verdict = sorted({*manifest.looks, manifest.replications}), findings.verdict
+        folder.save_manifest(manifest)
+    except OSError as error:
+        raise RunError(f"{error.filename or folder.path}: {error.strerror or error}. {way_on}") from error
+    except BaseException as error:
+        error.add_note(way_on)
+        raise
+    return Finished(folder.path, findings, failures)

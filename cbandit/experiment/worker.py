@@ -1,0 +1,84 @@
+"""What runs a job, in the main process or in a worker."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import cast
+
+import cloudpickle
+from threadpoolctl import threadpool_limits
+
+from cbandit.config.log import LogSpec
+from cbandit.config.shelf import Shelf
+from cbandit.errors import RunError
+from cbandit.experiment.jobs import Job, Outcome
+from cbandit.version import __version__
+
+_local_shelf = b""
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """BLAS sums in another order on more threads, and the same config must give the same bytes."""
+    import scipy.linalg  # noqa: F401  # the limit reaches only libraries that are loaded
+
+    with threadpool_limits(1):
+        yield
+
+
+def run_job(job: Job, shelf: Shelf) -> Outcome:
+    if isinstance(job.environment, LogSpec):
+        from cbandit.experiment.evaluation import evaluate_job
+
+        return evaluate_job(job, shelf)
+    from cbandit.experiment.simulation import simulate_job
+
+    return simulate_job(job, shelf)
+
+
+def pack(shelf: Shelf) -> bytes:
+    return cast(bytes, cloudpickle.dumps(shelf))
+
+
+@lru_cache(maxsize=1)
+def _unpack(packed: bytes) -> Shelf:
+    """Once for each worker and run."""
+    import scipy.linalg  # noqa: F401
+
+    import cbandit.experiment.simulation  # noqa: F401
+
+    shelf = cast(Shelf, cloudpickle.loads(packed))
+    threadpool_limits(1)
+    return shelf
+
+
+def run_remotely(job: Job, packed_shelf: bytes, version: str) -> Outcome:
+    if version != __version__:
+        raise RunError(f"a worker has cbandit {__version__}, and this run needs {version}.")
+    return run_job(job, _unpack(packed_shelf))
+
+
+def start_local(packed_shelf: bytes, parent: int) -> None:
+    """The main process alone answers Ctrl-C. If it is killed, its workers must not outlive it."""
+    global _local_shelf
+    _local_shelf = packed_shelf
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def warm_local() -> None:
+    _unpack(_local_shelf)
+
+
+def run_locally(job: Job) -> Outcome:
+    return run_job(job, _unpack(_local_shelf))

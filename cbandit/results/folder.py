@@ -1,0 +1,141 @@
+"""A run's folder on disk. Every file appears whole or not at all."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from cbandit.errors import InputError
+from cbandit.results.records import JobRecord, Manifest, PolicyRecord
+
+MANIFEST, CONFIG = "manifest.json", "config.yaml"
+_PARTIAL = ".partial"
+
+
+def file_name(text: str) -> str:
+    """A user's name as part of a file's. Names that differ stay different, even where case is ignored."""
+    safe = re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("._-")[:60]
+    return (
+        safe
+        if safe.lower() == text
+        else f"{safe}-{hashlib.sha256(text.encode()).hexdigest()[:6]}".lstrip("-")
+    )
+
+
+def write_file(path: Path, content: bytes | str) -> None:
+    partial = path.with_name(f".{path.name}{_PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        partial.replace(path)
+    except BaseException as error:
+        with suppress(OSError):
+            partial.unlink()
+        if isinstance(error, OSError):
+            error.filename = str(path)
+        raise
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def create(cls, parent: Path, name: str, started: datetime) -> "RunFolder":
+        stem = f"{started:%Y-%m-%dT%H-%M-%S}_{file_name(name)}"
+        try:
+            parent.mkdir(parents=True, exist_ok=True)
+            for attempt in count(1):
+                with suppress(FileExistsError):
+                    (path := parent / (stem if attempt == 1 else f"{stem}_{attempt}")).mkdir()
+                    break
+        except OSError as error:
+            raise InputError(f"--out {parent}: a folder cannot be made there ({error.strerror}).") from error
+        return cls(path)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system releases the lock however the process ends, so it is never stale."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.path / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"{self.path} is in use by another cbandit process.") from None
+        try:
+            for leftover in self.path.rglob(f".*{_PARTIAL}"):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def manifest(self) -> Manifest:
+        try:
+            content = json.loads((self.path / MANIFEST).read_bytes())
+            if isinstance(content, dict) and isinstance(content.get("format"), int) and content["format"] > 1:
+                raise InputError(f"{self.path} has format {content['format']}, and needs a newer cbandit.")
+            return Manifest.model_validate(content)
+        except OSError as error:
+            raise InputError(f"{self.path} is not a run: it has no readable {MANIFEST}.") from error
+        except (json.JSONDecodeError, UnicodeDecodeError, ValidationError) as error:
+            raise InputError(f"{self.path} has a {MANIFEST} that is damaged, or not cbandit's.") from error
+
+    def finished_manifest(self) -> Manifest:
+        if (manifest := self.manifest()).status == "running":
+            raise InputError(f"{self.path} is unfinished. Finish it with: cbandit resume {self.path}")
+        return manifest
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        write_file(self.path / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
+
+    def save_job(self, job: JobRecord) -> None:
+        """Named by its content's keys, so a job never replaces another."""
+        keys = hashlib.sha256("".join(sorted(job.policies)).encode()).hexdigest()[:16]
+        write_file(self.path / "jobs" / f"{job.replication:05d}-{keys}.json", job.model_dump_json())
+
+    def records(self) -> dict[tuple[str, int], PolicyRecord]:
+        """By key and replication. A damaged job counts as missing, so that resuming computes it again."""
+        found = {}
+        for path in sorted((self.path / "jobs").glob("[!.]*.json")):
+            with suppress(ValidationError):
+                job = JobRecord.model_validate_json(path.read_bytes())
+                found |= {(key, job.replication): record for key, record in job.policies.items()}
+        return found
+
+    def data_files(self) -> dict[str, bytes]:
+        data = self.path / "data"
+        files = sorted(path for path in data.rglob("[!.]*") if path.is_file())
+        return {path.relative_to(data).as_posix(): path.read_bytes() for path in files}
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run's results. Policies that failed are left out of its cells."""
+
+    folder: RunFolder
+    manifest: Manifest
+    records: dict[str, list[PolicyRecord]]  # by key, one for each replication
+
+    @classmethod
+    def read(cls, folder: RunFolder, manifest: Manifest) -> "Run":
+        found, records, cells = folder.records(), {}, []
+        for cell in manifest.cells:
+            policies = {name: key for name, key in cell.policies.items() if key not in manifest.failures}
+            cells += [cell.model_copy(update={"policies": policies})] if policies else []
+            for key in policies.values():
+                try:
+                    records[key] = [found[key, number + 1] for number in range(manifest.replications)]
+                except KeyError:
+                    cure = f"Compute them again with: cbandit resume {folder.path}"
+                    raise InputError(f"{folder.path} has jobs that are missing or damaged. {cure}") from None
+        if not cells:
+            raise InputError(f"{folder.path} has no results: every policy failed.")
+        return cls(folder, manifest.model_copy(update={"cells": cells}), records)

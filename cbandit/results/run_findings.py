@@ -1,0 +1,49 @@
+"""The findings of any run: those of its kind, and what all runs have."""
+
+import json
+from dataclasses import replace
+from functools import partial
+
+import pandas as pd
+
+from cbandit.analysis.wording import figure
+from cbandit.results.findings import Findings, Picture, Table
+from cbandit.results.folder import Run
+
+
+def run_findings(run: Run) -> Findings:
+    if run.manifest.is_log:
+        from cbandit.results.log_findings import log_findings
+
+        findings = log_findings(run)
+    else:
+        from cbandit.results.regret_findings import regret_findings
+
+        findings = regret_findings(run)
+    timings = pd.DataFrame(
+        {"policy": name, "replication": number, "seconds": record.seconds, **cell.values}
+        for cell in run.manifest.cells
+        for name, key in cell.policies.items()
+        for number, record in enumerate(run.records[key], 1)
+    )
+    seconds = timings.groupby("policy", sort=False)["seconds"].mean().map(figure).reset_index()
+    failures = dict.fromkeys(run.manifest.failures.values())
+    return replace(
+        findings,
+        verdict=("Among the policies that did not fail: " if failures else "") + findings.verdict,
+        notes=[*findings.notes, *(f"Left out: {failure}" for failure in failures)],
+        tables=[*findings.tables, Table("Time in the policy, for each replication", seconds, detail=True)],
+        frames=findings.frames | {"timings": timings},
+        pictures=findings.pictures + _fidelity_pictures(run),
+    )
+
+
+def _fidelity_pictures(run: Run) -> list[Picture]:
+    pictures = []
+    for index, path in enumerate(sorted(run.folder.path.glob("data/*/fidelity.json"))):
+        from cbandit.results.fidelity import fidelity_figure
+
+        draw = partial(fidelity_figure, json.loads(path.read_bytes()))
+        name = f"fidelity-{index + 1}" if index else "fidelity"
+        pictures.append(Picture(name, "The twin beside real rows that it was not fitted to.", draw))
+    return pictures

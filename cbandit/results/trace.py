@@ -1,0 +1,36 @@
+"""A policy's every round as CSV, in the shape of a log."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+
+from cbandit.arrays import Floats, Ints
+
+_OWN_COLUMNS = ("round", "action", "reward", "propensity")
+
+
+class Trace:
+    """Arrow writes floats ten times as fast as pandas does, and a trace is almost all floats."""
+
+    def __init__(self, features: Sequence[str], arms: Sequence[str]) -> None:
+        from cbandit.results.spreadsheet import inert
+
+        names = [f"context {name}" if name.casefold() in _OWN_COLUMNS else inert(name) for name in features]
+        self._names, self._arms = [*names, *_OWN_COLUMNS], np.array([inert(arm) for arm in arms])
+        self._file, self._rounds = io.BytesIO(), 0
+
+    def add(self, contexts: Floats, rewards: Floats, arms: Ints, probabilities: Floats) -> None:
+        import pyarrow as pa
+        from pyarrow import csv
+
+        rows = np.arange(len(arms))
+        propensities = pa.array(probabilities[rows, arms], from_pandas=True)  # an unknown one is left empty
+        columns = [*contexts.T, self._rounds + 1 + rows, self._arms[arms], rewards[rows, arms], propensities]
+        csv.write_csv(
+            pa.table(columns, self._names), self._file, csv.WriteOptions(include_header=not self._rounds)
+        )
+        self._rounds += len(arms)
+
+    def content(self) -> bytes:
+        return self._file.getvalue()

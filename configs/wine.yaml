@@ -1,0 +1,22 @@
+# The paper's study of red wine
+name: wine
+seed: 1
+replications: 20
+
+environment: {kind: table, data: wine}     # the arms are the tertiles of quality
+
+protocol: {train: 0.7, learn: false}
+
+policies:
+  epsilon_greedy:
+    transform: &vine {kind: vine, margins: normal}
+    # laGP's d = 0.5 and g = 1e-6
+    model: &paper_gp {kind: gp, kernel: rbf, lengthscale: 0.5, nugget: 1e-6, mean: zero, variance: profile}
+    rule: {kind: epsilon_greedy, epsilon: 0.1}
+  thompson: {transform: *vine, model: *paper_gp, rule: thompson}
+  ucb: {transform: *vine, model: *paper_gp, rule: {kind: ucb, alpha: log}}
+  learned_gp:               # ucb again, with the length scale and the nugget learned
+    transform: *vine
+    model: {<<: *paper_gp, lengthscale: learn, nugget: learn}
+    rule: {kind: ucb, alpha: log}
+  random: random
