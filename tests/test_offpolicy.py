@@ -166,10 +166,13 @@ def test_on_pure_noise_few_runs_declare_anything_better_than_the_log():
             totals = np.bincount(cells[train], rewards[train]).reshape(2, 2)
             return np.eye(2)[totals.argmax(axis=1)[sides[asked]]]
 
-        study = Study(Evaluator(Sample(rewards, None), actions, np.full(n, 0.5), np.zeros((n, 2))), "ab", 1)
+        study = Study(Evaluator(Sample(rewards, None), actions, np.full(n, 0.5), np.zeros((n, 2))), "ab")
         trained = study.trained("greedy", *cross_fit_policy(assign_folds(actions, None, 5, rng), 2, greedy))
-        comparisons = [c for entry in [trained, *study.baselines().values()] for c in entry["comparisons"]]
-        claims.append(any(c["other"] == "logged" and c["low"] > 0 for c in comparisons))
+        comparisons = [c for report in [trained, *study.baselines.values()] for c in report["comparisons"]]
+        # Corrected for four policies, a claim needs a p-value under 0.05 / 4.
+        claims.append(
+            any(c["other"] == "logged" and c["difference"] > 0 and c["p_value"] < 0.0125 for c in comparisons)
+        )
         covered.append(trained["estimates"][0]["low"] < 0 < trained["estimates"][0]["high"])
     assert np.mean(claims) <= 0.05
     assert np.mean(covered) >= 0.92

@@ -1,70 +1,56 @@
 """One split of a log: the baselines, and each policy's estimates and paired comparisons."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from cbandit.analysis.offpolicy.estimators import Assessment, Evaluator
-from cbandit.analysis.offpolicy.intervals import ALPHA
 from cbandit.arrays import Floats
 
 LOGGED = "logged"
 RANDOM = "random"
 ALWAYS = "always:"
 
-Entry = dict[str, Any]
+LEVELS = (2e-2, 3e-3, 1e-4, 1e-7)
+"""A comparison keeps its interval at each, as a job cannot know how many policies the verdict will weigh."""
+
+Report = dict[str, Any]
 """One policy's `estimates`, `overlap` and `comparisons`, as JSON."""
 
 
-class Comparison(NamedTuple):
-    """The doubly robust difference in reward, policy less `other`, corrected for its family."""
-
-    other: str
-    difference: float
-    low: float
-    high: float
-    p_value: float
+def is_baseline(policy: str) -> bool:
+    return policy in (LOGGED, RANDOM) or policy.startswith(ALWAYS)
 
 
 class Study:
-    """Comparisons form two families, each with Bonferroni's correction at 5%, two-sided.
+    """Sets each policy against the log, and against the single arm that looks best."""
 
-    The first sets every policy against the log. The second sets every policy against the arm that looks best,
-    and is corrected for every pair that some other choice of that arm would have made.
-    """
-
-    def __init__(self, evaluator: Evaluator, arms: Sequence[str], n_trained: int):
+    def __init__(self, evaluator: Evaluator, arms: Sequence[str]):
         self._evaluator = evaluator
         n_arms = len(arms)
         always = {ALWAYS + arm: evaluator.assess(one) for arm, one in zip(arms, np.eye(n_arms), strict=True)}
         uniform = evaluator.assess(np.full(n_arms, 1 / n_arms))
-        self._baselines = {LOGGED: evaluator.logged(), RANDOM: uniform} | always
-        values = {
-            name: found.scores.values.mean() for name, found in always.items() if not found.overlap.fault
-        }
-        self._families = {LOGGED: n_arms + 1 + n_trained}
-        if values:
-            best = max(values, key=values.__getitem__)
-            self._families[best] = n_arms * (n_trained + 1) + n_arms * (n_arms - 1) // 2
+        baselines = {LOGGED: evaluator.logged(), RANDOM: uniform} | always
+        supported = [name for name, found in always.items() if not found.overlap.fault]
+        best = sorted(supported, key=lambda name: -always[name].scores.values.mean())[:1]
+        self._rivals = {name: baselines[name].scores for name in [LOGGED, *best]}
+        self.baselines = {name: self._report(name, found) for name, found in baselines.items()}
 
-    def baselines(self) -> dict[str, Entry]:
-        """The logging policy, uniform choice, and each arm always."""
-        return {name: self._entry(name, found) for name, found in self._baselines.items()}
-
-    def trained(self, name: str, probabilities: Floats, instability: float) -> Entry:
+    def trained(self, name: str, probabilities: Floats, instability: float) -> Report:
         """A policy that was trained on the log, as `folds.cross_fit_policy` gives it."""
-        return self._entry(name, self._evaluator.assess(probabilities, instability))
+        return self._report(name, self._evaluator.assess(probabilities, instability))
 
-    def _entry(self, name: str, found: Assessment) -> Entry:
-        others = [] if name == LOGGED or found.overlap.fault else [o for o in self._families if o != name]
+    def _report(self, name: str, found: Assessment) -> Report:
+        rivals = [] if name == LOGGED or found.overlap.fault else [o for o in self._rivals if o != name]
         return {
             "estimates": [estimate._asdict() for estimate in found.estimates],
             "overlap": found.overlap._asdict(),
-            "comparisons": [self._compare(found, other)._asdict() for other in others],
+            "comparisons": [self._compare(found, other) for other in rivals],
         }
 
-    def _compare(self, found: Assessment, other: str) -> Comparison:
-        size = self._families[other]
-        mean = self._evaluator.sample.mean(found.scores - self._baselines[other].scores)
-        return Comparison(other, mean.value, *mean.interval(ALPHA / size), min(1.0, size * mean.p_value()))
+    def _compare(self, found: Assessment, other: str) -> dict[str, Any]:
+        """The doubly robust difference in reward, policy less `other`, row by row."""
+        mean = self._evaluator.sample.mean(found.scores - self._rivals[other])
+        intervals = [mean.interval(level) for level in LEVELS]
+        return {"other": other, "difference": mean.value, "intervals": intervals, "p_value": mean.p_value()}

@@ -1,0 +1,95 @@
+"""Replications of one log as one set of tables.
+
+They all share the log's sampling error, so they are pooled by medians, which more of them do not narrow.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from cbandit.analysis.offpolicy.estimators import Estimate, Overlap
+from cbandit.analysis.offpolicy.intervals import ALPHA
+from cbandit.analysis.offpolicy.study import ALWAYS, LEVELS, LOGGED, Report
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """Higher is better. Policies are in order of their doubly robust value, those with poor overlap last."""
+
+    estimates: pd.DataFrame  # policy, and the fields of Estimate
+    overlap: pd.DataFrame  # the fields of Overlap, indexed by policy
+    comparisons: pd.DataFrame  # policy, other, difference, low, high, p_value
+    best_arm: str | None  # the `always:` policy that looks best, of those that the log supports
+
+    @property
+    def supported(self) -> list[str]:
+        return list(self.overlap.index[self.overlap["fault"] == ""])
+
+    def estimator(self, name: str) -> pd.DataFrame:
+        return self.estimates[self.estimates["estimator"] == name].set_index("policy")
+
+    def against(self, other: str) -> pd.DataFrame:
+        return self.comparisons[self.comparisons["other"] == other].set_index("policy")
+
+
+def pool(reports: Sequence[tuple[str, Report]], contradicted: bool = False) -> Pooled:
+    """From each policy's name and report in each replication.
+
+    Where a feature has `contradicted` the propensities, only the logging policy's own mean can be trusted.
+    """
+    estimates = _medians(
+        [(name, *Estimate(**row)) for name, r in reports for row in r["estimates"]], Estimate._fields
+    )
+    comparisons = _medians(list(_corrected(reports)), ("other", "difference", "low", "high", "p_value"))
+    weights = pd.DataFrame([report["overlap"] for _, report in reports], [name for name, _ in reports])
+    by_policy = weights.groupby(level=0, sort=False)
+    overlap = by_policy[list(Overlap._fields[:-1])].median()
+    overlap["fault"] = by_policy["fault"].agg(lambda faults: faults.mode().max())  # a tie goes to the fault
+    if contradicted:
+        overlap.loc[overlap.index != LOGGED, "fault"] = "contradicted"
+
+    values = estimates[estimates["estimator"] == "dr"].set_index("policy")["value"]
+    order = sorted(overlap.index, key=lambda name: (overlap["fault"][name] != "", -values[name], name))
+    supported = [name for name in order if not overlap["fault"][name]]
+    arms = [name for name in supported if name.startswith(ALWAYS)]
+    # Replications may disagree on a near tie, and each has compared the policies with its own choice.
+    best = next(iter([arm for arm in arms if arm in set(comparisons["other"])] or arms), None)
+    comparisons = comparisons[
+        comparisons["policy"].isin(supported) & comparisons["other"].isin([LOGGED, best])
+    ]
+
+    def ordered(frame: pd.DataFrame) -> pd.DataFrame:
+        places = {name: place for place, name in enumerate(order)}
+        return frame.sort_values(
+            "policy", key=lambda names: names.map(places), kind="stable", ignore_index=True
+        )
+
+    return Pooled(ordered(estimates), overlap.loc[order], ordered(comparisons), best)
+
+
+def _corrected(reports: Sequence[tuple[str, Report]]) -> Iterator[tuple[Any, ...]]:
+    """Bonferroni's correction in two families, so that a false claim of a gain has at most 2.5% in each.
+
+    One sets every policy against the log. The other sets every policy against the arm that looks best, and
+    counts every pair that some other choice of that arm would have made.
+    """
+    policies = {name for name, _ in reports} - {LOGGED}
+    n_arms = sum(name.startswith(ALWAYS) for name in policies)
+    pairs_with_an_arm = n_arms * (len(policies) - n_arms) + n_arms * (n_arms - 1) // 2
+    normal_scores = -ndtri(np.divide(LEVELS, 2))  # an interval's ends are nearly straight in these
+    for name, report in reports:
+        for row in report["comparisons"]:
+            family = len(policies) if row["other"] == LOGGED else pairs_with_an_arm
+            wanted = -ndtri(ALPHA / family / 2)
+            low, high = (np.interp(wanted, normal_scores, ends) for ends in np.transpose(row["intervals"]))
+            yield name, row["other"], row["difference"], low, high, min(1.0, family * row["p_value"])
+
+
+def _medians(rows: list[tuple[Any, ...]], fields: tuple[str, ...]) -> pd.DataFrame:
+    """For each policy and first field."""
+    frame = pd.DataFrame(rows, columns=["policy", *fields]).astype(dict.fromkeys(fields[1:], float))
+    return frame.groupby(["policy", fields[0]], sort=False, as_index=False).median()

@@ -1,0 +1,142 @@
+"""The findings of a run on a log, in the user's own units and sign."""
+
+from functools import partial
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from cbandit.analysis.offpolicy.estimators import ESTIMATORS
+from cbandit.analysis.offpolicy.leaks import Leak
+from cbandit.analysis.offpolicy.pooling import Pooled, pool
+from cbandit.analysis.offpolicy.study import ALWAYS, LOGGED, is_baseline
+from cbandit.analysis.offpolicy.verdict import Verdict, judge, overlap_notes, replay_notes, with_interval
+from cbandit.analysis.wording import counted, figure
+from cbandit.results import plots
+from cbandit.results.findings import Findings, Picture, Table
+from cbandit.results.folder import Run
+
+_ARMS_SHOWN = 6
+_ARMS_DRAWN = 40
+_ESTIMATED = (
+    "The propensities were estimated. That assumes that the features hold everything that swayed both the "
+    "action and the reward, and that all were known before the action. The log cannot confirm it."
+)
+
+
+def log_winner(run: Run) -> str | None:
+    """The policy that the verdict favours, which may be `always:ARM`. None if there is no verdict."""
+    return _read(run)[2].winner
+
+
+def _read(run: Run) -> tuple[dict[str, Any], Pooled, Verdict]:
+    """The facts about the log, its pooled results, and the verdict."""
+    reports: list[tuple[str, Any]] = []
+    for records in zip(*run.records.values(), strict=True):
+        own = {record.name: record.results["report"] for record in records}
+        reports += (records[0].results["baselines"] | own).items()
+    facts = records[0].results["log"]
+    leaks = [Leak(**leak) for leak in facts["leaks"]]
+    pooled = pool(reports, contradicted=any(leak.contradicts for leak in leaks))
+    return facts, pooled, judge(pooled, leaks, run.manifest.cells[0].rounds, facts["events"])
+
+
+def log_findings(run: Run) -> Findings:
+    manifest = run.manifest
+    facts, pooled, verdict = _read(run)
+    sign = facts["sign"]
+    measure = facts["reward"] + (" less costs" if sign > 0 else " plus costs") * facts["costs"]
+    direction = "" if sign > 0 else ", lower is better"
+    estimates = _signed(pooled.estimates, "value", sign)
+    weights = pooled.overlap.drop(columns="effective_sample_size").rename(columns={"fault": "overlap"})
+    estimates = estimates.join(weights.replace({"overlap": {"": "ok"}}), on="policy")
+
+    shown, every = _leaders(pooled, _ARMS_SHOWN), list(pooled.overlap.index)
+    notes = [_ESTIMATED] * facts["estimated"] + overlap_notes(pooled) + replay_notes(pooled)
+    if hidden := len(every) - len(shown):
+        notes.insert(
+            0, f"The tables leave out {counted(hidden, 'arm')}. estimates.csv and the report have all."
+        )
+    tables = [
+        Table(
+            f"Mean {measure}{direction}: doubly robust, with 95% intervals", _headline(pooled, shown, sign)
+        ),
+        Table("Overlap with the log, and replay from a cold start", _support(pooled, estimates, shown)),
+        Table("Every estimator, with 95% intervals", _by_estimator(estimates, every), detail=True),
+    ]
+    caption = (
+        f"Mean {measure} under each policy, doubly robust, with 95% intervals. The dashed line is the log's "
+        "own. The verdict rests on paired differences, and not on whether these intervals overlap."
+    )
+    drawn = [name for name in _leaders(pooled, _ARMS_DRAWN) if name in pooled.supported]
+    draw = partial(_forest, _signed(pooled.estimator("dr"), "value", sign).loc[drawn], measure + direction)
+    rows = counted(manifest.cells[0].rounds, "row")
+    return Findings(
+        f"{manifest.name}: {rows}, {counted(manifest.replications, 'replication')}",
+        "\n".join(verdict.sentences),
+        notes,
+        tables,
+        {"estimates": estimates, "comparisons": _signed(pooled.comparisons, "difference", sign)},
+        [Picture("estimates", caption, draw)],
+    )
+
+
+def _signed(frame: pd.DataFrame, value: str, sign: int) -> pd.DataFrame:
+    if sign > 0:
+        return frame
+    return frame.assign(**{value: 0 - frame[value]}, low=0 - frame["high"], high=0 - frame["low"])
+
+
+def _leaders(pooled: Pooled, n_arms: int) -> list[str]:
+    """Every policy in order, but only the first few arms."""
+    rest = [name for name in pooled.overlap.index if name.startswith(ALWAYS)][n_arms:]
+    return [name for name in pooled.overlap.index if name not in rest]
+
+
+def _texts(frame: pd.DataFrame, value: str = "value") -> "pd.Series[str]":
+    rows = zip(frame[value], frame["low"], frame["high"], strict=True)
+    width = (frame["high"] - frame["low"]).quantile(0.25)
+    return pd.Series([with_interval(*row, width) for row in rows], frame.index, dtype="str")
+
+
+def _table(columns: dict[str, Any], policies: list[str]) -> pd.DataFrame:
+    return pd.DataFrame(columns).reindex(policies).fillna("").reset_index(names="policy")
+
+
+def _headline(pooled: Pooled, policies: list[str], sign: int) -> pd.DataFrame:
+    values = _texts(_signed(pooled.estimator("dr"), "value", sign))
+    columns = {
+        "estimate": values.where(values.index.isin(pooled.supported), "poor overlap"),
+        "gain over the log": _texts(pooled.against(LOGGED), "difference"),
+    }
+    return _table(columns, policies)
+
+
+def _support(pooled: Pooled, estimates: pd.DataFrame, policies: list[str]) -> pd.DataFrame:
+    overlap, replay = pooled.overlap, estimates[estimates["estimator"] == "replay"].set_index("policy")
+    columns = {
+        "effective rows": overlap["effective_sample_size"].map("{:,.0f}".format),
+        "mean weight": overlap["mean_weight"].map("{:,.2f}".format),
+        "largest": overlap["largest_weight"].map(figure),
+    }
+    if len(replay):
+        columns["replay"] = _texts(replay).replace("", "none")
+        columns["rows kept"] = replay["effective_sample_size"].map("{:,.0f}".format)
+    return _table(columns, [name for name in policies if name != LOGGED])
+
+
+def _by_estimator(estimates: pd.DataFrame, policies: list[str]) -> pd.DataFrame:
+    rows = {name: estimates[estimates["estimator"] == name].set_index("policy") for name in ESTIMATORS}
+    return _table(
+        {name: _texts(found) for name, found in rows.items()} | {"overlap": rows["dr"]["overlap"]}, policies
+    )
+
+
+def _forest(estimates: pd.DataFrame, label: str) -> Figure:
+    drawing, ax = plots._rows_figure(list(estimates.index))
+    ax.axvline(estimates["value"][LOGGED], color="#333333", linewidth=0.8, linestyle="--")
+    for row, (name, value, low, high) in enumerate(estimates[["value", "low", "high"]].itertuples()):
+        colour = "#0072B2" if not is_baseline(name) else "#D55E00" if name.startswith(ALWAYS) else "#333333"
+        ax.errorbar(value, row, xerr=[[value - low], [high - value]], fmt="o", color=colour, markersize=4)
+    ax.set_xlabel(f"mean {label}")
+    return drawing
