@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cbandit.arrays import Floats, Ints
+from cbandit.arrays import Bools, Floats, Ints
 from cbandit.environments.base import Rounds
 from cbandit.policies.base import Block, Policy
 from cbandit.policies.blocks import play_part
@@ -30,6 +30,9 @@ class _Rows(NamedTuple):
     arms: Ints
     due: Ints
 
+    def where(self, mask: Bools) -> "_Rows":
+        return self._make(column[mask] for column in self)
+
 
 class Driver:
     """Plays one policy through consecutive chunks of rounds."""
@@ -52,7 +55,7 @@ class Driver:
             due = -(-due // feedback.batch) * feedback.batch
         new = _Rows(contexts, rewards, rounds, np.zeros(n, np.int64), due)
         arrived = self._collect_arrivals()
-        rows = _Rows(*map(np.concatenate, zip(*arrived, new, strict=True))) if arrived else new
+        rows = _Rows._make(map(np.concatenate, zip(*arrived, new, strict=True))) if arrived else new
         first = len(rows.rounds) - n
 
         events = np.arange(first, first + n)
@@ -76,7 +79,7 @@ class Driver:
         waiting, self._waiting, arrived = self._waiting, [], []
         for rows in waiting:
             if (now := rows.due <= self._played).any():
-                arrived.append(_Rows(*(column[now] for column in rows)))
+                arrived.append(rows.where(now))
                 self._wait(rows)
             else:
                 self._waiting.append(rows)
@@ -84,7 +87,7 @@ class Driver:
 
     def _wait(self, rows: _Rows) -> None:
         if (late := rows.due > self._played).any():
-            self._waiting.append(_Rows(*(column[late] for column in rows)))
+            self._waiting.append(rows.where(late))
 
 
 class Scorecard:

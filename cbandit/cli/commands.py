@@ -131,19 +131,25 @@ def recommend(
     output: Annotated[
         Path | None, Option(metavar="FILE", help="A new CSV file.", show_default="standard output")
     ] = None,
+    explore: Annotated[
+        float, Option(min=0, max=1, metavar="SHARE", help="Give this share of the rows a random action.")
+    ] = 0.0,
+    settings: Settings = None,
     seed: Annotated[
         int | None, Option(min=0, help="For the policy's draws.", show_default="the run's")
     ] = None,
 ) -> None:
     """Write each new row with an action and its probability, from a policy trained on the run's data."""
-    from cbandit.experiment.recommendation import recommend
+    from cbandit.config.overrides import parse_setting
+    from cbandit.experiment.recommendation import Request, recommend
     from cbandit.results.folder import write_file
     from cbandit.results.spreadsheet import to_csv
 
     with messages_for_errors():
         if output and output.exists():
             raise InputError(f"--output {output}: it exists already. Remove it, or name another file.")
-        content = to_csv(recommend(run, new_file, policy, seed, tell))
+        request = Request(policy, explore, seed, dict(map(parse_setting, settings or ())))
+        content = to_csv(recommend(run, new_file, request, tell))
         if output:
             write_file(output, content)
         else:

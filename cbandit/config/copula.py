@@ -10,7 +10,7 @@ from cbandit.config.environment import EnvironmentSpec, Outline
 from cbandit.config.features import FeaturesSpec
 from cbandit.config.rewards import BetaRewardSpec, RewardSpec, Setting
 from cbandit.config.shelf import Shelf
-from cbandit.config.spec import OneOrMore, default_kind, refuse, refusals_under
+from cbandit.config.spec import OneOrMore, default_kind, refusals_under, refuse
 from cbandit.config.vine import VineFitSpec
 from cbandit.contexts import FEWEST_VINE_ROWS
 

@@ -84,7 +84,7 @@ class FeaturesSpec(Spec):
             return self._read(self.arm_features, arms, shelf)
         if isinstance(self.arm_features, RandomArmFeaturesSpec):
             m = self.arm_features.random
-            return streams("arm features").standard_normal((len(arms), m)) / m**0.5
+            return streams("arm features").normal(0, m**-0.5, (len(arms), m))
         return None if self.arm_features is None else np.array(self.arm_features)
 
     def feature_map(self, n_arms: int, arm_features: "Floats | None", shelf: Shelf) -> "FeatureMap":

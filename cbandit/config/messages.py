@@ -39,7 +39,8 @@ def _locate(problem: ErrorDetails, given: Any) -> tuple[list[str], Any]:
     own: list[str] = [str(steps.pop())] if problem["type"] == "missing" else []
     if problem["type"] == "refused":
         own = [problem["ctx"]["key"]]
-    keys, value = [], given
+    keys: list[str] = []
+    value = given
     for index, step in enumerate(steps):
         is_tag = isinstance(value, dict) and index < len(steps) - 1 and _is_tag(step, steps[index + 1], value)
         if (child := _child(value, str(step))) is not _ABSENT and not is_tag:

@@ -140,6 +140,14 @@ class LabelledSpec(DataSpec):
             raise refuse("bins", "bins cut a target, and none is given.")
         return self
 
+    def plain(self, defaults: bool = True) -> dict[str, Any]:
+        """A bundled table's own target and bins count as defaults, so that a sweep can change the table."""
+        keys = super().plain(defaults)
+        if defaults or self.target != BUNDLED_TARGETS.get(str(self.data)) or self.target is None:
+            return keys
+        del keys["target"]
+        return {k: v for k, v in (keys | {"bins": self.bins}).items() if (k, v) != ("bins", BUNDLED_BINS)}
+
     def table(self, shelf: Shelf) -> "Table":
         from cbandit.environments.table import load_table
 

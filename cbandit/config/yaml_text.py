@@ -23,7 +23,7 @@ class _Resolver(yaml.resolver.BaseResolver):
 
 
 for _tag, _pattern in _SCALARS.items():
-    _Resolver.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None)  # type: ignore[no-untyped-call]
+    _Resolver.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None)
 
 
 class _Loader(yaml.SafeLoader):

@@ -36,7 +36,9 @@ class Change:
             if rho := self.serial:
                 from scipy.signal import lfilter
 
-                z = np.ascontiguousarray(lfilter([np.sqrt(1 - rho**2)], [1, -rho], z, 0, rho * previous)[0])
+                z = np.ascontiguousarray(
+                    lfilter([np.sqrt(1 - rho**2)], [1, -rho], z, 0, zi=rho * previous)[0]
+                )
                 previous = z[-1:].copy()
             yield z
 

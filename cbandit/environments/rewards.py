@@ -86,7 +86,7 @@ def beta_noise(concentration: float) -> Noise:
                 "Beta noise needs expected rewards in [0, 1], and the reward function left that range."
             )
         mean = expected.clip(1e-12, 1 - 1e-12)
-        return rng.beta(concentration * mean, concentration * (1 - mean))
+        return np.asarray(rng.beta(concentration * mean, concentration * (1 - mean)))
 
     return noise
 

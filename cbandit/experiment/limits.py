@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cbandit.config.environment import Outline
 from cbandit.config.experiment import Config
-from cbandit.config.policies import ComposedSpec
+from cbandit.config.policies import ComposedSpec, PolicyBase
 from cbandit.config.shelf import Shelf
 from cbandit.contexts import FEWEST_VINE_ROWS
 from cbandit.errors import InputError
@@ -65,20 +65,27 @@ def check_policy(name: str, config: Config, outline: Outline, shelf: Shelf) -> f
         raise InputError(f"policies.{name}.transform = vine: {reason}")
     size = float(_TRACE_BYTES * scored * (len(outline.features) + 4) * config.trace)
     refuse_beyond_memory(size, f"trace: {scored:,} rounds", "Lower T, or leave out --trace.")
+    learns = config.protocol.learn or config.environment.kind == "log"
+    return size + check_model(name, policy, outline, shelf, scored * learns, trained)
+
+
+def check_model(
+    name: str, policy: PolicyBase, outline: Outline, shelf: Shelf, rewards: int, trained: int
+) -> float:
+    """Likewise for its model, which learns `rewards` single rewards after `trained` rounds of every arm's."""
     if not isinstance(policy, ComposedSpec):
-        return size
+        return 0.0
     key = f"policies.{name}.model = {policy.model.kind}"
     try:
         policy.model.check(outline, shelf)
     except InputError as error:
         raise InputError(f"{key}: {error}") from error
-    learns = config.protocol.learn or config.environment.kind == "log"
-    model = policy.model.memory(outline, scored * learns, trained)
+    size = policy.model.memory(outline, rewards, trained)
     way_out = (
         "Use sparse_gp, whose size does not grow with T." if policy.model.kind == "gp" else "Make it smaller."
     )
-    refuse_beyond_memory(model, f"{key}: over {outline.rounds:,} rounds it", way_out)
-    return size + model
+    refuse_beyond_memory(size, f"{key}: learning from {rewards + trained:,} rounds", way_out)
+    return size
 
 
 def check_results(n_records: int, n_rounds: int) -> None:

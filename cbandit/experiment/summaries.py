@@ -18,9 +18,9 @@ def summarize(paths: Sequence[Path], out: Path | None, tell: Callable[[str], Non
     if len(paths) == 1 and (paths[0] / MANIFEST).exists():
         return _summarize_one(RunFolder(paths[0]), out)
     digests = []
-    for path in {run.resolve(): run for path in paths for run in find_runs(path)}.values():
+    for run in {found.resolve(): found for path in paths for found in find_runs(path)}.values():
         try:
-            digests.append(Digest.read(path))
+            digests.append(Digest.read(run))
         except InputError as error:
             tell(f"Passed over: {error}")
     if not digests:

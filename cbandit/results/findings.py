@@ -33,3 +33,4 @@ class Findings:
     tables: list[Table] = field(default_factory=list)  # the first is also written as LaTeX
     frames: dict[str, pd.DataFrame] = field(default_factory=dict)  # CSV files, by name without the suffix
     pictures: list[Picture] = field(default_factory=list)
+    best: str | None = None  # the policy to take away, even if its lead is not certain

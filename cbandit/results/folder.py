@@ -103,7 +103,7 @@ class RunFolder:
 
     def records(self) -> dict[tuple[str, int], PolicyRecord]:
         """By key and replication. A damaged job counts as missing, so that resuming computes it again."""
-        found = {}
+        found: dict[tuple[str, int], PolicyRecord] = {}
         for path in sorted((self.path / "jobs").glob("[!.]*.json")):
             with suppress(ValidationError):
                 job = JobRecord.model_validate_json(path.read_bytes())

@@ -66,13 +66,9 @@ class Digest:
 
 
 def overview_findings(digests: Sequence[Digest]) -> Findings:
-    names, seen, columns, listed, pictures = (
-        Counter(d.manifest.name for d in digests),
-        Counter[str](),
-        {},
-        [],
-        [],
-    )
+    names, seen = Counter(digest.manifest.name for digest in digests), Counter[str]()
+    columns: dict[str, dict[str, float]] = {}
+    listed, pictures = [], []
     for digest in digests:
         seen[name := digest.manifest.name] += 1
         label = f"{name} #{seen[name]}" if names[name] > 1 else name
@@ -97,7 +93,7 @@ def overview_findings(digests: Sequence[Digest]) -> Findings:
         table = Table(heading, shown.T.reset_index(names="environment", allow_duplicates=True))
     # A policy that met few rivals in a few runs would rank well for that alone.
     attended = regrets.count(axis=1)
-    leader = attended.idxmax()
+    leader = str(attended.idxmax())
     verdict = (
         f"Among the policies that ran most widely, {leader} has the best mean rank: {figure(mean_ranks[leader])} "
         f"over {counted(attended[leader], 'environment')}."

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from cbandit.analysis.curves import Curves
 from cbandit.analysis.paired import alpha_at_look, compare, count_pairs, mean_interval
@@ -52,7 +53,7 @@ def regret_findings(run: Run) -> Findings:
     cells = [
         _Cell(cell, {name: by_key[key] for name, key in cell.policies.items()}) for cell in manifest.cells
     ]
-    measure = min((cell.measure for cell in cells)).replace("_", "-")
+    measure = min(cell.measure for cell in cells).replace("_", "-")
     family = sum(count_pairs(len(cell.curves)) for cell in cells)
     comparisons = [_comparisons(cell, alpha_at_look(manifest.look), family) for cell in cells]
     finals = [cell.finals() for cell in cells]
@@ -85,6 +86,7 @@ def regret_findings(run: Run) -> Findings:
         [_summary_table(cells, measure), *_comparison_table(cells, comparisons, measure)],
         _frames(cells, comparisons),
         pictures,
+        best=str(finals[0].mean().idxmin()),
     )
 
 
@@ -159,7 +161,7 @@ def _panels_note(cells: list[_Cell]) -> str:
     return f" These are the first {plots.MOST_PANELS} settings." if len(cells) > plots.MOST_PANELS else ""
 
 
-def _draw(cells: list[_Cell], name: str, label: str) -> plots.Figure:
+def _draw(cells: list[_Cell], name: str, label: str) -> Figure:
     panels = {
         describe(cell.record.values): {
             policy: (

@@ -17,7 +17,7 @@ def factorise(matrix: Floats) -> Floats:
     upper, failed = lapack.dpotrf(matrix.T, lower=0, clean=1, overwrite_a=1)
     if failed:
         raise RunError("the kernel matrix is singular to rounding error. Raise the model's nugget.")
-    return upper.T
+    return np.asarray(upper.T)
 
 
 class _Panel(NamedTuple):
