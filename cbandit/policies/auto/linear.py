@@ -1,0 +1,105 @@
+"""Ridge regression for each arm, shrunk towards slopes that all arms share as far as the evidence says."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cbandit.arrays import Floats, Ints
+from cbandit.compiled import compiled
+from cbandit.policies.auto.history import Singles, Units
+
+_RIDGES = 4.0 ** np.arange(-3, 11)
+_INTERCEPT_RIDGE = 0.5
+
+
+class Linear(NamedTuple):
+    weights: Floats  # (K, d + 1): the slopes, then the intercept
+    covariances: Floats  # (K, d + 1, d + 1): the weights', over the noise variance
+    spread: Floats  # (d + 1,): covariance × (x, 1), for the arm last given to `linear_doubt`
+
+
+class Moments:
+    """Each arm's Σ z zᵀ with z = (x, 1, payoff), over every reward so far, forgotten or not."""
+
+    def __init__(self, n_arms: int, d: int) -> None:
+        self._sums = np.zeros((n_arms, d + 2, d + 2))
+
+    def add(self, contexts: Singles, arms: Ints, payoffs: Floats) -> None:
+        for arm in np.unique(arms):
+            own = arms == arm
+            z = np.column_stack([contexts[own], np.ones(own.sum()), payoffs[own]])
+            self._sums[arm] += z.T @ z
+
+    def convert(self, factor: float, shift: float) -> None:
+        """Change each payoff to factor × payoff + shift."""
+        sums = self._sums
+        sums[:, -1] = factor * sums[:, -1] + shift * sums[:, -2]
+        sums[:, :, -1] = factor * sums[:, :, -1] + shift * sums[:, :, -2]
+
+    def fit(self, level: float, P) -> Linear:
+        # An intercept's prior is one more row at x = 0 that pays `level`. Centring then removes the intercept.
+        sums, d = self._sums.copy(), self._sums.shape[1] - 2
+        n = sums[:, d, d].sum()
+        sums[:, d:, d:] += _INTERCEPT_RIDGE * np.outer([1, level], [1, level])
+        pulls = sums[:, d, d]
+        centres = sums[:, d] / pulls[:, None]
+        centred = sums - centres[:, :, None] * sums[:, d, None]
+        xx, xy, yy = centred[:, :d, :d], centred[:, :d, -1], centred[:, -1, -1].sum()
+
+        (shared,), _ = _ridge(xx.sum(0)[None], xy.sum(0)[None], yy, n, P)
+        shared = shared * P[18]
+        rest = xy - xx @ shared
+        slopes, inverses = _ridge(xx, rest, yy - (xy + rest).sum(0) @ shared, n, P)
+        slopes += shared
+
+        lift = np.concatenate([np.broadcast_to(np.eye(d), xx.shape), -centres[:, None, :d]], axis=1)
+        covariances = lift @ inverses @ lift.mT
+        covariances[:, d, d] += 1 / pulls
+        intercepts = centres[:, -1] - (centres[:, :d] * slopes).sum(axis=1)
+        return Linear(np.column_stack([slopes, intercepts]), covariances, np.empty(d + 1))
+
+
+def _ridge(xx: Floats, xy: Floats, yy: float, n: float, P) -> tuple[Floats, Floats]:
+    """Several regressions' slopes and (XᵀX + λI)⁻¹, at the one λ with the highest marginal likelihood."""
+    values, vectors = np.linalg.eigh(xx)
+    values, along = values.clip(0), (xy[:, None] @ vectors)[:, 0]
+    ridges = _RIDGES[:, None, None]
+    left = (yy - (along**2 / (values + ridges)).sum(axis=(1, 2))).clip(1e-12)
+    cost = n * np.log(left) + np.log1p(values / ridges).sum(axis=(1, 2)) + P[19] * np.log(_RIDGES / 4) ** 2
+    inverses = (vectors / (values + _RIDGES[cost.argmin()])[:, None]) @ vectors.mT
+    return (inverses @ xy[:, :, None])[:, :, 0], inverses
+
+
+@compiled
+def linear_mean(linear: Linear, arm: int, x: Singles) -> float:
+    weights = linear.weights[arm]
+    mean = weights[len(x)]
+    for j in range(len(x)):
+        mean += weights[j] * x[j]
+    return float(mean)
+
+
+@compiled
+def linear_doubt(linear: Linear, arm: int, x: Singles) -> float:
+    """The mean's standard deviation at unit noise variance."""
+    d, variance = len(x), 0.0
+    for i in range(d + 1):
+        row = linear.covariances[arm, i]
+        total = row[d]
+        for j in range(d):
+            total += row[j] * x[j]
+        linear.spread[i] = total
+        variance += total * (x[i] if i < d else 1.0)
+    return math.sqrt(max(variance, 0.0))
+
+
+@compiled
+def add_to_linear(linear: Linear, arm: int, x: Singles, error: float) -> None:
+    """Sherman-Morrison. Each refit starts afresh from the moments, so rounding does not build up."""
+    spread, variance = linear.spread, 1 + linear_doubt(linear, arm, x) ** 2
+    for i in range(len(spread)):
+        row, gain = linear.covariances[arm, i], spread[i] / variance
+        linear.weights[arm, i] += gain * error
+        for j in range(len(spread)):
+            row[j] -= gain * spread[j]
