@@ -46,7 +46,7 @@ class TwinSpec(ChangeSpec, LabelledSpec):
         return LogSpec(**{key: getattr(self, key) for key in (*DataSpec.model_fields, *LOG_KEYS)})
 
     def folder(self) -> str:
-        """Where the run keeps this twin. Specs that differ only in rounds, or in change over time, share it."""
+        """Where the run keeps this twin. Specs that differ only in T or in change over time share it."""
         return f"twin-{fingerprint(self.model_dump(exclude=set(ChangeSpec.model_fields)))}"
 
     def twin(self, shelf: Shelf) -> "Twin":

@@ -16,7 +16,7 @@ def fidelity_figure(fidelity: dict[str, Any]) -> Figure:
     """Four panels, from the content of a twin's fidelity.json."""
     figure = Figure(figsize=(8, 7.6), layout="constrained")
     figure.suptitle(
-        f"The twin's contexts are {fidelity['verdict']}, judged on {fidelity['held_out_rows']:,} held-out rows",
+        f"The twin's contexts are {fidelity['verdict']}, on {fidelity['held_out_rows']:,} held-out rows",
         fontweight="bold",
     )
     for place, draw in enumerate((_margins, _taus, _classifier, _surface), start=1):

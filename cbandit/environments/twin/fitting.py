@@ -65,7 +65,7 @@ def _classes(source: Table | Log) -> Ints:
 def _groups(contexts: Floats, rng: np.random.Generator) -> Ints:
     """A random number for each row, the same for its copies: a row whose copy was fitted is not held out.
 
-    Where most rows are copies, the columns have few values. New rows would be copies too, so each stands alone.
+    Where most rows are copies, new rows would be copies too, so each row stands alone.
     """
     distinct, which = np.unique(contexts, axis=0, return_inverse=True)
     if len(distinct) < len(contexts) / 2:

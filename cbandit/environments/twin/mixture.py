@@ -17,7 +17,10 @@ from cbandit.environments.twin.variables import Variables
 
 ROWS_IN_A_CLUSTER = 100
 EDGES_IN_A_VINE = 120  # wider tables keep fewer trees
-CLUSTERING_DIMENSIONS = 24
+CLUSTERING_DIMENSIONS = 32
+TIE_SWEEPS = 10
+TIE_RIDGE = 5  # in rows
+FAMILIES = ("indep", "gaussian", "tll")  # the nonparametric one covers what other families would
 
 
 @dataclass(frozen=True)
@@ -34,14 +37,13 @@ class Mixture:
     def fit(cls, contexts: Floats, classes: Ints, variables: Variables, rng: np.random.Generator) -> Self:
         values = variables.values(contexts)
         d = values.shape[1]
-        settings = VineSettings(("indep", "gaussian", "tll"), "mle", "aic", max(1, EDGES_IN_A_VINE // d))
+        settings = VineSettings(FAMILIES, "mle", "aic", max(1, EDGES_IN_A_VINE // d))
         # In this order, a serial correlation or a shift in the first uniform moves between like clusters.
         trend = contexts @ variables.direction
         clusters = sorted(_clusters(values, classes, rng), key=lambda rows: trend[rows].mean())
         vines, quantiles = [], []
         for rows in clusters:
-            # Breaking ties at random makes discrete variables uniform, and invents no dependence.
-            order = np.lexsort((rng.random((len(rows), d)), values[rows]), axis=0)
+            order = _order_ties(values[rows], rng)
             u = (np.argsort(order, axis=0) + 1) / (len(rows) + 1)
             constant = np.ptp(values[rows], axis=0) == 0
             vines.append(
@@ -56,7 +58,8 @@ class Mixture:
         return 1 + self.vines[0].dimension
 
     def _cluster(self, uniforms: Floats) -> Ints:
-        return np.searchsorted(self.starts[1:-1], uniforms[:, 0] * self.starts[-1], side="right")
+        rows: Floats = uniforms[:, 0] * self.starts[-1]
+        return np.searchsorted(self.starts[1:-1], rows, side="right")
 
     def uniforms(self, normals: Floats) -> Floats:
         u = ndtr(normals)
@@ -78,21 +81,37 @@ class Mixture:
         return np.ascontiguousarray(contexts)
 
 
+def _order_ties(values: Floats, rng: np.random.Generator) -> Ints:
+    """For each variable, the rows in its order, with no ties: a copula needs uniform margins.
+
+    Ties left standing would invent dependence, and ties broken blindly would hide some. So they start at
+    random, and are then redrawn from each normal score's regression on the others, as in a Gibbs sampler.
+    """
+    n, d = values.shape
+    order = np.lexsort((rng.random((n, d)), values), axis=0)
+    grid = ndtri(np.arange(1, n + 1) / (n + 1))
+    z = grid[np.argsort(order, axis=0)]
+    tied = [j for j in range(d) if 1 < len(np.unique(values[:, j])) < n]
+    for _ in range(TIE_SWEEPS):
+        P = np.linalg.inv((z.T @ z + TIE_RIDGE * np.eye(d)) / n)
+        for j in tied:
+            redrawn = z[:, j] - z @ P[j] / P[j, j] + rng.standard_normal(n) / np.sqrt(P[j, j])
+            order[:, j] = np.lexsort((redrawn, values[:, j]))
+            z[order[:, j], j] = grid
+    return order
+
+
 def _clusters(values: Floats, classes: Ints, rng: np.random.Generator) -> list[Ints]:
-    """The rows of each cluster, found within each class by a Gaussian mixture on the normal scores."""
+    """The rows of each cluster, from a Gaussian mixture on their normal scores and their classes."""
     from scipy.stats import rankdata
     from sklearn.mixture import GaussianMixture
 
+    count = min(round(len(values) / ROWS_IN_A_CLUSTER), len(np.unique(values, axis=0)))
+    if count < 2:
+        return [np.arange(len(values))]
     scores = ndtri(rankdata(values, axis=0) / (len(values) + 1))
-    if scores.shape[1] > CLUSTERING_DIMENSIONS:
-        scores = scores @ np.linalg.eigh(np.cov(scores.T)).eigenvectors[:, -CLUSTERING_DIMENSIONS:]
-    clusters = []
-    for label in np.unique(classes):
-        rows = np.flatnonzero(classes == label)
-        count = min(round(len(rows) / ROWS_IN_A_CLUSTER), len(np.unique(values[rows], axis=0)))
-        found = np.zeros(len(rows))
-        if count > 1:
-            model = GaussianMixture(count, reg_covar=0.01, max_iter=30, random_state=rng.integers(2**31))
-            found = model.fit_predict(scores[rows])
-        clusters += [rows[found == cluster] for cluster in np.unique(found)]
-    return clusters
+    points = np.c_[scores, classes[:, None] == np.unique(classes)]
+    points = points @ np.linalg.eigh(np.cov(points.T)).eigenvectors[:, -CLUSTERING_DIMENSIONS:]
+    model = GaussianMixture(count, reg_covar=0.01, max_iter=30, random_state=rng.integers(2**31))
+    found = model.fit_predict(points)
+    return [np.flatnonzero(found == cluster) for cluster in np.unique(found)]

@@ -75,7 +75,7 @@ def _first_component(contexts: Floats) -> Floats:
     return np.asarray(direction * np.sign(direction[np.abs(direction).argmax()]))
 
 
-def _level_ranks(indicators: Floats, trend: Floats) -> Floats:
+def _level_ranks(indicators: Floats, trend: Floats) -> Ints:
     """Ranks from 1 that put levels with like rows side by side, so that a smooth copula can follow them."""
     members = _is_set(indicators)
-    return 1.0 + np.argsort(np.argsort(trend @ members / members.sum(axis=0), kind="stable"))
+    return 1 + np.argsort(np.argsort(trend @ members / members.sum(axis=0), kind="stable"))
