@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from cbandit.analysis.offpolicy.estimators import Estimate, Evaluator, replay_estimate, thin
+from cbandit.analysis.offpolicy.estimators import Evaluator, replay_estimate, thin
 from cbandit.analysis.offpolicy.folds import assign_folds, cross_fit_policy
 from cbandit.analysis.offpolicy.intervals import Sample
 from cbandit.analysis.offpolicy.models import Models
@@ -47,7 +47,6 @@ def _evaluate(job: Job, shelf: Shelf) -> Outcome:
     study = Study(Evaluator(sample, log.actions, propensities, expected), log.arms)
     trials = _Trials(log, shelf, streams, streams("rows").permutation(len(folds)), Stopwatch())
     thinned = thin(propensities, streams("thinning"))
-    every_arm_had_a_chance = study.baselines[RANDOM]["overlap"]["fault"] in ("", "few rows")
 
     def report(entry: Entry) -> Report:
         if entry.name == RANDOM and isinstance(entry.policy, RandomSpec):
@@ -60,9 +59,7 @@ def _evaluate(job: Job, shelf: Shelf) -> Outcome:
             )
         if not entry.protocol.learn:
             return found
-        kept = trials.replay(entry, thinned)
-        refused = Estimate("replay", np.nan, np.nan, np.nan, len(kept))
-        replayed = replay_estimate(sample, kept) if every_arm_had_a_chance else refused
+        replayed = replay_estimate(sample, trials.replay(entry, thinned))
         return found | {"estimates": [*found["estimates"], replayed._asdict()]}
 
     outcome = Outcome(JobRecord(replication=job.replication, policies={}))

@@ -10,7 +10,7 @@ from cbandit.analysis.offpolicy.estimators import ESTIMATORS
 from cbandit.analysis.offpolicy.leaks import Leak
 from cbandit.analysis.offpolicy.pooling import Pooled, pool
 from cbandit.analysis.offpolicy.study import ALWAYS, LOGGED, is_baseline
-from cbandit.analysis.offpolicy.verdict import Verdict, judge, overlap_notes, replay_notes, with_interval
+from cbandit.analysis.offpolicy.verdict import judge, overlap_notes, replay_notes, with_interval
 from cbandit.analysis.wording import counted, figure
 from cbandit.results import plots
 from cbandit.results.findings import Findings, Picture, Table
@@ -24,13 +24,7 @@ _ESTIMATED = (
 )
 
 
-def log_winner(run: Run) -> str | None:
-    """The policy that the verdict favours, which may be `always:ARM`. None if there is no verdict."""
-    return _read(run)[2].winner
-
-
-def _read(run: Run) -> tuple[dict[str, Any], Pooled, Verdict]:
-    """The facts about the log, its pooled results, and the verdict."""
+def log_findings(run: Run) -> Findings:
     reports: list[tuple[str, Any]] = []
     for records in zip(*run.records.values(), strict=True):
         own = {record.name: record.results["report"] for record in records}
@@ -38,12 +32,8 @@ def _read(run: Run) -> tuple[dict[str, Any], Pooled, Verdict]:
     facts = records[0].results["log"]
     leaks = [Leak(**leak) for leak in facts["leaks"]]
     pooled = pool(reports, contradicted=any(leak.contradicts for leak in leaks))
-    return facts, pooled, judge(pooled, leaks, run.manifest.cells[0].rounds, facts["events"])
-
-
-def log_findings(run: Run) -> Findings:
     manifest = run.manifest
-    facts, pooled, verdict = _read(run)
+    verdict = judge(pooled, leaks, manifest.cells[0].rounds, facts["events"])
     sign = facts["sign"]
     measure = facts["reward"] + (" less costs" if sign > 0 else " plus costs") * facts["costs"]
     direction = "" if sign > 0 else ", lower is better"
@@ -78,6 +68,7 @@ def log_findings(run: Run) -> Findings:
         tables,
         {"estimates": estimates, "comparisons": _signed(pooled.comparisons, "difference", sign)},
         [Picture("estimates", caption, draw)],
+        best=verdict.winner,
     )
 
 
@@ -95,7 +86,7 @@ def _leaders(pooled: Pooled, n_arms: int) -> list[str]:
 
 def _texts(frame: pd.DataFrame, value: str = "value") -> "pd.Series[str]":
     rows = zip(frame[value], frame["low"], frame["high"], strict=True)
-    width = (frame["high"] - frame["low"]).quantile(0.25)
+    width = float((frame["high"] - frame["low"]).quantile(0.25))
     return pd.Series([with_interval(*row, width) for row in rows], frame.index, dtype="str")
 
 

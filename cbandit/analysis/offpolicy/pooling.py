@@ -13,7 +13,7 @@ from scipy.special import ndtri
 
 from cbandit.analysis.offpolicy.estimators import Estimate, Overlap
 from cbandit.analysis.offpolicy.intervals import ALPHA
-from cbandit.analysis.offpolicy.study import ALWAYS, LEVELS, LOGGED, Report
+from cbandit.analysis.offpolicy.study import ALWAYS, LEVELS, LOGGED, RANDOM, Report
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ def pool(reports: Sequence[tuple[str, Report]], contradicted: bool = False) -> P
     overlap["fault"] = by_policy["fault"].agg(lambda faults: faults.mode().max())  # a tie goes to the fault
     if contradicted:
         overlap.loc[overlap.index != LOGGED, "fault"] = "contradicted"
+    if overlap["fault"][RANDOM] not in ("", "few rows"):  # replay needs every arm to have had its chance
+        estimates.loc[estimates["estimator"] == "replay", ["value", "low", "high"]] = np.nan
 
     values = estimates[estimates["estimator"] == "dr"].set_index("policy")["value"]
     order = sorted(overlap.index, key=lambda name: (overlap["fault"][name] != "", -values[name], name))

@@ -1,0 +1,168 @@
+"""Logs from the file to the verdict."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import cbandit
+from cbandit.errors import RunError
+from cbandit.results.folder import Run, RunFolder
+from cbandit.results.log_findings import log_findings
+
+MEMORISER = """
+class Memoriser:
+    def __init__(self, n_arms, n_features, rng):
+        self.seen = {}
+    def choose(self, context):
+        return self.seen.get(context.tobytes(), 0)
+    def update(self, context, arm, reward):
+        self.seen[context.tobytes()] = arm if reward > 0 else 1 - arm
+
+class Broken(Memoriser):
+    def choose(self, context):
+        raise ZeroDivisionError("oops")
+"""
+
+
+def trial(n=1500, slope=1.0, lift=0.0):
+    """A fair coin picks the arm. Arm b earns lift + slope * x more than arm a, which earns 10."""
+    rng = np.random.default_rng(0)
+    x, b = rng.normal(size=n), rng.random(n) < 0.5
+    reward = 10 + b * (lift + slope * x) + rng.normal(size=n)
+    return pd.DataFrame({"x": x, "arm": np.where(b, "b", "a"), "y": reward})
+
+
+@pytest.fixture
+def evaluate(tmp_path):
+    def run(frame, policies=("greedy",), replications=1, report=False, **keys):
+        frame.to_csv(tmp_path / "log.csv", index=False)
+        log = {"kind": "log", "data": str(tmp_path / "log.csv"), "action": "arm", "reward": "y"}
+        config = {"environment": log | {"propensity": 0.5} | keys, "policies": policies}
+        return cbandit.run(config | {"replications": replications}, out=tmp_path, jobs=1, report=report)
+
+    return run
+
+
+def rows(result, estimator="dr"):
+    return result.estimates[result.estimates.estimator == estimator].set_index("policy")
+
+
+def winner(result):
+    folder = RunFolder(result.folder)
+    return log_findings(Run.read(folder, folder.manifest())).best
+
+
+def test_personalising_wins_where_it_should(evaluate):
+    result = evaluate(trial(), report=True)
+    truth = {
+        "greedy": 10 + 1 / np.sqrt(2 * np.pi),
+        "always:a": 10,
+        "always:b": 10,
+        "random": 10,
+        "logged": 10,
+    }
+    for policy, value in truth.items():
+        assert rows(result).low[policy] < value < rows(result).high[policy]
+    assert "Personalising beats that arm" in result.verdict
+    assert winner(result) == "greedy"
+    replay = rows(result, "replay").loc["greedy"]
+    assert replay.value > 10.2
+    assert replay.effective_sample_size == pytest.approx(750, rel=0.1)
+    written = pd.read_csv(result.folder / "estimates.csv")
+    assert list(written.columns[:6]) == [
+        "policy",
+        "estimator",
+        "value",
+        "low",
+        "high",
+        "effective_sample_size",
+    ]
+    assert (result.folder / "estimates.png").is_file()
+
+
+def test_one_arm_wins_where_the_context_is_useless(evaluate):
+    frame = trial(slope=0, lift=0.5)
+    result = evaluate(frame, propensity=None)
+    assert rows(result, "snips").value["always:b"] == pytest.approx(frame.y[frame.arm == "b"].mean())
+    assert "The best single arm is 'b'" in result.verdict
+    assert "Personalising does not beat that arm" in result.verdict
+    assert winner(result) == "always:b"
+
+
+def test_the_correction_counts_every_policy(evaluate):
+    pairs = evaluate(trial(lift=0.3)).comparisons.set_index(["policy", "other"])
+    gain = pairs.loc["always:b", "logged"]
+
+    # Four policies meet the log, so the interval is at 1 - 0.05 / 4 and the p-value is four times its own.
+    z = gain.difference / ((gain.high - gain.low) / 2 / stats.norm.isf(0.05 / 8))
+    assert stats.norm.isf(gain.p_value / 8) == pytest.approx(z, rel=0.03)
+
+
+def test_lower_may_be_better_and_arms_may_cost(evaluate):
+    frame = trial(slope=0, lift=-1)
+    cheap, dear = (evaluate(frame, minimize=True, costs={"b": cost}) for cost in (0, 2))
+    assert (winner(cheap), winner(dear)) == ("always:b", "always:a")
+    assert rows(dear).low["always:b"] < 11 < rows(dear).high["always:b"]
+    gain = cheap.comparisons.set_index(["policy", "other"]).loc["always:b", "logged"]
+    assert gain.low < -0.5 < gain.high < 0
+
+
+def test_replications_do_not_narrow_the_intervals(evaluate):
+    one, many = (rows(evaluate(trial(400), replications=count)) for count in (1, 6))
+    np.testing.assert_allclose((many.high - many.low)[one.index], one.high - one.low, rtol=0.15)
+
+
+def test_a_deterministic_logger_gets_no_verdict(evaluate):
+    frame = trial()
+    frame["arm"] = np.where(frame.x > 0, "b", "a")
+    for propensity in (1, None, 0.5):
+        result = evaluate(frame, propensity=propensity)
+        assert result.verdict.startswith("No verdict")
+        assert "'x' all but determines the action" in result.verdict
+        assert winner(result) is None
+        assert rows(result, "replay").value.isna().all()
+
+
+def test_a_few_clicks_are_said_to_tell_little(evaluate):
+    frame = trial().assign(y=lambda frame: (frame.index % 100 == 0).astype(int))
+    assert "in only 15 of 1,500 rows" in evaluate(frame).verdict
+
+
+def test_a_customer_s_rows_never_train_the_policy_that_scores_them(evaluate, tmp_path):
+    (tmp_path / "mine.py").write_text(MEMORISER)
+    policies = {"memoriser": {"python": f"{tmp_path / 'mine.py'}:Memoriser"}}
+    frame = trial(300, slope=0).assign(y=lambda frame: frame.y - 10, customer=range(300))
+    frame = pd.concat([frame] * 5)
+    assert rows(evaluate(frame, policies, drop="customer")).low["memoriser"] > 0.2
+    assert rows(evaluate(frame, policies, group="customer")).low["memoriser"] < 0
+
+
+def test_a_failing_policy_costs_the_others_nothing(evaluate, tmp_path):
+    (tmp_path / "mine.py").write_text(MEMORISER)
+    policies = {
+        "broken": {"python": f"{tmp_path / 'mine.py'}:Broken"},
+        "logged": "greedy",
+        "greedy": "greedy",
+    }
+    with pytest.raises(RunError, match=r"oops.*belongs to a baseline"):
+        evaluate(trial(400), policies)
+    (written,) = tmp_path.glob("*/estimates.csv")
+    alone = evaluate(trial(400))
+    assert written.read_bytes() == (alone.folder / "estimates.csv").read_bytes()
+
+
+def test_a_log_needs_no_features(evaluate):
+    assert winner(evaluate(trial(400, slope=0, lift=1).drop(columns="x"))) == "always:b"
+
+
+def test_a_trace_is_a_log(tmp_path):
+    logger = {"model": "linear", "rule": {"kind": "epsilon_greedy", "epsilon": 0.3}}
+    world = {"kind": "copula", "T": 2000, "K": 3, "d": 3, "reward": {"kind": "beta", "alpha": 2, "beta": 5}}
+    config = {"environment": world, "policies": {"logger": logger}, "replications": 1, "trace": True}
+    (trace,) = cbandit.run(config, out=tmp_path, jobs=1, report=False).folder.glob("trace/*.csv")
+    log = {"kind": "log", "data": str(trace), "action": "action", "reward": "reward"}
+    result = cbandit.run({"environment": log, "policies": ["random"]}, out=tmp_path, jobs=1, report=False)
+    for estimator in ("ips", "dr"):
+        assert rows(result, estimator).low["random"] < 2 / 7 < rows(result, estimator).high["random"]
+    assert rows(result).low["logged"] > 2 / 7
