@@ -13,18 +13,24 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 
 
-def compiled(function: Function) -> Function:
-    """Compile with numba, and cache the machine code across processes.
-
-    numba checks only a function's own file for changes, though its code includes what it calls. So the
-    cache entry is also named after the source of each compiled function that its module imports by name.
-    """
+def _compile(function: Function, inline: bool) -> Function:
+    # numba checks only a function's own file for changes, though its code includes what it calls. So the
+    # cache entry is also named after the source of each compiled function that its module imports by name.
     stamp = 0
     for value in function.__globals__.values():
         if numba.extending.is_jitted(value) and value.py_func.__module__ != function.__module__:
             source = Path(value.py_func.__code__.co_filename).read_bytes()
             stamp = zlib.crc32(source + value.py_func.__qualname__.encode(), stamp)
     function.__qualname__ += f"_{stamp:x}"
-    return cast(
-        Function, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH)(function)
-    )
+    jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH, forceinline=inline)
+    return cast(Function, jit(function))
+
+
+def compiled(function: Function) -> Function:
+    """Compile with numba, and cache the machine code across processes."""
+    return _compile(function, inline=False)
+
+
+def inlined(function: Function) -> Function:
+    """The same, for a small function in an inner loop, where a call would cost more than its body."""
+    return _compile(function, inline=True)

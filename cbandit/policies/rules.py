@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cbandit.arrays import Floats
-from cbandit.compiled import compiled
+from cbandit.compiled import compiled, inlined
 from cbandit.policies.base import Block
 from cbandit.policies.thompson import chances_of_highest
 
@@ -35,7 +35,7 @@ def ellipsoid_radius(rule: Rule, ridge: float, log_det: float) -> float:
     return math.sqrt(ridge) * rule.norm_bound + rule.strength * math.sqrt(log_det - 2 * math.log(rule.delta))
 
 
-@compiled
+@inlined
 def highest(scores: Floats, rng: np.random.Generator) -> int:
     """The index of the highest score, with ties broken at random."""
     best, ties = 0, 1
@@ -128,7 +128,7 @@ def choose(
     return best
 
 
-@compiled
+@inlined
 def record(block: Block, row: int, arm: int, p: Floats) -> None:
     """Write a choice into its block."""
     block.arms[row] = arm

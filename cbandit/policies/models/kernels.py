@@ -7,21 +7,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from cbandit.arrays import Floats
-from cbandit.compiled import compiled
+from cbandit.compiled import compiled, inlined
 
 _FAR = 40.0  # exp(-40) is lost beside 1, and stopping there keeps slow subnormal numbers out of BLAS
-_TAYLOR = tuple((-1 / 64) ** k / math.factorial(k) for k in range(15, -1, -1))
+_C = tuple((-1 / 64) ** k / math.factorial(k) for k in range(12))
 
 
-@compiled
+@inlined
 def _decay(x: float) -> float:
-    """exp(-x) on [0, 40], as exp(-x/64)^64, to 1e-13. Unlike the C library's, a loop over it vectorises."""
-    y = 0.0
-    for k in range(len(_TAYLOR)):
-        y = y * x + _TAYLOR[k]
-    for _ in range(6):
-        y *= y
-    return y
+    """exp(-x) on [0, 40], to 1e-14: a Taylor series for exp(-x/64), to the power 64.
+
+    A loop over the C library's exp does not vectorise, and would take as long as the GP's solves.
+    """
+    x2 = x * x
+    low = _C[0] + _C[1] * x + x2 * (_C[2] + _C[3] * x)
+    middle = _C[4] + _C[5] * x + x2 * (_C[6] + _C[7] * x)
+    high = _C[8] + _C[9] * x + x2 * (_C[10] + _C[11] * x)
+    return (low + x2 * x2 * (middle + x2 * x2 * high)) ** 64
 
 
 @compiled

@@ -10,7 +10,7 @@ The state is one flat array, which compiled kernels pass around cheaply.
 import numpy as np
 
 from cbandit.arrays import Floats
-from cbandit.compiled import compiled
+from cbandit.compiled import compiled, inlined
 
 MEAN, VARIANCE, _POOL_MEAN, _POOL_VARIANCE, _PRECISION, _SQUARES, _COUNT, _AVERAGE, _SPREAD = range(9)
 
@@ -23,12 +23,12 @@ def new_level(mean: float | None, variance: float | None) -> Floats:
     return level
 
 
-@compiled
+@inlined
 def with_level(level: Floats, from_y: float, from_ones: float) -> float:
     return float(from_y + level[MEAN] * (1 - from_ones))
 
 
-@compiled
+@inlined
 def absorb(level: Floats, reward: float, weight: float, z_y: float, z_1: float) -> None:
     """Take in one reward. z_y and z_1 are the errors of the two predictions, over their standard deviation.
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cbandit.arrays import Floats, Ints
-from cbandit.compiled import compiled
+from cbandit.compiled import compiled, inlined
 from cbandit.policies.base import Block
 from cbandit.policies.models.level import VARIANCE, absorb, with_level
 from cbandit.policies.rules import (
@@ -60,7 +60,7 @@ def _logistic_mode(prior: float, variance: float, reward: float) -> float:
     return min(max(_sigmoid(eta), 1e-9), 1 - 1e-9)
 
 
-@compiled
+@inlined
 def _project(roots: Floats, g: int, features: Floats, row: int, a: int, first: int, out: Floats) -> None:
     """From entry `first` on: Sᵀφ, then the two predictions."""
     for j in range(first, roots.shape[1]):
@@ -70,7 +70,7 @@ def _project(roots: Floats, g: int, features: Floats, row: int, a: int, first: i
         out[j] = total
 
 
-@compiled
+@inlined
 def _update(
     state: State, g: int, f: Floats, reward: float, noise: float, weight: float, u: Floats, c: Floats
 ) -> float:
@@ -132,7 +132,7 @@ def play_block(
     Each reward then corrects those projections as it corrects S, so they stay exact.
     """
     roots, level, features = state.roots, state.level, design.features
-    n_groups, q, p = roots.shape
+    n_groups, q, p = len(roots), len(roots[0]), len(roots[0, 0])
     n_arms, per_row = block.rewards.shape[1], features.shape[1]
     shared, fill, deviations = n_groups == 1, len(block.probabilities) > 0, uses_deviations(rule)
     stacked = roots.reshape(n_groups * q, p).T
@@ -145,7 +145,8 @@ def play_block(
         stop = min(start + look_ahead, len(block.events))
         n_ahead, n_done, last_chosen = 0, 0, -1
         for index in range(start, stop if deviations else start):
-            if (row := block.events[index]) >= 0:
+            row = block.events[index]
+            if row >= 0:
                 for a in range(per_row):
                     for i in range(p):
                         gathered[n_ahead * per_row + a, i] = features[row, a, i]
