@@ -25,6 +25,7 @@ from cbandit.config.shelf import Shelf
 from cbandit.streams import Streams
 
 RUNS = 500
+TRAINED = ["auto", "linucb", "lints", "greedy", "context_free"]
 
 
 class Tally:
@@ -120,7 +121,7 @@ def noise(folder: Path) -> None:
     for _ in range(RUNS):
         frame = pd.DataFrame(rng.normal(size=(600, 4)), columns=["a", "b", "c", "y"])
         frame.assign(arm=rng.integers(3, size=600)).to_csv(log["data"], index=False)
-        config = {"environment": log, "protocol": {"learn": False}}
+        config = {"environment": log, "protocol": {"learn": False}, "policies": TRAINED}
         result = cbandit.run(config, out=folder, jobs=1, report=False)
         claims.append((result.comparisons.query("other == 'logged'")["low"] > 0).any())
         dr = result.estimates.query("estimator == 'dr'").set_index("policy")
@@ -128,9 +129,7 @@ def noise(folder: Path) -> None:
     rows = [["some policy is declared better than the log", f"{np.mean(claims):.1%}"]]
     shares = pd.DataFrame(covered).mean().sort_index()
     rows += [[f"the interval for {name} covers", f"{share:.1%}"] for name, share in shares.items()]
-    show(
-        f"{RUNS} logs of 600 rows of pure noise, with the default policies", ["event", "share of runs"], rows
-    )
+    show(f"{RUNS} logs of 600 rows of pure noise", ["event", "share of runs"], rows)
 
 
 def speed(path: Path, folder: Path) -> Iterator[list[object]]:

@@ -1,7 +1,7 @@
 """A log of past decisions, to be evaluated."""
 
 from fractions import Fraction
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, field_validator
 
@@ -26,7 +26,7 @@ class LogSpec(DataSpec):
     minimize: bool = False
     costs: dict[str, float] = Field(default_factory=dict)  # by arm, in the reward's units
     group: str | None = None
-    folds: int = Field(5, ge=2, le=20)
+    folds: Annotated[int, Field(ge=2, le=20)] | None = None
 
     @field_validator("propensity")
     @classmethod
@@ -38,6 +38,10 @@ class LogSpec(DataSpec):
         if not 0 < number <= 1:
             raise ValueError("a propensity must be above 0 and at most 1, or the name of a column")
         return number
+
+    def n_folds(self, rows: int) -> int:
+        """Two thirds of a long log train a policy about as well as four fifths, in half the time."""
+        return self.folds or (5 if rows < 20_000 else 3)
 
     def log(self, shelf: Shelf) -> "Log":
         from cbandit.environments.log import load_log

@@ -14,7 +14,7 @@ from cbandit.analysis.offpolicy.models import Models
 from cbandit.analysis.offpolicy.study import RANDOM, Report, Study, is_baseline
 from cbandit.arrays import Bools, Floats, Ints
 from cbandit.config.log import LogSpec
-from cbandit.config.policies import RandomSpec
+from cbandit.config.policies import ComposedSpec, PolicyBase, RandomSpec
 from cbandit.config.shelf import Shelf
 from cbandit.environments.base import CHUNK
 from cbandit.environments.log import Log
@@ -37,7 +37,7 @@ def _evaluate(job: Job, shelf: Shelf) -> Outcome:
     """Each policy's record also holds the baselines, so that it stands alone when a run resumes."""
     spec, streams = cast(LogSpec, job.environment), job.streams
     log = spec.log(shelf)
-    folds = assign_folds(log.actions, log.groups, spec.folds, streams("folds"))
+    folds = assign_folds(log.actions, log.groups, spec.n_folds(len(log.actions)), streams("folds"))
     models = Models(log.contexts, log.actions, len(log.arms), log.groups, folds)
     propensities = (
         models.propensities(streams("propensities")) if log.propensities is None else log.propensities
@@ -66,7 +66,7 @@ def _evaluate(job: Job, shelf: Shelf) -> Outcome:
     shared = {"baselines": study.baselines, "log": _facts(spec, shelf)}
     for entry in job.entries:
         with outcome.isolating(entry):
-            results = {"report": report(entry), **shared}
+            results = {"report": report(entry), "contextual": _contextual(entry.policy, log), **shared}
             seconds = trials.stopwatch.seconds(entry.key)
             outcome.record.policies[entry.key] = PolicyRecord(
                 name=entry.name, seconds=seconds, results=results
@@ -108,6 +108,13 @@ class _Trials:
 
     def _bench(self, rows: Ints) -> Bench:
         return Bench(self.log.contexts[rows], self.log.arms, self.shelf, self.streams, None, self.stopwatch)
+
+
+def _contextual(policy: PolicyBase, log: Log) -> bool:
+    """Whether its choice can depend on the row."""
+    model = policy.model if isinstance(policy, ComposedSpec) else None
+    blind = isinstance(policy, RandomSpec) or getattr(model, "features", None) == "arms"
+    return bool(log.encoder.features) and not blind
 
 
 def _facts(spec: LogSpec, shelf: Shelf) -> dict[str, Any]:

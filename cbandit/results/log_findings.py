@@ -32,8 +32,9 @@ def log_findings(run: Run) -> Findings:
     facts = records[0].results["log"]
     leaks = [Leak(**leak) for leak in facts["leaks"]]
     pooled = pool(reports, contradicted=any(leak.contradicts for leak in leaks))
+    contextual = {record.name for record in records if record.results["contextual"]}
     manifest = run.manifest
-    verdict = judge(pooled, leaks, manifest.cells[0].rounds, facts["events"])
+    verdict = judge(pooled, contextual, leaks, manifest.cells[0].rounds, facts["events"])
     sign = facts["sign"]
     measure = facts["reward"] + (" less costs" if sign > 0 else " plus costs") * facts["costs"]
     direction = "" if sign > 0 else ", lower is better"
@@ -55,8 +56,8 @@ def log_findings(run: Run) -> Findings:
         Table("Every estimator, with 95% intervals", _by_estimator(estimates, every), detail=True),
     ]
     caption = (
-        f"Mean {measure} under each policy, doubly robust, with 95% intervals. The dashed line is the log's "
-        "own. The verdict rests on paired differences, and not on whether these intervals overlap."
+        f"Mean {measure}, doubly robust, with 95% intervals: trained policies in blue, single arms in orange. "
+        "The verdict rests on paired differences from the log, and not on whether these intervals overlap."
     )
     drawn = [name for name in _leaders(pooled, _ARMS_DRAWN) if name in pooled.supported]
     draw = partial(_forest, _signed(pooled.estimator("dr"), "value", sign).loc[drawn], measure + direction)
@@ -86,7 +87,8 @@ def _leaders(pooled: Pooled, n_arms: int) -> list[str]:
 
 def _texts(frame: pd.DataFrame, value: str = "value") -> "pd.Series[str]":
     rows = zip(frame[value], frame["low"], frame["high"], strict=True)
-    width = float((frame["high"] - frame["low"]).quantile(0.25))
+    widths = frame["high"] - frame["low"]
+    width = max(widths.min(), widths.median() / 10)  # one number of places for the whole column
     return pd.Series([with_interval(*row, width) for row in rows], frame.index, dtype="str")
 
 
@@ -98,7 +100,7 @@ def _headline(pooled: Pooled, policies: list[str], sign: int) -> pd.DataFrame:
     values = _texts(_signed(pooled.estimator("dr"), "value", sign))
     columns = {
         "estimate": values.where(values.index.isin(pooled.supported), "poor overlap"),
-        "gain over the log": _texts(pooled.against(LOGGED), "difference"),
+        "gain over the log (corrected)": _texts(pooled.against(LOGGED), "difference"),
     }
     return _table(columns, policies)
 

@@ -52,5 +52,6 @@ class Study:
     def _compare(self, found: Assessment, other: str) -> dict[str, Any]:
         """The doubly robust difference in reward, policy less `other`, row by row."""
         mean = self._evaluator.sample.mean(found.scores - self._rivals[other])
-        intervals = [mean.interval(level) for level in LEVELS]
+        most = max(self._evaluator.sample.span, abs(mean.value))
+        intervals = np.clip([mean.interval(level) for level in LEVELS], -most, most).tolist()
         return {"other": other, "difference": mean.value, "intervals": intervals, "p_value": mean.p_value()}

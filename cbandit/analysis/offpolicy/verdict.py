@@ -1,6 +1,6 @@
 """What a log shows, in plain sentences. A gain is an improvement, whichever way the user's reward runs."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 from cbandit.analysis.offpolicy.estimators import LEAST_ROWS
 from cbandit.analysis.offpolicy.leaks import Leak
 from cbandit.analysis.offpolicy.pooling import Pooled
-from cbandit.analysis.offpolicy.study import ALWAYS, LOGGED, is_baseline
+from cbandit.analysis.offpolicy.study import ALWAYS, LOGGED
 
 _FEW_EVENTS = 200
 _FAULTS = {
@@ -31,18 +31,21 @@ class Verdict(NamedTuple):
     winner: str | None  # the policy to take away
 
 
-def judge(pooled: Pooled, leaks: Sequence[Leak], rows: int, events: int) -> Verdict:
-    """`events` counts the rows whose reward is not the commonest one, such as the clicks."""
+def judge(
+    pooled: Pooled, contextual: Container[str], leaks: Sequence[Leak], rows: int, events: int
+) -> Verdict:
+    """`contextual` has the policies that can personalise. `events` counts the rows whose reward is not the
+    commonest one, such as the clicks."""
     arms = [name for name in pooled.supported if name.startswith(ALWAYS)]
     if pooled.best_arm is None or len(arms) < 2:
-        only = f"only {arms[0]}" if arms else "no single arm"
+        only = f"only {arms[0]}" if arms else "none of the arms"
         refusal = f"No verdict: the overlap is too poor. The log supports an estimate for {only}."
         return Verdict([refusal, *(leak.note for leak in leaks)], None)
 
     best = pooled.best_arm
     over_log, over_arm = pooled.against(LOGGED), pooled.against(best)
     better = list(over_log.index[over_log["low"] > 0])
-    trained = [name for name in over_arm.index if not is_baseline(name)]
+    trained = [name for name in over_arm.index if name in contextual]
     personal = [name for name in trained if over_arm["low"][name] > 0]
     winner = next(iter(personal or ([] if best in better else better)), best)
 
@@ -64,8 +67,8 @@ def judge(pooled: Pooled, leaks: Sequence[Leak], rows: int, events: int) -> Verd
         sentences.append(f"Personalising beats that arm. Against it, {winner} has {_gain(over_arm, winner)}.")
     elif trained:
         sentences.append(
-            f"Personalising does not beat that arm on this log. Against it, the best trained policy, "
-            f"{trained[0]}, has {_gain(over_arm, trained[0])}."
+            "Personalising does not beat that arm, as far as this log can tell. "
+            f"Against it the best attempt, {trained[0]}, has {_gain(over_arm, trained[0])}."
         )
     if not better and events < min(_FEW_EVENTS, rows / 10):
         sentences.append(
