@@ -1,5 +1,6 @@
 """Means over replications, and paired differences between policies."""
 
+from bisect import bisect_left
 from itertools import combinations
 
 import numpy as np
@@ -58,11 +59,12 @@ def compare(regrets: pd.DataFrame, alpha: float = ALPHA, family: int | None = No
     return table.assign(p_value=(table["p_value"] * (ALPHA / each)).clip(upper=1))
 
 
-def replications_to_settle(differences: Floats, alpha: float) -> float:
-    """How many replications would show a difference like this one four times in five. Infinite if it is zero."""
-    if not (mean := abs(differences.mean())):
-        return np.inf
-    counts = np.unique(np.geomspace(len(differences) + 1, 1e9, 2000).round())
-    quantiles = stdtrit(counts - 1, 1 - alpha / 2) + stdtrit(counts - 1, 0.8)
-    enough = (quantiles * differences.std(ddof=1) < mean * np.sqrt(counts)) & (2 ** (1 - counts) < alpha)
-    return float(counts[enough.argmax()]) if enough.any() else np.inf
+def replications_to_settle(differences: Floats, alpha: float, most: int) -> int:
+    """How many replications would show a difference like this one four times in five, or `most` + 1."""
+    mean, sd = abs(differences.mean()), differences.std(ddof=1)
+
+    def enough(n: int) -> bool:
+        quantiles = stdtrit(n - 1, 1 - alpha / 2) + stdtrit(n - 1, 0.8)
+        return bool(quantiles * sd < mean * np.sqrt(n) and 2.0 ** (1 - n) < alpha)
+
+    return bisect_left(range(most + 1), True, lo=min(len(differences) + 1, most + 1), key=enough)

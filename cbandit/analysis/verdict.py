@@ -53,7 +53,9 @@ def judge(
         return Verdict(f"{best} is best: its {measure} of {lowest} is {lead}, which comes next.", best)
 
     # Adding replications is a further look, with less room for error.
-    needed = max(replications_to_settle(gaps[name], alpha_at_look(look + 1) / family) for name in close)
+    needed = max(
+        replications_to_settle(gaps[name], alpha_at_look(look + 1) / family, _TOO_MANY) for name in close
+    )
     if not gaps[rival].any():
         outlook = "The two did alike in every replication."
     elif needed > _TOO_MANY:

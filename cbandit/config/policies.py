@@ -26,7 +26,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "auto": {"kind": "auto"},
     "linucb": {"model": "linear", "rule": "ucb"},
     "lints": {"model": _SCALE_FREE, "rule": "thompson"},
-    "gp_ucb": {"model": "gp", "rule": "ucb"},
+    "gp_ucb": {"model": "gp", "rule": {"kind": "ucb", "alpha": 2}},
     "gp_thompson": {"model": "gp", "rule": "thompson"},
     "greedy": {"model": _SCALE_FREE, "rule": "greedy"},
     "context_free": {"model": _SCALE_FREE | {"features": "arms"}, "rule": "thompson"},

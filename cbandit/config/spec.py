@@ -133,7 +133,13 @@ def default_kind(kind: str) -> BeforeValidator:
     )
 
 
-Share = Annotated[float, Field(ge=0, le=1)]
+def _check_share(value: float) -> float:
+    if not 0 <= value <= 1:
+        raise ValueError("it should be from 0 to 1")
+    return value
+
+
+Share = Annotated[float, AfterValidator(_check_share)]
 
 OneOrMore = Annotated[
     tuple[Item, ...], BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])

@@ -130,9 +130,9 @@ def shares(pulls: pd.DataFrame) -> Figure:
     ax.grid(visible=False)
     n_arms = share.shape[1]
     image = ax.imshow(share, cmap="Blues", vmin=0, aspect="auto", interpolation="none")
-    marked = range(0, n_arms, math.ceil(n_arms / 30))
-    names = [short(pulls.columns[arm], 18) for arm in marked]
-    crowded = len(names) * max(map(len, names)) > 52
+    marked = range(0, n_arms, 1 if n_arms <= 30 else math.ceil(n_arms / 15))
+    names = [short(pulls.columns[arm], 24) for arm in marked]
+    crowded = len(names) * max(map(len, names)) > 64
     ax.set_xticks(marked, names, rotation=45 if crowded else 0, ha="right" if crowded else "center")
     figure.set_figheight(figure.get_figheight() + 0.5 * crowded)
     ax.set_xlabel("arm")

@@ -12,6 +12,7 @@ from cbandit.policies.models.kernels import Kernel
 
 _MOST_ROWS = 1000  # of each arm, the latest: a step costs their cube
 _FEWEST_ROWS = 10
+_ROUGH_STRETCH, _ROUGH_NUGGET = 0.25, 1e-4
 _LOG_STRETCH_BOUNDS = (np.log(1e-2), np.log(1e3))
 _LOG_NUGGET_BOUNDS = (np.log(1e-6), np.log(1e2))
 
@@ -124,7 +125,13 @@ def _maximise(likelihood: Likelihood, start: Kernel, learning: Learning) -> Kern
     first = np.append(np.zeros(n_scales), np.log(start.nugget))
     bounds = [_LOG_STRETCH_BOUNDS if learning.lengthscale else (0.0, 0.0)] * n_scales
     bounds.append(_LOG_NUGGET_BOUNDS if learning.nugget else (first[-1], first[-1]))
-    best = minimize(
-        objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-5, "gtol": 1e-4}
-    )
-    return kernel_at(best.x)
+    # The likelihood often has two peaks: a smooth function with much noise, and a rough one with little.
+    rough = np.append(np.full(n_scales, np.log(_ROUGH_STRETCH)), np.log(_ROUGH_NUGGET))
+    starts = [first, rough] if learning.lengthscale and learning.nugget else [first]
+    peaks = [
+        minimize(
+            objective, logs, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-5, "gtol": 1e-4}
+        )
+        for logs in starts
+    ]
+    return kernel_at(min(peaks, key=lambda peak: peak.fun).x)

@@ -1,0 +1,40 @@
+import os
+
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", COLUMNS="200")
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+import cbandit
+from cbandit.cli.commands import app
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Run a config through the API, in this process and with no plots."""
+    return lambda config, **options: cbandit.run(
+        config, **{"out": tmp_path / "results", "jobs": 1, "report": False} | options
+    )
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Run a command in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Save text, or a mapping as YAML, in the test's folder."""
+
+    def save(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(
+            content if isinstance(content, str) else yaml.safe_dump(content, sort_keys=False), "utf-8"
+        )
+        return path
+
+    return save
