@@ -112,6 +112,12 @@ def test_settings_that_cannot_work_are_refused(spec, frame, settings, message):
         spec(frame, **settings).log(Shelf(1))
 
 
+def test_one_group_may_not_hold_most_of_the_log(spec, frame):
+    frame.loc[:299, "customer"] = 0
+    with pytest.raises(InputError, match="'customer' is '0' in 300 rows"):
+        spec(frame, group="customer").log(Shelf(1))
+
+
 def test_features_that_give_away_the_action_or_the_reward_are_pointed_out(spec, frame):
     assert spec(frame).leaks(Shelf(1)) == []
     frame["contacted"] = (frame.offer != "none").astype(int)

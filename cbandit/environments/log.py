@@ -185,6 +185,11 @@ def _groups(cells: "pd.Series[str]") -> Ints:
             f"environment.group: {cells.name!r} has {len(names)} groups, and intervals need at least "
             f"{MIN_UNITS}. Name a finer unit, such as the customer."
         )
+    if (sizes := np.bincount(groups)).max() > len(groups) / 3:
+        raise InputError(
+            f"environment.group: {cells.name!r} is {names[int(sizes.argmax())]!r} in {sizes.max():,} rows. No "
+            "group may hold over a third of the log. If that value stands for unknown, give each row its own."
+        )
     return groups.astype(np.int64)
 
 

@@ -40,10 +40,11 @@ class Mean:
     floor: float  # the least deviation that a unit could have had
     ceiling: float  # and the greatest
     slack: float
+    freedom: float  # degrees of freedom
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
         """Two-sided, at level 1 - alpha."""
-        critical = float(stdtrit(len(self.deviations) - 1, alpha / 2)) ** 2
+        critical = float(stdtrit(self.freedom, alpha / 2)) ** 2
         below = _reach(-self.deviations, -self.floor, critical)
         above = _reach(self.deviations, self.ceiling, critical)
         return self.value - below - self.slack, self.value + above + self.slack
@@ -57,7 +58,7 @@ class Mean:
             statistic = _statistic(-self.deviations, -self.floor, distance)
         else:
             statistic = _statistic(self.deviations, self.ceiling, distance)
-        return float(2 * stdtr(len(self.deviations) - 1, -np.sqrt(statistic)))
+        return float(2 * stdtr(self.freedom, -np.sqrt(statistic)))
 
 
 class Sample:
@@ -68,6 +69,8 @@ class Sample:
         self.worst, self.best = limits or (float(rewards.min()), float(rewards.max()))
         self.span = self.best - self.worst
         self._sizes = self._totals(np.ones(len(rewards)))
+        # Groups of unequal size are worth fewer equal ones, by Kish's count.
+        self._freedom = max(1.0, float(len(rewards) ** 2 / (self._sizes @ self._sizes)) - 1)
         # Rewards within a group may move together, but only as far as they do in some group of this log.
         self._swing = max(self.span, float(np.abs(self._totals(rewards - rewards.mean())).max()))
 
@@ -83,7 +86,7 @@ class Sample:
         widening = np.sqrt(1 + min(1.0, scores.echo / (scores.values.var() or 1.0)))
         scale = float(widening / self._sizes.mean())
         floor, ceiling = float((deviations + fall).min()), float((deviations + rise).max())
-        return Mean(value, scale * deviations, scale * floor, scale * ceiling, scores.slack)
+        return Mean(value, scale * deviations, scale * floor, scale * ceiling, scores.slack, self._freedom)
 
     def _totals(self, values: Floats) -> Floats:
         return values if self.groups is None else np.bincount(self.groups, values).astype(np.float64)

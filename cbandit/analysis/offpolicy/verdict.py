@@ -126,7 +126,8 @@ def with_interval(value: float, low: float, high: float, width: float | None = N
         return ""
     width = width or high - low
     places = int(np.clip(1 - np.floor(np.log10(width)), 0, 15)) if width > 0 else 3
-    return "{} ({} to {})".format(*(f"{number:z,.{places}f}" for number in (value, low, high)))
+    style = f"z,.{places}f" if width < 1e12 else ".3g"
+    return "{} ({} to {})".format(*(f"{number:{style}}" for number in (value, low, high)))
 
 
 def _some(names: Sequence[str], shown: int = 4) -> str:
