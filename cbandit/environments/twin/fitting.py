@@ -1,6 +1,7 @@
 """Fitting a twin to a table or a log, and checking it on rows that it has not seen."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from cbandit.contexts import FEWEST_VINE_ROWS
 from cbandit.environments.log import Log
 from cbandit.environments.table import Table
 from cbandit.environments.twin import fidelity, selection
+from cbandit.environments.twin.levels import settle_levels
 from cbandit.environments.twin.mixture import Mixture
 from cbandit.environments.twin.rewards import Rewards
 from cbandit.environments.twin.storage import Twin
@@ -22,9 +24,11 @@ from cbandit.streams import Streams
 MOST_FEATURES = 2000
 MOST_VARIABLES = 300
 HELD_OUT_ROWS = 3000
+MOST_COPIES = 5
 # Larger tables are sampled: to so many rows, or fewer if they are wide.
 VINE_ROWS, VINE_CELLS = 8000, 300_000
 SURFACE_ROWS, SURFACE_CELLS = 20_000, 1_500_000
+LEVEL_ROWS = 300_000
 
 
 def fit_twin(source: Table | Log, streams: Streams) -> Twin:
@@ -32,6 +36,9 @@ def fit_twin(source: Table | Log, streams: Streams) -> Twin:
     # One thread gives the same bytes whatever the cores. Rough clusters and weights are good enough.
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings(
+            "ignore", "The number of unique classes"
+        )  # the table's reader has judged that
         groups = _groups(source.contexts, streams("twin rows"))
         mixture, report = fit_contexts(source.contexts, _classes(source), groups, variables, streams)
         rewards, surface = _fit_rewards(source, groups, streams("twin rewards"))
@@ -65,12 +72,12 @@ def _classes(source: Table | Log) -> Ints:
 def _groups(contexts: Floats, rng: np.random.Generator) -> Ints:
     """A random number for each row, the same for its copies: a row whose copy was fitted is not held out.
 
-    Where most rows are copies, new rows would be copies too, so each row stands alone.
+    Where a row has many copies, or most rows have some, new rows would be copies too. Then each stands alone.
     """
-    distinct, which = np.unique(contexts, axis=0, return_inverse=True)
-    if len(distinct) < len(contexts) / 2:
-        return rng.permutation(len(contexts))
-    return np.asarray(rng.permutation(len(distinct))[which])
+    n = len(contexts)
+    _, which, counts = np.unique(contexts, axis=0, return_inverse=True, return_counts=True)
+    alone = (counts[which] > MOST_COPIES) | (len(counts) < n / 2)
+    return np.asarray(rng.permutation(2 * n)[np.where(alone, np.arange(n), n + which)])
 
 
 def fit_contexts(
@@ -93,12 +100,19 @@ def fit_contexts(
 
 def _fit_rewards(
     source: Table | Log, groups: Ints, rng: np.random.Generator
-) -> tuple[Rewards, dict[str, Any]]:
+) -> tuple[Rewards[Any], dict[str, Any]]:
     X, seed = source.contexts, int(rng.integers(2**31))
-    rows = np.argsort(groups, kind="stable")[: min(SURFACE_ROWS, SURFACE_CELLS // X.shape[1])]
-    folds = groups % (5 if len(rows) < 3000 else 3)
+    order = np.argsort(groups, kind="stable")
+    rows = order[: min(SURFACE_ROWS, SURFACE_CELLS // X.shape[1])]
+    folds = np.unique(groups, return_inverse=True)[1] % (5 if len(rows) < 3000 else 3)
     if isinstance(source, Log):
-        rows = np.union1d(rows, np.unique(source.actions, return_index=True)[1])
-        return selection.fit_log(X[rows], source.actions[rows], source.rewards[rows], folds[rows], seed)
+        actions, paid = source.actions, source.rewards
+        # A sample must show every arm, and the range of the rewards, however rare a click is.
+        rows = np.union1d(rows, [*np.unique(actions, return_index=True)[1], paid.argmin(), paid.argmax()])
+        rewards, report = selection.fit_log(X[rows], actions[rows], paid[rows], folds[rows], seed)
+        rows = np.union1d(rows, order[:LEVEL_ROWS])
+        return replace(
+            rewards, surface=settle_levels(rewards.surface, X[rows], actions[rows], paid[rows])
+        ), report
     fit = selection.fit_classes if source.labelled else selection.fit_columns
     return fit(X[rows], source.rewards[rows], folds[rows], seed)

@@ -15,7 +15,9 @@ from cbandit.contexts import FEWEST_VINE_ROWS
 from cbandit.contexts.vine import Vine, VineSettings
 from cbandit.environments.twin.variables import Variables
 
-ROWS_IN_A_CLUSTER = 100
+ROWS_IN_A_CLUSTER = 60
+SMALL_TABLE = 3200  # rows; a smaller one is clustered several times over, to average out chance boundaries
+MOST_CLUSTERINGS = 4
 EDGES_IN_A_VINE = 120  # wider tables keep fewer trees
 CLUSTERING_DIMENSIONS = 32
 TIE_SWEEPS = 10
@@ -28,6 +30,7 @@ class Mixture:
     """A Dependence, and with `contexts` its Margins. The first uniform of a round picks its cluster."""
 
     vines: tuple[Vine, ...]
+    leaders: Ints  # (clusters, variables): the first variable with the same ranks, or ~ it if reversed
     starts: Ints  # (clusters + 1,): each cluster's first row in `quantiles`, and then their number
     quantiles: Floats  # (rows, features): each cluster's rows, with each variable sorted on its own
     owner: Ints  # (features,): the variable that each feature belongs to
@@ -41,7 +44,7 @@ class Mixture:
         # In this order, a serial correlation or a shift in the first uniform moves between like clusters.
         trend = contexts @ variables.direction
         clusters = sorted(_clusters(values, classes, rng), key=lambda rows: trend[rows].mean())
-        vines, quantiles = [], []
+        vines, leaders, quantiles = [], [], []
         for rows in clusters:
             order = _order_ties(values[rows], rng)
             u = (np.argsort(order, axis=0) + 1) / (len(rows) + 1)
@@ -49,9 +52,17 @@ class Mixture:
             vines.append(
                 Vine.fit(u, settings, constant) if len(rows) >= FEWEST_VINE_ROWS else Vine.independent(d)
             )
+            leaders.append(_leaders(order))
             quantiles.append(np.take_along_axis(contexts[rows], order[:, variables.owner], axis=0))
         starts = np.cumsum([0, *map(len, clusters)])
-        return cls(tuple(vines), starts, np.vstack(quantiles), variables.owner, variables.continuous)
+        return cls(
+            tuple(vines),
+            np.array(leaders),
+            starts,
+            np.vstack(quantiles),
+            variables.owner,
+            variables.continuous,
+        )
 
     @property
     def width(self) -> int:
@@ -66,7 +77,8 @@ class Mixture:
         clusters = self._cluster(u)
         for cluster in np.unique(clusters):
             rows = np.flatnonzero(clusters == cluster)
-            u[rows, 1:] = self.vines[cluster].inverse_rosenblatt(u[rows, 1:])
+            drawn, leaders = self.vines[cluster].inverse_rosenblatt(u[rows, 1:]), self.leaders[cluster]
+            u[rows, 1:] = np.c_[drawn, 1 - drawn[:, ::-1]][:, leaders]
         return u
 
     def contexts(self, uniforms: Floats) -> Floats:
@@ -101,6 +113,15 @@ def _order_ties(values: Floats, rng: np.random.Generator) -> Ints:
     return order
 
 
+def _leaders(order: Ints) -> list[int]:
+    """A vine leaves out a variable that only repeats another's ranks, so it must follow that one."""
+    first: dict[bytes, int] = {}
+    for j, rows in enumerate(order.T):
+        first.setdefault(rows.tobytes(), j)
+        first.setdefault(rows[::-1].tobytes(), ~j)
+    return [first[rows.tobytes()] for rows in order.T]
+
+
 def _clusters(values: Floats, classes: Ints, rng: np.random.Generator) -> list[Ints]:
     """The rows of each cluster, from a Gaussian mixture on their normal scores and their classes."""
     from scipy.stats import rankdata
@@ -112,6 +133,8 @@ def _clusters(values: Floats, classes: Ints, rng: np.random.Generator) -> list[I
     scores = ndtri(rankdata(values, axis=0) / (len(values) + 1))
     points = np.c_[scores, classes[:, None] == np.unique(classes)]
     points = points @ np.linalg.eigh(np.cov(points.T)).eigenvectors[:, -CLUSTERING_DIMENSIONS:]
-    model = GaussianMixture(count, reg_covar=0.01, max_iter=30, random_state=rng.integers(2**31))
-    found = model.fit_predict(points)
-    return [np.flatnonzero(found == cluster) for cluster in np.unique(found)]
+    clusters = []
+    for seed in rng.integers(2**31, size=np.clip(SMALL_TABLE // len(values), 1, MOST_CLUSTERINGS)):
+        found = GaussianMixture(count, reg_covar=0.01, max_iter=30, random_state=seed).fit_predict(points)
+        clusters += [np.flatnonzero(found == cluster) for cluster in np.unique(found)]
+    return clusters

@@ -58,7 +58,7 @@ class Trees:
     feature: NDArray[np.int32]  # (splits,)
     threshold: Floats  # (splits,)
     children: NDArray[np.int32]  # (splits, 2)
-    values: NDArray[np.float32]  # (distinct leaves, K)
+    values: Floats  # (distinct leaves, K)
 
     def __call__(self, X: Floats) -> Floats:
         X32 = np.ascontiguousarray(X, dtype=np.float32)  # as scikit-learn saw them
@@ -157,7 +157,7 @@ def pack_trees(trees: Iterator[Any], scale: float) -> Trees:
         features.append(tree.feature[split].astype(np.int32))
         thresholds.append(tree.threshold[split])
         children.append(place[np.c_[tree.children_left, tree.children_right][split]].astype(np.int32))
-        values.append((scale * distinct).astype(np.float32))
+        values.append(scale * distinct)
         splits, leaves = splits + split.sum(), leaves + len(distinct)
     return Trees(np.array(roots), *map(np.concatenate, (features, thresholds, children, values)))
 

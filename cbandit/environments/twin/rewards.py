@@ -1,6 +1,7 @@
 """The twin's rewards once they are fitted: a Surface, and the kinds of Noise."""
 
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -36,10 +37,13 @@ class MeanSurface:
     high: float
 
     def __call__(self, uniforms: Floats, contexts: Floats) -> Floats:
+        return np.clip(self.unclipped(contexts), self.low, self.high)
+
+    def unclipped(self, contexts: Floats) -> Floats:
         means = self.offsets + self.shared(contexts)
         for arm, model in enumerate(self.own):
             means[:, arm] += model(contexts)[:, 0]
-        return np.clip(means, self.low, self.high)
+        return means
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,10 @@ class Residuals:
         return expected + self.errors[(rng.random(len(expected)) * len(self.errors)).astype(np.int64)]
 
 
+Fitted = TypeVar("Fitted", bound=ClassSurface | MeanSurface, covariant=True)
+
+
 @dataclass(frozen=True)
-class Rewards:
-    surface: ClassSurface | MeanSurface
+class Rewards(Generic[Fitted]):
+    surface: Fitted
     noise: OneClass | TwoValues | Residuals

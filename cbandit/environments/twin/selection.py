@@ -69,7 +69,7 @@ def _spread(Y: Floats) -> float:
     return float(np.square(Y - Y.mean(axis=0)).sum())
 
 
-def fit_classes(X: Floats, Y: Floats, folds: Ints, seed: int) -> tuple[Rewards, Report]:
+def fit_classes(X: Floats, Y: Floats, folds: Ints, seed: int) -> tuple[Rewards[ClassSurface], Report]:
     """For a table in which one arm pays 1 in each row."""
     candidates = _candidates(CLASS_LEARNERS, X, Y, folds, seed)
     links = {name: _fit_link(candidate.predictions, Y) for name, candidate in candidates.items()}
@@ -91,7 +91,7 @@ def _fit_link(scores: Floats, Y: Floats) -> tuple[float, float]:
     return float(floor), float(power)
 
 
-def fit_columns(X: Floats, Y: Floats, folds: Ints, seed: int) -> tuple[Rewards, Report]:
+def fit_columns(X: Floats, Y: Floats, folds: Ints, seed: int) -> tuple[Rewards[MeanSurface], Report]:
     """For a table with a column of rewards for each arm."""
     offsets = Y.mean(axis=0)
     candidates = _candidates(LEARNERS, X, Y - offsets, folds, seed)
@@ -101,10 +101,12 @@ def fit_columns(X: Floats, Y: Floats, folds: Ints, seed: int) -> tuple[Rewards, 
     return Rewards(surface, _noise(Y, lambda: Y - chosen.predictions)), report
 
 
-def fit_log(X: Floats, actions: Ints, rewards: Floats, folds: Ints, seed: int) -> tuple[Rewards, Report]:
+def fit_log(
+    X: Floats, actions: Ints, rewards: Floats, folds: Ints, seed: int
+) -> tuple[Rewards[MeanSurface], Report]:
     """For a log, which shows every arm at least once.
 
-    What the context does to all arms alike is learned first, from all rows. Then what it does to each arm
+    What the context does to all arms alike is learned first, from all arms' rows. Then what it does to each arm
     is chosen on its own, since that part is all that policies can use, and is often weak or absent.
     """
     arms = [np.flatnonzero(actions == arm) for arm in range(actions.max() + 1)]
@@ -124,7 +126,9 @@ def fit_log(X: Floats, actions: Ints, rewards: Floats, folds: Ints, seed: int) -
     rest = Y - common.predictions
     offsets, rest = offsets + arm_means(rest), rest - arm_means(rest)[actions]
     own = _candidates(LEARNERS, X, rest, folds, seed, parts=actions)
-    predictions = {"none": 0 * rest} | {name: c.predictions for name, c in own.items()}
+    predictions = {"none": 0 * rest} | {
+        name: c.predictions for name, c in own.items() if _beats_zero(c.predictions, rest)
+    }
     differences = _choose(predictions, rest, baseline)
     name = differences["model"]
     report |= {"score": differences["score"], "differences": name}
@@ -138,6 +142,12 @@ def fit_log(X: Floats, actions: Ints, rewards: Floats, folds: Ints, seed: int) -
         return np.column_stack([rng.permutation(np.resize(left[rows], longest)) for rows in arms])
 
     return Rewards(surface, _noise(R, errors)), report
+
+
+def _beats_zero(predictions: Floats, Y: Floats) -> bool:
+    """By a standard error: among many candidates, one would win by chance."""
+    gains = Y**2 - (Y - predictions) ** 2
+    return bool(gains.mean() > gains.std() / np.sqrt(gains.size))
 
 
 def _noise(rewards: Floats, errors: Callable[[], Floats]) -> TwoValues | Residuals:

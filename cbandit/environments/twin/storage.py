@@ -27,7 +27,7 @@ _PARTS = {
 @dataclass(frozen=True)
 class Twin:
     mixture: Mixture
-    rewards: rewards.Rewards
+    rewards: rewards.Rewards[rewards.ClassSurface | rewards.MeanSurface]
     fidelity: dict[str, Any]
 
     def to_files(self) -> dict[str, bytes]:
