@@ -7,9 +7,10 @@ import numpy as np
 
 from cbandit.arrays import Floats, Ints
 from cbandit.compiled import compiled
-from cbandit.policies.auto.history import Singles, Units
+from cbandit.policies.auto.history import Singles
 
 _RIDGES = 4.0 ** np.arange(-3, 11)
+_RIDGE_COSTS = np.log(_RIDGES / 4) ** 2 / 4  # a wide log-normal prior, as -2 log p
 _INTERCEPT_RIDGE = 0.5
 
 
@@ -37,8 +38,8 @@ class Moments:
         sums[:, -1] = factor * sums[:, -1] + shift * sums[:, -2]
         sums[:, :, -1] = factor * sums[:, :, -1] + shift * sums[:, :, -2]
 
-    def fit(self, level: float, P) -> Linear:
-        # An intercept's prior is one more row at x = 0 that pays `level`. Centring then removes the intercept.
+    def fit(self, level: float) -> Linear:
+        """Each intercept's prior is part of a row at x = 0 that pays `level`. Centring then removes it."""
         sums, d = self._sums.copy(), self._sums.shape[1] - 2
         n = sums[:, d, d].sum()
         sums[:, d:, d:] += _INTERCEPT_RIDGE * np.outer([1, level], [1, level])
@@ -47,12 +48,12 @@ class Moments:
         centred = sums - centres[:, :, None] * sums[:, d, None]
         xx, xy, yy = centred[:, :d, :d], centred[:, :d, -1], centred[:, -1, -1].sum()
 
-        (shared,), _ = _ridge(xx.sum(0)[None], xy.sum(0)[None], yy, n, P)
-        shared = shared * P[18]
+        (shared,), _ = _ridge(xx.sum(0)[None], xy.sum(0)[None], yy, n)
         rest = xy - xx @ shared
-        slopes, inverses = _ridge(xx, rest, yy - (xy + rest).sum(0) @ shared, n, P)
+        slopes, inverses = _ridge(xx, rest, yy - (xy + rest).sum(0) @ shared, n)
         slopes += shared
 
+        # The weights are (slopes, mean payoff - centre · slopes), and the mean payoff is independent.
         lift = np.concatenate([np.broadcast_to(np.eye(d), xx.shape), -centres[:, None, :d]], axis=1)
         covariances = lift @ inverses @ lift.mT
         covariances[:, d, d] += 1 / pulls
@@ -60,13 +61,13 @@ class Moments:
         return Linear(np.column_stack([slopes, intercepts]), covariances, np.empty(d + 1))
 
 
-def _ridge(xx: Floats, xy: Floats, yy: float, n: float, P) -> tuple[Floats, Floats]:
+def _ridge(xx: Floats, xy: Floats, yy: float, n: float) -> tuple[Floats, Floats]:
     """Several regressions' slopes and (XᵀX + λI)⁻¹, at the one λ with the highest marginal likelihood."""
     values, vectors = np.linalg.eigh(xx)
     values, along = values.clip(0), (xy[:, None] @ vectors)[:, 0]
     ridges = _RIDGES[:, None, None]
     left = (yy - (along**2 / (values + ridges)).sum(axis=(1, 2))).clip(1e-12)
-    cost = n * np.log(left) + np.log1p(values / ridges).sum(axis=(1, 2)) + P[19] * np.log(_RIDGES / 4) ** 2
+    cost = n * np.log(left) + np.log1p(values / ridges).sum(axis=(1, 2)) + _RIDGE_COSTS
     inverses = (vectors / (values + _RIDGES[cost.argmin()])[:, None]) @ vectors.mT
     return (inverses @ xy[:, :, None])[:, :, 0], inverses
 
@@ -83,12 +84,11 @@ def linear_mean(linear: Linear, arm: int, x: Singles) -> float:
 @compiled
 def linear_doubt(linear: Linear, arm: int, x: Singles) -> float:
     """The mean's standard deviation at unit noise variance."""
-    d, variance = len(x), 0.0
+    covariances, d, variance = linear.covariances, len(x), 0.0
     for i in range(d + 1):
-        row = linear.covariances[arm, i]
-        total = row[d]
+        total = covariances[arm, i, d]
         for j in range(d):
-            total += row[j] * x[j]
+            total += covariances[arm, i, j] * x[j]
         linear.spread[i] = total
         variance += total * (x[i] if i < d else 1.0)
     return math.sqrt(max(variance, 0.0))
@@ -97,7 +97,7 @@ def linear_doubt(linear: Linear, arm: int, x: Singles) -> float:
 @compiled
 def add_to_linear(linear: Linear, arm: int, x: Singles, error: float) -> None:
     """Sherman-Morrison. Each refit starts afresh from the moments, so rounding does not build up."""
-    spread, variance = linear.spread, 1 + linear_doubt(linear, arm, x) ** 2
+    spread, variance = linear.spread, 1 + linear_doubt(linear, arm, x) ** 2.0
     for i in range(len(spread)):
         row, gain = linear.covariances[arm, i], spread[i] / variance
         linear.weights[arm, i] += gain * error

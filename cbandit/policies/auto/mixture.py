@@ -1,4 +1,4 @@
-"""Stacking: the convex mixture of the experts that would have best predicted each payoff before it came."""
+"""Stacking: the convex mixture of the experts that best predicted the payoffs before they were shown."""
 
 from typing import NamedTuple
 
@@ -8,23 +8,26 @@ from cbandit.compiled import compiled
 
 class Mixture(NamedTuple):
     weights: Floats  # (experts,)
-    errors: Floats  # (experts, experts): Σ e eᵀ, for the experts' errors e
-    prior: Floats  # (experts,): added to that diagonal
+    products: Floats  # (experts, experts): Σ e eᵀ, for the experts' errors e
+    prior: Floats  # (experts,): added to that diagonal. Alone, it gives weights in proportion to 1 / prior
 
 
 @compiled
 def reweigh(mixture: Mixture, errors: Floats) -> None:
-    """One sweep of exact line searches between pairs of weights, towards the least wᵀ (Σ e eᵀ + prior) w."""
-    w, gram, prior = mixture
+    """Add one round's errors, and move towards the least wᵀ (Σ e eᵀ + prior) w.
+
+    One sweep of exact line searches between pairs of weights is enough, as the optimum moves slowly.
+    """
+    w, products, prior = mixture
     for i in range(len(w)):
         for j in range(len(w)):
-            gram[i, j] += errors[i] * errors[j]
+            products[i, j] += errors[i] * errors[j]
     for i in range(len(w)):
         for j in range(i):
             slope = prior[i] * w[i] - prior[j] * w[j]
             for k in range(len(w)):
-                slope += (gram[i, k] - gram[j, k]) * w[k]
-            curvature = gram[i, i] + gram[j, j] - 2 * gram[i, j] + prior[i] + prior[j]
+                slope += (products[i, k] - products[j, k]) * w[k]
+            curvature = max(products[i, i] + products[j, j] - 2 * products[i, j], 0.0) + prior[i] + prior[j]
             step = min(max(-slope / curvature, -w[i]), w[j])
             w[i] += step
             w[j] -= step

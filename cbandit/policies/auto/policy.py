@@ -1,176 +1,128 @@
-"""The policy: it plays in stretches, and refits its experts between them."""
+"""The policy. It plays in stretches, and refits its experts between them."""
 
 import numpy as np
 
+from cbandit.arrays import Floats
 from cbandit.policies.auto.forest import new_forest
-from cbandit.policies.auto.gp import copy_points, new_gp
-from cbandit.policies.auto.history import History, Units, context_scaler
+from cbandit.policies.auto.gp import new_gp, refitted_gp
+from cbandit.policies.auto.history import History, context_scaler, conversion, new_history
 from cbandit.policies.auto.linear import Moments
 from cbandit.policies.auto.mixture import Mixture
-from cbandit.policies.auto.rounds import Experts, play_events
+from cbandit.policies.auto.rounds import N_EXPERTS, Experts, play_events
 from cbandit.policies.base import Block, Observations, Problem
 
-Q = dict(
-    T=32,
-    mtry=12,
-    mid=16,
-    lam=0.3,
-    lam2=0.7,
-    lam3=4,
-    large=1,
-    cap=400,
-    c=0.5,
-    g=0.02,
-    tau=0.25,
-    taur=9,
-    nov=2,
-    a13=0,
-    a14=0,
-    a15=0,
-    a16=0,
-    a17=0,
-    shared=1,
-    rp=0.25,
-    floor=0.0,
-    ip=0.5,
-    ell=0.85,
-    lev=1,
-    sc=2,
-    prior=1.0,
-    decay=0.7,
-    growth=0.5,
-    w0=(0.4, 0.1, 0.03, 0.03, 0.35, 0.1),
-    bf=0.7,
-    bL=1.0,
-    bi=1.2,
-    bl=1.5,
-    lk=1.0,
-)
-_WINDOW = 1 << 15
+_WINDOW = 1 << 15  # the rows that a refit keeps for the forest, unless `fit` was given more
+_GROWTH = 0.5  # the share by which the rows grow between refits
+_FADING = 0.75  # the share of the experts' record that survives a refit
+_FEWEST_SCORED = 4096  # of the rows given to `fit`
+_WIDEST = 0.5  # the standard deviation of payoffs in [0, 1] is at most this
+_LENGTHSCALE = 0.85  # over the root mean square distance between two contexts
+_IMPORTANCE = 0.7  # the power of a feature's importance to the forest that weighs it in the GP
+
+# For the leaf, the small node, the large node, the root, the GP and the linear model.
+_FIRST_WEIGHTS = np.array([0.4, 0.1, 0.03, 0.03, 0.34, 0.1])
+_OPTIMISM = np.array([0.4, 0.4, 1.0, 1.2, 1.2, 1.5])
+_DOUBTS_NOISE = np.array([False, False, True, True, False, True])  # else its doubt is of the signal
 
 
 class Auto:
+    """Pulls the arm with the highest mixture of the experts' optimistic estimates. See docs/auto.md."""
+
     block_size = 1 << 13
 
     def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
-        self._rng, self._n_arms, self._scale = rng, problem.n_arms, context_scaler(problem.sample)
-        self._variances = self._scale(problem.sample).var(axis=0, dtype=np.float64)
-        d = problem.n_features
-        self._moments = Moments(problem.n_arms, d)
-        self._P = np.array(list(Q.values())[:21], float)
-        self._n = self._counted = 0
-        self._explore = True
-        self._history = History(np.empty((d, 0), np.float32), np.empty(0, np.int64), np.empty(0))
-        self._rewards, self._units = np.empty(0), Units(0.0, 0.0)
-        self._w0 = np.array(Q["w0"]) / sum(Q["w0"])
-        self._mixture = Mixture(self._w0.copy(), np.zeros((6, 6)), np.ones(6))
-        self._gp = new_gp(problem.n_arms, np.zeros(d), 0.0, self._P)
-        self._tally = np.zeros(2)
-        self._refit(0.0, 0)
-
-    def _refit(self, coming: float, room: int) -> None:
-        n, P = self._n, self._P
-        columns, arms, payoffs = self._history
-        new = slice(self._counted, n)
-        self._moments.add(columns[:, new].T, arms[new], payoffs[new])
-        kept = slice(0 if room else max(n - _WINDOW, 0), n)
-        rewards = self._rewards[kept]
-        n = self._n = self._counted = len(rewards)
-        old = self._units
-        low = rewards.min(initial=coming)
-        units = self._units = Units(float(low), float(rewards.max(initial=coming) - low))
-        factor, shift = (old.span / units.span, (old.low - low) / units.span) if units.span else (1.0, 0.0)
-        self._moments.convert(factor, shift)
-        self._tally[1] = factor * self._tally[1] + shift * self._tally[0]
-        payoffs = (rewards - low) / (units.span or 1.0)
-        room = room or int(n * Q["growth"]) + 4
-        self._rewards = np.pad(rewards, (0, room))
-        self._history = History(
-            np.pad(columns[:, kept], ((0, 0), (0, room))),
-            np.pad(arms[kept], (0, room)),
-            np.pad(payoffs, (0, room)),
-        )
-
-        every = np.append(payoffs, (coming - low) / (units.span or 1.0))
-        two = bool(np.isin(every, (0, 1)).all())
-        K = self._n_arms
-        novel = Q["lk"] * (self._tally[1] + every.mean()) / (self._tally[0] + 1)
-        level = float([1 / K, novel, min(1 / K, novel) if two else novel][Q["lev"]]) if units.span else 0.0
-        scale = (
-            float(
-                [
-                    0.5,
-                    np.sqrt(np.mean((every - level) ** 2)),
-                    min(0.5, np.sqrt(np.mean((every - level) ** 2))),
-                ][Q["sc"]]
-            )
-            or 0.5
-        )
-        forest = new_forest(self._history, n, K, two, self._rng, P)
-        gains = forest.gains + 1e-9
-        importance = ((n * gains / gains.mean() + 20) / (n + 20)) ** Q["ip"]
-        metric = importance / (2 * importance @ self._variances or 1.0) / Q["ell"] ** 2
-        gp = new_gp(K, metric, level, P)
-        copy_points(self._gp, factor * self._gp.payoffs + shift, gp)
-        self._gp = gp
-        m = self._mixture
-        m.errors[:] *= Q["decay"] * factor**2
-        m.prior[:] = Q["prior"] * (2 * scale) ** 2 / 4 / self._w0
-        self._mass = Q["decay"] * getattr(self, "_mass", 0) + n - getattr(self, "_last", 0)
-        self._last = n
-        noise = np.sqrt((m.weights @ m.errors @ m.weights / Q["decay"] + scale**2) / (self._mass + 1))
-        optimism = np.array(
-            [
-                Q["bf"] * scale,
-                Q["bf"] * scale,
-                Q["bL"] * noise,
-                Q["bL"] * noise,
-                Q["bi"] * scale,
-                Q["bl"] * noise,
-            ]
-        )
+        self._rng, self._n_arms, self._scaled = rng, problem.n_arms, context_scaler(problem.sample)
+        sample = self._scaled(problem.sample)
+        self._variances = sample.var(axis=0, dtype=np.float64)
+        self._moments = Moments(problem.n_arms, problem.n_features)
+        self._window, self._explore = _WINDOW, True
+        self._refitted = 0  # the rows in the history just after the last refit
+        self._scored = 0.0  # the rounds in the experts' record, faded like it
+        history = new_history(sample[:0], np.empty(0, np.int64), np.empty(0), 0, [0.0])
         self._experts = Experts(
-            self._history,
-            self._rewards,
-            units,
-            forest,
-            gp,
-            self._moments.fit(level, P),
-            m,
-            optimism,
-            self._tally,
-            scale,
-            P,
+            history,
+            new_forest(history, problem.n_arms, rng),
+            new_gp(problem.n_arms, np.zeros(problem.n_features), 0.0),
+            self._moments.fit(0.0),
+            Mixture(_FIRST_WEIGHTS.copy(), np.zeros((N_EXPERTS, N_EXPERTS)), 1 / _FIRST_WEIGHTS),
+            _OPTIMISM,
+            _WIDEST,
+            np.zeros(2),
         )
 
     def fit(self, seen: Observations) -> None:
+        """Fit to most rows at once, and take the rest one by one, which scores the experts on unseen rows."""
         total = len(seen.arms)
         order = self._rng.permutation(total)
-        n = max(min(total * 3 // 4, total - 4096), 0)
-        if n:
-            bulk = seen.take(order[:n])
-            low = bulk.rewards.min()
-            self._units = Units(low, bulk.rewards.max() - low)
-            payoffs = (bulk.rewards - low) / (self._units.span or 1.0)
-            self._history = History(self._scale(bulk.contexts).T.copy(), bulk.arms.astype(np.int64), payoffs)
-            self._rewards, self._n = bulk.rewards, n
-            self._refit(low, total - n)
+        self._window = max(_WINDOW, total)
+        if (n := max(min(total * 3 // 4, total - _FEWEST_SCORED), 0)) > 0:
+            part = seen.take(order[:n])
+            extremes = [seen.rewards.min(), seen.rewards.max()]
+            arms, rewards = part.arms.astype(np.int64), part.rewards.astype(np.float64)
+            history = new_history(self._scaled(part.contexts), arms, rewards, total - n, extremes)
+            self._moments.add(history.contexts[:n], arms, history.payoffs[:n])
+            self._refit(history)
         for start in range(n, total, self.block_size):
             part = seen.take(order[start : start + self.block_size])
-            rows = np.arange(len(part.arms))
-            rewards = np.repeat(part.rewards[:, None], self._n_arms, axis=1)
-            self.play(Block(~rows, part.contexts, rewards, rows, part.arms, np.empty((0, self._n_arms))))
+            rows, no_probabilities = np.arange(len(part.arms)), np.empty((0, self._n_arms))
+            rewards = part.rewards[:, None] + np.zeros(self._n_arms)
+            self.play(
+                Block(~rows, part.contexts, rewards, rows, part.arms.astype(np.int64), no_probabilities)
+            )
         self._explore = not total
 
     def play(self, block: Block) -> None:
-        contexts, index = self._scale(block.contexts), 0
+        contexts, index = self._scaled(block.contexts), 0
         while True:
-            before = self._n
-            index, self._n = play_events(
-                self._experts, before, block, contexts, index, self._explore, self._rng
-            )
-            self._explore |= self._n > before
+            size = self._experts.history.size
+            before = size[0]
+            index = play_events(self._experts, block, contexts, index, self._explore, self._rng)
+            self._explore |= bool(size[0] > before)
             if index == len(block.events):
                 return
             row = ~block.events[index]
-            self._refit(block.rewards[row, block.arms[row]], 0)
+            self._refit(self._carry_over(block.rewards[row, block.arms[row]]))
+
+    def _carry_over(self, reward: float) -> History:
+        """A history with room for this reward and units that suit it. Running sums change units too."""
+        old, novel = self._experts.history, self._experts.novel
+        n = int(old.size[0])
+        fresh, kept = slice(self._refitted, n), slice(max(n - self._window, 0), n)
+        room = int(_GROWTH * min(n, self._window)) + 4
+        known = [reward, old.low, old.high] if n else [reward]
+        new = new_history(old.contexts[kept], old.arms[kept], old.rewards[kept], room, known)
+
+        factor, shift = conversion(old, new)
+        self._moments.add(old.contexts[fresh], old.arms[fresh], old.payoffs[fresh])
+        self._moments.convert(factor, shift)
+        self._scored = _FADING * (self._scored + n - self._refitted)
+        self._experts.mixture.products[:] *= _FADING * factor**2
+        self._experts.gp.payoffs[:] = factor * self._experts.gp.payoffs + shift
+        novel[1] = factor * novel[1] + shift * novel[0]
+        return new
+
+    def _refit(self, history: History) -> None:
+        _, _, gp, _, mixture, _, _, novel = self._experts
+        n = self._refitted = int(history.size[0])
+        # A row at each extreme keeps the level and the scale away from zero.
+        payoffs = np.append(history.payoffs[:n], [0.0, 1.0])
+        level = float((novel[1] + payoffs.mean()) / (novel[0] + 1)) if history.high > history.low else 0.0
+        scale = min(float(np.sqrt(np.mean((payoffs - level) ** 2))), _WIDEST)
+        squares = max(float(mixture.weights @ mixture.products @ mixture.weights), 0.0)
+        noise = np.sqrt((squares + scale**2) / (self._scored + 1))
+        forest = new_forest(history, self._n_arms, self._rng)
+        self._experts = Experts(
+            history,
+            forest,
+            refitted_gp(gp, self._metric(forest.gains, n), level),
+            self._moments.fit(level),
+            mixture._replace(prior=scale**2 / _FIRST_WEIGHTS),
+            _OPTIMISM * np.where(_DOUBTS_NOISE, noise, scale),
+            scale,
+            novel,
+        )
+
+    def _metric(self, gains: Floats, n: int) -> Floats:
+        """The GP's 1 / ℓ² for each feature: equal at first, and later as the forest finds them useful."""
+        importance = (n * len(gains) * gains / (gains.sum() or 1.0) + 20) ** _IMPORTANCE
+        return np.asarray(importance / (2 * _LENGTHSCALE**2 * importance @ self._variances or 1.0))
