@@ -69,6 +69,9 @@ BAD = {
     "environment: {T: 10": ["not valid YAML", "line 1"],
     "name: !!python/object/apply:os.getcwd []": ["not valid YAML"],
     "environment: &loop {reward: *loop}": ["refers to itself"],
+    "environment:\n\tT: 10": ["Line 2 has a tab"],
+    "seed:\xa01\nname: x": ["Line 1 has a no-break space"],
+    "environment: {kind: Table}": ['environment.kind = "Table"', "Did you mean 'table'"],
     "- a list": ["a mapping"],
     "": ["a mapping"],
 }

@@ -87,7 +87,7 @@ class Stage:
             "stderr": subprocess.PIPE,
             "text": True,
         } | options
-        environment = os.environ | {"GATE": str(self.folder)}
+        environment = os.environ | {"GATE": str(self.folder), "PYTHONDONTWRITEBYTECODE": "1"}
         line = [sys.executable, "-m", module, *map(str, arguments)]
         self.processes.append(subprocess.Popen(line, env=environment, start_new_session=True, **options))
         return self.processes[-1]

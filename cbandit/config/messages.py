@@ -45,6 +45,8 @@ def _locate(problem: ErrorDetails, given: Any) -> tuple[list[str], Any]:
         is_tag = isinstance(value, dict) and index < len(steps) - 1 and _is_tag(step, steps[index + 1], value)
         if (child := _child(value, str(step))) is not _ABSENT and not is_tag:
             keys, value = [*keys, str(step)], child
+    if problem["type"] == "union_tag_invalid" and isinstance(value, dict):
+        own = ["kind"]
     for dotted in filter(None, own):
         keys.append(dotted)
         for step in [dotted] if _child(value, dotted) is not _ABSENT else dotted.split("."):

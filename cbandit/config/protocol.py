@@ -43,7 +43,8 @@ class UniformDelaySpec(Spec):
 
 
 def _form(given: Any) -> str:
-    return "random" if isinstance(given, str | dict | Spec) else "fixed"
+    is_word = isinstance(given, str) and given[:1].isalpha()
+    return "random" if is_word or isinstance(given, dict | Spec) else "fixed"
 
 
 class ProtocolSpec(Spec):

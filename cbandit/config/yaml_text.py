@@ -66,6 +66,16 @@ def unshared(value: Any) -> Any:
     return copy(value)
 
 
+def _invisible_cause(mark: Any) -> str:
+    """The commonest causes of broken YAML look like spaces."""
+    lines = (mark.buffer or "").splitlines()[: mark.line + 2] if mark else []
+    for number, line in reversed(list(enumerate(lines, 1))[-3:]):
+        for character, name in (("\t", "a tab"), ("\xa0", "a no-break space")):
+            if character in line:
+                return f" Line {number} has {name}: use plain spaces."
+    return ""
+
+
 def parse_yaml(text: str | bytes, source: str) -> Any:
     try:
         return unshared(yaml.load(text, _Loader))
@@ -73,7 +83,9 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         mark = error.problem_mark or error.context_mark
         where = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         started = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-        raise InputError(f"{source}{where}: not valid YAML: {error.problem}{started}.") from error
+        raise InputError(
+            f"{source}{where}: not valid YAML: {error.problem}{started}.{_invisible_cause(mark)}"
+        ) from error
     except yaml.reader.ReaderError as error:
         raise InputError(f"{source}: not UTF-8 or UTF-16 text ({error.reason}). Save it as UTF-8.") from error
     except RecursionError as error:

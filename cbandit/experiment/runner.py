@@ -1,6 +1,7 @@
 """Starts, resumes and finishes runs."""
 
 import hashlib
+import json
 import platform
 import shutil
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from cbandit.config.loading import Draft
 from cbandit.config.shelf import Shelf
@@ -54,9 +56,25 @@ class Finished:
             raise RunError(" ".join([*self.failures, way_on]))
 
 
-def _config_digest(plan: Plan) -> str:
-    """Replications can be added, so their number is no part of it."""
-    return hashlib.sha256(dump_yaml(plan.config.but(replications=1).plain()).encode()).hexdigest()
+def _config_digest(content: dict[str, Any]) -> str:
+    """Of config.yaml's keys and values. Replications can be added, so their number is no part of it."""
+    return hashlib.sha256(json.dumps(content | {"replications": 1}, default=str).encode()).hexdigest()
+
+
+def _manifest(plan: Plan, started: str, looks: list[int]) -> Manifest:
+    versions = {"cbandit": __version__, "python": platform.python_version()}
+    return Manifest(
+        name=plan.config.name,
+        started=started,
+        versions=versions | {name: version(name) for name in _LIBRARIES},
+        seed=plan.config.seed,
+        replications=plan.config.replications,
+        looks=looks,
+        config_sha256=_config_digest(plan.config.plain()),
+        data_sha256=plan.digests,
+        notes=plan.notes,
+        cells=plan.cells,
+    )
 
 
 @contextmanager
@@ -74,18 +92,7 @@ def _executor(plan: Plan, options: Options) -> Iterator[executors.Executor]:
 def start(plan: Plan, out: Path, options: Options) -> Finished:
     with _executor(plan, options) as execute:
         started = datetime.now().astimezone()
-        manifest = Manifest(
-            name=plan.config.name,
-            started=started.isoformat(timespec="seconds"),
-            versions={"cbandit": __version__, "python": platform.python_version()}
-            | {n: version(n) for n in _LIBRARIES},
-            seed=plan.config.seed,
-            replications=plan.config.replications,
-            config_sha256=_config_digest(plan),
-            data_sha256=plan.digests,
-            notes=plan.notes,
-            cells=plan.cells,
-        )
+        manifest = _manifest(plan, started.isoformat(timespec="seconds"), [])
         folder = RunFolder.create(out, manifest.name, started)
         with folder.locked():
             try:
@@ -107,18 +114,17 @@ def reopen(folder: RunFolder, manifest: Manifest, replications: int | None = Non
                 f"{name} has changed since the run {folder.path} read it. Restore it, or start a new run."
             )
     draft = Draft.read(folder.path / CONFIG)
+    if _config_digest(draft.content) != manifest.config_sha256:
+        raise InputError(
+            f"{draft.source} has changed since the run started. Restore it, or start a new run with: "
+            f"cbandit simulate {draft.source}"
+        )
     wanted = replications or draft.validate().replications
     if wanted < manifest.replications:
         raise InputError(
             f"replications = {wanted}: the run has {manifest.replications}, and can only gain more."
         )
-    plan = Plan(draft.changed({"replications": wanted}), Shelf(manifest.seed, folder.data_files()))
-    if _config_digest(plan) != manifest.config_sha256:
-        raise InputError(
-            f"{draft.source} has changed since the run started. Restore it, or start a new run with: "
-            f"cbandit simulate {draft.source}"
-        )
-    return plan
+    return Plan(draft.changed({"replications": wanted}), Shelf(manifest.seed, folder.data_files()))
 
 
 def resume(path: Path, replications: int | None, options: Options) -> Finished:
@@ -127,10 +133,7 @@ def resume(path: Path, replications: int | None, options: Options) -> Finished:
     with folder.locked():
         manifest = folder.manifest()
         plan = reopen(folder, manifest, replications)
-        changes = {"replications": plan.config.replications, "data_sha256": plan.digests, "cells": plan.cells}
-        manifest = manifest.model_copy(
-            update=changes | {"status": "running", "failures": {}, "verdict": None}
-        )
+        manifest = _manifest(plan, manifest.started, manifest.looks)
         with _executor(plan, options) as execute:
             _save_plan(folder, manifest, plan)
             return _carry_out(folder, manifest, plan, execute, options)
