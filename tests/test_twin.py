@@ -203,6 +203,9 @@ def test_models_match_scikit_learn():
     exact = GaussianProcessRegressor(Matern(gp.lengthscale, "fixed", nu=1.5), alpha=0.1).fit(X, Y - gp.b)
     np.testing.assert_allclose(gp(new), exact.predict(new) + Y.mean(axis=0), atol=1e-4)
 
+    path = list(models.fit_gp(X, Y, [(0.5, 0.1), (0.5, 1), (2, 1)], 0))
+    np.testing.assert_allclose(list(models.predict_each(path, new)), [model(new) for model in path])
+
     trees = [ExtraTreeRegressor(min_samples_leaf=n, random_state=0).fit(X, Y.round()) for n in (1, 5, 80)]
     packed = models.pack_trees((tree.tree_ for tree in trees), 1.0)
     np.testing.assert_allclose(packed(new), np.mean([tree.predict(new) for tree in trees], axis=0), atol=1e-6)
@@ -250,7 +253,7 @@ def test_a_confounded_log_gives_each_arm_its_true_surface(tmp_path):
 
 
 def test_a_log_of_failures_to_minimise_with_an_arm_seen_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "SURFACE_ROWS", 60)  # the arms' levels still come from every row
+    monkeypatch.setattr(fitting, "SURFACE_ROWS", 30)  # the arms' levels still come from every row
     rng = np.random.default_rng(0)
     arm = np.r_[rng.integers(2, size=299), 2]
     log = pd.DataFrame({"x": rng.integers(3, size=300), "arm": arm, "y": rng.random(300) < 0.2 + 0.4 * arm})

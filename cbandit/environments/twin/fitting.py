@@ -28,6 +28,7 @@ MOST_COPIES = 5
 # Larger tables are sampled: to so many rows, or fewer if they are wide.
 VINE_ROWS, VINE_CELLS = 8000, 300_000
 SURFACE_ROWS, SURFACE_CELLS = 20_000, 1_500_000
+LOG_FACTOR = 5
 LEVEL_ROWS = 300_000
 
 
@@ -102,17 +103,19 @@ def _fit_rewards(
     source: Table | Log, groups: Ints, rng: np.random.Generator
 ) -> tuple[Rewards[Any], dict[str, Any]]:
     X, seed = source.contexts, int(rng.integers(2**31))
-    order = np.argsort(groups, kind="stable")
-    rows = order[: min(SURFACE_ROWS, SURFACE_CELLS // X.shape[1])]
-    folds = np.unique(groups, return_inverse=True)[1] % (5 if len(rows) < 3000 else 3)
-    if isinstance(source, Log):
-        actions, paid = source.actions, source.rewards
-        # A sample must show every arm, and the range of the rewards, however rare a click is.
-        rows = np.union1d(rows, [*np.unique(actions, return_index=True)[1], paid.argmin(), paid.argmax()])
-        rewards, report = selection.fit_log(X[rows], actions[rows], paid[rows], folds[rows], seed)
-        rows = np.union1d(rows, order[:LEVEL_ROWS])
-        return replace(
-            rewards, surface=settle_levels(rewards.surface, X[rows], actions[rows], paid[rows])
-        ), report
-    fit = selection.fit_classes if source.labelled else selection.fit_columns
-    return fit(X[rows], source.rewards[rows], folds[rows], seed)
+    order, most = np.argsort(groups, kind="stable"), min(SURFACE_ROWS, SURFACE_CELLS // X.shape[1])
+    folds = np.unique(groups, return_inverse=True)[1] % (5 if len(X) < 3000 else 3)
+    if isinstance(source, Table):
+        fit, rows = selection.fit_classes if source.labelled else selection.fit_columns, order[:most]
+        return fit(X[rows], source.rewards[rows], folds[rows], seed)
+
+    # How arms differ by context is a weak signal, so a log gets more rows. They must show every arm, and
+    # the range of the rewards, however rare a click is.
+    actions, paid = source.actions, source.rewards
+    needed = [*np.unique(actions, return_index=True)[1], paid.argmin(), paid.argmax()]
+    rows = np.union1d(order[: LOG_FACTOR * most], needed)
+    step = max(1, round(len(rows) / most))
+    rewards, report = selection.fit_log(X[rows], actions[rows], paid[rows], folds[rows], seed, step)
+    rows = np.union1d(rows, order[:LEVEL_ROWS])
+    surface = settle_levels(rewards.surface, X[rows], actions[rows], paid[rows])
+    return replace(rewards, surface=surface), report

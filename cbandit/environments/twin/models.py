@@ -3,8 +3,8 @@
 A learner maps (n, d) contexts, (n, K) targets and some settings to one model for each setting.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby, product
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from scipy.special import softmax
 
 from cbandit.arrays import Floats, Ints
 from cbandit.compiled import compiled
+from cbandit.environments.base import CHUNK
 
 CENTRES = 800
 TREES = 50
@@ -66,6 +67,17 @@ class Trees:
 
 
 Model = Linear | Logistic | Kernel | Trees
+
+
+def predict_each(models: Iterable[Model], X: Floats) -> Iterator[Floats]:
+    """One learner's models on the same rows. GPs that differ only in their nugget share a kernel matrix."""
+    for _, group in groupby(models, key=lambda model: getattr(model, "lengthscale", None) or object()):
+        model, *others = group
+        if isinstance(model, Kernel):
+            W = np.hstack([model.W, *(other.W for other in others if isinstance(other, Kernel))])
+            model = replace(model, W=W, b=np.tile(model.b, 1 + len(others)))
+        blocks = [model(X[start : start + CHUNK]) for start in range(0, len(X), CHUNK)]
+        yield from np.hsplit(np.vstack(blocks), 1 + len(others))
 
 
 @compiled
@@ -165,6 +177,10 @@ def pack_trees(trees: Iterator[Any], scale: float) -> Trees:
 class Learner(NamedTuple):
     fit: Callable[[Floats, Floats, Sequence[Any], int], Iterator[Model]]
     settings: Sequence[Any]
+
+    def thinned(self, step: int) -> "Learner":
+        """The same learner, on every step-th row."""
+        return self._replace(fit=lambda X, Y, settings, seed: self.fit(X[::step], Y[::step], settings, seed))
 
 
 LEARNERS = {

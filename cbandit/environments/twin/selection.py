@@ -8,7 +8,14 @@ import numpy as np
 from scipy.optimize import minimize
 
 from cbandit.arrays import Floats, Ints
-from cbandit.environments.twin.models import CLASS_LEARNERS, LEARNERS, Learner, Model, fit_linear
+from cbandit.environments.twin.models import (
+    CLASS_LEARNERS,
+    LEARNERS,
+    Learner,
+    Model,
+    fit_linear,
+    predict_each,
+)
 from cbandit.environments.twin.rewards import (
     ClassSurface,
     MeanSurface,
@@ -50,8 +57,8 @@ def _candidates(
     for name, learner in learners.items():
         predictions = np.zeros((len(learner.settings), *Y.shape))
         for train, test in _splits(folds, np.zeros_like(folds) if parts is None else parts):
-            for place, model in enumerate(learner.fit(X[train], Y[train], learner.settings, seed)):
-                predictions[place, test] = model(X[test])
+            models = learner.fit(X[train], Y[train], learner.settings, seed)
+            predictions[:, test] = list(predict_each(models, X[test]))
         best = int(np.argmin([np.square(Y - predicted).sum() for predicted in predictions]))
         found[name] = Candidate(learner, learner.settings[best], predictions[best].copy())
     return found
@@ -102,13 +109,14 @@ def fit_columns(X: Floats, Y: Floats, folds: Ints, seed: int) -> tuple[Rewards[M
 
 
 def fit_log(
-    X: Floats, actions: Ints, rewards: Floats, folds: Ints, seed: int
+    X: Floats, actions: Ints, rewards: Floats, folds: Ints, seed: int, step: int
 ) -> tuple[Rewards[MeanSurface], Report]:
-    """For a log, which shows every arm at least once.
+    """For a log, which shows every arm at least once. The slow learners see every step-th row.
 
     What the context does to all arms alike is learned first, from all arms' rows. Then what it does to each arm
     is chosen on its own, since that part is all that policies can use, and is often weak or absent.
     """
+    learners = {name: learner.thinned(1 if name == "linear" else step) for name, learner in LEARNERS.items()}
     arms = [np.flatnonzero(actions == arm) for arm in range(actions.max() + 1)]
 
     def arm_means(values: Floats) -> Floats:
@@ -119,13 +127,13 @@ def fit_log(
     within = next(fit_linear(X - arm_means(X)[actions], R, [1.0], seed))
     offsets = arm_means(R - within(X))
     Y, baseline = R - offsets[actions], _spread(R - arm_means(R)[actions])
-    shared = _candidates(LEARNERS, X, Y, folds, seed)
+    shared = _candidates(learners, X, Y, folds, seed)
     report = _choose({name: c.predictions for name, c in shared.items()}, Y, baseline)
     common = shared[report["model"]]
 
     rest = Y - common.predictions
     offsets, rest = offsets + arm_means(rest), rest - arm_means(rest)[actions]
-    own = _candidates(LEARNERS, X, rest, folds, seed, parts=actions)
+    own = _candidates(learners, X, rest, folds, seed, parts=actions)
     predictions = {"none": 0 * rest} | {
         name: c.predictions for name, c in own.items() if _beats_zero(c.predictions, rest)
     }
