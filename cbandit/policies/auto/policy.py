@@ -13,14 +13,15 @@ from cbandit.policies.base import Block, Observations, Problem
 
 _WINDOW = 1 << 15  # the rows that a refit keeps for the forest, unless `fit` was given more
 _GROWTH = 0.5  # the share by which the rows grow between refits
-_FADING = 0.75  # the share of the experts' record that survives a refit
+_FADING = 0.8  # the share of the experts' record that survives a refit
 _FEWEST_SCORED = 4096  # of the rows given to `fit`
 _WIDEST = 0.5  # the standard deviation of payoffs in [0, 1] is at most this
 _LENGTHSCALE = 0.85  # over the root mean square distance between two contexts
 _IMPORTANCE = 0.7  # the power of a feature's importance to the forest that weighs it in the GP
 
 # For the leaf, the small node, the large node, the root, the GP and the linear model.
-_FIRST_WEIGHTS = np.array([0.4, 0.1, 0.03, 0.03, 0.34, 0.1])
+_BINARY_PRIOR = np.array([0.4, 0.1, 0.03, 0.03, 0.34, 0.1])  # weights. A line fits 0s and 1s badly
+_GRADED_PRIOR = np.array([0.2, 0.05, 0.02, 0.03, 0.2, 0.5])
 _OPTIMISM = np.array([0.4, 0.4, 1.0, 1.2, 1.2, 1.5])
 _DOUBTS_NOISE = np.array([False, False, True, True, False, True])  # else its doubt is of the signal
 
@@ -44,7 +45,7 @@ class Auto:
             new_forest(history, problem.n_arms, rng),
             new_gp(problem.n_arms, np.zeros(problem.n_features), 0.0),
             self._moments.fit(0.0),
-            Mixture(_FIRST_WEIGHTS.copy(), np.zeros((N_EXPERTS, N_EXPERTS)), 1 / _FIRST_WEIGHTS),
+            Mixture(_BINARY_PRIOR.copy(), np.zeros((N_EXPERTS, N_EXPERTS)), 1 / _BINARY_PRIOR),
             _OPTIMISM,
             _WIDEST,
             np.zeros(2),
@@ -116,7 +117,7 @@ class Auto:
             forest,
             refitted_gp(gp, self._metric(forest.gains, n), level),
             self._moments.fit(level),
-            mixture._replace(prior=scale**2 / _FIRST_WEIGHTS),
+            mixture._replace(prior=scale**2 / (_BINARY_PRIOR if history.binary else _GRADED_PRIOR)),
             _OPTIMISM * np.where(_DOUBTS_NOISE, noise, scale),
             scale,
             novel,
