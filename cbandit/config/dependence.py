@@ -151,7 +151,9 @@ def _parameters(name: str) -> tuple[list[str], list[str]]:
 
     known = {k: v for k, v in vars(stats).items() if isinstance(v, stats.rv_continuous | stats.rv_discrete)}
     if name not in known:
-        raise refuse("kind", f"scipy.stats has no such distribution of one variable. {suggest(name, known)}")
+        raise refuse(
+            "kind", f"scipy.stats has no such distribution of one variable. {suggest(name, sorted(known))}"
+        )
     optional = ["loc", "scale"] if isinstance(known[name], stats.rv_continuous) else ["loc"]
     return (known[name].shapes or "").replace(",", " ").split(), optional
 
