@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cbandit.analysis.wording import counted, figure
+from cbandit.analysis.wording import counted, figure, joined
 from cbandit.errors import InputError
 from cbandit.results import plots
 from cbandit.results.findings import Findings, Picture, Table
@@ -19,8 +19,9 @@ from cbandit.results.records import Manifest
 from cbandit.results.sweep_findings import describe
 
 OVERVIEW_FOLDER = "cbandit-summary"
-_MOST_COLUMNS = 6
-_MOST_PICTURES = 12
+_MOST_COLUMNS = 5
+_MOST_POLICY_COLUMNS = 8
+_MOST_DETAILED = 12  # with more runs than this, their own verdicts and curves would bury the table
 
 
 def find_runs(path: Path) -> Iterator[Path]:
@@ -74,7 +75,7 @@ def overview_findings(digests: Sequence[Digest]) -> Findings:
         label = f"{name} #{seen[name]}" if names[name] > 1 else name
         columns |= {f"{label} ({key})" if key else label: means for key, means in digest.regrets.items()}
         listed.append({"run": label, "folder": digest.path.name, "verdict": digest.manifest.verdict or ""})
-        if len(digests) <= _MOST_PICTURES and (plot := digest.path / "regret.png").is_file():
+        if len(digests) <= _MOST_DETAILED and (plot := digest.path / "regret.png").is_file():
             pictures.append(Picture(f"run-{len(listed)}", f"{label}: cumulative regret.", plot.read_bytes()))
     title = f"Summary of {counted(len(digests), 'run')}"
     runs = Table("Each run's verdict", pd.DataFrame(listed), labels=3, detail=bool(columns))
@@ -85,21 +86,37 @@ def overview_findings(digests: Sequence[Digest]) -> Findings:
     ranks = regrets.rank()
     mean_ranks = ranks.mean(axis=1).sort_values(kind="stable")
     regrets = regrets.loc[mean_ranks.index]
-    shown = pd.concat([mean_ranks.rename("mean rank"), regrets], axis=1).map(figure)
-    heading = "Mean final regret (pseudo-regret where it is known)"
-    if len(columns) <= _MOST_COLUMNS:
-        table = Table(heading, shown.reset_index(names="policy", allow_duplicates=True))
-    else:
-        table = Table(heading, shown.T.reset_index(names="environment", allow_duplicates=True))
-    # A policy that met few rivals in a few runs would rank well for that alone.
-    attended = regrets.count(axis=1)
-    leader = str(attended.idxmax())
-    verdict = (
-        f"Among the policies that ran most widely, {leader} has the best mean rank: {figure(mean_ranks[leader])} "
-        f"over {counted(attended[leader], 'environment')}."
-    )
-    note = "Ranks are among the policies of each environment, and carry no interval. Each run has its own verdict."
-    caption = "Each policy's rank in each environment. The bar is the mean."
+    notes = [f"{row['run']}: {row['verdict']}" for row in listed if len(listed) <= _MOST_DETAILED]
+    caption = "Each policy's rank among the policies of each environment. The bar is the mean."
     pictures.insert(0, Picture("ranks", caption, partial(plots.spread, ranks.T, "rank by regret")))
     frame = regrets.assign(mean_rank=mean_ranks).reset_index(names="policy", allow_duplicates=True)
-    return Findings(title, verdict, [note], [table, runs], {"overview": frame}, pictures)
+    tables = [*_regret_tables(regrets, mean_ranks), runs]
+    return Findings(title, _overall(regrets), notes, tables, {"overview": frame}, pictures)
+
+
+def _regret_tables(regrets: pd.DataFrame, mean_ranks: "pd.Series[float]") -> Iterator[Table]:
+    """Narrow enough to read: environments down the side if the policies are few, or else a few at a time."""
+    heading = "Mean final regret (pseudo-regret where it is known), and mean rank"
+    ranked = mean_ranks.rename("mean rank")
+    if regrets.shape[1] > _MOST_COLUMNS and len(regrets) <= _MOST_POLICY_COLUMNS:
+        shown = pd.concat([ranked, regrets], axis=1).T.map(figure)
+        yield Table(heading, shown.reset_index(names="environment", allow_duplicates=True))
+        return
+    for start in range(0, regrets.shape[1], _MOST_COLUMNS):
+        part = regrets.iloc[:, start : start + _MOST_COLUMNS].dropna(how="all")
+        shown = pd.concat([part, ranked[part.index]], axis=1).map(figure)
+        yield Table(
+            "Continued" if start else heading, shown.reset_index(names="policy", allow_duplicates=True)
+        )
+
+
+def _overall(regrets: pd.DataFrame) -> str:
+    """A policy that met only weak rivals would rank well for that alone, so only those in every run compete."""
+    ranks = regrets.dropna().rank().mean(axis=1)
+    if len(ranks) < 2:
+        return "No overall ranking: fewer than two policies ran in every environment."
+    leaders = [str(name) for name in ranks.index[ranks == ranks.min()]]
+    return (
+        f"Ranking only the {len(ranks)} policies that ran in every environment, the best mean rank is "
+        f"{figure(ranks.min())}, for {joined(leaders)}. Ranks carry no interval: see each run's verdict."
+    )
