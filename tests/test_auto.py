@@ -170,6 +170,15 @@ def test_without_a_useful_context_it_finds_the_best_arm(d):
     assert regret("auto", np.ones((1500, d)), rewards, expected) < 50  # random play loses 350
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_early_bad_luck_does_not_bury_an_arm_where_contexts_repeat(seed):
+    rng = np.random.default_rng(seed)
+    contexts = (rng.random((8000, 2)) < 0.5).astype(float)
+    expected = 0.3 + 0.2 * contexts
+    rewards = (rng.random(expected.shape) < expected).astype(float)
+    assert regret("auto", contexts, rewards, expected) < 200  # one wrong context in four loses 400
+
+
 def test_it_recovers_from_rewards_that_start_equal_and_then_jump_in_size():
     contexts, rewards = chequerboard(1000)
     rewards[:100], rewards[100:110] = 0, 1e-200 * rewards[100:110]

@@ -21,6 +21,7 @@ _TREES = 32
 _MOST_NODES = 1 << 14  # in a tree
 _MOST_COUNTS = 1 << 24  # trees × nodes × arms
 _SMALL_ROWS = 16
+_TIED_DOUBT = 2.0
 _LEAF_PRIOR, _SMALL_PRIOR, _LARGE_PRIOR = 0.3, 0.7, 4.0  # in pulls
 
 # A split sends a row to node _LINK or the next. In a leaf _FEATURE is -1, and _LINK is its latest row.
@@ -126,6 +127,12 @@ def add_to_forest(forest: Forest, history: History, rng: np.random.Generator) ->
 
 
 @compiled
+def _neglect(rows: float, pulls: float) -> float:
+    """log⁺(rows / pulls) / pulls, as in MOSS: it grows until an arm that had bad luck is tried again."""
+    return math.log(max(rows / pulls, 1.0)) / pulls
+
+
+@compiled
 def forest_estimates(forest: Forest, x: Singles, level: float, means: Floats, doubts: Floats) -> None:
     """Fill the first four rows of two (experts, K) arrays.
 
@@ -137,7 +144,8 @@ def forest_estimates(forest: Forest, x: Singles, level: float, means: Floats, do
     large_rows = n_arms * math.sqrt(nodes[0, 0, _ROWS])
     for a in range(n_arms):
         pulls = counts[0, 0, PULLS, a] + 1
-        means[ROOT, a], doubts[ROOT, a] = (counts[0, 0, PAID, a] + level) / pulls, 1 / math.sqrt(pulls)
+        means[ROOT, a] = (counts[0, 0, PAID, a] + level) / pulls
+        doubts[ROOT, a] = math.sqrt(1 / pulls + _neglect(nodes[0, 0, _ROWS] / n_arms, pulls))
         for grain in range(ROOT):
             means[grain, a] = doubts[grain, a] = 0.0
     for tree in range(_TREES):
@@ -156,5 +164,11 @@ def forest_estimates(forest: Forest, x: Singles, level: float, means: Floats, do
             doubts[SMALL, a] += share / (pulls + 1)
             pulls = counts[tree, leaf, PULLS, a] + _LEAF_PRIOR
             means[LEAF, a] += share * (counts[tree, leaf, PAID, a] + _LEAF_PRIOR * mean) / pulls
+        # Where equal contexts pay unequally, a leaf is a noisy bandit of its own.
+        for a in range(
+            n_arms if nodes[tree, leaf, _RETRY_AT] > nodes[tree, leaf, _ROWS] > _SMALL_ROWS else 0
+        ):
+            neglect = _neglect(nodes[tree, leaf, _ROWS] / n_arms, counts[tree, leaf, PULLS, a] + 1)
+            doubts[SMALL, a] += share * _TIED_DOUBT * math.sqrt(neglect)
     for a in range(n_arms):
         doubts[LEAF, a] = doubts[SMALL, a]
