@@ -6,14 +6,18 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 
+import building
 import psutil
 import pytest
 import yaml
 
 import cbandit
+from cbandit.experiment.interrupts import careful_interrupts
+from cbandit.play import Driver, Feedback
 
 GATED = """
 import os, pathlib, time
@@ -173,6 +177,17 @@ def test_a_disk_that_takes_no_more_is_a_message_and_loses_nothing(stage, unbroke
     assert (process.returncode, "Traceback" in errors, "cbandit resume" in errors) == (1, False, True)
     assert len(list((stage.run / "jobs").iterdir())) == 8
     assert outputs(cbandit.resume(stage.run, jobs=1).folder) == unbroken
+
+
+def test_ctrl_c_never_lands_inside_a_call_to_compiled_code():
+    contexts, rewards = building.linear_world(2, 3, 2)
+    driver = Driver(building.policy("lints", contexts, 3), Feedback())
+    driver.play(contexts, rewards)
+    for attempt in range(100):
+        with pytest.raises(KeyboardInterrupt), careful_interrupts():
+            threading.Timer(0.001 + attempt * 1e-5, os.kill, (os.getpid(), signal.SIGINT)).start()
+            while True:
+                driver.play(contexts, rewards)
 
 
 def free_address():

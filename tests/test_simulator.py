@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import expit
 from sklearn.gaussian_process.kernels import RBF, Matern
 
 from cbandit.config.copula import CopulaSpec
 from cbandit.config.shelf import Shelf
 from cbandit.config.transforms import PlainTransformSpec, VineTransformSpec
+from cbandit.environments.beta_quantiles import beta_quantiles
 from cbandit.environments.rewards import gp_surface
 from cbandit.streams import Streams
 
@@ -23,6 +25,12 @@ def test_the_papers_rewards_are_beta_quantiles_of_independent_uniforms():
     contexts, rewards = draw(T=2000, rosenblatt=True, reward={"alpha": 3, "beta": 4})
     np.testing.assert_allclose(rewards, stats.beta.ppf(contexts[:, :3], 3, 4))
     assert np.abs(np.corrcoef(contexts.T) - np.eye(4)).max() < 0.05
+
+
+@pytest.mark.parametrize("shapes", [(2, 5), (1, 1), (0.5, 0.5), (0.01, 3), (400, 2)])
+def test_tabulated_beta_quantiles_are_scipys(shapes):
+    u = np.append(expit(np.random.default_rng(0).uniform(-30, 30, 5000)), [0, 1])
+    np.testing.assert_allclose(beta_quantiles(*shapes)(u), stats.beta.ppf(u, *shapes), rtol=0, atol=2e-10)
 
 
 def test_a_shorter_run_is_the_start_of_a_longer_one():

@@ -37,5 +37,10 @@ class EnvironmentSpec(Spec):
     def open(self, shelf: Shelf, streams: "Streams") -> "Environment":
         """One replication's rounds."""
 
+    @property
+    def scope(self) -> str:
+        """What the intervals over replications cover, where a reader could take them for more."""
+        return ""
+
     def stock(self, shelf: Shelf) -> None:
         self.outline(shelf)

@@ -168,6 +168,12 @@ class TableSpec(LabelledSpec):
             raise refuse("target", "name the column of classes, or each arm's column under `rewards`.")
         return self
 
+    @property
+    def scope(self) -> str:
+        if self.shuffle:
+            return "The intervals cover shuffles of this table, not new data."
+        return "The intervals cover only the policies' own draws, on these rows in this order, not new data."
+
     def outline(self, shelf: Shelf) -> Outline:
         table = self.table(shelf)
         rows = len(table.contexts)

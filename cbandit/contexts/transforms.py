@@ -62,7 +62,9 @@ def vine(sample: Floats, margins: Map, settings: "VineSettings", test_rows_only:
     """The margins, then the Rosenblatt transform under a vine fitted to the sample."""
     from cbandit.contexts.vine import Vine
 
-    fitted = Vine.fit(margins(sample), settings)
+    # The paper as written also takes few-valued columns for continuous, which otherwise pass around the vine.
+    discrete = np.zeros(sample.shape[1], bool) if test_rows_only else None
+    fitted = Vine.fit(margins(sample), settings, discrete)
     return Transform(
         lambda contexts: fitted.rosenblatt(margins(contexts)),
         margins if test_rows_only else None,

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import betaincinv, expit
+from scipy.special import expit
 
 from cbandit.arrays import Floats
 from cbandit.contexts.features import FeatureMap
+from cbandit.environments.beta_quantiles import beta_quantiles
 from cbandit.environments.parts import Noise, Surface
 from cbandit.errors import RunError
 
@@ -15,7 +16,8 @@ _WAVES = 512
 
 def beta_surface(n_arms: int, alpha: float, beta: float) -> Surface:
     """The paper's: arm k pays the Beta quantile of the k-th uniform."""
-    return lambda uniforms, contexts: betaincinv(alpha, beta, uniforms[:, :n_arms])
+    quantiles = beta_quantiles(alpha, beta)
+    return lambda uniforms, contexts: quantiles(uniforms[:, :n_arms])
 
 
 def linear_surface(features: FeatureMap, n_arms: int, d: int, rng: np.random.Generator) -> Surface:

@@ -89,6 +89,7 @@ class Plan:
             CellRecord(
                 values={key: _label(value, self.config.sweep[key]) for key, value in cell.values.items()},
                 kind=config.environment.kind,
+                scope=config.environment.scope,
                 rounds=outline.rounds - config.protocol.training_rounds(outline.rounds),
                 arms=list(outline.arms),
                 policies=keys,

@@ -20,6 +20,7 @@ from cbandit.environments.log import Log
 from cbandit.environments.table import Table
 from cbandit.errors import InputError, RunError, suggest
 from cbandit.experiment import limits
+from cbandit.experiment.interrupts import careful_interrupts
 from cbandit.experiment.jobs import Outcome
 from cbandit.experiment.plan import Plan
 from cbandit.experiment.runner import reopen
@@ -112,7 +113,7 @@ def _train_and_decide(
     shown = (len(rows), 0) if isinstance(source, Log) else (0, len(rows))
     limits.check_model(name, entry.policy, plan.config.environment.outline(plan.shelf), plan.shelf, *shown)
     outcome = Outcome(JobRecord(replication=1, policies={}))
-    with one_thread(), outcome.isolating(entry):
+    with one_thread(), careful_interrupts(), outcome.isolating(entry):
         bench = Bench(source.contexts[rows], source.arms, plan.shelf, streams)
         return bench.player(entry, training, Feedback(learn=False), probabilities=True).decide(contexts)
     raise RunError(outcome.failures[entry.key])

@@ -18,6 +18,7 @@ from cbandit.config.yaml_text import dump_yaml
 from cbandit.errors import InputError, RunError
 from cbandit.experiment import executors, limits, worker
 from cbandit.experiment.agenda import Agenda
+from cbandit.experiment.interrupts import careful_interrupts
 from cbandit.experiment.jobs import Outcome
 from cbandit.experiment.plan import Plan, sha256
 from cbandit.results.findings import Findings
@@ -171,7 +172,7 @@ def _carry_out(
     way_on = f"Finished jobs are kept. Carry on with: cbandit resume {folder.path}"
     try:
         options.progress(0, len(jobs))
-        with worker.one_thread():
+        with worker.one_thread(), careful_interrupts():
             execute(agenda, plan.shelf)
         manifest.failures, failures = agenda.failures, list(dict.fromkeys(agenda.failures.values()))
         manifest.status = "failed" if failures else "complete"

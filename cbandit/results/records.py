@@ -16,6 +16,7 @@ class CellRecord(_Record):
 
     values: dict[str, Label]  # of the swept keys
     kind: str  # of its environment
+    scope: str = ""  # a sentence on what its replications vary, and so what the intervals cover
     rounds: int  # scored; for a log, its rows
     arms: list[str]
     policies: dict[str, str]  # from each name to the key of its results, which cells may share

@@ -17,11 +17,6 @@ from cbandit.results.folder import Run
 from cbandit.results.records import CellRecord, PolicyRecord
 from cbandit.results.sweep_findings import describe, sweep_picture, sweep_verdict
 
-_SCOPE = {
-    "table": "The intervals cover shuffles of this table, not new data.",
-    "twin": "The intervals cover draws from the twin, not how far the twin is from the real data.",
-}
-
 
 @dataclass(frozen=True)
 class _Cell:
@@ -91,9 +86,7 @@ def regret_findings(run: Run) -> Findings:
 
 
 def _notes(run: Run) -> list[str]:
-    notes = [
-        _SCOPE[kind] for kind in dict.fromkeys(cell.kind for cell in run.manifest.cells) if kind in _SCOPE
-    ]
+    notes = list(dict.fromkeys(cell.scope for cell in run.manifest.cells if cell.scope))
     if (look := run.manifest.look) > 1:
         notes.append(
             f"Replications were added, so this is look {look} at the results. The verdict allows for that."
