@@ -1,12 +1,14 @@
 """Whether the twin looks like its table, predicts what policies do on it, and fits in time."""
 
 import json
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 import cbandit
 from benchmarks.measure import seconds, show
@@ -68,7 +70,8 @@ def auc_row(name: str, keys: dict[str, Any]) -> tuple[object, ...]:
         streams = Streams(seed, 0)
         rows = streams("rows").permutation(distinct)[:6000]
         classes, groups = table.rewards[rows].argmax(axis=1), np.arange(len(rows))
-        aucs.append(fit_contexts(table.contexts[rows], classes, groups, variables, streams)[1]["auc"])
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            aucs.append(fit_contexts(table.contexts[rows], classes, groups, variables, streams)[1]["auc"])
     return name, float(np.mean(aucs)), min(aucs), max(aucs), AUC_TARGETS[name]
 
 
