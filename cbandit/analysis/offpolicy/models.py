@@ -18,6 +18,7 @@ from cbandit.arrays import Bools, Floats, Ints
 _PENALTIES = np.logspace(0, 7, 8)
 _ROWS_FOR_A_LINE = 20
 _ROWS_FOR_TREES = 500
+_MOST_ROWS = 60_000  # for trees and classifiers, whose time grows faster than their rows
 _TREES = {"max_leaf_nodes": 15, "learning_rate": 0.2, "l2_regularization": 1.0, "n_iter_no_change": 5}
 _EVIDENCE = 3.0
 """The held-out log-likelihood that a model of the logging policy must gain over the arms' plain shares."""
@@ -81,7 +82,9 @@ class Models:
 
         if len(seen) >= _ROWS_FOR_TREES:
             trees = HistGradientBoostingRegressor(categorical_features=[0], **_TREES)
-            self._grow(trees, np.column_stack([actions, seen]), left, self._watched(train, rng), rng)
+            some = _capped(train, rng)
+            inputs = np.column_stack([self.actions[some], x[some]])
+            self._grow(trees, inputs, left[some[train]], self._watched(some, rng), rng)
             if max(trees.validation_score_) > trees.validation_score_[0] * 0.995:
                 for arm in range(self.n_arms):
                     predictions[:, arm] += trees.predict(np.column_stack([np.full(len(wanted), arm), wanted]))
@@ -90,6 +93,7 @@ class Models:
     def _classify(
         self, x: Floats, trees: bool, rng: np.random.Generator, train: Bools, test: Bools
     ) -> Floats:
+        train = _capped(train, rng)
         actions = self.actions[train]
         watched = self._watched(train, rng)
         watched &= np.isin(actions, actions[~watched])
@@ -114,6 +118,12 @@ class Models:
     def _grow(trees: Any, x: Floats, y: Floats | Ints, watched: Bools, rng: np.random.Generator) -> None:
         trees.set_params(early_stopping=True, random_state=int(rng.integers(2**31)))
         trees.fit(x[~watched], y[~watched], X_val=x[watched], y_val=y[watched])
+
+
+def _capped(rows: Bools, rng: np.random.Generator) -> Bools:
+    """At most about _MOST_ROWS of the rows, at random."""
+    count = int(rows.sum())
+    return rows if count <= _MOST_ROWS else rows & (rng.random(len(rows)) < _MOST_ROWS / count)
 
 
 def _calibrate(chances: Floats, actions: Ints) -> Floats:
