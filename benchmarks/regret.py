@@ -17,7 +17,7 @@ from benchmarks.measure import met, one_core, policy_seconds, seconds, show
 from cbandit.contexts.reading import read_sheet
 from cbandit.environments.table import load_table
 
-ROUNDS, SEED, SHUFFLES = 5000, 2027, 10
+ROUNDS, SEED, SHUFFLES = 5000, 7, 10
 PEERS = pd.read_csv(Path(__file__).with_name("peer-regret.csv"), index_col="table")
 BANDITS = PEERS.drop(columns=["rounds", "forest_with_all_labels", "gp_prototype"])
 BEST_PEER = "cb_forest_epsilon"

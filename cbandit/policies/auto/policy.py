@@ -16,13 +16,14 @@ _GROWTH = 0.5  # the share by which the rows grow between refits
 _FADING = 0.8  # the share of the experts' record that survives a refit
 _FEWEST_SCORED = 4096  # of the rows given to `fit`
 _WIDEST = 0.5  # the standard deviation of payoffs in [0, 1] is at most this
+_UNTRIED_WINS = 0.6  # how often an untried arm wins, beside one that was chosen somewhere unfamiliar
 _LENGTHSCALE = 0.85  # over the root mean square distance between two contexts
 _IMPORTANCE = 0.7  # the power of a feature's importance to the forest that weighs it in the GP
 
 # For the leaf, the small node, the large node, the root, the GP and the linear model.
-_BINARY_PRIOR = np.array([0.4, 0.1, 0.03, 0.03, 0.34, 0.1])  # weights. A line fits 0s and 1s badly
+_BINARY_PRIOR = np.array([0.45, 0.1, 0.02, 0.02, 0.34, 0.07])  # weights. A line fits 0s and 1s badly
 _GRADED_PRIOR = np.array([0.2, 0.05, 0.02, 0.03, 0.2, 0.5])
-_OPTIMISM = np.array([0.4, 0.4, 1.0, 1.2, 1.2, 1.5])
+_OPTIMISM = np.array([0.4, 0.4, 1.0, 0.9, 1.2, 1.5])
 _DOUBTS_NOISE = np.array([False, False, True, True, False, True])  # else its doubt is of the signal
 
 
@@ -107,7 +108,9 @@ class Auto:
         n = self._refitted = int(history.size[0])
         # A row at each extreme keeps the level and the scale away from zero.
         payoffs = np.append(history.payoffs[:n], [0.0, 1.0])
+        # What an untried arm is expected to pay: about what pulls in unfamiliar places have paid.
         level = float((novel[1] + payoffs.mean()) / (novel[0] + 1)) if history.high > history.low else 0.0
+        level *= _UNTRIED_WINS if history.binary else 1.0
         scale = min(float(np.sqrt(np.mean((payoffs - level) ** 2))), _WIDEST)
         squares = max(float(mixture.weights @ mixture.products @ mixture.weights), 0.0)
         noise = np.sqrt((squares + scale**2) / (self._scored + 1))
