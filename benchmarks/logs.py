@@ -1,10 +1,6 @@
 """Off-policy evaluation: do its intervals cover, does it keep quiet on noise, and how fast is it?"""
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +10,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import cbandit
-from benchmarks.measure import show
+from benchmarks.measure import command, show
 from cbandit.analysis.offpolicy.estimators import Evaluator
 from cbandit.analysis.offpolicy.folds import assign_folds
 from cbandit.analysis.offpolicy.intervals import Sample
@@ -136,15 +132,8 @@ def speed(path: Path, folder: Path) -> Iterator[list[object]]:
     real = pd.read_csv(path)
     for copies in (1, 10):
         pd.concat([real] * copies).to_csv(folder / "log.csv", index=False)
-        options = (
-            f"--action segment --reward visit --drop conversion --drop spend --quiet --out {folder}".split()
-        )
-        start = time.perf_counter()
-        command = [sys.executable, "-m", "cbandit", "evaluate", folder / "log.csv", *options]
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-        if status:
-            raise RuntimeError("cbandit evaluate failed")
-        yield [f"{copies * len(real):,}", time.perf_counter() - start, usage.ru_maxrss / 1024]
+        columns = ["--action", "segment", "--reward", "visit", "--drop", "conversion", "--drop", "spend"]
+        yield [f"{copies * len(real):,}", *command("evaluate", folder / "log.csv", *columns, "--out", folder)]
 
 
 def run(data: Path | None) -> None:

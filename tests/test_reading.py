@@ -10,8 +10,13 @@ import pandas as pd
 import pytest
 
 from cbandit.contexts.columns import find_column, natural_order, numbers
-from cbandit.contexts.reading import ReadOptions, read_sheet, read_table
+from cbandit.contexts.reading import ReadOptions, read_sheet
 from cbandit.errors import InputError
+
+
+def read_table(*arguments):
+    return read_sheet(*arguments).frame
+
 
 CLEAN = pd.DataFrame(
     {

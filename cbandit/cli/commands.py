@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from cbandit.cli.display import messages_for_errors, progress_bar, show, tell
+from cbandit.cli.display import messages_for_errors, progress_bar, show, spinner, tell
 from cbandit.cli.options import Jobs, Policies, Quiet, RunOptions, Scheduler, Settings, with_run_options
 from cbandit.errors import InputError
 from cbandit.version import __version__
 
 if TYPE_CHECKING:
-    from cbandit.experiment.plan import Plan
+    from cbandit.config.loading import Draft
     from cbandit.experiment.runner import Finished, Options
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
@@ -48,8 +48,15 @@ def _carry_out(action: Callable[["Options"], "Finished"], options: RunOptions) -
     finished.raise_failures()
 
 
-def _run(plan: "Plan", options: RunOptions) -> None:
-    from cbandit.experiment.runner import start
+def _run(draft: "Draft", options: RunOptions, cap_rounds: bool = False) -> None:
+    from cbandit.experiment.plan import Plan
+    from cbandit.experiment.studies import capped_plan
+
+    with spinner("Reading and preparing the data", options.quiet):
+        draft = options.apply(draft)
+        plan = capped_plan(draft, options.tell) if cap_rounds else Plan(draft)
+
+    from cbandit.experiment.runner import start  # only now, so that bad input is refused at once
 
     _carry_out(lambda how: start(plan, options.out, how), options)
 
@@ -59,9 +66,8 @@ def _run(plan: "Plan", options: RunOptions) -> None:
 def simulate(options: RunOptions, config: Config) -> None:
     """Run the experiment in a YAML file."""
     from cbandit.config.loading import Draft
-    from cbandit.experiment.plan import Plan
 
-    _run(Plan(options.apply(Draft.read(config))), options)
+    _run(Draft.read(config), options)
 
 
 @app.command()
@@ -85,12 +91,12 @@ def realdata(
     keep_order: Annotated[bool, Option("--keep-order", help="Do not shuffle the rows.")] = False,
 ) -> None:
     """Play a labelled table as a bandit."""
-    from cbandit.experiment.studies import capped_plan, table_draft
+    from cbandit.experiment.studies import table_draft
 
     edges = [edge for edge in bins.strip("[]").split(",") if edge] if bins and not bins.isdigit() else bins
     keys = {"target": target, "rewards": reward, "drop": drop, "bins": edges, "T": rounds}
     draft = table_draft(data, keys | {"shuffle": False if keep_order else None})
-    _run(capped_plan(options.apply(draft), options.tell), options)
+    _run(draft, options, cap_rounds=True)
 
 
 @app.command()
@@ -114,11 +120,10 @@ def evaluate(
     minimize: Annotated[bool, Option("--minimize", help="A lower reward is better.")] = False,
 ) -> None:
     """Estimate what other policies would have earned on a log."""
-    from cbandit.experiment.plan import Plan
     from cbandit.experiment.studies import file_draft
 
     keys = {"action": action, "reward": reward, "propensity": propensity, "drop": drop, "features": feature}
-    _run(Plan(options.apply(file_draft("log", data, keys | {"group": group, "minimize": minimize}))), options)
+    _run(file_draft("log", data, keys | {"group": group, "minimize": minimize}), options)
 
 
 @app.command()
@@ -220,7 +225,8 @@ def check(config: Config, settings: Settings = None, policy: Policies = None) ->
     from cbandit.experiment.plan import Plan
 
     with messages_for_errors():
-        plan = Plan(RunOptions(settings=settings, policy=policy).apply(Draft.read(config)))
+        with spinner("Reading and preparing the data", quiet=False):
+            plan = Plan(RunOptions(settings=settings, policy=policy).apply(Draft.read(config)))
         for note in plan.notes:
             tell(note)
         print(dump_yaml(plan.config.plain()), end="")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,6 +40,11 @@ def messages_for_errors() -> Iterator[None]:
         message = "Interrupted." if interrupted else f"Error: {str(error) or 'out of memory.'}"
         tell(" ".join([message, *getattr(error, "__notes__", [])]), "red")
         raise typer.Exit(130 if interrupted else 2 if isinstance(error, InputError) else 1) from None
+
+
+def spinner(message: str, quiet: bool) -> AbstractContextManager[object]:
+    """Fitting a twin can take most of a minute."""
+    return nullcontext() if quiet or not _errors.is_terminal else _errors.status(message)
 
 
 @contextmanager

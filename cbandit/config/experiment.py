@@ -2,14 +2,14 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from cbandit.config.copula import CopulaSpec
 from cbandit.config.features import FeaturesSpec
 from cbandit.config.log import LogSpec
 from cbandit.config.policies import DEFAULT_POLICIES, ComposedSpec, PolicySpec
 from cbandit.config.protocol import ProtocolSpec
-from cbandit.config.spec import Spec, default_kind, refuse
+from cbandit.config.spec import Spec, default_kind, refuse, spell_out
 from cbandit.config.table import TableSpec
 from cbandit.config.twin import TwinSpec
 
@@ -28,6 +28,17 @@ def name_presets(given: Any) -> Any:
     return given
 
 
+def _kind_of_environment(given: dict[str, Any]) -> str:
+    environment = spell_out(given.get("environment"))
+    return str(environment.get("kind", "copula")) if isinstance(environment, dict) else "copula"
+
+
+def given_policies(given: dict[str, Any]) -> Any:
+    """An unvalidated config's policies, or its default ones. Logs are long, and an exact GP's cost is cubic."""
+    left_out = "gp_thompson" if _kind_of_environment(given) == "log" else None
+    return name_presets(given.get("policies", [name for name in DEFAULT_POLICIES if name != left_out]))
+
+
 class Config(Spec):
     name: Name = "experiment"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
@@ -36,7 +47,7 @@ class Config(Spec):
         CopulaSpec | TableSpec | TwinSpec | LogSpec, Field(discriminator="kind"), default_kind("copula")
     ] = Field(default_factory=CopulaSpec)
     protocol: ProtocolSpec = Field(default_factory=ProtocolSpec)
-    policies: Annotated[dict[Name, PolicySpec], Field(min_length=1), BeforeValidator(name_presets)]
+    policies: Annotated[dict[Name, PolicySpec], Field(min_length=1)]
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
     trace: bool = False
 
@@ -45,10 +56,8 @@ class Config(Spec):
     def _fill_defaults(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        environment = given.get("environment")
-        kind = environment.get("kind") if isinstance(environment, dict) else environment
-        replications = DEFAULT_REPLICATIONS.get(str(kind), DEFAULT_REPLICATIONS["copula"])
-        return {"replications": replications, "policies": DEFAULT_POLICIES} | given
+        replications = DEFAULT_REPLICATIONS.get(_kind_of_environment(given), 1)
+        return {"replications": replications} | given | {"policies": given_policies(given)}
 
     def unused_keys(self) -> dict[str, str]:
         if self.environment.kind != "log":

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cbandit.config.experiment import name_presets
-from cbandit.config.policies import DEFAULT_POLICIES, PRESETS
+from cbandit.config.experiment import given_policies, name_presets
+from cbandit.config.policies import PRESETS
 from cbandit.config.spec import spell_out
 from cbandit.config.yaml_text import parse_yaml, unshared
 from cbandit.errors import InputError, suggest
@@ -20,7 +20,7 @@ def parse_setting(setting: str) -> tuple[str, Any]:
 def set_key(config: dict[str, Any], dotted: str, value: Any) -> None:
     """Set one key in place. A bare word on the way becomes `{kind: word}`."""
     if dotted.startswith("policies."):
-        config["policies"] = name_presets(config.get("policies", DEFAULT_POLICIES))
+        config["policies"] = given_policies(config)
     parent: Any = config
     rest = dotted
     while True:
@@ -61,7 +61,7 @@ def _drop_from_sweep(config: dict[str, Any], dotted: str) -> None:
 
 def select_policies(config: dict[str, Any], names: Sequence[str]) -> None:
     """Keep only these policies. A preset's name adds it."""
-    given = name_presets(config.get("policies", DEFAULT_POLICIES))
+    given = given_policies(config)
     if not isinstance(given, dict):
         return  # validation says what is wrong
     known = name_presets(list(PRESETS)) | given

@@ -23,10 +23,9 @@ from cbandit.config.spec import DataFile, OneOrMore, Spec, refuse
 from cbandit.errors import InputError
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from cbandit.contexts.reading import ReadOptions, Sheet
     from cbandit.environments.base import Environment
+    from cbandit.environments.log import Log
     from cbandit.environments.table import Table
     from cbandit.streams import Streams
 
@@ -96,9 +95,6 @@ class DataSpec(EnvironmentSpec):
         key = ("sheet", self.model_dump(include={"data", "read"}))
         return shelf.once(key, lambda: read_sheet(self.path, self.read.build()))
 
-    def frame(self, shelf: Shelf) -> "pd.DataFrame":
-        return self.sheet(shelf).frame
-
 
 class LabelledSpec(DataSpec):
     """A table that tells what every arm would pay in each row."""
@@ -147,6 +143,10 @@ class LabelledSpec(DataSpec):
             return keys
         del keys["target"]
         return {k: v for k, v in (keys | {"bins": self.bins}).items() if (k, v) != ("bins", BUNDLED_BINS)}
+
+    def source(self, shelf: Shelf) -> "Table | Log":
+        """The rows that a policy can be trained on."""
+        return self.table(shelf)
 
     def table(self, shelf: Shelf) -> "Table":
         from cbandit.environments.table import load_table

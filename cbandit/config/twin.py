@@ -14,6 +14,8 @@ from cbandit.config.table import DataSpec, LabelledSpec
 
 if TYPE_CHECKING:
     from cbandit.environments.base import Environment
+    from cbandit.environments.log import Log
+    from cbandit.environments.table import Table
     from cbandit.environments.twin.storage import Twin
     from cbandit.streams import Streams
 
@@ -45,6 +47,9 @@ class TwinSpec(ChangeSpec, LabelledSpec):
     def _log(self) -> LogSpec:
         return LogSpec(**{key: getattr(self, key) for key in (*DataSpec.model_fields, *LOG_KEYS)})
 
+    def source(self, shelf: Shelf) -> "Table | Log":
+        return self.table(shelf) if self.action is None else self._log().log(shelf)
+
     def folder(self) -> str:
         """Where the run keeps this twin. Specs that differ only in T or in change over time share it."""
         return f"twin-{fingerprint(self.model_dump(exclude=set(ChangeSpec.model_fields)))}"
@@ -67,8 +72,11 @@ class TwinSpec(ChangeSpec, LabelledSpec):
         from cbandit.environments.twin.fitting import fit_twin
         from cbandit.streams import Streams
 
-        source = self.table(shelf) if self.action is None else self._log().log(shelf)
-        return fit_twin(source, Streams(shelf.seed, 0))
+        return fit_twin(self.source(shelf), Streams(shelf.seed, 0))
+
+    @property
+    def scope(self) -> str:
+        return "The intervals cover draws from the twin, not how far the twin is from the real data."
 
     def outline(self, shelf: Shelf) -> Outline:
         from cbandit.environments.twin.fidelity import sentences

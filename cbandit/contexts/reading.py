@@ -83,11 +83,6 @@ def read_sheet(path: Path, options: ReadOptions = UNAIDED) -> Sheet:
     return Sheet.interpret(read_grid(path, options), options)
 
 
-def read_table(path: Path, options: ReadOptions = UNAIDED) -> pd.DataFrame:
-    """A file's values alone. See `Sheet.frame`."""
-    return read_sheet(path, options).frame
-
-
 def _readings(words: "pd.Series[str]") -> dict[str, Floats]:
     """The words' values under each decimal mark that reads them all."""
     gaps = absent(words)

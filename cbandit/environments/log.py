@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from cbandit.arrays import Bools, Floats, Ints
-from cbandit.contexts.columns import find_column, fold, listing, natural_order, numbers
+from cbandit.contexts.columns import find_column, fold, listing, numbers
 from cbandit.contexts.encoding import Encoder
 from cbandit.contexts.reading import Sheet
-from cbandit.environments.table import MAX_ARMS
+from cbandit.environments.table import labels_as_arms
 from cbandit.errors import InputError, suggest
 
 MIN_UNITS = 10
@@ -139,19 +139,12 @@ def _refuse_rows(column: pd.Series, bad: Bools, fault: str, remedy: str) -> None
 def _actions(labels: "pd.Series[str]") -> tuple[Ints, tuple[str, ...]]:
     remedy = "Give every row its action, with a name such as 'none' for doing nothing, or remove the row."
     _refuse_rows(labels, labels.isna().to_numpy(), "the action is missing", remedy)
-    count = labels.nunique()
-    if count == 1:
+    if labels.nunique() == 1:
         raise InputError(
             f"environment.action: {labels.name!r} is {labels.iloc[0]!r} in every row. The log must show at "
             "least two arms."
         )
-    if count > min(MAX_ARMS, len(labels) / 2):
-        raise InputError(
-            f"environment.action: {labels.name!r} has {count:,} values in {len(labels):,} rows. The limit is "
-            f"{MAX_ARMS} arms, with two rows for each on average. Choose another column, or merge its values."
-        )
-    arms = natural_order(labels.unique())
-    return pd.Index(arms).get_indexer(pd.Index(labels)).astype(np.int64), arms
+    return labels_as_arms(labels, "environment.action")
 
 
 def _outcomes(column: pd.Series) -> Floats:

@@ -115,7 +115,9 @@ def _target(sheet: Sheet, name: str, bins: Bins | None) -> _Outcomes:
         raise InputError(
             f"environment.target: {name!r} is {only!r} in every row. A bandit needs two classes."
         )
-    codes, arms = _classes(column) if bins is None else _cut(name, numbers(column), bins)
+    codes, arms = (
+        labels_as_arms(column, "environment.target") if bins is None else _cut(name, numbers(column), bins)
+    )
     if isinstance(bins, int) and len(arms) < bins:
         advice += f" Tied values leave no room for {bins} bins."
     if "NA" in arms:
@@ -147,9 +149,10 @@ def _is_measurement(name: str, values: Floats) -> bool:
     return len(distinct) > min(most, len(values) / 2)
 
 
-def _classes(labels: "pd.Series[str]") -> tuple[Ints, tuple[str, ...]]:
-    what = f"environment.target: the classes of {labels.name!r}"
-    _limit_arms(labels.nunique(), len(labels), what, "Choose another column, or merge its classes.")
+def labels_as_arms(labels: "pd.Series[str]", setting: str) -> tuple[Ints, tuple[str, ...]]:
+    """Each row's arm, and the arms' names in their natural order."""
+    what = f"{setting}: the values of {labels.name!r}"
+    _limit_arms(labels.nunique(), len(labels), what, "Choose another column, or merge its values.")
     arms = natural_order(labels.unique())
     return pd.Index(arms).get_indexer(pd.Index(labels)).astype(np.int64), arms
 

@@ -12,9 +12,7 @@ from cbandit.analysis.offpolicy.study import ALWAYS
 from cbandit.arrays import Floats, Ints
 from cbandit.config.loading import Draft
 from cbandit.config.log import LogSpec
-from cbandit.config.shelf import Shelf
-from cbandit.config.table import DataSpec, TableSpec
-from cbandit.config.twin import TwinSpec
+from cbandit.config.table import DataSpec, LabelledSpec
 from cbandit.contexts.reading import Sheet, read_sheet
 from cbandit.environments.log import Log
 from cbandit.environments.table import Table
@@ -51,8 +49,8 @@ def recommend(path: Path, new_file: Path, request: Request, tell: Callable[[str]
         )
     plan = reopen(folder, manifest)
     spec = plan.config.environment
-    assert isinstance(spec, TableSpec | TwinSpec | LogSpec)
-    source = _source(spec, plan.shelf)
+    assert isinstance(spec, LabelledSpec | LogSpec)
+    source = spec.log(plan.shelf) if isinstance(spec, LogSpec) else spec.source(plan.shelf)
     name = request.policy or run_findings(Run.read(folder, manifest)).best
     if name is None:
         raise InputError(f"{path} has no verdict, and so no best policy. Name one with --policy.")
@@ -81,12 +79,6 @@ def recommend(path: Path, new_file: Path, request: Request, tell: Callable[[str]
     return sheet.cells.assign(
         **{f"{prefix}action": np.array(source.arms)[arms], f"{prefix}propensity": chances}
     )
-
-
-def _source(spec: TableSpec | TwinSpec | LogSpec, shelf: Shelf) -> Table | Log:
-    if isinstance(spec, TwinSpec) and spec.action is not None:
-        return spec._log().log(shelf)
-    return spec.log(shelf) if isinstance(spec, LogSpec) else spec.table(shelf)
 
 
 def _read_new(path: Path, spec: DataSpec, settings: Mapping[str, Any]) -> Sheet:

@@ -126,7 +126,7 @@ def _by_estimator(estimates: pd.DataFrame, policies: list[str]) -> pd.DataFrame:
 
 
 def _forest(estimates: pd.DataFrame, label: str) -> Figure:
-    drawing, ax = plots._rows_figure(list(estimates.index))
+    drawing, ax = plots.rows_figure(list(estimates.index))
     ax.axvline(estimates["value"][LOGGED], color="#333333", linewidth=0.8, linestyle="--")
     for row, (name, value, low, high) in enumerate(estimates[["value", "low", "high"]].itertuples()):
         colour = "#0072B2" if not is_baseline(name) else "#D55E00" if name.startswith(ALWAYS) else "#333333"

@@ -101,7 +101,7 @@ def _mark_values(ax: Axes, values: list[Any]) -> None:
         ax.minorticks_off()
 
 
-def _rows_figure(names: Sequence[str]) -> tuple[Figure, Axes]:
+def rows_figure(names: Sequence[str]) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(6.4, 1.1 + 0.3 * len(names)))
     ax = figure.add_subplot()
     ax.set_yticks(range(len(names)), map(short, names))
@@ -113,7 +113,7 @@ def _rows_figure(names: Sequence[str]) -> tuple[Figure, Axes]:
 def spread(values: pd.DataFrame, x_label: str) -> Figure:
     """A dot for each row of each policy's column, and a bar at its mean."""
     style, order = styles(values.columns), list(values.mean().sort_values(kind="stable").index)
-    figure, ax = _rows_figure(order)
+    figure, ax = rows_figure(order)
     for row, name in enumerate(order):
         dots = values[name].dropna().to_numpy()[:500]
         heights = row + 0.5 * (np.arange(len(dots)) * 0.618 + 0.5) % 0.5 - 0.25
@@ -126,7 +126,7 @@ def spread(values: pd.DataFrame, x_label: str) -> Figure:
 def shares(pulls: pd.DataFrame) -> Figure:
     """A policy by arm table of counts, as each arm's share of the policy's pulls."""
     share = pulls.div(pulls.sum(axis=1), axis=0).to_numpy()
-    figure, ax = _rows_figure(list(pulls.index))
+    figure, ax = rows_figure(list(pulls.index))
     ax.grid(visible=False)
     n_arms = share.shape[1]
     image = ax.imshow(share, cmap="Blues", vmin=0, aspect="auto", interpolation="none")
