@@ -31,7 +31,7 @@ class _Rows(NamedTuple):
     due: Ints
 
     def where(self, mask: Bools) -> "_Rows":
-        return self._make(column[mask] for column in self)
+        return _Rows._make(column[mask] for column in self)
 
 
 class Driver:

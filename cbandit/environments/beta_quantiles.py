@@ -1,7 +1,7 @@
 """Beta quantiles from a table. scipy's own search would cost ten times as much as the rest of a round."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -16,7 +16,10 @@ _TOLERANCE = 1e-10
 @lru_cache(maxsize=16)
 def beta_quantiles(alpha: float, beta: float) -> Callable[[Floats], Floats]:
     """The quantile function, to 1e-10: on each step, the cubic through the four nearest exact values."""
-    exact = partial(betaincinv, alpha, beta)
+
+    def exact(u: Floats) -> Floats:
+        return betaincinv(alpha, beta, u)
+
     knots = np.arange(-_REACH - _STEP, _REACH + 2.5 * _STEP, _STEP)
     cubics = np.linalg.solve(np.vander([-1, 0, 1, 2]), sliding_window_view(exact(expit(knots)), 4).T)
 
