@@ -117,7 +117,7 @@ def forests(contexts: np.ndarray, rewards: np.ndarray) -> None:
     from sklearn.ensemble import ExtraTreesClassifier
 
     n, n_arms = rewards.shape
-    learner = EpsilonGreedy(ExtraTreesClassifier(20), n_arms, 0.05, 0.999, random_state=0, njobs=1)
+    learner = EpsilonGreedy(ExtraTreesClassifier(20), n_arms, 0.05, 0.999, random_state=1, njobs=1)
     arms, done = np.random.default_rng(0).integers(n_arms, size=n), n_arms
     with warnings.catch_warnings(action="ignore"):
         while done < n:
