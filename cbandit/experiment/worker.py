@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from typing import cast
 
@@ -81,4 +82,5 @@ def warm_local() -> None:
 
 
 def run_locally(job: Job) -> Outcome:
-    return run_job(job, _unpack(_local_shelf))
+    """In reverse order, so that on a first run this process and the main one compile different policies."""
+    return run_job(replace(job, entries=job.entries[::-1]), _unpack(_local_shelf))

@@ -98,7 +98,8 @@ class RunFolder:
 
     def save_job(self, job: JobRecord) -> None:
         """Named by its content's keys, so a job never replaces another."""
-        keys = hashlib.sha256("".join(sorted(job.policies)).encode()).hexdigest()[:16]
+        job.policies = dict(sorted(job.policies.items()))
+        keys = hashlib.sha256("".join(job.policies).encode()).hexdigest()[:16]
         write_file(self.path / "jobs" / f"{job.replication:05d}-{keys}.json", job.model_dump_json())
 
     def records(self) -> dict[tuple[str, int], PolicyRecord]:
