@@ -17,7 +17,7 @@ from cbandit.version import __version__
 Executor = Callable[[Agenda, Shelf], None]
 Tell = Callable[[str], None]
 
-_WORKER_START_SECONDS = 1.0  # a run that is over by then starts none
+_WORKER_START_SECONDS = 0.5  # a run that is over by then starts none
 _POOL_STARTS = 3
 _CONNECT_SECONDS = 4
 _CLUSTER_SLOTS = 1000

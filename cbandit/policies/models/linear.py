@@ -39,7 +39,7 @@ class LinearModel:
         )
         self.block_size = max(_FEATURES_AT_ONCE // (per_row * p), 2)
         # Looking further makes the matrix product more efficient, and each correction longer.
-        self._look_ahead = int(np.clip(p // 4, 2, 32) if per_row > 1 else np.clip(p, 16, 256))
+        self._look_ahead = int(np.clip(p // 4, 2, 32) if per_row > 1 else np.clip(p, 32, 128))
         self._reset()
 
     @property
