@@ -1,5 +1,6 @@
 """The Python API: run a config, and get data frames."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -10,7 +11,7 @@ import pandas as pd
 
 from cbandit.config.loading import Draft
 from cbandit.experiment import runner
-from cbandit.experiment.plan import Plan
+from cbandit.experiment.defaults import sized_plan
 from cbandit.results.findings import Findings
 from cbandit.results.folder import Run, RunFolder
 from cbandit.results.run_findings import run_findings
@@ -56,7 +57,7 @@ def run(
     folder gets no plots and no page. Bad input raises InputError, and a policy that fails raises RunError.
     """
     draft = Draft(dict(config)) if isinstance(config, Mapping) else Draft.read(Path(config))
-    plan = Plan(draft.changed(settings or {}, policies))
+    plan = sized_plan(draft.changed(settings or {}, policies), warnings.warn)
     finished = runner.start(plan, Path(out), runner.Options(jobs, scheduler, report))
     finished.raise_failures()
     return _result(finished.folder, finished.findings)

@@ -218,6 +218,21 @@ def test_realdata_caps_the_rounds_and_says_so_unless_they_are_given(cli, write):
     assert ("6,000 scored rounds" in full.stdout, full.stderr) == (True, "")
 
 
+def test_long_runs_leave_the_exact_gp_out_of_the_defaults_and_say_so(cli, write):
+    result = cli("check", write("c.yaml", {"environment": {"T": 100_000}}))
+    assert ("gp_thompson" in result.stderr, "gp_thompson" in result.stdout) == (True, False)
+    assert "lints" in result.stdout
+
+
+@pytest.mark.parametrize("name", ["simulation", "sweep", "log"])
+def test_released_run_folders_still_open(name, cli):
+    folder = Path(__file__).parent / "format-1" / name
+    assert cli("summarize", folder, "--out", "again").exit_code == 0
+    for path in folder.glob("*.csv"):
+        saved = pd.read_csv(path)
+        pd.testing.assert_frame_equal(pd.read_csv(Path("again") / path.name)[saved.columns], saved)
+
+
 class TestRecommend:
     @pytest.fixture
     def folder(self, run, write):

@@ -49,12 +49,10 @@ def _carry_out(action: Callable[["Options"], "Finished"], options: RunOptions) -
 
 
 def _run(draft: "Draft", options: RunOptions, cap_rounds: bool = False) -> None:
-    from cbandit.experiment.plan import Plan
-    from cbandit.experiment.studies import capped_plan
+    from cbandit.experiment.defaults import sized_plan
 
     with spinner("Reading and preparing the data", options.quiet):
-        draft = options.apply(draft)
-        plan = capped_plan(draft, options.tell) if cap_rounds else Plan(draft)
+        plan = sized_plan(options.apply(draft), options.tell, cap_rounds)
 
     from cbandit.experiment.runner import start  # only now, so that bad input is refused at once
 
@@ -222,11 +220,11 @@ def check(config: Config, settings: Settings = None, policy: Policies = None) ->
     """Validate a config and show it with every default filled in."""
     from cbandit.config.loading import Draft
     from cbandit.config.yaml_text import dump_yaml
-    from cbandit.experiment.plan import Plan
+    from cbandit.experiment.defaults import sized_plan
 
     with messages_for_errors():
         with spinner("Reading and preparing the data", quiet=False):
-            plan = Plan(RunOptions(settings=settings, policy=policy).apply(Draft.read(config)))
+            plan = sized_plan(RunOptions(settings=settings, policy=policy).apply(Draft.read(config)), tell)
         for note in plan.notes:
             tell(note)
         print(dump_yaml(plan.config.plain()), end="")

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from threading import get_ident
 from time import perf_counter
-from typing import Any
 
 from numba.core.event import Listener, install_listener
 
@@ -16,38 +16,33 @@ class Stopwatch(Listener):  # type: ignore[misc]
         self._seconds: dict[Hashable, float] = defaultdict(float)
         self._payers: dict[Hashable, set[str]] = defaultdict(set)
         self._open: list[Hashable] = [None]
-        self._since = perf_counter()
+        self._since, self._thread = perf_counter(), get_ident()
 
-    def _settle(self) -> None:
-        now = perf_counter()
-        self._seconds[self._open[-1]] += now - self._since
-        self._since = now
+    def _switch(self, accounts: list[Hashable]) -> None:
+        if get_ident() == self._thread:  # numba also reports on a cluster worker's other threads
+            now = perf_counter()
+            self._seconds[self._open[-1]] += now - self._since
+            self._open, self._since = accounts, now
 
-    def on_start(self, event: Any, account: Hashable = None) -> None:
-        self._settle()
-        self._open.append(account)
+    def on_start(self, event: object) -> None:
+        self._switch([*self._open, None])
 
-    def on_end(self, event: Any) -> None:
-        self._settle()
-        self._open.pop()
+    def on_end(self, event: object) -> None:
+        self._switch(self._open[:-1])
 
     @contextmanager
     def charging(self, account: Hashable) -> Iterator[None]:
-        self.on_start(None, account)
+        outer = self._open
+        self._switch([*outer, account])
         try:
-            if len(self._open) == 2:
-                with install_listener("numba:compiler_lock", self):
-                    yield
-            else:
+            with install_listener("numba:compiler_lock", self) if len(outer) == 1 else nullcontext():
                 yield
         finally:
-            self.on_end(None)
+            self._switch(outer)
 
     def share(self, account: Hashable, payer: str) -> None:
         self._payers[account].add(payer)
 
     def seconds(self, payer: str) -> float:
-        shared = (
-            self._seconds[account] / len(all_) for account, all_ in self._payers.items() if payer in all_
-        )
-        return self._seconds[payer] + sum(shared)
+        shared = [account for account, payers in self._payers.items() if payer in payers]
+        return self._seconds[payer] + sum(self._seconds[each] / len(self._payers[each]) for each in shared)

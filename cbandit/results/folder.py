@@ -19,14 +19,14 @@ MANIFEST, CONFIG = "manifest.json", "config.yaml"
 _PARTIAL = ".partial"
 
 
+def _slug(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("._-")[:60] or "unnamed"
+
+
 def file_name(text: str) -> str:
     """A user's name as part of a file's. Names that differ stay different, even where case is ignored."""
-    safe = re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("._-")[:60]
-    return (
-        safe
-        if safe.lower() == text
-        else f"{safe}-{hashlib.sha256(text.encode()).hexdigest()[:6]}".lstrip("-")
-    )
+    slug = _slug(text)
+    return slug if slug.lower() == text else f"{slug}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
 
 
 def write_file(path: Path, content: bytes | str) -> None:
@@ -49,7 +49,7 @@ class RunFolder:
 
     @classmethod
     def create(cls, parent: Path, name: str, started: datetime) -> "RunFolder":
-        stem = f"{started:%Y-%m-%dT%H-%M-%S}_{file_name(name)}"
+        stem = f"{started:%Y-%m-%dT%H-%M-%S}_{_slug(name)}"
         try:
             parent.mkdir(parents=True, exist_ok=True)
             for attempt in count(1):
