@@ -22,17 +22,21 @@ def sized_plan(draft: Draft, tell: Callable[[str], None], cap_rounds: bool = Fal
         raise draft.refusal(error) from error
 
     unbounded = isinstance(table, TableSpec) and "T" not in table.model_fields_set
-    if cap_rounds and unbounded and "environment.T" not in config.sweep and rounds > ROUND_CAP:
-        tell(
-            f"To save time, each replication plays {ROUND_CAP:,} of the {rounds:,} rows. --rounds sets that."
-        )
-        return Plan(draft.changed({"environment.T": ROUND_CAP}), shelf)
     by_default = "policies" not in draft.content and not any(
         key.startswith("policies") for key in config.sweep
     )
-    if by_default and "gp_thompson" in config.policies and rounds > EXACT_GP_ROUNDS:
-        tell(
-            f"Over {rounds:,} rounds an exact GP would be very slow, so the default policies leave out gp_thompson."
+    if cap_rounds and unbounded and "environment.T" not in config.sweep and rounds > ROUND_CAP:
+        draft = draft.changed({"environment.T": ROUND_CAP})
+        change = (
+            f"To save time, each replication plays {ROUND_CAP:,} of the {rounds:,} rows. --rounds sets that."
         )
-        return Plan(draft.changed({}, [name for name in config.policies if name != "gp_thompson"]), shelf)
-    return Plan(draft, shelf)
+    elif by_default and "gp_thompson" in config.policies and rounds > EXACT_GP_ROUNDS:
+        draft = draft.changed({}, [name for name in config.policies if name != "gp_thompson"])
+        change = (
+            f"Over {rounds:,} rounds an exact GP would be very slow, so the defaults leave out gp_thompson."
+        )
+    else:
+        return Plan(draft, shelf)
+    plan = Plan(draft, shelf)  # first, so that a refusal is the only message
+    tell(change)
+    return plan
