@@ -24,7 +24,7 @@ _CLUSTER_SLOTS = 1000
 _THREAD_LIMITS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-class _Helpers:
+class _Workers:
     """Worker processes, fed by a thread while the main thread works through jobs itself.
 
     So no core waits for a start-up, and whatever the workers cannot do falls to the main thread, which meets
@@ -80,14 +80,14 @@ class _Helpers:
 
 def on_this_machine(processes: int, tell: Tell) -> Executor:
     def execute(agenda: Agenda, shelf: Shelf) -> None:
-        helpers = _Helpers(processes - 1, agenda, shelf, tell) if processes > 1 else None
+        workers = _Workers(processes - 1, agenda, shelf, tell) if processes > 1 else None
         try:
             while job := agenda.take(patient=True):
                 agenda.finish(worker.run_job(job, shelf))
         finally:
             agenda.close()
-            if helpers:
-                helpers.stop()
+            if workers:
+                workers.stop()
 
     return execute
 
