@@ -22,7 +22,9 @@ def _compile(function: Function, inline: bool) -> Function:
             source = Path(value.py_func.__code__.co_filename).read_bytes()
             stamp = zlib.crc32(source + value.py_func.__qualname__.encode(), stamp)
     function.__qualname__ += f"_{stamp:x}"
-    jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH, forceinline=inline)
+    jit = numba.njit(
+        cache=not inline, nogil=True, error_model="numpy", fastmath=_FAST_MATH, forceinline=inline
+    )
     return cast(Function, jit(function))
 
 
@@ -32,5 +34,8 @@ def compiled(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """The same, for a small function in an inner loop, where a call would cost more than its body."""
+    """The same, for a small function in an inner loop, where a call would cost more than its body.
+
+    It is cached only as part of its callers.
+    """
     return _compile(function, inline=True)
