@@ -12,9 +12,8 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, stdtr, stdtrit
 
+from cbandit.analysis.paired import ALPHA
 from cbandit.arrays import Floats, Ints
-
-ALPHA = 0.05
 
 
 @dataclass(frozen=True)

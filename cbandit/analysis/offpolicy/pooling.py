@@ -12,8 +12,8 @@ import pandas as pd
 from scipy.special import ndtri
 
 from cbandit.analysis.offpolicy.estimators import Estimate, Overlap
-from cbandit.analysis.offpolicy.intervals import ALPHA
 from cbandit.analysis.offpolicy.study import ALWAYS, LEVELS, LOGGED, RANDOM, Report
+from cbandit.analysis.paired import ALPHA
 
 
 @dataclass(frozen=True)
