@@ -101,6 +101,7 @@ def test_useless_columns_are_left_out_with_a_note(name, values, reason):
     encoder = Encoder.fit(mixed().assign(**{name: values}))
     assert encoder.columns == ("size", "colour")
     assert f"Left out as {reason}: {name}." in encoder.notes
+    assert encoder.left_out == {name: reason}
 
 
 def test_measurements_that_never_repeat_are_not_ids():

@@ -99,6 +99,7 @@ class Encoder:
 
     parts: tuple[Number | Category, ...]
     notes: tuple[str, ...]
+    omissions: tuple[tuple[str, str], ...]  # a column, and why it was left out
 
     @classmethod
     def fit(cls, frame: pd.DataFrame) -> Self:
@@ -117,7 +118,14 @@ class Encoder:
             "Rare levels pooled": [part.column for part in categories if part.pooled],
             "Missing values filled and flagged": [part.column for part in parts if part.flagged],
         } | {f"Left out as {reason}": names for reason, names in left_out.items()}
-        return cls(tuple(parts), tuple(f"{what}: {listing(names)}." for what, names in done.items() if names))
+        notes = tuple(f"{what}: {listing(names)}." for what, names in done.items() if names)
+        omissions = tuple((name, reason) for reason, names in left_out.items() for name in names)
+        return cls(tuple(parts), notes, omissions)
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """Why each other column was left out: empty, constant, ids, dates or times, or free text."""
+        return dict(self.omissions)
 
     @property
     def columns(self) -> tuple[str, ...]:
