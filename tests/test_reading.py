@@ -12,6 +12,7 @@ import pytest
 from cbandit.contexts.columns import find_column, natural_order, numbers
 from cbandit.contexts.reading import ReadOptions, read_sheet
 from cbandit.errors import InputError
+from cbandit.formulas import guard, guard_column, unguard
 
 
 def read_table(*arguments):
@@ -208,7 +209,7 @@ def test_settings_override_what_is_found(save):
 
 
 def test_what_was_assumed_is_noted(save):
-    notes = read_sheet(save("Title\nx,y,z\n1,café,3\n1,Café\nTotal,,3\n".encode("cp1252"))).notes
+    notes = read_sheet(save("Title\nx,y,z\n1,café,3\n1,Café\nTotal,,3\n".encode("cp1252"))).notes_on(["y"])
     for expected in (
         "row 2 as the header",
         "from row 5 on",
@@ -254,3 +255,47 @@ def test_a_column_is_found_by_a_near_name():
 
 def test_labels_sort_as_people_expect():
     assert natural_order(["arm10", "10", "Arm2", "-1", "2", "2"]) == ("-1", "2", "10", "Arm2", "arm10")
+
+
+@pytest.mark.parametrize("words", ["Y N", "t f", "Yes no", "TRUE False"])
+def test_words_for_one_and_zero(words):
+    assert numbers(pd.Series(words.split())).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "cell", ["Flat 2, 10 High St,\nLeeds, UK", 'a, "b"\r\nc', "long " * 40_000 + "."], ids=len
+)
+def test_a_quoted_cell_may_hold_anything(save, cell):
+    assert read_table(save(CLEAN.assign(note=cell).to_csv(index=False)))["note"].tolist() == [cell] * 12
+
+
+def test_a_list_keeps_every_row_as_written(save):
+    rows = [
+        [" Ann ", "030", "a", "", "b"],
+        [""] * 5,
+        ["Sum", "50", "", "", ""],
+        ["Delta Air", "", "", "", ""],
+    ]
+    text = "name,age,x,,x\n" + "".join(",".join(row) + "\n\n" for row in rows)
+    sheet = read_sheet(save(text), keep_rows=True)
+    assert list(sheet.written) == ["name", "age", "x", "", "x"]
+    assert sheet.written.to_numpy().tolist() == rows
+    assert list(sheet.frame) == ["name", "age", "x (1)", "x (2)"]
+    lone = read_sheet(save('age\n1\n\n3\n""\n\n'), keep_rows=True)
+    np.testing.assert_array_equal(lone.frame["age"], [1, np.nan, 3, np.nan])
+
+
+def test_the_formula_guard_is_read_back(save):
+    calls = ["=A1", "@SUM(A1)", "-2+Sheet2!A1", "+cmd|x", "-1\n+f(2)"]
+    harmless = ["+44 (0)20", "-10%", "@shop", "'tis", "'-5", "a=b"]
+    cells = pd.Series(calls + harmless, name="x")
+    assert guard_column(cells).tolist() == [*map(guard, cells)] == [f"'{call}" for call in calls] + harmless
+    assert [unguard(guard(cell)) for cell in cells] == cells.tolist()
+    text = pd.DataFrame({"'=x": guard_column(cells), "y": 1}).to_csv(index=False)
+    assert read_table(save(text))["=x"].tolist() == cells.tolist()
+
+
+def test_notes_quote_only_the_columns_asked_for(save):
+    sheet = read_sheet(save("client,town\nAcme,York\nAcme,York\nACME,YORK\n"))
+    assert sheet.notes == ()
+    assert sheet.notes_on(["town"]) == ("Merged spellings: town ('YORK' as 'York').",)

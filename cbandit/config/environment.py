@@ -22,6 +22,7 @@ class Outline:
     features: tuple[str, ...]
     binary: bool = False  # every reward is 0 or 1
     notes: tuple[str, ...] = ()  # a few plain sentences for the screen and the run's folder
+    caveats: tuple[str, ...] = ()  # sentences that the verdict must not be read without
 
     def require_binary(self, user: str) -> None:
         if not self.binary:

@@ -12,7 +12,7 @@ from cbandit.contexts.layout import UNNAMED
 from cbandit.contexts.numerals import absent, parse, parse_either
 from cbandit.errors import InputError, suggest
 
-TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+TRUTH = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", "f", "no", "n"), 0.0)
 
 
 def fold(name: str) -> str:
@@ -40,7 +40,7 @@ def find_column(frame: pd.DataFrame, name: str, setting: str) -> str:
 
 
 def numbers(column: pd.Series) -> Floats:
-    """A column that must hold finite numbers, with NaN where missing. Yes and true are 1; no and false, 0."""
+    """A column that must hold finite numbers, with NaN where missing. Yes, true, Y and t are 1."""
     if pd.api.types.is_numeric_dtype(column):
         values = column.to_numpy(np.float64)
     elif _words(column).str.lower().isin(TRUTH).all():

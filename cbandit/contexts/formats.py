@@ -3,9 +3,11 @@
 import csv
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -44,21 +46,23 @@ class Grid:
     """A file's cells, and what its format tells about the numbers among them."""
 
     cells: pd.DataFrame
+    written: pd.DataFrame
     notes: tuple[str, ...] = ()
     separator: str | None = None
     typed: frozenset[str] = frozenset()  # columns that were stored as numbers, and so have a decimal point
 
 
-def read_grid(path: Path, options: ReadOptions) -> Grid:
+def read_grid(path: Path, options: ReadOptions, keep_rows: bool) -> Grid:
     try:
         if path.suffix.lower() in (".parquet", ".pq"):
-            return _read_parquet(path)
-        return (_read_workbook if path.suffix.lower() in WORKBOOKS else _read_delimited)(path, options)
+            return _read_parquet(path, keep_rows)
+        read = _read_workbook if path.suffix.lower() in WORKBOOKS else _read_delimited
+        return read(path, options, keep_rows)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def _read_delimited(path: Path, options: ReadOptions) -> Grid:
+def _read_delimited(path: Path, options: ReadOptions, keep_rows: bool) -> Grid:
     data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
     encoding = options.encoding or _find_encoding(data)
     if encoding is None:
@@ -68,12 +72,12 @@ def _read_delimited(path: Path, options: ReadOptions) -> Grid:
     except UnicodeError:
         raise InputError(f"{path} is not {encoding} text. Set environment.read.encoding.") from None
     separator = options.separator or _find_separator(text)
-    cells, notes = tabulate(path, _split(path, text, separator), options.header)
+    written, notes = tabulate(path, _split(path, text, separator), options.header, keep_rows)
     if not (options.encoding or encoding.lower().startswith(("utf", "ascii"))):
         notes.append(
             f"Read the text as {encoding}. If its letters look wrong, set environment.read.encoding."
         )
-    return Grid(cells, tuple(notes), separator)
+    return Grid(tidy(path, written, keep_rows), written, tuple(notes), separator)
 
 
 def _find_encoding(data: bytes) -> str | None:
@@ -96,25 +100,25 @@ def _split(path: Path, text: str, separator: str) -> Iterator[Row]:
             f"{path}, row {line}: a quote opens a cell and is not closed. Close it or remove it."
         )
 
-    reader = csv.reader(io.StringIO(text + "\n\n", newline=None), delimiter=separator, skipinitialspace=True)
-    first = last = 0
-    cells: list[str] = []
-    try:
-        for cells in reader:
-            first, last = last + 1, reader.line_num
-            # Two stray quotes in one column make a cell of all the separators in the rows between them.
-            if last > first and len(cells) > 3:
-                swallowed = (last - first) * (len(cells) - 1)
-                if any("\n" in cell and cell.count(separator) == swallowed for cell in cells):
-                    raise open_quote(first)
-            yield first, cells
-    except csv.Error:  # a cell of over 131,072 characters
-        raise open_quote(last + 1) from None
-    if cells:  # the empty line added above was swallowed too
-        raise open_quote(first)
+    # Spaces are part of a cell, unless they pad quoted ones.
+    padded = separator == " " or bool(re.search(f'{re.escape(separator)} +"(?!")', text))
+    reading = partial(csv.reader, delimiter=separator, skipinitialspace=padded)
+    csv.field_size_limit(2**31 - 1)
+    lines = io.StringIO(text + "\n\n", newline="")
+    reader = reading(lines)
+    last = end = 0
+    for cells in reader:
+        first, last, start, end = last + 1, reader.line_num, end, lines.tell()
+        # A stray quote swallows the rows below it, so a row of several lines must be valid CSV.
+        if last > first:
+            try:
+                next(reading([text[start:end]], strict=True))
+            except csv.Error:
+                raise open_quote(first) from None
+        yield first, cells
 
 
-def _read_workbook(path: Path, options: ReadOptions) -> Grid:
+def _read_workbook(path: Path, options: ReadOptions, keep_rows: bool) -> Grid:
     """The named sheet, or else the largest visible one."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
@@ -139,19 +143,19 @@ def _read_workbook(path: Path, options: ReadOptions) -> Grid:
     for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
         for row in values[top + 1 : bottom + 1] if left < len(values[0]) else ():
             row[left] = values[top][left]  # a cell merged down a column speaks for each of its rows
-    cells, notes = tabulate(
-        path, enumerate((list(map(spell, row)) for row in values), start=1), options.header
-    )
+    rows = enumerate((list(map(spell, row)) for row in values), start=1)
+    written, notes = tabulate(path, rows, options.header, keep_rows)
+    cells = tidy(path, written, keep_rows)
     if len(sheets) > 1:
         notes.insert(0, f"Read the largest sheet, {sheet.name!r}. Set environment.read.sheet for another.")
     texts = list(
         {value.strip() for row in values for value in row if isinstance(value, str) and "." in value}
     )
     typed = frozenset(name for name in cells.columns if not cells[name].isin(texts).any())
-    return Grid(cells, tuple(notes), typed=typed)
+    return Grid(cells, written, tuple(notes), typed=typed)
 
 
-def _read_parquet(path: Path) -> Grid:
+def _read_parquet(path: Path, keep_rows: bool) -> Grid:
     from pyarrow.parquet import ParquetFile
 
     try:
@@ -165,5 +169,6 @@ def _read_parquet(path: Path) -> Grid:
         except pa.ArrowException:  # lists, records and raw bytes
             columns[position] = pd.array([each and str(each) for each in column.to_pylist()], dtype="str")
     names = ["" if name.startswith("__index_level_") else name for name in table.column_names]
-    cells = tidy(path, names, pd.DataFrame(columns, index=range(1, len(table) + 1)))
-    return Grid(cells, typed=frozenset(cells.columns))
+    written = pd.DataFrame(columns, index=range(1, len(table) + 1)).set_axis(names, axis=1)
+    cells = tidy(path, written, keep_rows)
+    return Grid(cells, written, typed=frozenset(cells.columns))

@@ -1,8 +1,9 @@
 """Finding the table among a file's rows: its header, its body, and the titles and totals around it."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, pairwise
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, dropwhile, filterfalse, islice, pairwise
 from pathlib import Path
 from statistics import median_high
 
@@ -10,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from cbandit.errors import InputError
+from cbandit.formulas import unguard, unguard_column
 
 Row = tuple[int, list[str]]
 """A row's number as an editor or a spreadsheet shows it, and its cells."""
@@ -22,43 +24,76 @@ BATCH = 2048  # rows held as Python strings at one time
 TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt", re.IGNORECASE)
 
 
-def tabulate(path: Path, rows: Iterable[Row], header: int | None) -> tuple[pd.DataFrame, list[str]]:
-    """The table's cells by row number, and notes on the rows that were passed over or filled."""
-    remaining = (row for row in rows if row[0] >= (header or 0) and "".join(row[1]).strip())
-    head = list(islice(remaining, SAMPLE_ROWS))
-    if not head:
+def tabulate(
+    path: Path, rows: Iterable[Row], header: int | None, keep_rows: bool
+) -> tuple[pd.DataFrame, list[str]]:
+    """The table as written, by row number, and notes on the rows that were passed over or filled."""
+    remaining = (row for row in rows if row[0] >= (header or 0))
+    top = list(islice(dropwhile(_is_blank, remaining), SAMPLE_ROWS))
+    if not (head := list(filterfalse(_is_blank, top))):
         raise InputError(
             f"{path} is empty" + (f" from row {header} (environment.read.header)." if header else ".")
         )
     start = _find_header(path, head) if header is None else 0
     names = [""] * max(len(cells) for _, cells in head) if header == 0 else head[start][1]
+    body: Iterable[Row] = chain(top[top.index(head[start]) + (header != 0) :], remaining)
+    body = _records(body, len(names)) if keep_rows else _observations(body, names)
     short: list[int] = []
     longest = max(len(names), median_high(len(cells) for _, cells in head))  # rows may all end in a separator
-    body = _even_rows(path, chain(head[start + (header != 0) :], remaining), names, longest, short)
-    cells = tidy(path, names, _gather(body, len(names)))
-    footer = _footer(cells)
+    written = _gather(_even_rows(path, body, len(names), longest, short), len(names)).set_axis(names, axis=1)
+    footer = [] if keep_rows else _footer(written)
     notes = [f"Took row {head[start][0]} as the header."] if start else []
     if footer:
         notes.append(f"Passed over the totals or remarks from row {footer[0]} on.")
     if short := sorted(set(short) - set(footer)):
         notes.append(f"Rows that end early have missing values: {len(short):,}, from row {short[0]}.")
-    return cells.drop(index=footer), notes
+    return written.drop(index=footer), notes
 
 
-def tidy(path: Path, names: Sequence[str], cells: pd.DataFrame) -> pd.DataFrame:
+def tidy(path: Path, written: pd.DataFrame, keep_rows: bool) -> pd.DataFrame:
     """Cells stripped, with NaN for blanks, under distinct names. Blank margins and repeated columns go."""
-    if cells.empty:
+    if written.empty:
         raise InputError(f"{path} has a header and no rows below it.")
-    columns: dict[str, pd.Series[str]] = {}
-    for position, (given, (_, column)) in enumerate(zip(names, cells.items(), strict=True)):
-        name = " ".join(given.split())
-        column = column.str.strip()
-        column = column.mask(column == "")
+    columns: dict[str, pd.Series] = {}
+    clashes: Counter[str] = Counter()
+    for position, (given, column) in enumerate(written.items()):
+        name = " ".join(unguard(str(given)).split())
+        column = _stripped(column)
         if name in columns and not columns[name].equals(column):
-            raise InputError(f"{path} has two different columns named {name!r}. Rename one of them.")
+            if not keep_rows:
+                raise InputError(f"{path} has two different columns named {name!r}. Rename one of them.")
+            clashes[name] += 1
+            name = f"{name} ({clashes[name] + 1})"
         if name or column.notna().any():
             columns[name or f"Unnamed: {position}"] = column
-    return pd.DataFrame(columns)
+    # Neither of two columns with one name may pass for it.
+    return pd.DataFrame(columns, written.index).rename(columns={name: f"{name} (1)" for name in clashes})
+
+
+def _stripped(column: pd.Series) -> pd.Series:
+    column = unguard_column(column).str.strip()
+    return column.mask(column == "")
+
+
+def _is_blank(row: Row) -> bool:
+    return not "".join(row[1]).strip()
+
+
+def _observations(rows: Iterable[Row], names: list[str]) -> Iterator[Row]:
+    """All but blank rows and repeats of the header, which files joined end to end have."""
+    return (row for row in rows if not _is_blank(row) and row[1] != names)
+
+
+def _records(rows: Iterable[Row], width: int) -> Iterator[Row]:
+    """All but empty lines. Among the rows of a lone column, an empty line is an empty cell."""
+    empty_lines: list[Row] = []
+    for row in rows:
+        if len(row[1]) > 1 or not _is_blank(row) or (width == 1 and row[1]):
+            yield from empty_lines
+            empty_lines.clear()
+            yield row
+        elif width == 1:
+            empty_lines.append((row[0], [""]))
 
 
 def _find_header(path: Path, head: list[Row]) -> int:
@@ -77,14 +112,9 @@ def _find_header(path: Path, head: list[Row]) -> int:
     return start
 
 
-def _even_rows(
-    path: Path, rows: Iterable[Row], names: list[str], longest: int, short: list[int]
-) -> Iterator[Row]:
+def _even_rows(path: Path, rows: Iterable[Row], width: int, longest: int, short: list[int]) -> Iterator[Row]:
     """Rows with a cell under every name. The numbers of those padded are added to `short`."""
-    width = len(names)
     for number, cells in rows:
-        if cells == names:  # files joined end to end repeat their header
-            continue
         if len(cells) < width:
             short.append(number)
             cells = cells + [""] * (width - len(cells))
@@ -107,15 +137,23 @@ def _gather(rows: Iterator[Row], width: int) -> pd.DataFrame:
     return pd.DataFrame(dict(enumerate(columns)), index=numbers)
 
 
-def _footer(cells: pd.DataFrame) -> list[int]:
+def _footer(written: pd.DataFrame) -> list[int]:
     """The last rows, where they are totals or lone remarks, headed by text that no other row has."""
     footer: list[int] = []
-    for number, row in cells.iloc[:0:-1].head(SAMPLE_ROWS).iterrows():
-        filled = row.dropna()
-        text, column = filled.iloc[0], cells[filled.index[0]]
-        remark = len(filled) == 1 < len(row) and column.name == cells.columns[0] and " " in text
-        remark = remark and column.str.contains(" ").mean() < 0.5  # else it may be a name
+    last = written.iloc[:0:-1].head(SAMPLE_ROWS)
+    for number, row in zip(last.index, last.to_numpy().tolist(), strict=True):
+        filled = [place for place, cell in enumerate(row) if cell.strip()]
+        if not filled:
+            break
+        text, column = row[filled[0]].strip(), written.iloc[:, filled[0]].str.strip()
+        remark = len(filled) == 1 < len(row) and " " in text and _is_first(written, filled[0])
+        remark = remark and column[column != ""].str.contains(" ").mean() < 0.5  # else it may be a name
         if not (remark or TOTAL.fullmatch(text)) or (column == text).sum() > 1:
             break
-        footer.insert(0, int(str(number)))
+        footer.insert(0, number)
     return footer
+
+
+def _is_first(written: pd.DataFrame, place: int) -> bool:
+    """Whether only a blank margin lies to the left of this column."""
+    return bool((written.iloc[:, :place] == "").all(axis=None))

@@ -1,5 +1,6 @@
 """A user's file as a table: the cells as written, and their values."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -22,7 +23,7 @@ class Sheet:
     """Two views of one table, `frame` and `cells`, both indexed by the row's number in the file."""
 
     frame: pd.DataFrame  # float64 or text, with NaN where missing; the `categories` columns are categorical
-    notes: tuple[str, ...]
+    respelt: dict[str, list[tuple[str, str]]]  # by column, each spelling that was merged into another
     grid: Grid
     options: ReadOptions
 
@@ -37,19 +38,37 @@ class Sheet:
         proven = {mark for marks in readings.values() if len(marks) == 1 for mark in marks}
         decimal = options.decimal or (proven.pop() if len(proven) == 1 else None)
         columns: dict[str, object] = {name: cells[name].astype("category") for name in declared}
-        respelt = []
+        respelt = {}
         for name, (codes, distinct) in coded.items():
             words = pd.Series(distinct)
             numbers = _choose(readings[name], words, decimal, grid.separator, name in grid.typed)
             if numbers is None:
                 usual = _usual_spellings(words, np.bincount(codes[codes >= 0]))
-                pairs = zip(words[words != usual], usual[words != usual], strict=True)
-                respelt += [f"{name} ({old!r} as {new!r})" for old, new in pairs]
+                respelt[name] = list(zip(words[words != usual], usual[words != usual], strict=True))
                 columns[name] = usual.mask(words.isin(MISSING)).array.take(codes, allow_fill=True)
             else:
                 columns[name] = np.append(numbers, np.nan)[codes]
-        notes = [f"Merged spellings: {listing(respelt, 3)}."] if respelt else []
-        return cls(pd.DataFrame(columns, cells.index, cells.columns), (*grid.notes, *notes), grid, options)
+        return cls(pd.DataFrame(columns, cells.index, cells.columns), respelt, grid, options)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was assumed about the file. They quote no cell."""
+        return self.grid.notes
+
+    def notes_on(self, columns: Iterable[str]) -> tuple[str, ...]:
+        """`notes`, and then those that quote cells, for the columns in use alone."""
+        merged = [
+            f"{name} ({old!r} as {new!r})" for name in columns for old, new in self.respelt.get(name, ())
+        ]
+        return (*self.notes, f"Merged spellings: {listing(merged, 3)}.") if merged else self.notes
+
+    @property
+    def written(self) -> pd.DataFrame:
+        """The rows of `frame` exactly as the file has them. Its columns' names may be blank or repeated.
+
+        Cells are text, except where the format stores types.
+        """
+        return self.grid.written.loc[self.frame.index]
 
     @property
     def cells(self) -> pd.DataFrame:
@@ -78,9 +97,12 @@ class Sheet:
         return labels.mask(none | (cells == "NA"), cells) if none.any() else labels
 
 
-def read_sheet(path: Path, options: ReadOptions = UNAIDED) -> Sheet:
-    """A CSV, TSV, Excel or Parquet file, by the end of its name."""
-    return Sheet.interpret(read_grid(path, options), options)
+def read_sheet(path: Path, options: ReadOptions = UNAIDED, keep_rows: bool = False) -> Sheet:
+    """A file in the format that the end of its name gives.
+
+    With `keep_rows`, as for a list in which each row needs an answer, none below the header is passed over.
+    """
+    return Sheet.interpret(read_grid(path, options, keep_rows), options)
 
 
 def _readings(words: "pd.Series[str]") -> dict[str, Floats]:

@@ -81,7 +81,7 @@ def load_table(
     encoder = Encoder.fit(source)
     if not encoder.columns:
         raise InputError(" ".join(["No column is left to serve as the context.", *encoder.notes]))
-    notes = [*sheet.notes, outcomes.note]
+    notes = [*sheet.notes_on([*answers, *encoder.columns]), outcomes.note]
     if lost := len(frame) - len(source):
         notes.append(f"Rows dropped for lack of {listing(answers)}: {lost:,} of {len(frame):,}.")
     paid = outcomes.rewards
