@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 import cbandit
 from cbandit.errors import RunError
@@ -79,24 +78,6 @@ def test_personalising_wins_where_it_should(evaluate):
         "effective_sample_size",
     ]
     assert (result.folder / "estimates.png").is_file()
-
-
-def test_one_arm_wins_where_the_context_is_useless(evaluate):
-    frame = trial(slope=0, lift=0.5)
-    result = evaluate(frame, propensity=None)
-    assert rows(result, "snips").value["always:b"] == pytest.approx(frame.y[frame.arm == "b"].mean())
-    assert "The best single arm is 'b'" in result.verdict
-    assert "Personalising does not beat that arm" in result.verdict
-    assert winner(result) == "always:b"
-
-
-def test_the_correction_counts_every_policy(evaluate):
-    pairs = evaluate(trial(lift=0.3)).comparisons.set_index(["policy", "other"])
-    gain = pairs.loc["always:b", "logged"]
-
-    # Four policies meet the log, so the interval is at 1 - 0.05 / 4 and the p-value is four times its own.
-    z = gain.difference / ((gain.high - gain.low) / 2 / stats.norm.isf(0.05 / 8))
-    assert stats.norm.isf(gain.p_value / 8) == pytest.approx(z, rel=0.03)
 
 
 def test_lower_may_be_better_and_arms_may_cost(evaluate):

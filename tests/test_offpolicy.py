@@ -184,7 +184,7 @@ def test_a_deterministic_logger_is_caught_by_its_mean_weight():
     found = Evaluator(Sample(rewards, None), actions, np.ones(2000), np.zeros((2000, 2))).assess(
         np.full(2, 0.5)
     )
-    assert found.overlap == pytest.approx((2000, 0.5, 0.5, "unseen actions"))
+    assert found.overlap == pytest.approx((2000, 0.5, 0.5, 0.5, "unseen actions"))
     assert by_name(found)["snips"].high > 0.95
 
 
@@ -244,3 +244,50 @@ def test_replay_gives_no_estimate_from_a_handful_of_rows():
     sample = Sample(np.arange(100.0), None)
     assert np.isnan(replay_estimate(sample, np.arange(2)).value)
     assert replay_estimate(sample, np.arange(51))[1::3] == (25, 51)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_row_with_a_count_equals_its_copies(grouped):
+    rng = np.random.default_rng(12)
+    _, means, actions, propensities, rewards = confounded(300, rng)
+    counts, groups, supported = rng.integers(1, 9, 300), np.arange(300) // 4, rng.random((300, 3)) < 0.9
+    policy = rng.dirichlet(np.ones(3), 300)
+
+    def numbers(rows, counts):
+        sample = Sample(rewards[rows], groups[rows] if grouped else None, counts=counts)
+        evaluator = Evaluator(sample, actions[rows], propensities[rows], means[rows] / 2, supported[rows])
+        found, logged = evaluator.assess(policy[rows], 0.3), evaluator.logged()
+        gain = sample.mean(found.scores - logged.scores)
+        estimates = [*found.estimates, *logged.estimates, replay_estimate(sample, np.flatnonzero(rows < 99))]
+        return np.r_[np.ravel([row[1:] for row in estimates]), found.overlap[:-1], gain.p_value()]
+
+    rows = np.arange(300)
+    np.testing.assert_allclose(numbers(rows, counts), numbers(np.repeat(rows, counts), None), rtol=1e-6)
+
+
+def test_a_policy_that_strays_gets_bounds_and_one_that_stays_inside_is_judged():
+    """A fifth of the rows never get arm 1. Elsewhere it earns 0.4, so always playing it earns 0.32 to 0.52."""
+    rng = np.random.default_rng(13)
+    protected = np.arange(50_000) % 5 == 0
+    actions = np.where(protected, 0, rng.integers(2, size=len(protected)))
+    clicks = 1.0 * (rng.random(len(actions)) < np.where(actions, 0.4, 0.3))
+    supported = np.column_stack([np.ones_like(protected), ~protected])
+    guesses = np.full(supported.shape, 0.9)
+    evaluator = Evaluator(Sample(clicks, None), actions, np.where(protected, 1, 0.5), guesses, supported)
+    straying, inside = evaluator.assess(np.eye(2)[1]), evaluator.assess(np.eye(2)[1 - protected])
+    assert straying.overlap[-2:] == pytest.approx((0.2, "unseen actions"))
+    assert inside.overlap[-2:] == (0, "")
+    for name in ("dr", "ips", "snips"):
+        assert by_name(straying)[name][2:4] == pytest.approx((0.315, 0.525), abs=0.012)
+        assert by_name(inside)[name][2:4] == pytest.approx((0.375, 0.385), abs=0.012)
+
+
+def test_an_uneven_split_neither_widens_nor_vetoes():
+    rng = np.random.default_rng(14)
+    actions, clicks = (rng.random(50_000) < 0.47).astype(int), 1.0 * (rng.random(50_000) < 0.2)
+    evaluator = Evaluator(Sample(clicks, None), actions, np.full(50_000, 0.5), np.full((50_000, 2), 0.2))
+    found = evaluator.assess(np.eye(2)[1])
+    assert found.overlap.fault == ""
+    assert np.ptp(by_name(found)["snips"][2:4]) == pytest.approx(
+        3.92 * stats.sem(clicks[actions == 1]), rel=0.02
+    )

@@ -34,12 +34,15 @@ def log_findings(run: Run) -> Findings:
     pooled = pool(reports, contradicted=any(leak.contradicts for leak in leaks))
     contextual = {record.name for record in records if record.results["contextual"]}
     manifest = run.manifest
-    verdict = judge(pooled, contextual, leaks, manifest.cells[0].rounds, facts["events"])
+    rows = round(facts.get("rows", manifest.cells[0].rounds))
+    verdict = judge(pooled, contextual, leaks, rows, facts["events"])
     sign = facts["sign"]
     measure = facts["reward"] + (" less costs" if sign > 0 else " plus costs") * facts["costs"]
     direction = "" if sign > 0 else ", lower is better"
     estimates = _signed(pooled.estimates, "value", sign)
-    weights = pooled.overlap.drop(columns="effective_sample_size").rename(columns={"fault": "overlap"})
+    weights = pooled.overlap.drop(columns=["effective_sample_size", "unjudged"]).rename(
+        columns={"fault": "overlap"}
+    )
     estimates = estimates.join(weights.replace({"overlap": {"": "ok"}}), on="policy")
 
     shown, every = _leaders(pooled, _ARMS_SHOWN), list(pooled.overlap.index)
@@ -61,10 +64,9 @@ def log_findings(run: Run) -> Findings:
     )
     drawn = [name for name in _leaders(pooled, _ARMS_DRAWN) if name in pooled.supported]
     draw = partial(_forest, _signed(pooled.estimator("dr"), "value", sign).loc[drawn], measure + direction)
-    rows = counted(manifest.cells[0].rounds, "row")
     return Findings(
-        f"{manifest.name}: {rows}, {counted(manifest.replications, 'replication')}",
-        "\n".join(verdict.sentences),
+        f"{manifest.name}: {counted(rows, 'row')}, {counted(manifest.replications, 'replication')}",
+        "\n".join([*verdict.sentences, *facts.get("caveats", [])]),
         notes,
         tables,
         {"estimates": estimates, "comparisons": _signed(pooled.comparisons, "difference", sign)},

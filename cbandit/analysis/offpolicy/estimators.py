@@ -12,7 +12,9 @@ ESTIMATORS = ("dr", "dr_shrunk", "snips", "ips", "dm")
 LEAST_ROWS = 30
 """An estimate needs this many effective rows."""
 _TOLERANCE = 0.1
-"""How far from 1 a mean weight may surely be."""
+"""How far from 1 a mean weight may surely be. A 50/50 test that came out 53/47 has 1.06 and 0.94."""
+_NEGLIGIBLE = 0.01
+"""A policy stays in the verdict if less of its choices cannot be judged. Its interval allows for them."""
 _SURELY = 1e-3
 """The level of the overlap check. It runs for every policy, so it must seldom raise a false alarm."""
 
@@ -33,6 +35,7 @@ class Overlap(NamedTuple):
     effective_sample_size: float
     mean_weight: float  # 1 in expectation, if the propensities are right and the log tries what π does
     largest_weight: float
+    unjudged: float  # the share of π's choices that the log cannot judge
     fault: Fault
 
 
@@ -50,66 +53,79 @@ class Evaluator:
     actions: Ints  # (n,)
     propensities: Floats  # (n,)
     expected: Floats  # (n, K)
+    supported: Bools | None = None  # (n, K): where each arm can be judged. None stands for everywhere
 
     def logged(self) -> Assessment:
         """The logging policy. Its weights are 1, so every estimator is the mean reward."""
-        rewards = self.sample.rewards
+        rewards, rows = self.sample.rewards, self.sample.rows
         scores = Scores(rewards, np.ones(len(rewards)))
         mean = _bounded(self.sample, scores)
-        estimates = [Estimate(name, *mean, len(rewards)) for name in ESTIMATORS]
-        return Assessment(estimates, Overlap(len(rewards), 1.0, 1.0, ""), scores)
+        estimates = [Estimate(name, *mean, rows) for name in ESTIMATORS]
+        return Assessment(estimates, Overlap(rows, 1.0, 1.0, 0.0, ""), scores)
 
     def assess(self, policy: Floats, instability: float = 0.0) -> Assessment:
         """A policy's probabilities, (n, K) or one (K,) for all rows, set without the rows' rewards.
 
-        `instability` is that of `folds.cross_fit_policy`.
+        Where it picks an arm that cannot be judged, the values take the reward model's guess and the intervals
+        allow any reward (Manski's bounds). `instability` is that of `folds.cross_fit_policy`.
         """
-        rows = np.arange(len(self.actions))
+        sample, rows = self.sample, np.arange(len(self.actions))
         policy = np.broadcast_to(policy, self.expected.shape)
-        r, q = self.sample.rewards, self.expected[rows, self.actions]
-        w = policy[rows, self.actions] / self.propensities
+        inside = policy if self.supported is None else policy * self.supported
+        r, q = sample.rewards, self.expected[rows, self.actions]
+        w = inside[rows, self.actions] / self.propensities
         direct = np.einsum("nk,nk->n", policy, self.expected)
-        overlap, unseen = self._overlap(w)
-        slack = unseen * self.sample.span
-        echo = instability * float(np.var(w * (r - q)))
+        guessed = direct - np.einsum("nk,nk->n", inside, self.expected)
+        outside = sample.average(policy.sum(axis=1) - inside.sum(axis=1))
+        overlap = self._overlap(w, outside)
+
+        # Weights that fall short do not say where, so what the model guessed there is not known either.
+        guess, missing = sample.average(guessed), (overlap.unjudged - outside) * sample.span
+        slack = guess - outside * sample.worst + missing, outside * sample.best - guess + missing
+        echo = instability * sample.variance(w * (r - q))
 
         robust = Scores(direct + w * (r - q), w, slack, echo)
-        dr = _bounded(self.sample, robust)
-        ips = _bounded(self.sample, Scores(w * r, w, unseen * max(self.sample.span, np.abs(r).max()), echo))
-        snips = (np.nan, self.sample.worst, self.sample.best)
+        dr = _bounded(sample, robust)
+        # IPS counts the missing weight as earning zero, which may lie outside the rewards' range.
+        beyond = (overlap.unjudged - outside) * max(0.0, sample.worst, -sample.best)
+        ips = _bounded(sample, Scores(guessed + w * r, w, (slack[0] + beyond, slack[1] + beyond), echo))
+        snips = (np.nan, sample.worst, sample.best)
         if w.any():
-            ratio, normalised = np.average(r, weights=w), w / w.mean()
-            snips = _bounded(self.sample, Scores(ratio + normalised * (r - ratio), normalised, slack, echo))
+            ratio = sample.average(w * r) / overlap.mean_weight
+            normalised = w * (1 - outside) / overlap.mean_weight
+            values = guessed + inside.sum(axis=1) * ratio + normalised * (r - ratio)
+            snips = _bounded(sample, Scores(values, normalised, slack, echo))
 
         def biased(value: float) -> tuple[float, float, float]:
             # Its own spread would leave out the model's bias, which only the weighted rows can measure.
             return value, min(value, dr[1]), max(value, dr[2])
 
         # Optimistic shrinkage (Su et al. 2020) with λ = n: weights far above √n are damped.
-        shrunk = w / (1 + w**2 / len(w))
+        shrunk = w / (1 + w**2 / sample.rows)
         found = {
             "dr": dr,
-            "dr_shrunk": biased(float(np.mean(direct + shrunk * (r - q)))),
+            "dr_shrunk": biased(sample.average(direct + shrunk * (r - q))),
             "snips": snips,
             "ips": ips,
-            "dm": biased(float(direct.mean())),
+            "dm": biased(sample.average(direct)),
         }
         estimates = [Estimate(name, *row, overlap.effective_sample_size) for name, row in found.items()]
         return Assessment(estimates, overlap, robust)
 
-    def _overlap(self, w: Floats) -> tuple[Overlap, float]:
-        """The diagnostics, and the share of the policy's choices that the log surely never makes."""
-        effective = float(w.sum() ** 2 / (w @ w)) if w @ w > 0 else 0.0
+    def _overlap(self, w: Floats, outside: float) -> Overlap:
+        """`outside` is the share of the policy's choices that are known not to be supported."""
+        mean, square = self.sample.average(w), self.sample.average(w**2)
+        effective = self.sample.rows * mean**2 / square if square > 0 else 0.0
         low, high = self.sample.mean(Scores(w, np.zeros(len(w)))).interval(_SURELY)
+        unjudged = 1 - mean if high < (1 - outside) * (1 - _TOLERANCE) else outside
         fault: Fault = ""
         if effective < LEAST_ROWS:
             fault = "few rows"
-        elif high < 1 - _TOLERANCE:
+        elif unjudged >= _NEGLIGIBLE:
             fault = "unseen actions"
         elif low > 1 + _TOLERANCE:
             fault = "excess weight"
-        mean = float(w.mean())
-        return Overlap(effective, mean, float(w.max()), fault), 1 - mean if high < 1 else 0.0
+        return Overlap(effective, mean, float(w.max()), unjudged, fault)
 
 
 def thin(propensities: Floats, rng: np.random.Generator) -> Bools:
@@ -117,13 +133,17 @@ def thin(propensities: Floats, rng: np.random.Generator) -> Bools:
     return rng.random(len(propensities)) * propensities < float(propensities.min())
 
 
-def replay_estimate(sample: Sample, kept: Ints) -> Estimate:
-    """The mean reward of the rows in which a learning policy chose the logged action."""
-    groups = None if sample.groups is None else np.unique(sample.groups[kept], return_inverse=True)[1]
-    if len(kept) < LEAST_ROWS or (groups is not None and not groups.any()):
-        return Estimate("replay", np.nan, np.nan, np.nan, len(kept))
-    replayed = Sample(sample.rewards[kept], groups, (sample.worst, sample.best))
-    return Estimate("replay", *_bounded(replayed, Scores(replayed.rewards, np.ones(len(kept)))), len(kept))
+def replay_estimate(sample: Sample, kept: Ints, copies: Floats | Ints | None = None) -> Estimate:
+    """The mean reward of the rows in which a learning policy chose the logged action.
+
+    Where a row stands for several, `copies` says how many of them were kept: by default, all.
+    """
+    counts = sample.counts[kept] if copies is None else copies
+    rows = float(counts.sum())
+    if rows < LEAST_ROWS or (sample.groups is not None and np.ptp(sample.groups[kept]) == 0):
+        return Estimate("replay", np.nan, np.nan, np.nan, rows)
+    replayed = sample.subset(kept, counts)
+    return Estimate("replay", *_bounded(replayed, Scores(replayed.rewards, np.ones(len(kept)))), rows)
 
 
 def _bounded(sample: Sample, scores: Scores) -> tuple[float, float, float]:

@@ -22,12 +22,13 @@ class Scores:
 
     values: Floats  # (n,)
     slopes: Floats  # (n,): how far each value moves when its row's reward rises by one
-    slack: float = 0.0  # the most that rounds of a kind that the log never shows can move the mean
+    # How far choices that the log cannot judge may lower the mean, and raise it.
+    slack: tuple[float, float] = (0.0, 0.0)
     echo: float = 0.0  # variance for each row, beyond the values' own, from folds that train on each other
 
     def __sub__(self, other: "Scores") -> "Scores":
-        values, slopes = self.values - other.values, self.slopes - other.slopes
-        return Scores(values, slopes, self.slack + other.slack, self.echo + other.echo)
+        slack = self.slack[0] + other.slack[1], self.slack[1] + other.slack[0]
+        return Scores(self.values - other.values, self.slopes - other.slopes, slack, self.echo + other.echo)
 
 
 @dataclass(frozen=True)
@@ -35,46 +36,71 @@ class Mean:
     """An estimate, and the independent units that it is the mean of."""
 
     value: float
-    deviations: Floats  # (units,), summing to zero
+    deviations: Floats  # (units,), with a mean of zero
+    counts: Floats  # (units,): how many identical units each stands for
     floor: float  # the least deviation that a unit could have had
     ceiling: float  # and the greatest
-    slack: float
+    slack: tuple[float, float]
     freedom: float  # degrees of freedom
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
         """Two-sided, at level 1 - alpha."""
         critical = float(stdtrit(self.freedom, alpha / 2)) ** 2
-        below = _reach(-self.deviations, -self.floor, critical)
-        above = _reach(self.deviations, self.ceiling, critical)
-        return self.value - below - self.slack, self.value + above + self.slack
+        below = _reach(-self.deviations, self.counts, -self.floor, critical)
+        above = _reach(self.deviations, self.counts, self.ceiling, critical)
+        return self.value - below - self.slack[0], self.value + above + self.slack[1]
 
     def p_value(self) -> float:
         """The smallest alpha at which the interval leaves out zero."""
-        distance = abs(self.value) - self.slack
-        if distance <= 0:
-            return 1.0
-        if self.value > 0:
-            statistic = _statistic(-self.deviations, -self.floor, distance)
+        least, most = self.value - self.slack[0], self.value + self.slack[1]
+        if least > 0:
+            statistic = _statistic(-self.deviations, self.counts, -self.floor, least)
+        elif most < 0:
+            statistic = _statistic(self.deviations, self.counts, self.ceiling, -most)
         else:
-            statistic = _statistic(self.deviations, self.ceiling, distance)
+            return 1.0
         return float(2 * stdtr(self.freedom, -np.sqrt(statistic)))
 
 
 class Sample:
-    """A log's rewards, and its groups, numbered from 0. Without groups each row is an independent unit."""
+    """A log's rewards, and its groups, numbered from 0. Without groups each row is an independent unit.
 
-    def __init__(self, rewards: Floats, groups: Ints | None, limits: tuple[float, float] | None = None):
+    `counts` says how many identical rows each row stands for, all in that row's group. They are positive.
+    """
+
+    def __init__(
+        self,
+        rewards: Floats,
+        groups: Ints | None,
+        limits: tuple[float, float] | None = None,
+        counts: Floats | Ints | None = None,
+    ):
         self.rewards, self.groups = rewards, groups
+        self.counts = np.ones(len(rewards)) if counts is None else np.asarray(counts, np.float64)
+        self.rows = float(self.counts.sum())
         self.worst, self.best = limits or (float(rewards.min()), float(rewards.max()))
         self.span = self.best - self.worst
         self._sizes = self._totals(np.ones(len(rewards)))
+        self._copies = self.counts if groups is None else np.ones(len(self._sizes))
         # Groups of unequal size are worth fewer equal ones, by Kish's count.
-        self._freedom = max(1.0, float(len(rewards) ** 2 / (self._sizes @ self._sizes)) - 1)
+        self._freedom = max(1.0, float(self.rows**2 / (self._copies @ self._sizes**2)) - 1)
         # Rewards within a group may move together, but only as far as they do in some group of this log.
-        self._swing = max(self.span, float(np.abs(self._totals(rewards - rewards.mean())).max()))
+        self._swing = max(self.span, float(np.abs(self._totals(rewards - self.average(rewards))).max()))
+
+    def average(self, values: Floats) -> float:
+        return float(self.counts @ values / self.rows)
+
+    def variance(self, values: Floats) -> float:
+        return self.average((values - self.average(values)) ** 2)
+
+    def subset(self, rows: Ints, counts: Floats | Ints | None = None) -> "Sample":
+        """Some of the rows, whose rewards may still lie anywhere in the whole log's range."""
+        groups = None if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
+        counts = self.counts[rows] if counts is None else counts
+        return Sample(self.rewards[rows], groups, (self.worst, self.best), counts)
 
     def mean(self, scores: Scores) -> Mean:
-        value = float(scores.values.mean())
+        value = self.average(scores.values)
         deviations = self._totals(scores.values - value)
         if_best = scores.slopes * (self.best - self.rewards)
         if_worst = scores.slopes * (self.worst - self.rewards)
@@ -82,13 +108,15 @@ class Sample:
         rise = np.minimum(self._totals(np.maximum(if_best, if_worst)), most)
         fall = np.maximum(self._totals(np.minimum(if_best, if_worst)), -most)
         # Two folds' covariance is at most their variance, so the echo can at most double it.
-        widening = np.sqrt(1 + min(1.0, scores.echo / (scores.values.var() or 1.0)))
-        scale = float(widening / self._sizes.mean())
-        floor, ceiling = float((deviations + fall).min()), float((deviations + rise).max())
-        return Mean(value, scale * deviations, scale * floor, scale * ceiling, scores.slack, self._freedom)
+        widening = np.sqrt(1 + min(1.0, scores.echo / (self.variance(scores.values) or 1.0)))
+        scale = float(widening * self._copies.sum() / self.rows)
+        floor, ceiling = scale * float((deviations + fall).min()), scale * float((deviations + rise).max())
+        return Mean(value, scale * deviations, self._copies, floor, ceiling, scores.slack, self._freedom)
 
     def _totals(self, values: Floats) -> Floats:
-        return values if self.groups is None else np.bincount(self.groups, values).astype(np.float64)
+        if self.groups is None:
+            return values
+        return np.bincount(self.groups, self.counts * values).astype(np.float64)
 
     def _largest(self, values: Floats) -> Floats:
         if self.groups is None:
@@ -98,7 +126,7 @@ class Sample:
         return largest
 
 
-def _reach(z: Floats, ceiling: float, critical: float) -> float:
+def _reach(z: Floats, counts: Floats, ceiling: float, critical: float) -> float:
     """The greatest mean of a distribution on (-∞, ceiling] whose likelihood ratio on z is within `critical`.
 
     By duality it is the minimum over 0 < λ ≤ 1/ceiling of (1 - exp(mean log(1 - λz) - critical/2n)) / λ.
@@ -106,16 +134,16 @@ def _reach(z: Floats, ceiling: float, critical: float) -> float:
     if ceiling <= 0:
         return 0.0
     z = z / ceiling
-    budget = critical / (2 * len(z))
-    return ceiling * _least(lambda λ: -np.expm1(np.log1p(-λ * z).mean() - budget) / λ)
+    n = counts.sum()
+    return ceiling * _least(lambda λ: -np.expm1((counts @ np.log1p(-λ * z) - critical / 2) / n) / λ)
 
 
-def _statistic(z: Floats, ceiling: float, mean: float) -> float:
+def _statistic(z: Floats, counts: Floats, ceiling: float, mean: float) -> float:
     """-2 log likelihood ratio of a mean m > 0: 2 max Σ log(1 - λ(z - m)) over λ ≤ 1/(ceiling - m)."""
     if mean >= ceiling:
         return np.inf
     z = (z - mean) / (ceiling - mean)
-    return max(0.0, -2 * _least(lambda λ: -np.log1p(-λ * z).sum()))
+    return max(0.0, -2 * _least(lambda λ: -float(counts @ np.log1p(-λ * z))))
 
 
 def _least(function: Callable[[float], float]) -> float:

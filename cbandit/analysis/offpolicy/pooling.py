@@ -46,6 +46,7 @@ def pool(reports: Sequence[tuple[str, Report]], contradicted: bool = False) -> P
     )
     comparisons = _medians(list(_corrected(reports)), ("other", "difference", "low", "high", "p_value"))
     weights = pd.DataFrame([report["overlap"] for _, report in reports], [name for name, _ in reports])
+    weights = weights.reindex(columns=Overlap._fields).fillna({"unjudged": 0.0})  # format 1 lacks it
     by_policy = weights.groupby(level=0, sort=False)
     overlap = by_policy[list(Overlap._fields[:-1])].median()
     overlap["fault"] = by_policy["fault"].agg(lambda faults: faults.mode().max())  # a tie goes to the fault

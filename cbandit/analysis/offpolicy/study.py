@@ -1,6 +1,6 @@
 """One split of a log: the baselines, and each policy's estimates and paired comparisons."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,14 +26,20 @@ def is_baseline(policy: str) -> bool:
 class Study:
     """Sets each policy against the log, and against the single arm that looks best."""
 
-    def __init__(self, evaluator: Evaluator, arms: Sequence[str]):
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        arms: Sequence[str],
+        times: Floats | None = None,
+        time_label: Callable[[float], str] = str,
+    ):
         self._evaluator = evaluator
         n_arms = len(arms)
         always = {ALWAYS + arm: evaluator.assess(one) for arm, one in zip(arms, np.eye(n_arms), strict=True)}
         uniform = evaluator.assess(np.full(n_arms, 1 / n_arms))
         baselines = {LOGGED: evaluator.logged(), RANDOM: uniform} | always
         supported = [name for name, found in always.items() if not found.overlap.fault]
-        best = sorted(supported, key=lambda name: -always[name].scores.values.mean())[:1]
+        best = sorted(supported, key=lambda name: -evaluator.sample.average(always[name].scores.values))[:1]
         self._rivals = {name: baselines[name].scores for name in [LOGGED, *best]}
         self.baselines = {name: self._report(name, found) for name, found in baselines.items()}
 

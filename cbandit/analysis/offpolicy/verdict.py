@@ -9,7 +9,7 @@ import pandas as pd
 from cbandit.analysis.offpolicy.estimators import LEAST_ROWS
 from cbandit.analysis.offpolicy.leaks import Leak
 from cbandit.analysis.offpolicy.pooling import Pooled
-from cbandit.analysis.offpolicy.study import ALWAYS, LOGGED
+from cbandit.analysis.offpolicy.study import ALWAYS, LOGGED, RANDOM
 
 _FEW_EVENTS = 200
 _FAULTS = {
@@ -37,14 +37,18 @@ def judge(
     """`contextual` has the policies that can personalise. `events` counts the rows whose reward is not the
     commonest one, such as the clicks."""
     arms = [name for name in pooled.supported if name.startswith(ALWAYS)]
-    if pooled.best_arm is None or len(arms) < 2:
+    over_log = pooled.against(LOGGED)
+    better = [name for name in over_log.index[over_log["low"] > 0] if name != RANDOM]
+    if pooled.best_arm is None and better:
+        lead = f"{better[0]} is better than the logging policy, with {_gain(over_log, better[0])}."
+        return Verdict([lead, *(leak.note for leak in leaks)], better[0])
+    if pooled.best_arm is None or (len(arms) < 2 and not better):
         only = f"only {arms[0]}" if arms else "none of the arms"
         refusal = f"No verdict: the overlap is too poor. The log supports an estimate for {only}."
         return Verdict([refusal, *(leak.note for leak in leaks)], None)
 
     best = pooled.best_arm
-    over_log, over_arm = pooled.against(LOGGED), pooled.against(best)
-    better = list(over_log.index[over_log["low"] > 0])
+    over_arm = pooled.against(best)
     trained = [name for name in over_arm.index if name in contextual]
     personal = [name for name in trained if over_arm["low"][name] > 0]
     winner = next(iter(personal or ([] if best in better else better)), best)
