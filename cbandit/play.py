@@ -38,7 +38,7 @@ class Driver:
     """Plays one policy through consecutive chunks of rounds."""
 
     def __init__(self, policy: Policy, feedback: Feedback, probabilities: bool = False) -> None:
-        self._policy, self._feedback, self._probabilities = policy, feedback, probabilities
+        self.policy, self._feedback, self._probabilities = policy, feedback, probabilities
         self._played = 0
         self._waiting: list[_Rows] = []
 
@@ -65,9 +65,9 @@ class Driver:
             events = np.concatenate([events, ~shown])[times.argsort(kind="stable")]
         probabilities = np.zeros((len(rows.rounds) if self._probabilities else 0, rewards.shape[1]))
         block = Block(events, rows.contexts, rows.rewards, rows.rounds, rows.arms, probabilities)
-        step = self._policy.block_size
+        step = self.policy.block_size
         for start in range(0, len(events), step):
-            play_part(block, events[start : start + step], self._policy.play)
+            play_part(block, events[start : start + step], self.policy.play)
 
         arms = rows.arms[first:]
         if feedback.learn:

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
-from cbandit.arrays import Floats, Ints
+from cbandit.arrays import Bools, Floats, Ints
 from cbandit.config.models import Workshop
 from cbandit.config.policies import ComposedSpec
 from cbandit.config.shelf import Shelf
@@ -17,6 +17,7 @@ from cbandit.experiment.stopwatch import Stopwatch
 from cbandit.play import Driver, Feedback
 from cbandit.policies.base import Observations, Policy, Problem
 from cbandit.policies.composed import FrozenModel
+from cbandit.policies.offered import choose_among
 from cbandit.streams import Streams
 
 Made = TypeVar("Made")
@@ -56,16 +57,21 @@ class Player:
     def play(self, contexts: Floats, rewards: Floats) -> tuple[Ints, Floats]:
         return self.driver.play(self.transform(contexts), rewards)
 
-    def decide(self, contexts: Floats) -> tuple[Ints, Floats]:
+    def decide(self, contexts: Floats, offered: Bools | None = None) -> tuple[Ints, Floats]:
         """Arms, and (n, K) probabilities if they were asked for, with no reward shown.
 
-        A user's policy that returns a bare arm has probabilities of NaN.
+        `offered` is an (n, K) mask of the arms that may be chosen. A user's policy that returns a bare arm has probabilities of NaN.
         """
         parts = [contexts[start : start + CHUNK] for start in range(0, len(contexts), CHUNK)]
         arms, probabilities = zip(
             *(self.play(x, np.full((len(x), self.n_arms), np.nan)) for x in parts), strict=True
         )
-        return np.concatenate(arms), np.concatenate(probabilities)
+        chosen, chances = np.concatenate(arms), np.concatenate(probabilities)
+        if offered is not None and (rows := ~offered.all(axis=1)).any():
+            known = np.where(np.isnan(chances), np.eye(self.n_arms)[chosen], chances)[rows]
+            x = self.transform(contexts[rows])
+            chosen[rows], chances[rows] = choose_among(self.driver.policy, x, offered[rows], known)
+        return chosen, chances
 
 
 class _Remembered(Generic[Made]):

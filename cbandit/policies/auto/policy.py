@@ -8,7 +8,7 @@ from cbandit.policies.auto.gp import new_gp, refitted_gp
 from cbandit.policies.auto.history import History, context_scaler, conversion, new_history
 from cbandit.policies.auto.linear import Moments
 from cbandit.policies.auto.mixture import Mixture
-from cbandit.policies.auto.rounds import N_EXPERTS, Experts, play_events
+from cbandit.policies.auto.rounds import N_EXPERTS, Experts, mixture_means, play_events
 from cbandit.policies.base import Block, Observations, Problem
 
 _WINDOW = 1 << 15  # the rows that a refit keeps for the forest, unless `fit` was given more
@@ -72,6 +72,9 @@ class Auto:
                 Block(~rows, part.contexts, rewards, rows, part.arms.astype(np.int64), no_probabilities)
             )
         self._explore = not total
+
+    def means(self, contexts: Floats) -> Floats:
+        return mixture_means(self._experts, self._scaled(contexts))
 
     def play(self, block: Block) -> None:
         contexts, index = self._scaled(block.contexts), 0

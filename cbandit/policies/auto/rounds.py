@@ -33,6 +33,21 @@ class Experts(NamedTuple):
 
 
 @compiled
+def mixture_means(experts: Experts, contexts: Singles) -> Floats:
+    """(n, K) expected payoffs."""
+    n_arms = len(experts.gp.sizes)
+    means, doubts = np.empty((N_EXPERTS, n_arms)), np.empty((N_EXPERTS, n_arms))
+    mixed = np.zeros((len(contexts), n_arms))
+    for row, x in enumerate(contexts):
+        forest_estimates(experts.forest, x, experts.gp.level, means, doubts)
+        for a in range(n_arms):
+            means[SMOOTH, a], means[LINEAR, a] = gp_mean(experts.gp, a, x), linear_mean(experts.linear, a, x)
+            for e in range(N_EXPERTS):
+                mixed[row, a] += experts.mixture.weights[e] * means[e, a]
+    return mixed
+
+
+@compiled
 def play_events(
     experts: Experts, block: Block, contexts: Singles, first: int, explore: bool, rng: np.random.Generator
 ) -> int:
