@@ -9,7 +9,17 @@ import typer
 from typer import Argument, Option
 
 from cbandit.cli.display import messages_for_errors, progress_bar, show, spinner, tell
-from cbandit.cli.options import Jobs, Policies, Quiet, RunOptions, Scheduler, Settings, with_run_options
+from cbandit.cli.options import (
+    Jobs,
+    Policies,
+    Quiet,
+    RunOptions,
+    Scheduler,
+    Settings,
+    StrictCommand,
+    parse_settings,
+    with_run_options,
+)
 from cbandit.errors import InputError
 from cbandit.version import __version__
 
@@ -22,6 +32,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 Config = Annotated[Path, Argument(help="A YAML file. `cbandit init` writes examples.", show_default=False)]
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A run's folder.", show_default=False)]
 Drop = Annotated[list[str] | None, Option(metavar="COL", help="Leave this column out. Repeatable.")]
+Features = Annotated[list[str] | None, Option(metavar="COL", help="Use only these columns. Repeatable.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -59,7 +70,7 @@ def _run(draft: "Draft", options: RunOptions, cap_rounds: bool = False) -> None:
     _carry_out(lambda how: start(plan, options.out, how), options)
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 @with_run_options
 def simulate(options: RunOptions, config: Config) -> None:
     """Run the experiment in a YAML file."""
@@ -68,7 +79,7 @@ def simulate(options: RunOptions, config: Config) -> None:
     _run(Draft.read(config), options)
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 @with_run_options
 def realdata(
     options: RunOptions,
@@ -82,6 +93,7 @@ def realdata(
         list[str] | None, Option(metavar="COL", help="Instead, a reward column for each arm.")
     ] = None,
     drop: Drop = None,
+    feature: Features = None,
     bins: Annotated[
         str | None, Option(metavar="N", help="Cut the target into N bins, or at edges: 21,49.")
     ] = None,
@@ -92,12 +104,19 @@ def realdata(
     from cbandit.experiment.studies import table_draft
 
     edges = [edge for edge in bins.strip("[]").split(",") if edge] if bins and not bins.isdigit() else bins
-    keys = {"target": target, "rewards": reward, "drop": drop, "bins": edges, "T": rounds}
+    keys = {
+        "target": target,
+        "rewards": reward,
+        "drop": drop,
+        "features": feature,
+        "bins": edges,
+        "T": rounds,
+    }
     draft = table_draft(data, keys | {"shuffle": False if keep_order else None})
     _run(draft, options, cap_rounds=True)
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 @with_run_options
 def evaluate(
     options: RunOptions,
@@ -111,20 +130,31 @@ def evaluate(
         ),
     ] = None,
     drop: Drop = None,
-    feature: Annotated[
-        list[str] | None, Option(metavar="COL", help="Use only these columns. Repeatable.")
+    feature: Features = None,
+    group: Annotated[
+        str | None,
+        Option(
+            metavar="COL",
+            help="An id whose rows belong together, or `false` for none.",
+            show_default="an id whose rows share an arm",
+        ),
     ] = None,
-    group: Annotated[str | None, Option(metavar="COL", help="An id whose rows belong together.")] = None,
+    weight: Annotated[
+        str | None, Option(metavar="COL", help="How many identical rows each one stands for.")
+    ] = None,
+    time: Annotated[str | None, Option(metavar="COL", help="When each decision was made.")] = None,
     minimize: Annotated[bool, Option("--minimize", help="A lower reward is better.")] = False,
 ) -> None:
     """Estimate what other policies would have earned on a log."""
     from cbandit.experiment.studies import file_draft
 
     keys = {"action": action, "reward": reward, "propensity": propensity, "drop": drop, "features": feature}
-    _run(file_draft("log", data, keys | {"group": group, "minimize": minimize}), options)
+    unit = False if group and group.lower() == "false" else group
+    rows = {"group": unit, "weight": weight, "time": time}
+    _run(file_draft("log", data, keys | rows | {"minimize": minimize}), options)
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 def recommend(
     run: RunPath,
     new_file: Annotated[Path, Argument(help="A table of new rows.", show_default=False)],
@@ -143,7 +173,6 @@ def recommend(
     ] = None,
 ) -> None:
     """Write each new row with an action and its probability, from a policy trained on the run's data."""
-    from cbandit.config.overrides import parse_setting
     from cbandit.experiment.recommendation import Request, recommend
     from cbandit.results.folder import write_file
     from cbandit.results.spreadsheet import to_csv
@@ -151,7 +180,7 @@ def recommend(
     with messages_for_errors():
         if output and output.exists():
             raise InputError(f"--output {output}: it exists already. Remove it, or name another file.")
-        request = Request(policy, explore, seed, dict(map(parse_setting, settings or ())))
+        request = Request(policy, explore, seed, parse_settings(settings))
         content = to_csv(recommend(run, new_file, request, tell))
         if output:
             write_file(output, content)
@@ -159,7 +188,7 @@ def recommend(
             sys.stdout.buffer.write(content)
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 def summarize(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="A run, or folders that hold runs.")],
     out: Annotated[
@@ -173,7 +202,7 @@ def summarize(
         show(*summarize(paths, out, tell))
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 def resume(
     run: RunPath,
     replications: Annotated[int | None, Option(min=1, help="Add replications, up to this many.")] = None,
@@ -197,7 +226,7 @@ def _bundled_names() -> list[str]:
     return list(bundled_configs())
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 def init(
     name: Annotated[
         str | None, Argument(help="The config to write here.", autocompletion=_bundled_names)
@@ -215,7 +244,7 @@ def init(
         print(f"Wrote {' and '.join(map(str, [config, *others]))}. Run it with: cbandit simulate {config}")
 
 
-@app.command()
+@app.command(cls=StrictCommand)
 def check(config: Config, settings: Settings = None, policy: Policies = None) -> None:
     """Validate a config and show it with every default filled in."""
     from cbandit.config.loading import Draft

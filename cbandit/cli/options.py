@@ -1,4 +1,4 @@
-"""The options that every command which runs an experiment takes."""
+"""The options that commands share, and the rule that each is given once."""
 
 import functools
 import inspect
@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
+from typer.core import TyperCommand
 
 from cbandit.cli.display import messages_for_errors, tell
+from cbandit.errors import InputError
 
 if TYPE_CHECKING:
     from cbandit.config.loading import Draft
@@ -40,6 +42,30 @@ Policies = Annotated[
 ]
 
 
+class StrictCommand(TyperCommand):
+    """Refuses an option that is given twice, where the parser would keep the last without a word."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        repeated = [option for option in given if given.count(option) > 1 and not option.multiple]
+        if repeated and not ctx.resilient_parsing:
+            with messages_for_errors():
+                raise InputError(f"{repeated[0].opts[0]} is given more than once. Give it once.")
+        return super().parse_args(ctx, args)
+
+
+def parse_settings(settings: list[str] | None) -> dict[str, Any]:
+    """The values of --set, by key."""
+    from cbandit.config.overrides import parse_setting
+
+    values = {}
+    for key, value in map(parse_setting, settings or ()):
+        if key in values:
+            raise InputError(f"--set {key} is given more than once. Give it once, with a list as [a, b].")
+        values[key] = value
+    return values
+
+
 @dataclass(frozen=True)
 class RunOptions:
     out: Annotated[
@@ -61,10 +87,8 @@ class RunOptions:
     quiet: Quiet = False
 
     def apply(self, draft: "Draft") -> "Draft":
-        from cbandit.config.overrides import parse_setting
-
         named = {"seed": self.seed, "replications": self.replications, "trace": self.trace or None}
-        settings = dict(map(parse_setting, self.settings or ()))
+        settings = parse_settings(self.settings)
         return draft.changed(settings | {k: v for k, v in named.items() if v is not None}, self.policy or ())
 
     def tell(self, message: str) -> None:
