@@ -1,6 +1,9 @@
 """The encoder against scikit-learn, and on the columns that it must leave out or refuse."""
 
+import ast
+import dataclasses
 import pickle
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -9,8 +12,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from cbandit.contexts import encoding
+from cbandit.contexts.column_fitting import MAX_LEVELS
 from cbandit.contexts.columns import numbers
-from cbandit.contexts.encoding import MAX_LEVELS, Encoder
+from cbandit.contexts.encoding import Encoder, Notation
 from cbandit.errors import InputError
 
 N = 400
@@ -147,3 +151,128 @@ def test_too_many_values_are_refused(monkeypatch):
     monkeypatch.setattr(encoding, "MAX_VALUES", N)
     with pytest.raises(InputError, match="400 rows of 5 features"):
         Encoder.fit(mixed()).encode(mixed())
+
+
+def ages(wild=()):
+    return pd.DataFrame({"age": [*draw().integers(18, 80, N).astype(float), *wild]})
+
+
+@pytest.mark.parametrize("wild", [[999999999], [-9999], [1e300, 99999, -1e6], [999]])
+def test_a_wild_value_is_named_and_counts_as_the_end_of_the_range(wild):
+    encoder, tame = Encoder.fit(ages(wild)), ages(wild).clip(18, 79)
+    np.testing.assert_array_equal(encoder.encode(ages(wild)), Encoder.fit(tame).encode(tame))
+    assert encoder.notes[-1].startswith(f"Wild value in age: {wild[0]} in row {N}")
+
+
+def test_a_common_wild_code_gets_a_flag_and_leaves_the_rest_their_spread():
+    frame = ages([999] * 100)
+    encoder = Encoder.fit(frame)
+    contexts = encoder.encode(frame)
+    assert encoder.features == ("age", "age=(wild)")
+    assert contexts[:N, 0].std() > 0.8
+    np.testing.assert_array_equal(contexts[:, 1], frame["age"] == 999)
+
+
+def test_a_wild_value_among_zeros_and_ones():
+    frame = pd.DataFrame({"member": [0.0, 0.0, 1.0] * 20 + [999999999]})
+    assert np.ptp(Encoder.fit(frame).encode(frame)[:60]) > 2
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_long_tails_and_masses_at_zero_are_not_wild(seed):
+    rng = np.random.default_rng(seed)
+    columns = {
+        "income": rng.lognormal(10, 1.2, N),
+        "spend": np.where(rng.random(N) < 0.02, rng.lognormal(5, 1, N), 0),
+        "change": rng.standard_t(3, N),
+        "dose": rng.choice([0.0, 1.0, 50.0], N),
+        "visits": rng.poisson(0.1, N).astype(float),
+    }
+    frame = pd.DataFrame(columns)
+    np.testing.assert_allclose(
+        Encoder.fit(frame).encode(frame), StandardScaler().fit_transform(frame), atol=1e-9
+    )
+
+
+@pytest.fixture(scope="module")
+def varied():
+    columns = {
+        "age": [*ages([999] * 9)["age"][-N + 1 :], np.nan],
+        "ticked": [1.0, 0.0] * (N // 2),
+        "town": ["Oslo", "St. Ives", "Bern", None] * (N // 4 - 1) + ["Oslo", "Rare", "Bern", "Bern"],
+        "member": ["True", "False"] * (N // 2),
+        "zip": pd.Categorical(["02134", "10001", "NA", "00501"] * (N // 4)),
+    }
+    return Encoder.fit(pd.DataFrame(columns)).with_notation(Notation(",", ("-99", "unknown")))
+
+
+ROW = {"age": 31, "ticked": 1, "town": "Oslo", "member": "True", "zip": "02134"}
+BLANKS = [None, np.nan, pd.NA, np.float32("nan"), "", " ", "N/A", "unknown", -99, "-99.0"]
+SPELLINGS = [
+    ("age", [31.5, np.float32(31.5), "31.5", " 31,5 ", "€31,50", Decimal("31.5")]),
+    ("age", [100, np.int8(100), "1e2"]),
+    ("age", [1234, "1.234", 1e300]),
+    ("age", [*BLANKS, "-"]),
+    ("ticked", [1, True, np.True_, "yes", "TRUE", "1.0"]),
+    ("ticked", [0, False, "N"]),
+    ("town", ["St. Ives", "st.  ives.", np.str_("St. Ives"), " St. Ives"]),
+    ("town", ["Rare", "Lima", 7]),
+    ("town", BLANKS),
+    ("member", ["True", True, 1, 1.0, np.True_, "1", "yes", "Y", "true"]),
+    ("member", ["False", False, 0, "0.0", "no"]),
+    ("zip", ["00501", 501, 501.0, np.int64(501), "501"]),
+    ("zip", ["NA"]),
+    ("zip", [None, "99999"]),
+]
+
+
+def test_spellings_of_one_value_agree_and_other_values_differ(varied):
+    seen = set()
+    for name, values in SPELLINGS:
+        (encoded,) = {tuple(varied.encode_row(ROW | {name: value})) for value in values}
+        seen.add((name, encoded))
+    assert len(seen) == len(SPELLINGS)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_one_row_equals_a_frame(varied, seed):
+    rng = np.random.default_rng(seed)
+    pools = {name: [value for key, values in SPELLINGS if key == name for value in values] for name in ROW}
+    if seed < 2:  # columns that pandas gives a type
+        kind = (str, int | float)[seed]
+        pools = {name: [value for value in pool if isinstance(value, kind)] for name, pool in pools.items()}
+    rows = [{name.upper(): pool[rng.integers(len(pool))] for name, pool in pools.items()} for _ in range(60)]
+    np.testing.assert_array_equal(varied.encode(pd.DataFrame(rows)), [varied.encode_row(row) for row in rows])
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({name: ROW[name] for name in list(ROW)[1:]}, "no column 'age'"),
+        (ROW | {"age": "old"}, "'age': 'old' is not a number"),
+        (ROW | {"age": "yes"}, "'age': 'yes' is not a number"),
+        (ROW | {"age": [1, 2]}, r"'age': \[1, 2\] is not a number"),
+        (ROW | {"age": -np.inf}, "'age': the value is infinite"),
+        (ROW | {"age": "inf"}, "'age': the value is infinite"),
+        (ROW | {"town": ["Oslo"]}, "'town'.* is not a single value"),
+    ],
+)
+def test_a_bad_row_is_refused_by_name(varied, row, message):
+    with pytest.raises(InputError, match=message):
+        varied.encode_row(row)
+
+
+def test_a_comma_that_could_be_either_mark_is_refused():
+    with pytest.raises(InputError, match="decimal mark or a thousands mark"):
+        Encoder.fit(ages()).encode_row({"age": "1,234"})
+
+
+def test_levels_are_not_confused_by_their_aliases():
+    frame = pd.DataFrame({"gene": ["Aa", "aa"] * 9, "deck": ["F", "T", "A"] * 6, "v": ["1.1", "2", "x"] * 6})
+    assert not Encoder.fit(frame).encode_row({"gene": "AA", "deck": "N", "v": "1.10"}).any()
+
+
+def test_an_encoder_is_plain_values(varied):
+    varied.encode_row(ROW)
+    saved = dataclasses.asdict(varied)
+    assert ast.literal_eval(repr(saved)) == saved
