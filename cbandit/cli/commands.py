@@ -1,6 +1,5 @@
 """The commands. Each imports what it needs when it runs, so that --help is instant."""
 
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -20,7 +19,6 @@ from cbandit.cli.options import (
     parse_settings,
     with_run_options,
 )
-from cbandit.errors import InputError
 from cbandit.version import __version__
 
 if TYPE_CHECKING:
@@ -162,30 +160,28 @@ def recommend(
         str | None, Option(metavar="NAME", help="The policy to use.", show_default="the run's best")
     ] = None,
     output: Annotated[
-        Path | None, Option(metavar="FILE", help="A new CSV file.", show_default="standard output")
+        Path | None,
+        Option(metavar="FILE", help="A new file: CSV, .xlsx or .parquet.", show_default="standard output"),
     ] = None,
     explore: Annotated[
         float, Option(min=0, max=1, metavar="SHARE", help="Give this share of the rows a random action.")
     ] = 0.0,
     settings: Settings = None,
     seed: Annotated[
-        int | None, Option(min=0, help="For the policy's draws.", show_default="the run's")
+        int | None, Option(min=0, help="Repeat an earlier list's draws.", show_default="a fresh one")
+    ] = None,
+    allow_new: Annotated[
+        list[str] | None,
+        Option(metavar="COL", help="Accept this column even if its values are all unfamiliar. Repeatable."),
     ] = None,
 ) -> None:
     """Write each new row with an action and its probability, from a policy trained on the run's data."""
     from cbandit.experiment.recommendation import Request, recommend
-    from cbandit.results.folder import write_file
-    from cbandit.results.spreadsheet import to_csv
+    from cbandit.lists.writing import list_writer
 
-    with messages_for_errors():
-        if output and output.exists():
-            raise InputError(f"--output {output}: it exists already. Remove it, or name another file.")
-        request = Request(policy, explore, seed, parse_settings(settings))
-        content = to_csv(recommend(run, new_file, request, tell))
-        if output:
-            write_file(output, content)
-        else:
-            sys.stdout.buffer.write(content)
+    with messages_for_errors(), list_writer(output) as write:
+        request = Request(policy, explore, seed, parse_settings(settings), allow_new or ())
+        write(recommend(run, new_file, request, tell))
 
 
 @app.command(cls=StrictCommand)

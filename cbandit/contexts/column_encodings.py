@@ -166,6 +166,9 @@ class Number:
     def is_wild(self, values: Floats) -> Bools:
         return (values < self.floor) | (values > self.ceiling)
 
+    def blank(self, column: "pd.Series") -> Bools:
+        return np.isnan(self.read_column(column))
+
     def unfamiliar(self, column: "pd.Series") -> Bools:
         """Far-out values. Division by a unit stays near a range's end, so a tenth of its start is far too."""
         values = self.read_column(column)
@@ -258,6 +261,9 @@ class Category:
     def write(self, column: "pd.Series", out: Floats) -> None:
         hot = np.array(self._hot)[self.read_column(column)]
         out[np.flatnonzero(hot >= 0), hot[hot >= 0]] = 1
+
+    def blank(self, column: "pd.Series") -> Bools:
+        return np.asarray(self.read_column(column) == BLANK)
 
     def unfamiliar(self, column: "pd.Series") -> Bools:
         """Unseen levels, and those that were pooled."""

@@ -1,6 +1,8 @@
 """Takes a run's answer to new rows."""
 
-from collections.abc import Callable, Mapping
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,8 +14,9 @@ from cbandit.analysis.offpolicy.study import ALWAYS
 from cbandit.arrays import Floats, Ints
 from cbandit.config.loading import Draft
 from cbandit.config.log import LogSpec
-from cbandit.config.table import DataSpec, LabelledSpec
-from cbandit.contexts.reading import Sheet, read_sheet
+from cbandit.config.policies import ComposedSpec, PolicyBase
+from cbandit.config.table import DataSpec, LabelledSpec, TableSpec
+from cbandit.contexts.reading import ReadOptions
 from cbandit.environments.log import Log
 from cbandit.environments.table import Table
 from cbandit.errors import InputError, RunError, suggest
@@ -24,19 +27,26 @@ from cbandit.experiment.plan import Plan
 from cbandit.experiment.runner import reopen
 from cbandit.experiment.training import Bench, Training
 from cbandit.experiment.worker import one_thread
+from cbandit.lists.exploring import explore
+from cbandit.lists.reading import notation_of, read_list
+from cbandit.lists.writing import with_columns
 from cbandit.play import Feedback
 from cbandit.results.folder import Run, RunFolder
-from cbandit.results.records import JobRecord
+from cbandit.results.records import JobRecord, Manifest
 from cbandit.results.run_findings import run_findings
 from cbandit.streams import Streams
+
+Decide = Callable[[Floats], tuple[Ints, Floats]]
+"""From contexts to arms and their (n, K) probabilities."""
 
 
 @dataclass(frozen=True)
 class Request:
     policy: str | None = None  # the run's best
     explore: float = 0.0  # the share of rows that get an arm at random
-    seed: int | None = None  # the run's
+    seed: int | None = None  # a fresh one: lists that share their draws would have false propensities
     settings: Mapping[str, Any] = field(default_factory=dict)  # environment.read.KEY, for the new file
+    allow_new: Sequence[str] = ()  # columns whose values may all be unfamiliar
 
 
 def recommend(path: Path, new_file: Path, request: Request, tell: Callable[[str], None]) -> pd.DataFrame:
@@ -51,61 +61,83 @@ def recommend(path: Path, new_file: Path, request: Request, tell: Callable[[str]
     spec = plan.config.environment
     assert isinstance(spec, LabelledSpec | LogSpec)
     source = spec.log(plan.shelf) if isinstance(spec, LogSpec) else spec.source(plan.shelf)
-    name = request.policy or run_findings(Run.read(folder, manifest)).best
-    if name is None:
-        raise InputError(f"{path} has no verdict, and so no best policy. Name one with --policy.")
+    name = request.policy or _best(folder, manifest)
     if name not in (known := [*plan.config.policies, *(ALWAYS + arm for arm in source.arms)]):
         raise InputError(f"--policy {name}: the run has no such policy. {suggest(name, known)}")
 
-    sheet = _read_new(new_file, spec, request.settings)
-    streams = Streams(plan.config.seed if request.seed is None else request.seed, 0)
-    contexts = source.encoder.encode(sheet.frame)
+    encoder = source.encoder.with_notation(notation_of(spec.sheet(plan.shelf)))
+    rows = read_list(new_file, encoder, _read_options(new_file, request.settings), request.allow_new)
+    for note in rows.notes:
+        tell(note)
+
+    seed = secrets.randbelow(10**12) if request.seed is None else request.seed
+    tell(f"Seed {seed}. To repeat this list, give --seed {seed}.")
+    streams = Streams(seed, 0)
     if name in plan.config.policies:
         tell(f"Training {name} on all {len(source.contexts):,} rows of {spec.path.name}.")
-        arms, probabilities = _train_and_decide(plan, name, source, contexts, streams)
+        policy = _trained(plan, name, source, streams)
     else:
         tell(f"Every row gets one arm: {name}.")
-        arms = np.full(len(contexts), source.arms.index(name.removeprefix(ALWAYS)))
-        probabilities = np.eye(len(source.arms))[arms]
-
-    rng, n_arms = streams("exploration"), len(source.arms)
-    arms = np.where(rng.random(len(arms)) < request.explore, rng.integers(n_arms, size=len(arms)), arms)
-    chances = (1 - request.explore) * probabilities[np.arange(len(arms)), arms] + request.explore / n_arms
-    if np.mean(chances > 0.999) > 0.5:
+        policy = _always(source.arms.index(name.removeprefix(ALWAYS)), len(source.arms))
+    rng = streams("exploration")
+    with policy as decide:
+        chunks = [explore(*decide(x), request.explore, rng) for x in rows.contexts(len(source.arms))]
+    actions, propensities = map(np.concatenate, zip(*chunks, strict=True))
+    if np.mean(propensities > 0.999) > 0.5:
         tell("Most actions are certain, so their log could not show what others would earn. See --explore.")
-    prefix = ""
-    while {f"{prefix}action", f"{prefix}propensity"} & {str(column).casefold() for column in sheet.cells}:
-        prefix += "new_"
-    return sheet.cells.assign(
-        **{f"{prefix}action": np.array(source.arms)[arms], f"{prefix}propensity": chances}
-    )
+    names = pd.array(source.arms, dtype="str").take(actions)
+    return with_columns(rows.written, {"action": names, "propensity": propensities})
 
 
-def _read_new(path: Path, spec: DataSpec, settings: Mapping[str, Any]) -> Sheet:
-    """Words for missing values carry over from the run. How its file was saved does not."""
+def _best(folder: RunFolder, manifest: Manifest) -> str:
+    findings = run_findings(Run.read(folder, manifest))
+    if findings.best is None:
+        raise InputError(
+            f'{folder.path} has no policy to recommend. Its verdict: "{" ".join(findings.verdict.split())}" '
+            "To use a policy all the same, name it with --policy."
+        )
+    return findings.best
+
+
+def _read_options(path: Path, settings: Mapping[str, Any]) -> ReadOptions:
     if odd := [key for key in settings if not key.startswith("environment.read")]:
         raise InputError(f"--set {odd[0]}: here only the keys under environment.read can be set.")
-    table = {
-        "kind": "table",
-        "data": str(path.absolute()),
-        "target": "-",
-        "read": {"missing": spec.read.missing},
-    }
+    table = {"kind": "table", "data": str(path.absolute()), "target": "-"}
     new = Draft({"environment": table}, source="").changed(settings).validate().environment
     assert isinstance(new, DataSpec)
-    return read_sheet(new.path, new.read.build())
+    return new.read.build()
 
 
-def _train_and_decide(
-    plan: Plan, name: str, source: Table | Log, contexts: Floats, streams: Streams
-) -> tuple[Ints, Floats]:
-    entry = plan.entries[plan.cells[0].policies[name]]
-    rows = streams("rows").permutation(len(source.contexts))  # a file may be sorted by anything
+@contextmanager
+def _always(arm: int, n_arms: int) -> Iterator[Decide]:
+    def decide(contexts: Floats) -> tuple[Ints, Floats]:
+        arms = np.full(len(contexts), arm)
+        return arms, np.eye(n_arms)[arms]
+
+    yield decide
+
+
+@contextmanager
+def _trained(plan: Plan, name: str, source: Table | Log, streams: Streams) -> Iterator[Decide]:
+    """The policy after all the run's rows. Its errors, in training or in use, end as a RunError."""
+    entry, spec = plan.entries[plan.cells[0].policies[name]], plan.config.environment
+    rows = _training_order(plan, entry.policy, source)
     training = Training(source.rewards[rows], source.actions[rows] if isinstance(source, Log) else None)
     shown = (len(rows), 0) if isinstance(source, Log) else (0, len(rows))
-    limits.check_model(name, entry.policy, plan.config.environment.outline(plan.shelf), plan.shelf, *shown)
+    limits.check_model(name, entry.policy, spec.outline(plan.shelf), plan.shelf, *shown)
     outcome = Outcome(JobRecord(replication=1, policies={}))
     with one_thread(), careful_interrupts(), outcome.isolating(entry):
         bench = Bench(source.contexts[rows], source.arms, plan.shelf, streams)
-        return bench.player(entry, training, Feedback(learn=False), probabilities=True).decide(contexts)
-    raise RunError(outcome.failures[entry.key])
+        player = bench.player(entry, training, Feedback(learn=False), probabilities=True)
+        yield player.decide
+    if outcome.failures:
+        raise RunError(outcome.failures[entry.key])
+
+
+def _training_order(plan: Plan, policy: PolicyBase, source: Table | Log) -> Ints:
+    """Oldest first where the order counts. Otherwise shuffled, since a file may be sorted by anything."""
+    spec = plan.config.environment
+    forgets = isinstance(policy, ComposedSpec) and policy.model.remembered is not None
+    if forgets or (isinstance(spec, TableSpec) and not spec.shuffle):
+        return np.arange(len(source.contexts))
+    return Streams(plan.config.seed, 0)("rows").permutation(len(source.contexts))

@@ -14,10 +14,10 @@ class Trace:
     """Arrow writes floats ten times as fast as pandas does, and a trace is almost all floats."""
 
     def __init__(self, features: Sequence[str], arms: Sequence[str]) -> None:
-        from cbandit.results.spreadsheet import inert
+        from cbandit.formulas import guard
 
-        names = [f"context {name}" if name.casefold() in _OWN_COLUMNS else inert(name) for name in features]
-        self._names, self._arms = [*names, *_OWN_COLUMNS], np.array([inert(arm) for arm in arms])
+        names = [f"context {name}" if name.casefold() in _OWN_COLUMNS else guard(name) for name in features]
+        self._names, self._arms = [*names, *_OWN_COLUMNS], np.array([guard(arm) for arm in arms])
         self._file, self._rounds = io.BytesIO(), 0
 
     def add(self, contexts: Floats, rewards: Floats, arms: Ints, probabilities: Floats) -> None:

@@ -1,0 +1,121 @@
+"""A file of new rows, read as the file that an encoder was fitted on."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from cbandit.arrays import Floats
+from cbandit.contexts.columns import find_column, listing
+from cbandit.contexts.encoding import Category, Encoder, Notation, Number
+from cbandit.contexts.formats import Grid, ReadOptions, read_grid
+from cbandit.contexts.numerals import parse, spell
+from cbandit.contexts.reading import Sheet
+from cbandit.errors import InputError
+
+FEWEST_JUDGED = 20  # a shorter list may be unusual by chance
+MOST_UNFAMILIAR = 0.9
+CHUNK_VALUES = 1 << 20
+SAMPLE_CELLS = 5000
+
+
+@dataclass(frozen=True)
+class NewRows:
+    """Every row of the file, in its order."""
+
+    written: pd.DataFrame  # the cells as the file has them
+    values: pd.DataFrame  # the encoder's columns
+    encoder: Encoder
+    notes: tuple[str, ...]
+
+    def contexts(self, n_arms: int) -> Iterator[Floats]:
+        """The encoded rows, in chunks small enough to hold with a score for each arm."""
+        size = max(1, CHUNK_VALUES // (len(self.encoder.features) + n_arms))
+        for start in range(0, len(self.values), size):
+            yield self.encoder.encode(self.values.iloc[start : start + size])
+
+
+def notation_of(sheet: Sheet) -> Notation:
+    """How a training file writes its values, for `Encoder.with_notation`."""
+    numeric = sheet.frame.select_dtypes("number").columns
+    return Notation(sheet.options.decimal or _proven_decimal(sheet.grid, numeric), sheet.options.missing)
+
+
+def read_list(path: Path, encoder: Encoder, options: ReadOptions, allow_new: Sequence[str] = ()) -> NewRows:
+    """`options` say how this file was saved. `allow_new` names columns that may be wholly unfamiliar."""
+    grid = read_grid(path, options, keep_rows=True)
+    names = encoder.find(tuple(grid.cells.columns))
+    numeric = [name for name, part in zip(names, encoder.parts, strict=True) if isinstance(part, Number)]
+    decimal = options.decimal or _proven_decimal(grid, numeric) or encoder.notation.decimal
+    missing = (*encoder.notation.missing, *options.missing)
+    encoder = encoder.with_notation(Notation(decimal, missing))
+    stored = encoder.with_notation(Notation(".", missing))
+
+    columns: dict[str, object] = {}
+    for name, part, typed_part in zip(names, encoder.parts, stored.parts, strict=True):
+        cells = grid.cells[name]
+        if isinstance(part, Category):
+            columns[part.column] = cells.astype("category")
+        elif name in grid.typed:
+            columns[part.column] = typed_part.read_column(cells)
+        else:
+            if decimal is None:
+                _refuse_doubtful_marks(cells, grid.separator)
+            columns[part.column] = part.read_column(cells)
+    values = pd.DataFrame(columns, grid.cells.index, copy=False)
+    allowed = {find_column(values, name, "--allow-new") for name in allow_new}
+    notes = [
+        note for part in encoder.parts for note in _compare(part, values[part.column], part.column in allowed)
+    ]
+    return NewRows(grid.written, values, encoder, (*grid.notes, *notes))
+
+
+def _marked(cells: pd.Series) -> "pd.Series[str]":
+    """A sample of the cells that hold a point or a comma."""
+    texts = cells.astype("str")
+    return texts[texts.str.contains("[.,]", na=False)].head(SAMPLE_CELLS)
+
+
+def _proven_decimal(grid: Grid, columns: Iterable[str]) -> str | None:
+    """The decimal mark, if some numbers can be read with it alone and none with the other alone."""
+    proven = set()
+    for name in set(columns) - grid.typed:
+        if len(texts := _marked(grid.cells[name])):
+            point, comma = (~np.isnan(parse(texts, mark)) for mark in ".,")
+            proven |= {mark for mark, alone in ((".", point & ~comma), (",", comma & ~point)) if alone.any()}
+    return proven.pop() if len(proven) == 1 else None
+
+
+def _refuse_doubtful_marks(cells: pd.Series, separator: str | None) -> None:
+    """Where semicolons separate, even a point may mark thousands."""
+    texts = _marked(cells)
+    if separator != ";":
+        texts = texts[texts.str.contains(",")]
+    if len(texts) and len(doubtful := texts[np.abs(parse(texts, ".") - parse(texts, ",")) > 0]):
+        raise InputError(
+            f"Column {cells.name!r}, row {doubtful.index[0]}: {doubtful.iloc[0]!r} may have a decimal mark or a "
+            "thousands mark. Set environment.read.decimal to '.' or ','."
+        )
+
+
+def _compare(part: Number | Category, column: pd.Series, allowed: bool) -> Iterator[str]:
+    """Notes on what training never showed. A column of little else is refused: it is seldom the same measure."""
+    rows, unfamiliar = len(column), part.unfamiliar(column)
+    if count := int(unfamiliar.sum()):
+        examples = listing(map(spell, column[unfamiliar].unique()[:3].tolist()))
+        pooled = isinstance(part, Category) and part.pooled
+        if isinstance(part, Number):
+            what, known = "a far-out value", f"{part.low:g} to {part.high:g}"
+        else:
+            what, known = "a rare or unseen level" if pooled else "an unseen level", listing(part.levels, 3)
+        note = f"Rows with {what} in {part.column}: {count:,} of {rows:,}, such as {examples}. Training had {known}."
+        if rows >= FEWEST_JUDGED and count > MOST_UNFAMILIAR * rows and not (pooled or allowed):
+            raise InputError(
+                f"{note} Check the column's units or spelling, and the file's encoding "
+                f"(environment.read.encoding). If the values are right, give --allow-new {part.column!r}."
+            )
+        yield note
+    if not part.flagged and (count := int(part.blank(column).sum())):
+        yield f"Rows with no value for {part.column}: {count:,} of {rows:,}. Training had none."
