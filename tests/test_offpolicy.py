@@ -9,6 +9,7 @@ from cbandit.analysis.offpolicy.folds import assign_folds, cross_fit_policy
 from cbandit.analysis.offpolicy.intervals import Sample, Scores
 from cbandit.analysis.offpolicy.models import Models
 from cbandit.analysis.offpolicy.study import Study
+from cbandit.analysis.offpolicy.tails import reward_limits
 
 RUNS = 500
 
@@ -290,4 +291,53 @@ def test_an_uneven_split_neither_widens_nor_vetoes():
     assert found.overlap.fault == ""
     assert np.ptp(by_name(found)["snips"][2:4]) == pytest.approx(
         3.92 * stats.sem(clicks[actions == 1]), rel=0.02
+    )
+
+
+def baskets(n, sd, rng):
+    """One customer in twenty buys. The mean is 1."""
+    return (rng.random(n) < 0.05) * rng.lognormal(-(sd**2) / 2, sd, n) * 20
+
+
+def arms_of(actions, rewards):
+    n = len(actions)
+    evaluator = Evaluator(Sample(rewards, None), actions, np.full(n, 0.5), np.full((n, 2), rewards.mean()))
+    return evaluator.sample, *(evaluator.assess(one) for one in np.eye(2))
+
+
+@pytest.mark.parametrize(("n", "sd", "sign"), [(2000, 2, 1), (2000, 2, -1), (1000, 1.5, 1)])
+def test_intervals_cover_heavy_tailed_revenue(n, sd, sign):
+    rng = np.random.default_rng(15)
+    covered = []
+    for _ in range(200):
+        _, *arms = arms_of(rng.integers(2, size=n), sign * baskets(n, sd, rng))
+        covered += [arm.estimates[0].low <= sign <= arm.estimates[0].high for arm in arms]
+    assert np.mean(covered) >= 0.93
+
+
+def test_a_heavy_tail_neither_hides_a_great_gain_nor_invents_one():
+    rng = np.random.default_rng(16)
+    claims = {1: [], 10: []}
+    for factor in [1, 10] * 150:
+        actions = rng.integers(2, size=2000)
+        sample, old, new = arms_of(actions, baskets(2000, 2, rng) * np.where(actions, factor, 1))
+        claims[factor].append(sample.difference(new.scores, old.scores).p_value() < 0.05)
+    assert np.mean(claims[1]) <= 0.06
+    assert np.mean(claims[10]) > 0.5
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [[0] * 999 + [1], [0, 0, 1] * 300, [-0.06, 0] * 450 + [0.94, 1] * 9, [1, 2, 3, 3, 4, 5] * 50, [7] * 9],
+)
+def test_clicks_and_ratings_have_no_tail(levels):
+    assert reward_limits(np.array(levels, float), np.ones(len(levels))) == (min(levels), max(levels))
+
+
+def test_a_pareto_tail_reaches_as_far_as_that_of_a_longer_log():
+    def quantiles(n):
+        return np.r_[np.zeros(2 * n), (np.arange(1, n + 1) / n) ** -0.6]
+
+    assert reward_limits(quantiles(5000), np.ones(15_000)) == pytest.approx(
+        (0, quantiles(20_000).max()), rel=0.02
     )

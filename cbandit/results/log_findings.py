@@ -8,10 +8,19 @@ from matplotlib.figure import Figure
 
 from cbandit.analysis.offpolicy.estimators import ESTIMATORS
 from cbandit.analysis.offpolicy.leaks import Leak
+from cbandit.analysis.offpolicy.periods import Change
 from cbandit.analysis.offpolicy.pooling import Pooled, pool
 from cbandit.analysis.offpolicy.study import ALWAYS, LOGGED, is_baseline
-from cbandit.analysis.offpolicy.verdict import judge, overlap_notes, replay_notes, with_interval
-from cbandit.analysis.wording import counted, figure
+from cbandit.analysis.offpolicy.verdict import (
+    correction_note,
+    judge,
+    overlap_notes,
+    period_name,
+    replay_notes,
+    signed_text,
+    with_interval,
+)
+from cbandit.analysis.wording import counted, figure, span
 from cbandit.results import plots
 from cbandit.results.findings import Findings, Picture, Table
 from cbandit.results.folder import Run
@@ -35,8 +44,8 @@ def log_findings(run: Run) -> Findings:
     contextual = {record.name for record in records if record.results["contextual"]}
     manifest = run.manifest
     rows = round(facts.get("rows", manifest.cells[0].rounds))
-    verdict = judge(pooled, contextual, leaks, rows, facts["events"])
     sign = facts["sign"]
+    verdict = judge(pooled, contextual, leaks, rows, facts["events"], sign)
     measure = facts["reward"] + (" less costs" if sign > 0 else " plus costs") * facts["costs"]
     direction = "" if sign > 0 else ", lower is better"
     estimates = _signed(pooled.estimates, "value", sign)
@@ -47,6 +56,7 @@ def log_findings(run: Run) -> Findings:
 
     shown, every = _leaders(pooled, _ARMS_SHOWN), list(pooled.overlap.index)
     notes = [_ESTIMATED] * facts["estimated"] + overlap_notes(pooled) + replay_notes(pooled)
+    notes += correction_note(pooled)
     if hidden := len(every) - len(shown):
         notes.insert(
             0, f"The tables leave out {counted(hidden, 'arm')}. estimates.csv and the report have all."
@@ -58,6 +68,10 @@ def log_findings(run: Run) -> Findings:
         Table("Overlap with the log, and replay from a cold start", _support(pooled, estimates, shown)),
         Table("Every estimator, with 95% intervals", _by_estimator(estimates, every), detail=True),
     ]
+    if len(pooled.comparisons):
+        tables.append(Table("Every comparison, corrected", _comparisons(pooled), labels=2, detail=True))
+    if pooled.change:
+        tables.insert(1, Table(f"Mean {measure}{direction}, by period", _periods(pooled.change, shown, sign)))
     caption = (
         f"Mean {measure}, doubly robust, with 95% intervals: trained policies in blue, single arms in orange. "
         "The verdict rests on paired differences from the log, and not on whether these intervals overlap."
@@ -83,7 +97,7 @@ def _signed(frame: pd.DataFrame, value: str, sign: int) -> pd.DataFrame:
 
 def _leaders(pooled: Pooled, n_arms: int) -> list[str]:
     """Every policy in order, but only the first few arms."""
-    rest = [name for name in pooled.overlap.index if name.startswith(ALWAYS)][n_arms:]
+    rest = pooled.arms[n_arms:]
     return [name for name in pooled.overlap.index if name not in rest]
 
 
@@ -99,12 +113,43 @@ def _table(columns: dict[str, Any], policies: list[str]) -> pd.DataFrame:
 
 
 def _headline(pooled: Pooled, policies: list[str], sign: int) -> pd.DataFrame:
-    values = _texts(_signed(pooled.estimator("dr"), "value", sign))
+    robust = _signed(pooled.estimator("dr"), "value", sign)
+    values = _texts(robust)
+    for name in policies:
+        fault = pooled.overlap["fault"][name]
+        if fault == "unseen actions":
+            values[name] = f"only bounds: {span(robust['low'][name], robust['high'][name])}"
+        elif fault:
+            values[name] = "poor overlap"
     columns = {
-        "estimate": values.where(values.index.isin(pooled.supported), "poor overlap"),
+        "estimate": values,
         "gain over the log (corrected)": _texts(pooled.against(LOGGED), "difference"),
     }
     return _table(columns, policies)
+
+
+def _periods(change: Change, policies: list[str], sign: int) -> pd.DataFrame:
+    periods = change["periods"]
+    columns = {
+        period_name(period): {arm: signed_text(found, sign) for arm, found in period["values"].items()}
+        for period in periods
+    }
+    judged = {arm for period in periods for arm in period["values"]}
+    arms = [*(name for name in policies if name in judged), *(period["leader"] for period in periods)]
+    return _table(columns, list(dict.fromkeys(arms)))
+
+
+def _comparisons(pooled: Pooled) -> pd.DataFrame:
+    pairs = pooled.comparisons.sort_values("other", ascending=False, kind="stable")
+    sizes = map(pooled.families.size, pairs["policy"], pairs["other"])
+    columns = {
+        "policy": pairs["policy"],
+        "against": pairs["other"],
+        "gain": _texts(pairs, "difference"),
+        "p-value": pairs["p_value"].map("{:.2g}".format),
+        "corrected for": [counted(size, "comparison") for size in sizes],
+    }
+    return pd.DataFrame(columns)
 
 
 def _support(pooled: Pooled, estimates: pd.DataFrame, policies: list[str]) -> pd.DataFrame:

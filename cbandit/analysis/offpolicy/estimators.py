@@ -55,6 +55,11 @@ class Evaluator:
     expected: Floats  # (n, K)
     supported: Bools | None = None  # (n, K): where each arm can be judged. None stands for everywhere
 
+    def subset(self, rows: Ints) -> "Evaluator":
+        supported = None if self.supported is None else self.supported[rows]
+        sample = self.sample.subset(rows)
+        return Evaluator(sample, self.actions[rows], self.propensities[rows], self.expected[rows], supported)
+
     def logged(self) -> Assessment:
         """The logging policy. Its weights are 1, so every estimator is the mean reward."""
         rewards, rows = self.sample.rewards, self.sample.rows

@@ -2,16 +2,18 @@
 
 A normal interval has no width for an arm without clicks, and too little when a few rows carry most of the
 weight. Here the likelihood may also put mass on the most extreme score that any row could have had, so the
-interval is the normal one on an easy log and grows, on one side, on a hard one.
+interval is the normal one on an easy log and grows, on one side, on a hard one. Where rewards have a tail,
+that score lies beyond any that was seen.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, stdtr, stdtrit
 
+from cbandit.analysis.offpolicy.tails import reward_limits
 from cbandit.analysis.paired import ALPHA
 from cbandit.arrays import Floats, Ints
 
@@ -80,12 +82,14 @@ class Sample:
         self.rows = float(self.counts.sum())
         self.worst, self.best = limits or (float(rewards.min()), float(rewards.max()))
         self.span = self.best - self.worst
+        least, greatest = reward_limits(rewards, self.counts)
+        self._with_tails = min(least, self.worst), max(greatest, self.best)
         self._sizes = self._totals(np.ones(len(rewards)))
         self._copies = self.counts if groups is None else np.ones(len(self._sizes))
         # Groups of unequal size are worth fewer equal ones, by Kish's count.
         self._freedom = max(1.0, float(self.rows**2 / (self._copies @ self._sizes**2)) - 1)
         # Rewards within a group may move together, but only as far as they do in some group of this log.
-        self._swing = max(self.span, float(np.abs(self._totals(rewards - self.average(rewards))).max()))
+        self._swing = float(np.abs(self._totals(rewards - self.average(rewards))).max())
 
     def average(self, values: Floats) -> float:
         return float(self.counts @ values / self.rows)
@@ -100,18 +104,38 @@ class Sample:
         return Sample(self.rewards[rows], groups, (self.worst, self.best), counts)
 
     def mean(self, scores: Scores) -> Mean:
+        return self._mean(scores, self._with_tails, self._with_tails)
+
+    def difference(self, first: Scores, second: Scores) -> Mean:
+        """Row by row. Whether the two differ at all is judged on the range of rewards that was seen.
+
+        If they do not, what the log lacks of a tail it lacks for both, and to grant it to the loser alone would
+        hide even a tenfold gain. So an end that leaves out zero allows for no tail, and any other end does.
+        """
+        scores, seen = first - second, (self.worst, self.best)
+        # Two policies that act alike differ only by rounding, which must not pass for a gain.
+        rounding = 1e-13 * max(abs(self.worst), abs(self.best))
+        scores = replace(scores, slack=(scores.slack[0] + rounding, scores.slack[1] + rounding))
+        ranges = (seen, self._with_tails) if self.average(scores.values) > 0 else (self._with_tails, seen)
+        mean = self._mean(scores, *ranges)
+        return mean if seen == self._with_tails or mean.p_value() < ALPHA else self.mean(scores)
+
+    def _mean(self, scores: Scores, downward: tuple[float, float], upward: tuple[float, float]) -> Mean:
+        """The two ranges are those of the rewards that may pull the mean down, and up."""
         value = self.average(scores.values)
         deviations = self._totals(scores.values - value)
-        if_best = scores.slopes * (self.best - self.rewards)
-        if_worst = scores.slopes * (self.worst - self.rewards)
-        most = self._swing * self._largest(np.abs(scores.slopes))
-        rise = np.minimum(self._totals(np.maximum(if_best, if_worst)), most)
-        fall = np.maximum(self._totals(np.minimum(if_best, if_worst)), -most)
+        fall, rise = -self._room(-scores.slopes, *downward), self._room(scores.slopes, *upward)
         # Two folds' covariance is at most their variance, so the echo can at most double it.
         widening = np.sqrt(1 + min(1.0, scores.echo / (self.variance(scores.values) or 1.0)))
         scale = float(widening * self._copies.sum() / self.rows)
         floor, ceiling = scale * float((deviations + fall).min()), scale * float((deviations + rise).max())
         return Mean(value, scale * deviations, self._copies, floor, ceiling, scores.slack, self._freedom)
+
+    def _room(self, slopes: Floats, least: float, greatest: float) -> Floats:
+        """How far each unit's total could rise, if its rewards were any in this range."""
+        rises = np.maximum(slopes * (greatest - self.rewards), slopes * (least - self.rewards))
+        most = max(greatest - least, self._swing) * self._largest(np.abs(slopes))
+        return np.minimum(self._totals(rises), most)
 
     def _totals(self, values: Floats) -> Floats:
         if self.groups is None:

@@ -3,17 +3,17 @@
 They all share the log's sampling error, so they are pooled by medians, which more of them do not narrow.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
+from cbandit.analysis.offpolicy.corrections import Families, corrected
 from cbandit.analysis.offpolicy.estimators import Estimate, Overlap
-from cbandit.analysis.offpolicy.study import ALWAYS, LEVELS, LOGGED, RANDOM, Report
-from cbandit.analysis.paired import ALPHA
+from cbandit.analysis.offpolicy.periods import Change
+from cbandit.analysis.offpolicy.study import ALWAYS, LOGGED, RANDOM, Report
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,18 @@ class Pooled:
     overlap: pd.DataFrame  # the fields of Overlap, indexed by policy
     comparisons: pd.DataFrame  # policy, other, difference, low, high, p_value
     best_arm: str | None  # the `always:` policy that looks best, of those that the log supports
+    families: Families  # what the comparisons are corrected for
+    favourite: str | None  # the `always:` policy of an arm that the logger gave to most rows
+    change: Change | None  # in the arms' order over time
 
     @property
     def supported(self) -> list[str]:
         return list(self.overlap.index[self.overlap["fault"] == ""])
+
+    @property
+    def arms(self) -> list[str]:
+        """Every `always:` policy, supported or not."""
+        return [name for name in self.overlap.index if name.startswith(ALWAYS)]
 
     def estimator(self, name: str) -> pd.DataFrame:
         return self.estimates[self.estimates["estimator"] == name].set_index("policy")
@@ -44,7 +52,6 @@ def pool(reports: Sequence[tuple[str, Report]], contradicted: bool = False) -> P
     estimates = _medians(
         [(name, *Estimate(**row)) for name, r in reports for row in r["estimates"]], Estimate._fields
     )
-    comparisons = _medians(list(_corrected(reports)), ("other", "difference", "low", "high", "p_value"))
     weights = pd.DataFrame([report["overlap"] for _, report in reports], [name for name, _ in reports])
     weights = weights.reindex(columns=Overlap._fields).fillna({"unjudged": 0.0})  # format 1 lacks it
     by_policy = weights.groupby(level=0, sort=False)
@@ -59,6 +66,16 @@ def pool(reports: Sequence[tuple[str, Report]], contradicted: bool = False) -> P
     order = sorted(overlap.index, key=lambda name: (overlap["fault"][name] != "", -values[name], name))
     supported = [name for name in order if not overlap["fault"][name]]
     arms = [name for name in supported if name.startswith(ALWAYS)]
+    logs = [report for name, report in reports if name == LOGGED]
+    families = Families.count(order, supported, logs)
+    comparisons = _medians(
+        [
+            (name, row["other"], row["difference"], *corrected(row, families.size(name, row["other"])))
+            for name, report in reports
+            for row in report["comparisons"]
+        ],
+        ("other", "difference", "low", "high", "p_value"),
+    )
     # Replications may disagree on a near tie, and each has compared the policies with its own choice.
     best = next(iter([arm for arm in arms if arm in set(comparisons["other"])] or arms), None)
     comparisons = comparisons[
@@ -71,25 +88,16 @@ def pool(reports: Sequence[tuple[str, Report]], contradicted: bool = False) -> P
             "policy", key=lambda names: names.map(places), kind="stable", ignore_index=True
         )
 
-    return Pooled(ordered(estimates), overlap.loc[order], ordered(comparisons), best)
+    favourite, change = logs[-1].get("favourite"), None if contradicted else _median_change(logs)
+    return Pooled(
+        ordered(estimates), overlap.loc[order], ordered(comparisons), best, families, favourite, change
+    )
 
 
-def _corrected(reports: Sequence[tuple[str, Report]]) -> Iterator[tuple[Any, ...]]:
-    """Bonferroni's correction in two families, so that a false claim of a gain has at most 2.5% in each.
-
-    One sets every policy against the log. The other sets every policy against the arm that looks best, and
-    counts every pair that some other choice of that arm would have made.
-    """
-    policies = {name for name, _ in reports} - {LOGGED}
-    n_arms = sum(name.startswith(ALWAYS) for name in policies)
-    pairs_with_an_arm = n_arms * (len(policies) - n_arms) + n_arms * (n_arms - 1) // 2
-    normal_scores = -ndtri(np.divide(LEVELS, 2))  # an interval's ends are nearly straight in these
-    for name, report in reports:
-        for row in report["comparisons"]:
-            family = len(policies) if row["other"] == LOGGED else pairs_with_an_arm
-            wanted = -ndtri(ALPHA / family / 2)
-            low, high = (np.interp(wanted, normal_scores, ends) for ends in np.transpose(row["intervals"]))
-            yield name, row["other"], row["difference"], low, high, min(1.0, family * row["p_value"])
+def _median_change(logs: list[Report]) -> Change | None:
+    """That of the replication with the median p-value: none, unless most of them found one."""
+    changes = sorted((log.get("change") for log in logs), key=lambda found: found["p_value"] if found else 1)
+    return changes[len(changes) // 2]
 
 
 def _medians(rows: list[tuple[Any, ...]], fields: tuple[str, ...]) -> pd.DataFrame:

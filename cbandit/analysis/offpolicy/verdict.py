@@ -8,15 +8,19 @@ import pandas as pd
 
 from cbandit.analysis.offpolicy.estimators import LEAST_ROWS
 from cbandit.analysis.offpolicy.leaks import Leak
+from cbandit.analysis.offpolicy.periods import Change
 from cbandit.analysis.offpolicy.pooling import Pooled
 from cbandit.analysis.offpolicy.study import ALWAYS, LOGGED, RANDOM
+from cbandit.analysis.wording import joined
 
 _FEW_EVENTS = 200
+_COPY = 0.9
+"""A policy with this share of the log's rows as effective rows does little but copy the logger."""
 _FAULTS = {
     "few rows": f"under {LEAST_ROWS} effective rows",
     "unseen actions": (
-        "a mean weight well under 1. In some contexts the log never takes the action in question, as under a "
-        "deterministic logger, or else the propensities are too large"
+        "in some rows the log never takes the action in question, as for a protected segment or under a "
+        "deterministic logger, or else the propensities are too large. The bounds allow any reward there"
     ),
     "excess weight": (
         "a mean weight well over 1. The propensities are too small, or the log lacks the rows of some arm, "
@@ -32,47 +36,37 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    pooled: Pooled, contextual: Container[str], leaks: Sequence[Leak], rows: int, events: int
+    pooled: Pooled, contextual: Container[str], leaks: Sequence[Leak], rows: int, events: int, sign: int = 1
 ) -> Verdict:
     """`contextual` has the policies that can personalise. `events` counts the rows whose reward is not the
-    commonest one, such as the clicks."""
-    arms = [name for name in pooled.supported if name.startswith(ALWAYS)]
-    over_log = pooled.against(LOGGED)
-    better = [name for name in over_log.index[over_log["low"] > 0] if name != RANDOM]
-    if pooled.best_arm is None and better:
-        lead = f"{better[0]} is better than the logging policy, with {_gain(over_log, better[0])}."
-        return Verdict([lead, *(leak.note for leak in leaks)], better[0])
-    if pooled.best_arm is None or (len(arms) < 2 and not better):
-        only = f"only {arms[0]}" if arms else "none of the arms"
-        refusal = f"No verdict: the overlap is too poor. The log supports an estimate for {only}."
-        return Verdict([refusal, *(leak.note for leak in leaks)], None)
+    commonest one, such as the clicks. `sign` is -1 where the user's reward is better when lower."""
+    over_log, best = pooled.against(LOGGED), pooled.best_arm
+    better = list(over_log.index[over_log["low"] > 0])
+    # A policy that ignores the row is a mix of the arms, and cannot earn more than the best of them.
+    contenders = [name for name in over_log.index if name.startswith(ALWAYS) or name in contextual]
+    contenders = [name for name in contenders if name != RANDOM]
+    proven = [name for name in contenders if name in better]
+    change = [] if pooled.change is None else [_change(pooled.change, sign)]
+    departs = pooled.overlap["effective_sample_size"][contenders] < _COPY * rows
+    if best is None and not proven and not departs.any():
+        refusal = "No verdict: the overlap is too poor. The log supports an estimate for none of the arms."
+        return Verdict([refusal, *change, *(leak.note for leak in leaks)], None)
 
-    best = pooled.best_arm
-    over_arm = pooled.against(best)
-    trained = [name for name in over_arm.index if name in contextual]
-    personal = [name for name in trained if over_arm["low"][name] > 0]
-    winner = next(iter(personal or ([] if best in better else better)), best)
+    winner, details = (proven or contenders)[0], ["No single arm can be judged in every row."]
+    if best is not None:
+        over_arm = pooled.against(best)
+        trained = [name for name in over_arm.index if name in contextual]
+        personal = [name for name in trained if over_arm["low"][name] > 0]
+        winner = next(iter(personal or ([] if best in better else proven)), best)
+        keep = winner == best == pooled.favourite and over_log["high"].get(best, 0) >= 0
+        details = [_best_arm(pooled, best, keep), *_personalising(over_arm, trained, personal)]
 
-    if better:
-        lead = winner if winner in better else better[0]
-        sentences = [f"{lead} is better than the logging policy, with {_gain(over_log, lead)}."]
-        if others := [name for name in better if name != lead]:
-            sentences.append(f"Also better than it: {_some(others)}.")
-    else:
-        lead = over_log.index[0]
-        sentences = [
-            "No policy is shown to be better than the logging policy. "
-            f"The most promising, {lead}, has {_gain(over_log, lead)}."
-        ]
-    sentences.append(
-        _best_arm(best, arms, over_arm, len(arms) < pooled.overlap.index.str.startswith(ALWAYS).sum())
-    )
-    if personal:
-        sentences.append(f"Personalising beats that arm. Against it, {winner} has {_gain(over_arm, winner)}.")
-    elif trained:
+    sentences = [*_against_log(over_log, better, proven, winner), *details, *change]
+    worse = over_log["high"].get(winner, 0) < 0
+    if worse:
         sentences.append(
-            "Personalising does not beat that arm, as far as this log can tell. "
-            f"Against it the best attempt, {trained[0]}, has {_gain(over_arm, trained[0])}."
+            f"There is no winner, so keep the logging policy: {winner} is shown to be worse than it, with "
+            f"{_gain(over_log, winner)}."
         )
     if not better and events < min(_FEW_EVENTS, rows / 10):
         sentences.append(
@@ -83,7 +77,27 @@ def judge(
         sentences.append(
             f"All this holds only if {_some(suspects)} could be known before the action was chosen."
         )
-    return Verdict(sentences, winner)
+    return Verdict(sentences, None if worse else winner)
+
+
+def correction_note(pooled: Pooled) -> list[str]:
+    """Which intervals are corrected, and for how many comparisons."""
+    pairs, sizes = pooled.comparisons, {}
+    for policy, other in zip(pairs["policy"], pairs["other"], strict=True):
+        kind = "an arm" if policy.startswith(ALWAYS) else "other policies"
+        sizes[f"{kind} against {'the log' if other == LOGGED else 'the best arm'}"] = pooled.families.size(
+            policy, other
+        )
+    plain = [kind for kind in sorted(sizes) if sizes[kind] == 1]
+    corrected = [f"{sizes[kind]:,} for {kind}" for kind in sorted(sizes) if sizes[kind] > 1]
+    note = "The estimates have plain 95% intervals"
+    note += f", as has the gain of {joined(plain)}." if plain else "."
+    if corrected:
+        note += (
+            f" {'Other gains' if plain else 'Gains'} are corrected (Bonferroni) for the number of comparisons "
+            f"of their kind: {joined(corrected)}."
+        )
+    return [note] if sizes else []
 
 
 def overlap_notes(pooled: Pooled) -> list[str]:
@@ -108,16 +122,89 @@ def replay_notes(pooled: Pooled) -> list[str]:
     ]
 
 
-def _best_arm(best: str, arms: list[str], over_arm: pd.DataFrame, some_unknown: bool) -> str:
-    name = best.removeprefix(ALWAYS)
-    among = f" of the {len(arms)} that the log supports" if some_unknown else ""
-    beaten = over_arm.index[over_arm["high"] < 0]
-    if close := [arm.removeprefix(ALWAYS) for arm in arms if arm != best and arm not in beaten]:
-        rivals = (
-            "any of the others" if len(close) == len(arms) - 1 > 1 else _some([repr(arm) for arm in close])
+def _against_log(over_log: pd.DataFrame, better: list[str], proven: list[str], winner: str) -> list[str]:
+    if proven:
+        lead = winner if winner in proven else proven[0]
+        others = [name for name in better if name not in (lead, RANDOM)]
+        sentence = f"{lead} is better than the logging policy, with {_gain(over_log, lead)}."
+        return [sentence, *([f"Also better than it: {_some(others)}."] if others else [])]
+    if better:
+        return [
+            "No arm and no personalised policy is shown to be better than the logging policy. A mix of the arms "
+            f"is ({_some(better)}), and no mix can earn more than the best arm."
+        ]
+    lead = next(name for name in over_log.index if name != RANDOM)
+    return [
+        "No policy is shown to be better than the logging policy. "
+        f"The most promising, {lead}, has {_gain(over_log, lead)}."
+    ]
+
+
+def _best_arm(pooled: Pooled, best: str, keep: bool) -> str:
+    """`keep` says that it is the winner, and what the logger gave to most rows."""
+    name, over_arm = _arm(best), pooled.against(best)
+    others = [arm for arm in pooled.arms if arm != best and arm in pooled.supported]
+    if not others and keep:
+        return (
+            f"The log gives most rows {name}, and that is the only arm that it knows well: keep that one. "
+            "It tried the others too little, or not in every kind of row, to say whether they are worse."
         )
-        return f"The best single arm{among} looks to be {name!r}, but the log cannot tell it from {rivals}."
-    return f"The best single arm{among} is {name!r}."
+    if not others:
+        return f"The only single arm that can be judged in every row is {name}."
+    among = f" of the {len(others) + 1} that the log supports" if len(others) + 1 < len(pooled.arms) else ""
+    beaten = over_arm.index[over_arm["high"] < 0]
+    if close := [_arm(arm) for arm in others if arm not in beaten]:
+        rivals = "any of the others" if len(close) == len(others) > 1 else _some(close)
+        sentence = f"The best single arm{among} looks to be {name}, but it is not shown to beat {rivals}."
+    else:
+        sentence = f"The best single arm{among} is {name}."
+    if others[0] not in over_arm.index:
+        return sentence
+    difference, low, high, p_value = (
+        over_arm[key][others[0]] for key in ("difference", "low", "high", "p_value")
+    )
+    gain = with_interval(-difference, -high, -low)
+    return f"{sentence} Against {_arm(others[0])} it has a gain of {gain}, with {_p(p_value)}."
+
+
+def _personalising(over_arm: pd.DataFrame, trained: list[str], personal: list[str]) -> list[str]:
+    if personal:
+        return [
+            f"Personalising beats that arm. Against it, {personal[0]} has {_gain(over_arm, personal[0])}."
+        ]
+    if trained:
+        return [
+            "Personalising is not shown to beat that arm. "
+            f"Against it the best attempt, {trained[0]}, has {_gain(over_arm, trained[0])}."
+        ]
+    return []
+
+
+def _change(change: Change, sign: int) -> str:
+    leaders = [period["leader"] for period in change["periods"]]
+    sentences = [f"The arms' order changed over time ({_p(change['p_value'])}, corrected for the search)."]
+    for period, order in zip(change["periods"], (leaders, leaders[::-1]), strict=True):
+        ahead, behind = (f"{_arm(arm)} at {signed_text(period['values'][arm], sign)}" for arm in order)
+        sentences.append(f"In the rows of {period_name(period)}, {ahead} beat {behind}.")
+    return " ".join([*sentences, "The other figures are means over the whole log, and may not hold now."])
+
+
+def period_name(period: dict[str, str]) -> str:
+    return period["start"] if period["start"] == period["end"] else f"{period['start']} to {period['end']}"
+
+
+def signed_text(estimate: Sequence[float], sign: int) -> str:
+    """A mean reward and the ends of its interval, in the user's own sign."""
+    value, low, high = estimate
+    return with_interval(value, low, high) if sign > 0 else with_interval(-value, -high, -low)
+
+
+def _arm(policy: str) -> str:
+    return repr(policy.removeprefix(ALWAYS))
+
+
+def _p(p_value: float) -> str:
+    return f"p = {p_value:.2g}" if p_value >= 1e-4 else "p < 0.0001"
 
 
 def _gain(comparisons: pd.DataFrame, policy: str) -> str:
