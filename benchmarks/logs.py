@@ -105,27 +105,54 @@ def heavy_weights(path: Path) -> None:
     tally.show(f"{RUNS} logs with the bts log's weights and click rate")
 
 
-def noise(folder: Path) -> None:
+def revenue() -> None:
+    """A fair coin picks one of two arms, which earn alike. The mean basket is 1."""
+    baskets = {
+        "lognormal, sd 1": lambda n: rng.lognormal(-1 / 2, 1, n),
+        "lognormal, sd 2": lambda n: rng.lognormal(-2, 2, n),
+        "lognormal, sd 2.5": lambda n: rng.lognormal(-3.125, 2.5, n),
+        "Pareto, shape 1.5": lambda n: (1 + rng.pareto(1.5, n)) / 3,
+        "Pareto, shape 1.2": lambda n: (1 + rng.pareto(1.2, n)) / 6,
+    }
+    rng, tally = np.random.default_rng(4), Tally()
+    for name, basket in baskets.items():
+        for n in (400, 2000, 10_000) if name.endswith("sd 2") else (2000,):
+            for _ in range(RUNS):
+                actions, rewards = rng.integers(2, size=n), (rng.random(n) < 0.05) * basket(n)
+                policies = {f"{name}, {n:,} rows": (np.eye(2)[0], 0.05)}
+                tally.add(np.zeros((n, 0)), actions, rewards, np.full(n, 0.5), policies, rng)
+    tally.show(f"{RUNS} logs of each kind, in which one customer in twenty buys")
+
+
+def noise(folder: Path, n_arms: int) -> None:
     rng, claims, covered = np.random.default_rng(3), [], []
-    log = {
-        "kind": "log",
-        "data": str(folder / "noise.csv"),
-        "action": "arm",
-        "reward": "y",
-        "propensity": 1 / 3,
+    log = {"kind": "log", "data": str(folder / "noise.csv"), "action": "arm", "reward": "y"}
+    config = {
+        "environment": log | {"propensity": 1 / n_arms},
+        "protocol": {"learn": False},
+        "policies": TRAINED,
     }
     for _ in range(RUNS):
         frame = pd.DataFrame(rng.normal(size=(600, 4)), columns=["a", "b", "c", "y"])
-        frame.assign(arm=rng.integers(3, size=600)).to_csv(log["data"], index=False)
-        config = {"environment": log, "protocol": {"learn": False}, "policies": TRAINED}
+        frame.assign(arm=rng.integers(n_arms, size=600)).to_csv(log["data"], index=False)
         result = cbandit.run(config, out=folder, jobs=1, report=False)
-        claims.append((result.comparisons.query("other == 'logged'")["low"] > 0).any())
+        sure = result.comparisons.query("low > 0 or high < 0")
+        arms = sure["policy"].str.startswith("always:")
+        claims.append(
+            {
+                "some policy is declared better than the log": (
+                    sure["low"][sure["other"] == "logged"] > 0
+                ).any(),
+                "two arms are declared to differ": (arms & (sure["other"] != "logged")).any(),
+                "any interval of any comparison leaves out zero": len(sure) > 0,
+            }
+        )
         dr = result.estimates.query("estimator == 'dr'").set_index("policy")
         covered.append((dr["low"] < 0) & (dr["high"] > 0))
-    rows = [["some policy is declared better than the log", f"{np.mean(claims):.1%}"]]
+    rows = [[event, f"{share:.1%}"] for event, share in pd.DataFrame(claims).mean().items()]
     shares = pd.DataFrame(covered).mean().sort_index()
     rows += [[f"the interval for {name} covers", f"{share:.1%}"] for name, share in shares.items()]
-    show(f"{RUNS} logs of 600 rows of pure noise", ["event", "share of runs"], rows)
+    show(f"{RUNS} logs of 600 rows of pure noise, with {n_arms} arms", ["event", "share of runs"], rows)
 
 
 def speed(path: Path, folder: Path) -> Iterator[list[object]]:
@@ -146,4 +173,6 @@ def run(data: Path | None) -> None:
             show("cbandit evaluate on hillstrom", header, speed(data / "hillstrom.csv.gz", folder))
             heavy_weights(data / "obd-bts-men.csv.gz")
         traces(folder)
-        noise(folder)
+        revenue()
+        for n_arms in (2, 3):
+            noise(folder, n_arms)

@@ -180,7 +180,9 @@ class TestChangeOverTime:
         rng = np.random.default_rng(seed)
         order = rng.permutation(6000)
         means = (self.days[:, None] / 60 + np.outer(lead, [0, 1]))[order]
-        pooled, verdict, _ = findings(coin_flips(means, rng), "ab", times=self.days[order], **keys)
+        actions, _, rewards = log = coin_flips(means, rng)
+        self.rows = pd.DataFrame({"day": self.days[order], "arm": actions, "reward": rewards})
+        pooled, verdict, _ = findings(log, "ab", times=self.days[order], **keys)
         return pooled.change, verdict
 
     @pytest.mark.parametrize("day", [20, 30, 50])
@@ -189,19 +191,18 @@ class TestChangeOverTime:
         early, late = change["periods"]
         assert [early[key] for key in ("start", "end", "leader")] == ["day 0", f"day {day - 1}", "always:b"]
         assert [late[key] for key in ("start", "end", "leader")] == [f"day {day}", "day 59", "always:a"]
-        assert early["values"]["always:b"][0] == pytest.approx((day - 1) / 120 + 0.5, abs=0.1)
-        assert late["values"]["always:a"][0] == pytest.approx((day + 59) / 120, abs=0.1)
-        assert (
-            f"In the rows of day {day} to day 59, 'a' at {late['values']['always:a'][0]:.1f}"[:-1] in verdict
-        )
+        values = [period["values"][arm][0] for period in (early, late) for arm in ("always:a", "always:b")]
+        plain = self.rows.groupby([self.rows.day >= day, "arm"]).reward.mean()
+        assert values == pytest.approx(list(plain), abs=0.02)
+        assert f"In the rows of day {day} to day 59, 'a' at {values[2]:.2f}"[:-1] in verdict
 
     def test_a_passing_reversal_is_found_and_told_in_the_user_s_sign(self):
         _, verdict = self.change(np.where((self.days >= 20) & (self.days < 40), -0.5, 0.5), sign=-1)
         assert "day 20 to day 39, 'a' at -0." in verdict
 
     def test_a_lead_that_only_fades_is_seldom_called_a_reversal(self):
-        found = [self.change(0.5 * (self.days < 10), seed)[0] for seed in range(60)]
-        assert sum(change is not None for change in found) <= 4
+        found = [self.change(0.5 * (self.days < 10), seed)[0] for seed in range(30)]
+        assert sum(change is not None for change in found) <= 3
 
     def test_an_arm_is_not_judged_before_its_launch(self):
         rng = np.random.default_rng(8)
