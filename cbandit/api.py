@@ -31,6 +31,8 @@ class Result:
     comparisons: pd.DataFrame
     timings: pd.DataFrame
     estimates: pd.DataFrame
+    winner: str | None  # the policy that the verdict names as best
+    notes: list[str]  # what was done to the data, and what limits the verdict
 
     def __repr__(self) -> str:
         return f"Result(folder={str(self.folder)!r}, verdict={self.verdict!r})"
@@ -38,7 +40,11 @@ class Result:
 
 def _result(folder: Path, findings: Findings) -> Result:
     names = ("summary", "replications", "metrics", "comparisons", "timings", "estimates")
-    return Result(folder, findings.verdict, *(findings.frames.get(name, pd.DataFrame()) for name in names))
+    frames = {name: findings.frames.get(name, pd.DataFrame()) for name in names}
+    manifest = RunFolder(folder).manifest()
+    notes = list(dict.fromkeys([*manifest.notes, *manifest.caveats, *findings.notes]))
+    winner = findings.best if manifest.is_log else findings.winner
+    return Result(folder, findings.verdict, winner=winner, notes=notes, **frames)
 
 
 def run(

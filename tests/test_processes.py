@@ -195,12 +195,16 @@ def free_address():
         return f"tcp://127.0.0.1:{listener.getsockname()[1]}"
 
 
-def test_a_cluster_gives_the_same_bytes_with_no_shared_files_and_a_worker_killed(
-    stage, unbroken, tmp_path_factory
-):
-    address, silent = free_address(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    quiet = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    stage.start("--host", address, *quiet, module="distributed.cli.dask_scheduler", **silent)
+SILENT = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+NO_DASHBOARD = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+def start_on_a_scheduler(stage):
+    """The address of a scheduler with no workers, its process, and a run that waits for it."""
+    address = free_address()
+    scheduler = stage.start(
+        "--host", address, *NO_DASHBOARD, module="distributed.cli.dask_scheduler", **SILENT
+    )
 
     def listening():
         with socket.socket() as probe:
@@ -209,12 +213,30 @@ def test_a_cluster_gives_the_same_bytes_with_no_shared_files_and_a_worker_killed
     wait_until(listening)
     process = stage.start("simulate", "c.yaml", "--scheduler", address)
     wait_until(lambda: list(stage.folder.glob("results/*/manifest.json")))
+    return address, scheduler, process
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_cluster_that_closes_is_a_message(how, stage):
+    _, scheduler, process = start_on_a_scheduler(stage)
+    while "no workers yet" not in (line := process.stderr.readline()):
+        assert line
+    scheduler.send_signal(how)
+    _, errors = process.communicate(timeout=60)
+    assert (process.returncode, "Traceback" in errors) == (1, False), errors
+    assert "has closed" in errors and "cbandit resume" in errors
+
+
+def test_a_cluster_gives_the_same_bytes_with_no_shared_files_and_a_worker_killed(
+    stage, unbroken, tmp_path_factory
+):
+    address, _, process = start_on_a_scheduler(stage)
     for name in ("t.csv", "gated.py"):
         (stage.folder / name).unlink()
     for _ in range(2):
-        arguments = [address, "--host", "127.0.0.1", "--nthreads", 1, "--no-nanny", *quiet]
+        arguments = [address, "--host", "127.0.0.1", "--nthreads", 1, "--no-nanny", *NO_DASHBOARD]
         stage.start(
-            *arguments, module="distributed.cli.dask_worker", cwd=tmp_path_factory.mktemp("worker"), **silent
+            *arguments, module="distributed.cli.dask_worker", cwd=tmp_path_factory.mktemp("worker"), **SILENT
         )
     os.kill(stage.held_pids().pop(), signal.SIGKILL)
     stage.open_gate()

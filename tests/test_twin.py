@@ -1,5 +1,4 @@
 import io
-import json
 import pickle
 
 import numpy as np
@@ -97,34 +96,24 @@ def test_one_class_is_drawn_with_its_expected_chance(labelled):
     assert rounds.expected.max(axis=1).mean() == pytest.approx(1 - np.arctan(0.4) / np.pi, abs=0.05)
 
 
-def test_the_fit_is_repeatable_saved_without_pickles_and_done_once(labelled, monkeypatch):
+def test_the_fit_is_repeatable_and_done_once(labelled, monkeypatch):
     spec, shelf = labelled
     spec.stock(again := Shelf(1))
     assert again.files == shelf.files
-    for name, content in shelf.files.items():
-        assert json.loads(content) if name.endswith(".json") else dict(np.load(io.BytesIO(content)))
 
     monkeypatch.delattr(fitting, "fit_twin")
     first = draw(spec, shelf, 50)
-    for other in (Shelf(1, dict(shelf.files)), pickle.loads(pickle.dumps(shelf))):
+    assert spec.outline(Shelf(1, dict(shelf.files))) == spec.outline(shelf)
+    for other in (again, pickle.loads(pickle.dumps(shelf))):
         np.testing.assert_array_equal(draw(spec, other, 50).expected, first.expected)
         np.testing.assert_array_equal(draw(spec, other, 500).rewards[:50], first.rewards)
     drifting = TwinSpec(data=spec.data, target="label", drift={"at": 20})
     np.testing.assert_array_equal(draw(drifting, shelf, 50).expected[20:], first.expected[20:, [1, 2, 0]])
-    assert spec.but(drop=("age",)).folder() != spec.folder()
-
-
-@pytest.mark.parametrize("name", ["twin.json", "arrays.npz"])
-def test_a_damaged_twin_is_refused(labelled, name):
-    spec, shelf = labelled
-    path = f"{spec.folder()}/{name}"
-    with pytest.raises(InputError, match="saved twin is damaged"):
-        spec.stock(Shelf(1, shelf.files | {path: shelf.files[path][:-100]}))
 
 
 def test_fidelity_is_told_and_drawn(labelled):
     spec, shelf = labelled
-    report = json.loads(shelf.files[f"{spec.folder()}/fidelity.json"])
+    report = spec.fidelity(shelf)
     assert (report["verdict"], report["held_out_rows"]) == ("good", 150)
     assert [margin["name"] for margin in report["margins"]][3:] == ["age", "soil0 to soil2"]
     assert f"AUC of {report['auc']:.2f}" in " ".join(spec.outline(shelf).notes)
@@ -287,12 +276,26 @@ def test_tables_beyond_the_limits_are_refused(tmp_path, shape, message):
         spec_for(frame.assign(y=np.arange(shape[0]) % 2), tmp_path, target="y").stock(Shelf(1))
 
 
-def test_a_run_outlasts_its_table_and_keeps_its_twin(tmp_path):
-    frame = mixed_frame(60)
+def test_a_run_outlasts_its_table_keeps_none_of_it_and_resumes_after_a_move(tmp_path_factory):
+    frame, tmp_path = mixed_frame(60), tmp_path_factory.mktemp("project")
     frame.assign(rich=frame[ODD_NAME] > 1).to_csv(tmp_path / "data.csv", index=False)
     environment = {"kind": "twin", "data": str(tmp_path / "data.csv"), "target": "rich", "T": 5000}
     config = {"replications": 2, "environment": environment, "policies": ["linucb", "random"]}
     result = cbandit.run(config, out=tmp_path, jobs=1, report=False)
     regret = result.summary.set_index("policy").final_regret
     assert regret["linucb"] < regret["random"] / 2
-    assert len(list(result.folder.glob("data/twin-*/*"))) == 3
+    assert [path.name for path in result.folder.glob("data/*/*")] == ["fidelity.json"]
+    saved = "".join(path.read_text() for path in result.folder.rglob("*") if path.is_file())
+    assert not any(repr(value)[:10] in saved for value in frame[ODD_NAME].tolist())
+
+    folder = tmp_path.rename(tmp_path.with_name("renamed")) / result.folder.name
+    first, second = sorted(folder.glob("jobs/*"))
+    kept = first.read_bytes()
+    second.unlink()
+    (older := folder / "data" / "twin-0123").mkdir()
+    for name in ("twin.json", "arrays.npz", "fidelity.json"):
+        (older / name).write_text("{")
+    with pytest.raises(InputError, match="damaged"):
+        cbandit.load(folder)
+    pd.testing.assert_frame_equal(cbandit.resume(folder, jobs=1).metrics, result.metrics, check_exact=True)
+    assert (first.read_bytes(), len(list(folder.glob("jobs/*"))), older.exists()) == (kept, 2, False)

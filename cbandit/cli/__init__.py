@@ -8,14 +8,26 @@ import sys
 
 
 def main() -> None:
-    # Jobs use one thread each, and NumPy starts faster without its pool.
-    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-        os.environ.setdefault(variable, "1")
+    try:
+        from cbandit.experiment.interrupts import careful_interrupts
+
+        with careful_interrupts():
+            _prepare_process()
+            from cbandit.cli.commands import app
+
+            app(prog_name="cbandit")
+    except KeyboardInterrupt:  # before any command could answer it
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(130)
+
+
+def _prepare_process() -> None:
+    from cbandit.experiment.threads import ONE_THREAD
+
+    for variable, value in ONE_THREAD.items():
+        os.environ.setdefault(variable, value)
     # Searching the libraries' objects for cycles, as they load and again at exit, costs a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may be beyond the terminal's encoding
-    from cbandit.cli.commands import app
-
-    app(prog_name="cbandit")

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ValidationInfo
 
+from cbandit.config.own_code import describe_error, own_imports
 from cbandit.config.shelf import Shelf, fingerprint
 from cbandit.config.spec import Spec, beside_config
 from cbandit.errors import InputError, suggest
@@ -28,6 +29,21 @@ def locate(name: str, info: ValidationInfo) -> str:
 PythonName = Annotated[str, AfterValidator(locate)]
 
 
+_added_folders: set[str] = set()  # to sys.path, for the modules beside a user's file
+_added_modules: set[str] = set()
+
+
+def _forget_earlier_runs() -> None:
+    """Python imports a module once. It may have been edited since, or be another project's of the same name."""
+    sys.path[:] = [folder for folder in sys.path if folder not in _added_folders]
+    for name in list(sys.modules):
+        if name.partition(".")[0] in _added_modules:
+            del sys.modules[name]
+    _added_folders.clear()
+    _added_modules.clear()
+    importlib.invalidate_caches()
+
+
 def _run_file(file: Path) -> ModuleType:
     import cloudpickle
 
@@ -35,7 +51,10 @@ def _run_file(file: Path) -> ModuleType:
     module = ModuleType(f"{file.stem}_{fingerprint([file, source])}")
     module.__file__, sys.modules[module.__name__] = str(file), module
     if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))  # for the modules beside it
+        sys.path.append(str(file.parent))
+        _added_folders.add(str(file.parent))
+    beside = [name for name, path in own_imports(file).items() if path.resolve().is_relative_to(file.parent)]
+    _added_modules.update({name.partition(".")[0] for name in beside} - sys.modules.keys())
     exec(compile(source, file, "exec"), vars(module))
     cloudpickle.register_pickle_by_value(module)  # a cluster's workers may not have the file
     return module
@@ -46,7 +65,7 @@ def _load(name: str) -> Any:
     try:
         module = _run_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
     except (Exception, SystemExit) as error:
-        raise InputError(f"{name} cannot be imported: {type(error).__name__}: {error}") from error
+        raise InputError(f"{name} cannot be imported: {describe_error(error)}") from error
     if not callable(found := getattr(module, attribute, None)):
         known = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         raise InputError(f"{source} has no class or function {attribute!r}. {suggest(attribute, known)}")
@@ -57,15 +76,20 @@ class CodeSpec(Spec):
     python: PythonName
 
     def code(self, shelf: Shelf) -> Any:
+        shelf.once("fresh modules", _forget_earlier_runs)
         return shelf.once(("code", self.python), lambda: _load(self.python))
 
     def stock(self, shelf: Shelf) -> None:
         self.code(shelf)
 
     def files(self) -> list[Path]:
+        """Its file, and the user's own modules that it imports."""
         source = self.python.rpartition(":")[0]
-        file = source if source.endswith(".py") else getattr(sys.modules.get(source), "__file__", None)
-        return [Path(file)] if file and Path(file).is_file() else []
+        module = sys.modules.get(source)
+        file = source if source.endswith(".py") else getattr(module, "__file__", None)
+        if not file or not Path(file).is_file():
+            return []
+        return [Path(file), *own_imports(Path(file), getattr(module, "__package__", None) or "").values()]
 
     def check_call(self, shelf: Shelf, *arguments: str, **params: Any) -> None:
         """Refuse code that cannot be called as it will be."""

@@ -20,7 +20,7 @@ class Shelf:
 
     seed: int
     files: dict[str, bytes] = field(default_factory=dict)
-    """Saved under data/ in the run's folder, by relative path, and put back here when the run resumes."""
+    """Saved under data/ in the run's folder, by relative path. They must hold no rows of the data."""
     _made: dict[str, Any] = field(default_factory=dict)
 
     def once(self, key: object, make: Callable[[], Made]) -> Made:

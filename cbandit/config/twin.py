@@ -1,22 +1,24 @@
 """The twin: a simulator that is fitted to a labelled table or to a log."""
 
+import json
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import model_validator
 
 from cbandit.config.change import ChangeSpec
 from cbandit.config.environment import Outline
 from cbandit.config.log import LogSpec
-from cbandit.config.shelf import Shelf, fingerprint
+from cbandit.config.named_files import content_key
+from cbandit.config.shelf import Shelf
 from cbandit.config.spec import OneOrMore, refuse
-from cbandit.config.table import DataSpec, LabelledSpec
+from cbandit.config.table import DataSpec, LabelledSpec, TableSpec
 
 if TYPE_CHECKING:
     from cbandit.environments.base import Environment
     from cbandit.environments.log import Log
     from cbandit.environments.table import Table
-    from cbandit.environments.twin.storage import Twin
+    from cbandit.environments.twin.fitting import Twin
     from cbandit.streams import Streams
 
 TABLE_KEYS = ("target", "rewards", "bins")
@@ -50,23 +52,21 @@ class TwinSpec(ChangeSpec, LabelledSpec):
     def source(self, shelf: Shelf) -> "Table | Log":
         return self.table(shelf) if self.action is None else self._log().log(shelf)
 
-    def folder(self) -> str:
-        """Where the run keeps this twin. Specs that differ only in T or in change over time share it."""
-        return f"twin-{fingerprint(self.model_dump(exclude=set(ChangeSpec.model_fields)))}"
+    def _key(self, shelf: Shelf) -> str:
+        """Specs that differ only in T or in change over time share a twin."""
+        defaults = {key: field.default for key, field in ChangeSpec.model_fields.items()}
+        return f"twin-{content_key(self.but(**defaults), shelf)}"
 
     def twin(self, shelf: Shelf) -> "Twin":
-        return shelf.once(self.folder(), lambda: self._load(shelf))
+        """It holds rows of the data, so it is never saved. The seed gives the same one again."""
+        return shelf.once(self._key(shelf), lambda: self._fit(shelf))
 
-    def _load(self, shelf: Shelf) -> "Twin":
-        """Always from the files, so that a resumed run draws the same rounds."""
-        from cbandit.environments.twin.storage import FILES, Twin
-
-        paths = {name: f"{self.folder()}/{name}" for name in FILES}
-        if not shelf.files.keys() >= set(paths.values()):
-            shelf.files.update(
-                {paths[name]: content for name, content in self._fit(shelf).to_files().items()}
-            )
-        return Twin.from_files({name: shelf.files[path] for name, path in paths.items()})
+    def fidelity(self, shelf: Shelf) -> dict[str, Any]:
+        """All that a run's folder keeps of the twin. With that on the shelf, an outline needs no fit."""
+        path = f"{self._key(shelf)}/fidelity.json"
+        if path not in shelf.files:
+            shelf.files[path] = json.dumps(self.twin(shelf).fidelity, allow_nan=False).encode()
+        return dict(json.loads(shelf.files[path]))
 
     def _fit(self, shelf: Shelf) -> "Twin":
         from cbandit.environments.twin.fitting import fit_twin
@@ -82,11 +82,13 @@ class TwinSpec(ChangeSpec, LabelledSpec):
         from cbandit.environments.twin.fidelity import sentences
 
         if self.action is None:
-            table = self.table(shelf)
-            source = Outline(self.T, table.arms, table.encoder.features, table.binary, table.notes)
+            table = TableSpec.model_construct(
+                **{key: getattr(self, key) for key in LabelledSpec.model_fields}
+            )
+            source = table.outline(shelf)
         else:
             source = self._log().outline(shelf)
-        return replace(source, rounds=self.T, notes=source.notes + sentences(self.twin(shelf).fidelity))
+        return replace(source, rounds=self.T, notes=source.notes + sentences(self.fidelity(shelf)))
 
     def open(self, shelf: Shelf, streams: "Streams") -> "Environment":
         from cbandit.environments.base import Environment

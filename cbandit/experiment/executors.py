@@ -1,5 +1,6 @@
 """Where jobs run: on this machine's cores, or on a Dask cluster."""
 
+import logging
 import os
 import threading
 import warnings
@@ -12,6 +13,7 @@ from cbandit.config.shelf import Shelf
 from cbandit.errors import InputError, RunError
 from cbandit.experiment import worker
 from cbandit.experiment.agenda import Agenda
+from cbandit.experiment.threads import ONE_THREAD
 from cbandit.version import __version__
 
 Executor = Callable[[Agenda, Shelf], None]
@@ -21,7 +23,6 @@ _WORKER_START_SECONDS = 0.5  # a run that is over by then starts none
 _POOL_STARTS = 3
 _CONNECT_SECONDS = 4
 _CLUSTER_SLOTS = 1000
-_THREAD_LIMITS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 class _Workers:
@@ -61,7 +62,7 @@ class _Workers:
                 return
             arguments = (worker.pack(self._shelf), os.getpid())
             self._pool = ProcessPoolExecutor(
-                count, initializer=worker.start_local, initargs=arguments, env=_THREAD_LIMITS
+                count, initializer=worker.start_local, initargs=arguments, env=ONE_THREAD
             )
             warming = [self._pool.submit(worker.warm_local) for _ in range(count)]
         warming[0].result()
@@ -102,23 +103,53 @@ def on_cluster(address: str, tell: Tell) -> Iterator[Executor]:
     dask: Any = distributed
     try:
         client = dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RuntimeError) as error:
         raise InputError(f"--scheduler {address}: no Dask scheduler answers there ({error}).") from error
 
-    def execute(agenda: Agenda, shelf: Shelf) -> None:
+    def slots() -> int:
+        if client.status != "running":  # Dask may leave the jobs that it lost pending for ever
+            raise CancelledError
+        return _CLUSTER_SLOTS
+
+    def feed(agenda: Agenda, shelf: Shelf) -> None:
         if not client.nthreads():
             tell(f"The scheduler at {address} has no workers yet. Waiting for one.")
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # that a table is large
             packed = client.submit(bytes, worker.pack(shelf))  # as a task, it can be sent again if it is lost
         pool = client.get_executor(pure=False)
-        try:
-            agenda.feed(
-                lambda job: pool.submit(worker.run_remotely, job, packed, __version__), lambda: _CLUSTER_SLOTS
-            )
-        except (dask.KilledWorker, dask.comm.CommClosedError, CancelledError, ImportError) as error:
-            raise RunError(
-                f"the cluster at {address} could not run a job: {error or 'it has gone'}"
-            ) from error
+        agenda.feed(lambda job: pool.submit(worker.run_remotely, job, packed, __version__), slots)
 
-    with client:
+    def execute(agenda: Agenda, shelf: Shelf) -> None:
+        try:
+            feed(agenda, shelf)
+        except (dask.KilledWorker, ImportError) as error:
+            raise RunError(f"the cluster at {address} could not run a job: {error}") from error
+        except Exception as error:
+            if client.status == "running" and not isinstance(
+                error, dask.comm.CommClosedError | CancelledError
+            ):
+                raise
+            raise RunError(f"the cluster at {address} has closed, or cannot be reached.") from error
+
+    with _without_tracebacks_of_closing(), client:
         yield execute
+
+
+@contextmanager
+def _without_tracebacks_of_closing() -> Iterator[None]:
+    """When a cluster goes, Dask logs a traceback for each job and message that was on its way."""
+    import asyncio
+
+    def is_news(record: logging.LogRecord) -> bool:
+        error = record.exc_info[1] if record.exc_info else None
+        return not isinstance(error, OSError | CancelledError | asyncio.CancelledError)
+
+    names = ("distributed.client", "distributed.batched", "tornado.application")
+    loggers = [logging.getLogger(name) for name in names]
+    for logger in loggers:
+        logger.addFilter(is_news)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_news)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from cbandit.config.environment import EnvironmentSpec
+from cbandit.config.own_code import describe_error
 from cbandit.config.policies import PolicyBase
 from cbandit.config.protocol import ProtocolSpec
 from cbandit.errors import InputError, RunError
@@ -53,7 +54,7 @@ class Outcome:
         """Note a policy's error and go on, so that it does not cost the others their results."""
         try:
             yield
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self.failures[entry.key] = (
                 f"the policy {entry.name} failed in replication {self.record.replication}{_explain(error)}"
             )
@@ -62,5 +63,6 @@ class Outcome:
 def _explain(error: BaseException) -> str:
     if isinstance(error, RunError) and error.__cause__:
         return f", {error}{_explain(error.__cause__)}"
-    kind = "" if isinstance(error, RunError | InputError) else f"{type(error).__name__}: "
-    return f": {kind}{str(error).rstrip('.')}."
+    if isinstance(error, RunError | InputError):
+        return f": {str(error).rstrip('.')}."
+    return f": {describe_error(error)}."

@@ -1,28 +1,18 @@
 """Refuses, before any work, a run that cannot be carried out."""
 
-from contextlib import suppress
-from pathlib import Path
+import math
 
 from cbandit.config.environment import Outline
 from cbandit.config.experiment import Config
-from cbandit.config.policies import ComposedSpec, PolicyBase
+from cbandit.config.policies import AutoSpec, ComposedSpec, PolicyBase
 from cbandit.config.shelf import Shelf
 from cbandit.contexts import FEWEST_VINE_ROWS
 from cbandit.errors import InputError
+from cbandit.experiment.memory import usable_memory
 
 _CHUNK_BYTES = 8 * 4096 * 6  # for each feature and arm: a chunk's rounds, and the copies that drawing makes
 _TRACE_BYTES = 2 * 20  # for each number: its digits, and a copy on the way to the file
 _CURVE_BYTES = 3 * 40  # for each point that the report holds
-_USABLE = 0.8
-
-
-def usable_memory() -> float:
-    import psutil
-
-    total = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):  # a container or a batch system may allow less
-        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return _USABLE * total
 
 
 def _gigabytes(size: float) -> str:
@@ -49,11 +39,33 @@ def _training_rounds(config: Config, outline: Outline) -> int:
 
 def environment_memory(config: Config, outline: Outline) -> float:
     d, n_arms, trained = len(outline.features), len(outline.arms), _training_rounds(config, outline)
+    if config.environment.kind == "log":
+        return _log_memory(outline.rounds, d, n_arms)
     size = (d + n_arms) * _CHUNK_BYTES * min(outline.rounds / 4096, 1) + 8 * trained * n_arms * (d + 4)
     size += 24 * d * d if config.environment.kind == "copula" else 0
     what = f"environment: {d:,} features, {n_arms:,} arms and {trained:,} training rounds"
     refuse_beyond_memory(size, what, "Lower d, K or protocol.train.")
     return size
+
+
+def _log_memory(rows: int, d: int, n_arms: int) -> float:
+    """The models of a log copy its contexts several times, and each estimate takes a number for every arm."""
+    size = 8.0 * rows * (6 * d + 8 * n_arms + 20) + 8 * 4 * (d + n_arms) ** 2
+    what = f"environment: a log of {rows:,} rows, {d:,} features and {n_arms:,} arms"
+    refuse_beyond_memory(size, what, "Leave columns out, or evaluate a sample of the rows.")
+    return size
+
+
+def auto_memory(outline: Outline, rewards: int, trained: int) -> float:
+    """At a refit, when the old experts and the new are both held. Only the linear one has no cap on its size."""
+    d, n_arms = len(outline.features), len(outline.arms)
+    rows = 1.5 * max(min(rewards, 1 << 15), trained * n_arms) + 4
+    linear = 9 * 8 * n_arms * (d + 2) ** 2
+    points = min(500, math.isqrt((1 << 21) // n_arms))
+    gp = 2 * 4 * n_arms * points * (d + points)
+    forest = 2 * 32 * (min(4 * rows, 1 << 14, (1 << 19) / n_arms) * (20 + 8 * n_arms) + 4 * rows)
+    history = 2 * rows * (4 * d + 24)
+    return float(linear + gp + forest + history)
 
 
 def check_policy(name: str, config: Config, outline: Outline, shelf: Shelf) -> float:
@@ -73,6 +85,11 @@ def check_model(
     name: str, policy: PolicyBase, outline: Outline, shelf: Shelf, rewards: int, trained: int
 ) -> float:
     """Likewise for its model, which learns `rewards` single rewards after `trained` rounds of every arm's."""
+    if isinstance(policy, AutoSpec):
+        size = auto_memory(outline, rewards, trained)
+        what = f"policies.{name} = auto: {len(outline.features):,} features and {len(outline.arms):,} arms"
+        refuse_beyond_memory(size, what, "Use fewer of either, or leave it out with --policy.")
+        return size
     if not isinstance(policy, ComposedSpec):
         return 0.0
     key = f"policies.{name}.model = {policy.model.kind}"

@@ -1,6 +1,5 @@
 """From a config to the jobs that it calls for. Everything that can be refused is refused here."""
 
-import hashlib
 import json
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
@@ -9,21 +8,15 @@ from pathlib import Path
 from cbandit.config.environment import EnvironmentSpec
 from cbandit.config.experiment import Config
 from cbandit.config.loading import Cell, Draft, resolve
+from cbandit.config.named_files import content_key, digests
 from cbandit.config.shelf import Shelf, fingerprint
 from cbandit.config.spec import Spec
+from cbandit.config.twin import TwinSpec
 from cbandit.errors import InputError
 from cbandit.experiment import limits
 from cbandit.experiment.jobs import Entry, Job
 from cbandit.results.records import CellRecord, Label
 from cbandit.version import __version__
-
-
-def sha256(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
 
 
 @dataclass
@@ -42,6 +35,7 @@ class Plan:
         self.digests: dict[str, str] = {}
         self.cells: list[CellRecord] = []
         self.notes: list[str] = []
+        self.caveats: list[str] = []
         self._stages: dict[str, _Stage] = {}
         try:
             for cell in cells:
@@ -66,15 +60,17 @@ class Plan:
         parts = [part for part in spec.walk() if isinstance(part, Spec)]
         for part in parts:
             part.stock(self.shelf)
-        files = [str(file) for part in parts for file in part.files()]
-        self.digests |= {file: sha256(Path(file)) for file in files if file not in self.digests}
-        return fingerprint([spec.plain(), [self.digests[file] for file in files]])
+        self.digests |= digests(spec, self.shelf)
+        # Other libraries may fit another twin from the same seed, and its results must not join the first's.
+        fitted = spec.fidelity(self.shelf) if isinstance(spec, TwinSpec) else None
+        return fingerprint([content_key(spec, self.shelf), fitted])
 
     def _add(self, cell: Cell) -> None:
         config: Config = cell.config
         environment = self._content(config.environment)
         outline = config.environment.outline(self.shelf)
         self.notes += [note for note in outline.notes if note not in self.notes]
+        self.caveats += [caveat for caveat in outline.caveats if caveat not in self.caveats]
         memory = limits.environment_memory(config, outline)
         stage = self._stages.setdefault(environment, _Stage(config.environment, memory))
         shared = [__version__, config.seed, config.trace, environment, config.protocol.plain()]

@@ -6,21 +6,24 @@ import platform
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from cbandit.config.loading import Draft
+from cbandit.config.named_files import respelled
+from cbandit.config.own_code import describe_error
 from cbandit.config.shelf import Shelf
 from cbandit.config.yaml_text import dump_yaml
 from cbandit.errors import InputError, RunError
-from cbandit.experiment import executors, limits, worker
+from cbandit.experiment import executors, moving, worker
 from cbandit.experiment.agenda import Agenda
 from cbandit.experiment.interrupts import careful_interrupts
 from cbandit.experiment.jobs import Outcome
-from cbandit.experiment.plan import Plan, sha256
+from cbandit.experiment.memory import usable_memory
+from cbandit.experiment.plan import Plan
 from cbandit.results.findings import Findings
 from cbandit.results.folder import CONFIG, Run, RunFolder, file_name, write_file
 from cbandit.results.records import Manifest
@@ -62,20 +65,26 @@ def _config_digest(content: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content | {"replications": 1}, default=str).encode()).hexdigest()
 
 
-def _manifest(plan: Plan, started: str, looks: list[int]) -> Manifest:
+def _save_plan(folder: RunFolder, plan: Plan, started: str, looks: list[int]) -> Manifest:
+    names = {file: moving.name_from(folder.path, file) for file in plan.digests}
+    config = respelled(plan.config.plain(), names)
     versions = {"cbandit": __version__, "python": platform.python_version()}
-    return Manifest(
+    manifest = Manifest(
         name=plan.config.name,
         started=started,
         versions=versions | {name: version(name) for name in _LIBRARIES},
         seed=plan.config.seed,
         replications=plan.config.replications,
         looks=looks,
-        config_sha256=_config_digest(plan.config.plain()),
-        data_sha256=plan.digests,
+        config_sha256=_config_digest(config),
+        data_sha256={names[file]: digest for file, digest in plan.digests.items()},
+        folder=str(folder.path.resolve()),
         notes=plan.notes,
+        caveats=plan.caveats,
         cells=plan.cells,
     )
+    folder.save_plan(manifest, dump_yaml(config), plan.shelf.files)
+    return manifest
 
 
 @contextmanager
@@ -86,18 +95,17 @@ def _executor(plan: Plan, options: Options) -> Iterator[executors.Executor]:
     else:
         from loky import cpu_count
 
-        fitting = max(int(limits.usable_memory() // max(plan.job_memory, 1)), 1)
+        fitting = max(int(usable_memory() // max(plan.job_memory, 1)), 1)
         yield executors.on_this_machine(min(options.jobs or cpu_count(), fitting), options.tell)
 
 
 def start(plan: Plan, out: Path, options: Options) -> Finished:
     with _executor(plan, options) as execute:
         started = datetime.now().astimezone()
-        manifest = _manifest(plan, started.isoformat(timespec="seconds"), [])
-        folder = RunFolder.create(out, manifest.name, started)
-        with folder.locked():
+        folder = RunFolder.create(out, plan.config.name, started)
+        with folder.locked(options.tell):
             try:
-                _save_plan(folder, manifest, plan)
+                manifest = _save_plan(folder, plan, started.isoformat(timespec="seconds"), [])
             except BaseException:
                 shutil.rmtree(folder.path)  # it holds no result, and could not be resumed
                 raise
@@ -106,45 +114,57 @@ def start(plan: Plan, out: Path, options: Options) -> Finished:
             return _carry_out(folder, manifest, plan, execute, options)
 
 
-def reopen(folder: RunFolder, manifest: Manifest, replications: int | None = None) -> Plan:
-    """The plan of an existing run. Its config and data must be as they were."""
-    for name, digest in manifest.data_sha256.items():
-        # Mended code gets new keys, so only its own results are computed again.
-        if not name.endswith(".py") and sha256(Path(name)) != digest:
-            raise InputError(
-                f"{name} has changed since the run {folder.path} read it. Restore it, or start a new run."
-            )
+def _saved_draft(folder: RunFolder, manifest: Manifest) -> Draft:
+    """The run's config, with its files where they are now. It and its data must be as they were."""
     draft = Draft.read(folder.path / CONFIG)
     if _config_digest(draft.content) != manifest.config_sha256:
         raise InputError(
             f"{draft.source} has changed since the run started. Restore it, or start a new run with: "
             f"cbandit simulate {draft.source}"
         )
-    wanted = replications or draft.validate().replications
-    if wanted < manifest.replications:
-        raise InputError(
-            f"replications = {wanted}: the run has {manifest.replications}, and can only gain more."
-        )
-    return Plan(draft.changed({"replications": wanted}), Shelf(manifest.seed, folder.data_files()))
+    return replace(draft, content=respelled(draft.content, moving.find_files(folder.path, manifest)))
+
+
+def reopen(folder: RunFolder, manifest: Manifest) -> Plan:
+    """The plan that gave a run's results. Its config, data and code must be as they were."""
+    plan = Plan(_saved_draft(folder, manifest), Shelf(manifest.seed, folder.fidelities()))
+    for name, digest in manifest.data_sha256.items():
+        if moving.is_code(name) and digest not in plan.digests.values():
+            raise InputError(
+                f"{Path(name).name} has changed since the run {folder.path} used it, so the results are those "
+                f"of other code. Restore it, or compute them again with: cbandit resume {folder.path}"
+            )
+    return plan
 
 
 def resume(path: Path, replications: int | None, options: Options) -> Finished:
+    """Code may have changed. It then has new keys, so its results are computed again, and no others."""
     folder = RunFolder(path)
     folder.manifest()  # so that no lock is left in a folder that is not a run
-    with folder.locked():
-        manifest = folder.manifest()
-        plan = reopen(folder, manifest, replications)
-        manifest = _manifest(plan, manifest.started, manifest.looks)
+    with folder.locked(options.tell):
+        before = folder.manifest()
+        draft = _saved_draft(folder, before)
+        wanted = draft.validate().replications if replications is None else replications
+        if wanted < before.judged:
+            raise InputError(
+                f"replications = {wanted}: the run has a verdict on {before.judged}, and can only gain more."
+            )
+        plan = Plan(draft.changed({"replications": wanted}))
         with _executor(plan, options) as execute:
-            _save_plan(folder, manifest, plan)
+            manifest = _save_plan(folder, plan, before.started, before.looks)
+            if news := _what_is_outdated(before, manifest):
+                options.tell(news)
             return _carry_out(folder, manifest, plan, execute, options)
 
 
-def _save_plan(folder: RunFolder, manifest: Manifest, plan: Plan) -> None:
-    for name, content in plan.shelf.files.items():
-        write_file(folder.path / "data" / name, content)
-    write_file(folder.path / CONFIG, dump_yaml(plan.config.plain()))
-    folder.save_manifest(manifest)
+def _what_is_outdated(before: Manifest, now: Manifest) -> str | None:
+    if (old := before.versions.get("cbandit")) != __version__:
+        return f"cbandit {old} made this run, and this is {__version__}, so every job is computed again."
+    kept = {key for cell in before.cells for key in cell.policies.values()}
+    names = {name: None for cell in now.cells for name, key in cell.policies.items() if key not in kept}
+    if names:
+        return f"Computed again, as the code or the twin behind the results has changed: {', '.join(names)}."
+    return None
 
 
 def _trace_names(plan: Plan) -> dict[str, str]:
@@ -169,7 +189,7 @@ def _carry_out(
             folder.save_job(outcome.record)
 
     agenda = Agenda(jobs, keep, lambda: options.progress(next(counter), len(jobs)))
-    way_on = f"Finished jobs are kept. Carry on with: cbandit resume {folder.path}"
+    way_on = f"Finished jobs are kept. {folder.ways_on(manifest)}"
     try:
         options.progress(0, len(jobs))
         with worker.one_thread(), careful_interrupts():
@@ -184,6 +204,8 @@ def _carry_out(
         folder.save_manifest(manifest)
     except OSError as error:
         raise RunError(f"{error.filename or folder.path}: {error.strerror or error}. {way_on}") from error
+    except SystemExit as error:
+        raise RunError(f"the environment's code failed: {describe_error(error)}. {way_on}") from error
     except BaseException as error:
         error.add_note(way_on)
         raise

@@ -34,3 +34,4 @@ class Findings:
     frames: dict[str, pd.DataFrame] = field(default_factory=dict)  # CSV files, by name without the suffix
     pictures: list[Picture] = field(default_factory=list)
     best: str | None = None  # the policy to take away, even if its lead is not certain
+    winner: str | None = None  # the policy that the verdict names as best

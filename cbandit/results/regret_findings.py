@@ -66,7 +66,7 @@ def regret_findings(run: Run) -> Findings:
         pictures.insert(0, sweep_picture(manifest, finals, measure))
         title = f"{manifest.name}: {counted(len(cells), 'setting')}"
     else:
-        verdict = judge(finals[0], measure, manifest.look).sentence
+        verdict = judge(finals[0], measure, manifest.look)
         caption = f"Final {measure} in each replication. The bar is the mean."
         pictures.append(Picture("spread", caption, partial(plots.spread, finals[0], f"final {measure}")))
         pictures.append(
@@ -76,12 +76,13 @@ def regret_findings(run: Run) -> Findings:
 
     return Findings(
         f"{title}, {counted(manifest.replications, 'replication')}",
-        verdict,
+        verdict.sentence,
         _notes(run) if manifest.replications > 1 else [],
         [_summary_table(cells, measure), *_comparison_table(cells, comparisons, measure)],
         _frames(cells, comparisons),
         pictures,
         best=str(finals[0].mean().idxmin()),
+        winner=verdict.winner,
     )
 
 

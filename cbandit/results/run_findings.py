@@ -28,9 +28,10 @@ def run_findings(run: Run) -> Findings:
     )
     seconds = timings.groupby("policy", sort=False)["seconds"].mean().map(figure).reset_index()
     failures = dict.fromkeys(run.manifest.failures.values())
+    verdict = ("Among the policies that did not fail: " if failures else "") + findings.verdict
     return replace(
         findings,
-        verdict=("Among the policies that did not fail: " if failures else "") + findings.verdict,
+        verdict="\n".join([verdict, *run.manifest.caveats]),
         notes=[*findings.notes, *(f"Left out: {failure}" for failure in failures)],
         tables=[*findings.tables, Table("Time in the policy, for each replication", seconds, detail=True)],
         frames=findings.frames | {"timings": timings},
@@ -40,10 +41,10 @@ def run_findings(run: Run) -> Findings:
 
 def _fidelity_pictures(run: Run) -> list[Picture]:
     pictures = []
-    for index, path in enumerate(sorted(run.folder.path.glob("data/*/fidelity.json"))):
+    for index, content in enumerate(run.folder.fidelities().values()):
         from cbandit.results.fidelity import fidelity_figure
 
-        draw = partial(fidelity_figure, json.loads(path.read_bytes()))
+        draw = partial(fidelity_figure, json.loads(content))
         name = f"fidelity-{index + 1}" if index else "fidelity"
         pictures.append(Picture(name, "The twin beside real rows that it was not fitted to.", draw))
     return pictures

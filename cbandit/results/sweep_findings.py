@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cbandit.analysis.paired import alpha_at_look, count_pairs, mean_interval
-from cbandit.analysis.verdict import judge, pick_setting
+from cbandit.analysis.verdict import Verdict, judge, pick_setting
 from cbandit.analysis.wording import joined
 from cbandit.arrays import Floats
 from cbandit.results import plots
@@ -32,10 +32,15 @@ def describe(values: Mapping[str, Label]) -> str:
     return ", ".join(f"{_short_key(key, values)}={value}" for key, value in values.items())
 
 
-def sweep_verdict(manifest: Manifest, finals: list[pd.DataFrame], measure: str) -> str:
-    """A sentence for each problem that was swept. Only a policy's keys are choices, of which one can be best."""
+def sweep_verdict(manifest: Manifest, finals: list[pd.DataFrame], measure: str) -> Verdict:
+    """A sentence for each problem that was swept. Only a policy's keys are choices, of which one can be best.
+
+    The sweep has a winner only if the same one wins every problem.
+    """
     if manifest.replications == 1:
-        return "No verdict: one replication cannot tell merit from luck. Ask for more with --replications."
+        return Verdict(
+            "No verdict: one replication cannot tell merit from luck. Ask for more with --replications."
+        )
     problems: dict[str, dict[str, Floats]] = defaultdict(dict)
     for cell, table in zip(manifest.cells, finals, strict=True):
         for name in cell.policies:
@@ -53,13 +58,13 @@ def sweep_verdict(manifest: Manifest, finals: list[pd.DataFrame], measure: str) 
         verdicts = {
             problem: judge(table, measure, manifest.look, family) for problem, table in tables.items()
         }
-    if len(verdicts) <= _MOST_SENTENCES:
-        return "\n".join(
-            f"{problem}: {v.sentence}" if problem else v.sentence for problem, v in verdicts.items()
-        )
     wins = Counter(verdict.winner for verdict in verdicts.values())
+    winner = next(iter(wins)) if len(wins) == 1 else None
+    if len(verdicts) <= _MOST_SENTENCES:
+        lines = [f"{problem}: {v.sentence}" if problem else v.sentence for problem, v in verdicts.items()]
+        return Verdict("\n".join(lines), winner)
     tally = [f"{name or 'no policy'} is clearly best in {count}" for name, count in wins.most_common()]
-    return f"Of the {len(verdicts)} problems swept, {joined(tally)}."
+    return Verdict(f"Of the {len(verdicts)} problems swept, {joined(tally)}.", winner)
 
 
 def sweep_picture(manifest: Manifest, finals: list[pd.DataFrame], measure: str) -> Picture:

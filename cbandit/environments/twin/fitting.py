@@ -1,7 +1,7 @@
 """Fitting a twin to a table or a log, and checking it on rows that it has not seen."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,7 @@ from cbandit.environments.table import Table
 from cbandit.environments.twin import fidelity, selection
 from cbandit.environments.twin.levels import settle_levels
 from cbandit.environments.twin.mixture import Mixture
-from cbandit.environments.twin.rewards import Rewards
-from cbandit.environments.twin.storage import Twin
+from cbandit.environments.twin.rewards import ClassSurface, MeanSurface, Rewards
 from cbandit.environments.twin.variables import Variables
 from cbandit.errors import InputError
 from cbandit.streams import Streams
@@ -30,6 +29,13 @@ VINE_ROWS, VINE_CELLS = 8000, 300_000
 SURFACE_ROWS, SURFACE_CELLS = 20_000, 1_500_000
 LOG_FACTOR = 5
 LEVEL_ROWS = 300_000
+
+
+@dataclass(frozen=True)
+class Twin:
+    mixture: Mixture
+    rewards: Rewards[ClassSurface | MeanSurface]
+    fidelity: dict[str, Any]
 
 
 def fit_twin(source: Table | Log, streams: Streams) -> Twin:

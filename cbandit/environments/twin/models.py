@@ -125,7 +125,8 @@ def fit_logistic(X: Floats, Y: Floats, ridges: Sequence[float], seed: int) -> It
         W, b = np.zeros((X.shape[1], Y.shape[1])), np.full(Y.shape[1], -100.0)
         b[seen] = 0
         if len(seen) > 1:
-            fitted = LogisticRegression(C=1 / ridge).fit(X, labels)
+            # Weighing the rows sets the penalty in every version of scikit-learn, and `C` does not.
+            fitted = LogisticRegression().fit(X, labels, sample_weight=np.full(len(X), 1 / ridge))
             scored = seen[-len(fitted.coef_) :]  # of two classes, only the second has weights
             W[:, scored], b[scored] = fitted.coef_.T, fitted.intercept_
         yield Logistic(W, b)

@@ -1,0 +1,153 @@
+"""Machines with little memory, no writable folder, or a foreign environment."""
+
+import os
+import re
+import resource
+import shutil
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from numba.core import caching
+
+import cbandit
+from cbandit import compiled
+from cbandit.config.loading import Draft
+from cbandit.experiment import limits, memory, worker
+from cbandit.experiment.plan import Plan
+
+
+def python(code, cwd=None, **variables):
+    line = [sys.executable, "-c", code]
+    return subprocess.run(
+        line, cwd=cwd, env=os.environ | variables, capture_output=True, text=True, timeout=100
+    )
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/", {"memory.max": 700}),
+        ("0::/slurm/job/step", {"slurm/job/step/memory.max": "max", "slurm/job/memory.max": 700}),
+        ("0::/a/b", {"a/b/memory.max": 700, "a/memory.max": 900, "other/memory.max": 5}),
+        ("5:cpu:/x\n4:memory:/a\n0::/", {"memory/a/memory.limit_in_bytes": 700, "x/memory.max": 5}),
+        ("4:memory:/docker/unseen", {"memory/memory.limit_in_bytes": 700}),
+    ],
+)
+def test_the_least_limit_of_nested_cgroups_counts(membership, files, tmp_path, monkeypatch):
+    for name, text in (
+        {f"sys/fs/cgroup/{k}": v for k, v in files.items()} | {"proc/self/cgroup": membership}
+    ).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    found = memory.cgroup_limits(tmp_path)
+    monkeypatch.setattr(memory, "cgroup_limits", lambda: found)
+    assert memory.usable_memory() == 0.8 * 700
+
+
+def test_a_limit_on_the_address_space_counts_less_what_is_in_use(monkeypatch):
+    limit = psutil.Process().memory_info().vms + 100_000_000
+    monkeypatch.setattr(resource, "getrlimit", lambda which: (limit, limit))
+    assert memory.usable_memory() == pytest.approx(80_000_000, rel=0.1)
+
+
+@pytest.mark.parametrize("kind", ["auto", "log"])
+def test_a_jobs_memory_is_foreseen_and_too_much_is_refused(kind, tmp_path, monkeypatch):
+    config = {"environment": {"T": 20, "K": 20, "d": 120, "reward": "linear"}, "policies": ["auto"]}
+    if kind == "log":
+        rng = np.random.default_rng(0)
+        frame = pd.DataFrame(rng.random((3000, 60)).round(2)).add_prefix("x")
+        frame.assign(a=rng.integers(2, size=3000), r=rng.random(3000)).to_csv(
+            tmp_path / "log.csv", index=False
+        )
+        log = {
+            "kind": "log",
+            "data": str(tmp_path / "log.csv"),
+            "action": "a",
+            "reward": "r",
+            "propensity": 0.5,
+        }
+        config = {"environment": log | {"folds": 2}, "policies": ["random"]}
+    plan = Plan(Draft(config))
+    worker.run_job(job := next(plan.jobs()), plan.shelf)  # compiles and imports
+    tracemalloc.start()
+    worker.run_job(job, plan.shelf)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 0.8 * peak < plan.job_memory < 3 * peak
+    monkeypatch.setattr(limits, "usable_memory", lambda: peak / 2)
+    with pytest.raises(cbandit.InputError, match=f"{kind}.* would need about"):
+        Plan(Draft(config), plan.shelf)
+
+
+def test_loops_compile_where_no_cache_can_be_written(monkeypatch):
+    def refuse(locator):
+        raise PermissionError
+
+    def double(x):
+        return 2 * x
+
+    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
+    assert compiled.compiled(double)(21) == 42
+
+
+def test_compiled_code_follows_what_it_imports_and_nothing_else(write, tmp_path):
+    point = "from typing import NamedTuple\nclass Point(NamedTuple):\n    {}: float\n    {}: float\n"
+    write("cbandit/__init__.py", "")
+    write("cbandit/point.py", point.format("x", "y"))
+    write("cbandit/scale.py", "SCALE = 1\n")
+    write("cbandit/units.py", "from cbandit import (\n    scale,\n)\nUNIT = scale.SCALE\n")
+    imports = "from cbandit.compiled import compiled\nfrom cbandit.point import Point\nfrom cbandit.units import UNIT\n"
+    write("cbandit/loop.py", imports + "@compiled\ndef left(point):\n    return UNIT * point.x\n")
+    shutil.copy(compiled.__file__, tmp_path / "cbandit")
+
+    # Importing the package afresh stands for a new process, and spares loading numba each time.
+    script = f"""
+import importlib, pathlib, sys
+for file, text in [("a", ""), ("unrelated", "B = 2"), ("point", {point.format("y", "x")!r}), ("scale", "SCALE = 10")]:
+    pathlib.Path(f"cbandit/{{file}}.py").write_text(text)
+    for name in [name for name in sys.modules if name.startswith("cbandit")]:
+        del sys.modules[name]
+    loop = importlib.import_module("cbandit.loop")
+    print(loop.left(loop.Point(x=1.0, y=2.0)), len(loop.left.stats.cache_hits))
+"""
+    done = python(script, tmp_path, PYTHONDONTWRITEBYTECODE="1")
+    assert done.stdout.splitlines() == ["1.0 0", "1.0 1", "1.0 0", "10.0 0"], done.stderr
+
+
+def test_the_package_has_only_imports_that_the_caches_stamp_can_follow():
+    sources = Path(cbandit.__file__).parent.rglob("*.py")
+    assert not [path for path in sources if re.search(r"^ *from \.", path.read_text("utf-8"), re.MULTILINE)]
+
+
+@pytest.mark.parametrize(("backend", "chosen"), [("no_such_backend", "None"), ("svg", "svg")])
+def test_any_matplotlib_backend_is_borne_and_left_to_the_caller(backend, chosen):
+    code = """
+import os, cbandit.results, matplotlib
+print(os.environ["MPLBACKEND"], matplotlib.get_backend(auto_select=False))
+"""
+    assert python(code, MPLBACKEND=backend).stdout.split() == [backend, chosen]
+
+
+def test_ctrl_c_while_a_library_loads_is_a_message():
+    code = """
+import signal, sys
+class Presser:
+    def find_spec(self, name, *rest):
+        if name == "typer":
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except BaseException as error:  # as NumPy's compiled modules do
+                raise ImportError(name) from error
+sys.meta_path.insert(0, Presser())
+sys.argv = ["cbandit", "init"]
+from cbandit.cli import main
+main()
+"""
+    done = python(code)
+    assert (done.returncode, "Traceback" in done.stderr) == (130, False)
