@@ -97,8 +97,8 @@ def test_replications_do_not_narrow_the_intervals(evaluate):
 def test_a_deterministic_logger_gets_no_verdict(evaluate):
     frame = trial()
     frame["arm"] = np.where(frame.x > 0, "b", "a")
-    for propensity in (1, None, 0.5):
-        result = evaluate(frame, propensity=propensity)
+    for propensity in ("p", None, 0.5):
+        result = evaluate(frame.assign(p=1), propensity=propensity)
         assert result.verdict.startswith("No verdict")
         assert "'x' all but determines the action" in result.verdict
         assert winner(result) is None
@@ -115,7 +115,7 @@ def test_a_customer_s_rows_never_train_the_policy_that_scores_them(evaluate, tmp
     policies = {"memoriser": {"python": f"{tmp_path / 'mine.py'}:Memoriser"}}
     frame = trial(300, slope=0).assign(y=lambda frame: frame.y - 10, customer=range(300))
     frame = pd.concat([frame] * 5)
-    assert rows(evaluate(frame, policies, drop="customer")).low["memoriser"] > 0.2
+    assert rows(evaluate(frame, policies, drop="customer", group=False)).low["memoriser"] > 0.2
     assert rows(evaluate(frame, policies, group="customer")).low["memoriser"] < 0
 
 

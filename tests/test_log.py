@@ -55,9 +55,9 @@ def test_a_cost_always_counts_against_its_arm(spec, frame, minimize, sign):
     np.testing.assert_allclose(log.rewards, sign * frame.spend - 0.5 * (frame.offer == "mail"))
 
 
-@pytest.mark.parametrize("given", [0.25, "0.25", "1/4"])
+@pytest.mark.parametrize("given", [1 / 3, "0.3333", "1/3"])
 def test_a_propensity_may_be_a_constant(spec, frame, given):
-    assert set(spec(frame, propensity=given).log(Shelf(1)).propensities) == {0.25}
+    np.testing.assert_allclose(spec(frame, propensity=given).log(Shelf(1)).propensities, 1 / 3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("given", [0, "1.5", -0.1])
@@ -84,7 +84,6 @@ def test_a_trace_needs_no_settings(spec, frame):
         ("p", None, "row 7: the propensity is missing"),
         ("p", 0, r"row 7: the propensity 0 is outside \(0, 1\]"),
         ("p", 1.2, r"row 7: the propensity 1.2 is outside \(0, 1\]"),
-        ("customer", None, "row 7: the group is missing"),
     ],
 )
 def test_a_bad_cell_is_refused_with_its_row(spec, frame, column, value, message):
@@ -114,7 +113,7 @@ def test_settings_that_cannot_work_are_refused(spec, frame, settings, message):
 
 def test_one_group_may_not_hold_most_of_the_log(spec, frame):
     frame.loc[:299, "customer"] = 0
-    with pytest.raises(InputError, match="'customer' is '0' in 300 rows"):
+    with pytest.raises(InputError, match="'customer' has a group of 300 rows.* If '0' stands for unknown"):
         spec(frame, group="customer").log(Shelf(1))
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from cbandit.arrays import Bools, Floats, Ints
 
 _PROBE_ROWS = 500
+SINGLE_ROWS = 20_000
+"""Policies learn from single rows. Weighted rows are written out as this many, unless the file has more."""
 
 
 def assign_folds(actions: Ints, groups: Ints | None, count: int, rng: np.random.Generator) -> Ints:
@@ -17,6 +19,35 @@ def assign_folds(actions: Ints, groups: Ints | None, count: int, rng: np.random.
     folds = np.empty(len(actions), np.int64)
     folds[np.lexsort((rng.random(len(actions)), actions))] = np.arange(len(actions)) % count
     return folds
+
+
+def single_rows(counts: Ints, most: int | None = None) -> Ints:
+    """Each row as often as its count or, beyond `most` rows in all, in proportion to it: a systematic sample."""
+    ends = np.cumsum(counts)
+    size = min(int(ends[-1]), most or max(SINGLE_ROWS, len(counts)))
+    return np.asarray(np.searchsorted(ends, (np.arange(size) + 0.5) * (ends[-1] / size)))
+
+
+def deal(
+    actions: Ints, groups: Ints | None, counts: Ints | None, n_folds: int, rng: np.random.Generator
+) -> tuple[Ints, Ints | None, Ints]:
+    """The log in pieces that each lie in one fold: their rows, their counts unless all are 1, and their folds.
+
+    The decisions that a weighted row stands for fall into the folds at random, as they would if written out.
+    An even split would show each fold's own noise to the policy that it scores.
+    """
+    rows = np.arange(len(actions))
+    if counts is not None and counts.sum() <= max(SINGLE_ROWS, len(counts)):
+        rows, counts = single_rows(counts), None
+    if counts is None or groups is not None:
+        return (
+            rows,
+            counts,
+            assign_folds(actions[rows], None if groups is None else groups[rows], n_folds, rng),
+        )
+    dealt = rng.multinomial(counts, np.full(n_folds, 1 / n_folds))
+    rows, folds = np.nonzero(dealt)
+    return rows, dealt[rows, folds], folds
 
 
 def cross_fit(folds: Ints, n_arms: int, predict: Callable[[Bools, Bools], Floats]) -> Floats:

@@ -53,6 +53,20 @@ def find_leaks(
     return leaks
 
 
+def gives_reward_away(column: pd.Series, rewards: Floats) -> bool:
+    """For an id or a date. One store that never sells proves nothing, so a tenth of the rows must be settled."""
+    levels, _ = _levels(column)
+    if _explained(levels, rewards) > _EXPLAINED:
+        return True
+    outcomes = np.unique(rewards, return_inverse=True)[1]
+    if (found := _settled(levels, outcomes)) is None:
+        return False
+    settled = np.bincount(levels, outcomes != found[1]) == 0
+    sizes = np.bincount(levels)
+    by_chance = sizes @ np.mean(outcomes == found[1]) ** sizes
+    return bool(sizes[settled].sum() - by_chance > len(levels) / 10)
+
+
 def _levels(column: pd.Series) -> tuple[Ints, list[str]]:
     """Each row's value as a number from 0, with many-valued numbers in bins, and a label for each."""
     if pd.api.types.is_numeric_dtype(column) and column.nunique() > _BINS:

@@ -1,0 +1,74 @@
+"""One split of a log into folds, with the models that were fitted across them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbandit.analysis.offpolicy.estimators import Evaluator
+from cbandit.analysis.offpolicy.folds import deal
+from cbandit.analysis.offpolicy.intervals import Sample
+from cbandit.analysis.offpolicy.models import Logger, Models
+from cbandit.analysis.offpolicy.regions import Assignments
+from cbandit.analysis.offpolicy.support import Support
+from cbandit.arrays import Bools, Ints
+from cbandit.contexts.columns import listing
+from cbandit.environments.log import Log
+from cbandit.streams import Streams
+
+_RULE = (
+    "The actions seem to follow a fixed rule: the more rows a model sees, the more surely it predicts them. Such a "
+    "log cannot show what another action would have earned. If chance did play a part, give the propensities."
+)
+
+
+@dataclass(frozen=True)
+class Split:
+    """The log's rows as pieces. A row is one piece, unless it stands for many and so lies in several folds."""
+
+    rows: Ints  # each piece's row of the log
+    counts: Ints | None
+    folds: Ints
+    evaluator: Evaluator
+    offered: Bools  # (pieces, K): the arms that can be judged, among which trained policies choose
+    caveats: list[str]
+
+
+def split_log(log: Log, support: Support, n_folds: int, streams: Streams) -> Split:
+    rows, counts, folds = deal(log.actions, log.groups, log.counts, n_folds, streams("folds"))
+    actions, rewards = log.actions[rows], log.rewards[rows]
+    groups = None if log.groups is None else log.groups[rows]
+    contexts, dates = log.contexts[rows], log.confounders.dates[rows]
+    dated = np.hstack([contexts, dates]) if dates.size else contexts
+    if log.propensities is None:
+        known, factors = None, [levels[rows] for levels in log.confounders.factors]
+        models = Models(dated, actions, len(log.arms), groups, folds, factors, counts)
+        logger = models.logger(streams("propensities"))
+    else:
+        known = log.propensities[rows]
+        models = Models(contexts, actions, len(log.arms), groups, folds, (), counts)
+        logger = Logger(known, None, follows_rule=False)
+
+    sample = Sample(rewards, groups, counts=counts)
+    draws = sample.counts * (log.draws if log.counts is None else log.draws / log.counts)[rows]
+    assignments = Assignments(actions, log.tried, draws, known)
+    offered = assignments.judged(~support.closed(contexts), dated if dates.size else dates, logger.chances)
+    if logger.follows_rule:
+        offered = np.eye(len(log.arms), dtype=bool)[actions]
+    expected = models.expected_rewards(rewards, streams("reward model"))
+    evaluator = Evaluator(sample, actions, logger.propensities, expected, offered)
+    caveats = [_RULE] if logger.follows_rule else _limits(log, offered, sample)
+    return Split(rows, counts, folds, evaluator, offered, caveats)
+
+
+def _limits(log: Log, offered: Bools, sample: Sample) -> list[str]:
+    shares = {
+        arm: sample.average(np.where(offered[:, place], 0.0, 1.0))
+        for place, arm in enumerate(log.arms)
+        if log.tried[place]
+    }
+    if closed := [f"{arm!r} in {100 * share:.3g}%" for arm, share in shares.items() if share >= 0.001]:
+        return [
+            f"In some rows the logger could not have given an arm, so it cannot be judged there: {listing(closed, 4)}. "
+            "Trained policies choose among the other arms in those rows."
+        ]
+    return []
