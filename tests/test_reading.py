@@ -1,8 +1,11 @@
 """Files as people save them give the values of the clean file, or a message with the cause."""
 
+import bz2
 import csv
 import gzip
 import io
+import json
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -53,6 +56,13 @@ def workbook(**sheets):
     return stream.getvalue()
 
 
+def archive(files):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w") as packed:
+        for name, content in files.items():
+            packed.writestr(name, content)
+    return stream.getvalue()
+
+
 def assert_clean(frame):
     pd.testing.assert_frame_equal(frame.reset_index(drop=True), CLEAN)
 
@@ -62,6 +72,8 @@ SAVED = {
     "semicolons and decimal commas": GERMAN,
     "thousands points": GERMAN.replace("1234,5", "1.234,5").replace("98765,0", "98.765"),
     "tabs": CLEAN.to_csv(index=False, sep="\t"),
+    "spaces": CLEAN.to_csv(index=False, sep=" "),
+    "aligned with spaces": CLEAN.assign(city='"' + CLEAN.city + '"').to_string(index=False, na_rep="NA"),
     "all quoted": CLEAN.to_csv(index=False, quoting=csv.QUOTE_ALL),
     "byte-order mark": TEXT.encode("utf-8-sig"),
     "windows": GERMAN.encode("cp1252"),
@@ -94,6 +106,94 @@ def test_every_format_gives_the_same_table(save, tmp_path):
     save(gzip.compress(CLEAN.to_csv(index=False, sep="\t").encode()), "table.tsv.gz")
     for name in ("table.XLSX", "table.parquet", "table.tsv.gz"):
         assert_clean(read_table(tmp_path / name))
+
+
+ARFF = "% made by hand\n@RELATION t\n@attribute age integer\n@attribute income real\n@attribute city string\n"
+ARFF += "@attribute 'plan' {café, pro, basic}\n@data\n" + BODY.replace(",,", ",?,").replace(
+    "São Paulo", "'São Paulo'"
+)
+SAVERS = {
+    "t.csv.zip": lambda path: CLEAN.to_csv(path, index=False),
+    "t.csv.bz2": lambda path: CLEAN.to_csv(path, index=False),
+    "t.csv.xz": lambda path: CLEAN.to_csv(path, index=False),
+    "mac.zip": lambda path: path.write_bytes(archive({"d/": "", "d/t.csv": TEXT, "__MACOSX/d/._t.csv": "x"})),
+    "columns.json": CLEAN.to_json,
+    "records.json": lambda path: CLEAN.to_json(path, orient="records", indent=2),
+    "split.json": lambda path: CLEAN.to_json(path, orient="split"),
+    "wrapped.json": lambda path: CLEAN.to_json(path, orient="table", index=False),
+    "lists.json": lambda path: path.write_text(json.dumps(CLEAN.to_dict("list"))),
+    "t.jsonl.gz": lambda path: CLEAN.to_json(path, orient="records", lines=True),
+    "t.dta": lambda path: CLEAN.astype({"plan": "category"}).to_stata(path, write_index=False, version=118),
+    "t.arff": lambda path: path.write_text(ARFF, "utf-8"),
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_other_formats_give_the_same_table(tmp_path, name):
+    SAVERS[name](tmp_path / name)
+    assert_clean(read_table(tmp_path / name))
+
+
+def test_a_parquet_folder_is_read_in_order_with_all_its_columns(tmp_path):
+    (tmp_path / "_SUCCESS").touch()
+    for part in (10, 2, 1):
+        (folder := tmp_path / f"week={part}").mkdir()
+        pd.DataFrame({"x": [part / 2]} | ({"late": ["a"]} if part > 1 else {})).to_parquet(
+            folder / "0.parquet"
+        )
+    assert read_table(tmp_path).fillna("-").to_dict("list") == {
+        "x": [0.5, 1, 5],
+        "week": [1, 2, 10],
+        "late": ["-", "a", "a"],
+    }
+
+
+def test_json_records_may_nest_and_differ(save):
+    text = '{"user": {"age": 31}, "id": 1234567890123456789}\n\n{"user": {"age": 4.5}, "tags": ["a"]}'
+    assert read_table(save(text, "t.json")).fillna("-").to_dict("list") == {
+        "user.age": [31, 4.5],
+        "id": ["1234567890123456789", "-"],
+        "tags": ["-", "['a']"],
+    }
+
+
+@pytest.mark.parametrize("separator", ["\t", " ", ","])
+@pytest.mark.parametrize("columns", [list(CLEAN), ["age", "plan"]])
+def test_r_s_row_names(save, separator, columns):
+    sheet = read_sheet(save(CLEAN[columns].to_csv(sep=separator, index_label=False, na_rep="NA")))
+    pd.testing.assert_frame_equal(sheet.frame.iloc[:, 1:].reset_index(drop=True), CLEAN[columns])
+    assert "row names" in sheet.notes[0]
+
+
+def test_what_only_looks_like_row_names_or_spaces(save):
+    assert list(read_table(save("Exported:,today\nid,x,y\n1,2,a\n2,5,b\n"))) == ["id", "x", "y"]
+    assert read_table(save("city\nNew York\nSan Jose\n"))["city"].tolist() == ["New York", "San Jose"]
+
+
+def test_a_missing_header_is_suspected(save):
+    with pytest.raises(InputError, match=r"no header, set environment.read.header to 0"):
+        find_column(read_table(save("x,s,p\nb,s,e\nx,y,e\n")), "class", "target")
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("-99.0 1.5 -99", [None, 1.5, None]),
+        ("-99,00 1,5 2", [None, 1.5, 2]),
+        ("-99.0 north south", [None, "north", "south"]),
+        ("02134 -99.0 10001", ["02134", None, "10001"]),
+    ],
+)
+def test_a_missing_code_matches_by_value(save, cells, expected):
+    path = save("x;y\n" + "".join(f"{cell};a\n" for cell in cells.split()))
+    column = read_table(path, ReadOptions(missing=("-99",)))["x"]
+    assert [None if pd.isna(value) else value for value in column] == expected
+
+
+def test_one_leading_zero_does_not_make_codes_of_measurements(save):
+    assert read_table(save("x\n007\n" + "\n".join(map(str, range(30)))))["x"].dtype == float
+    assert read_table(save("x\n00.5\n01\n"))["x"].tolist() == [0.5, 1]
+    assert numbers(read_table(save("x\n030\n045\n"))["x"]).tolist() == [30, 45]
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -235,6 +335,24 @@ def test_what_was_assumed_is_noted(save):
         ("a.csv.gz", gzip.compress(TEXT.encode())[:-20], "cannot be read"),
         ("a.xlsx", TEXT, "not a readable workbook"),
         ("a.parquet", TEXT, "as Parquet"),
+        ("a.csv.bz2", bz2.compress(TEXT.encode())[:-20], "cannot be read"),
+        ("a.csv.xz", TEXT, "cannot be read"),
+        ("a.zip", TEXT, "cannot be read"),
+        ("a.zip", archive({"a.csv": TEXT, "b.csv": TEXT}), "holds 'a.csv', 'b.csv'"),
+        ("a.dta", TEXT, "as Stata"),
+        ("a.dta", "", "as Stata"),
+        ("a.arff", "@relation r\n@attribute x {a}\n@data\nb\n", "as ARFF.*line 4"),
+        ("a.jsonl", '{"x": 1}\n{"x": }\n', "line 2: not valid JSON"),
+        ("a.json", "[1, 2]", "no records"),
+        ("a.json", '{"x": [1], "y": [1, 2]}', "not a table"),
+        ("a.txt", "x y z\n1 New York 2\n3 Hof 4\n", "row 2: spaces divide it into 4 cells"),
+        ("a.csv", "name,x,y\nLee, Ann,3,1\nWu, Bo,4,5\n", "row 2: 4 cells"),
+        ("a9a", "+1 3:1 11:0.5 \n-1 5:1\n", "libsvm"),
+        ("train.txt", "1:2:0.4 | a c\n3:0.5:0.2 | b d\n", "Vowpal Wabbit"),
+        ("train.txt", "shared |user age:31\n0:1:0.5 |item a\n", "Vowpal Wabbit"),
+        ("a.sas7bdat", b"\0\1", "SAS"),
+        ("a.sav", "$FL2", "SPSS"),
+        ("a.data", "x,s,x,p\nb,s,y,e\n", "environment.read.header to 0"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )

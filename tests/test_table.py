@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 
+from cbandit.config.experiment import Config
 from cbandit.config.shelf import Shelf
 from cbandit.config.table import TableSpec
+from cbandit.contexts.items import read_items
 from cbandit.environments.base import CHUNK
 from cbandit.errors import InputError
 from cbandit.streams import Streams
@@ -138,7 +140,9 @@ def test_a_stray_word_stops_the_run_only_where_it_is_used(spec):
         (range(12), {"bins": 10**12}, "environment.bins would make"),
         (list("ab") * 6, {"target": "yy"}, "Did you mean 'y'"),
         (list("ab") * 6, {"drop": "xx"}, "environment.drop.*Did you mean 'x'"),
-        (list("ab") * 6, {"drop": "x"}, "No column is left"),
+        (list("ab") * 6, {"features": ["x", "Y"]}, "features: 'y' tells what the arms pay"),
+        (list("ab") * 6, {"features": "xx"}, "environment.features.*Did you mean 'x'"),
+        ([*range(11), -1e101], {"rewards": ["x", "y"]}, "'y', row 13: the reward is beyond"),
         (list("ab") * 6, {"T": 13}, "12 usable rows.*twin"),
         (range(12), {"rewards": ["y", "Y"]}, "twice"),
     ],
@@ -190,3 +194,84 @@ def test_a_worker_needs_only_the_shelf(spec):
     shelf = pickle.loads(pickle.dumps(shelf))
     assert stocked.but(T=5, shuffle=False).table(shelf) is stocked.table(shelf)
     assert stocked.but(T=5).outline(shelf).rounds == 5
+
+
+def quick(environment, policies=("linucb",)):
+    return {"replications": 2, "environment": {"kind": "table"} | environment, "policies": list(policies)}
+
+
+def test_features_choose_the_context(spec):
+    columns = {"u": [1.5, 2.5, 4.0] * 4, "v": ["oops", *np.arange(11) / 2], "y": list("ab") * 6}
+    assert load(spec(columns, features=["U", "x"])).encoder.columns == ("x", "u")
+    assert load(spec(columns, features=["u", "x"], drop="x")).encoder.columns == ("u",)
+
+
+def test_a_table_needs_no_context(run):
+    paid = pd.DataFrame(np.random.default_rng(0).random((300, 2)) < [0.1, 0.6], columns=["a", "b"])
+    result = run(quick({"data": paid, "rewards": ["a", "b"]}, ["linucb", "lints", "random"]))
+    regret = result.summary.set_index("policy")["final_regret"]
+    assert max(regret["linucb"], regret["lints"]) < regret["random"] / 2
+
+
+def test_rewards_too_small_to_square_are_refused(spec):
+    with pytest.raises(InputError, match="differ by at most 2e-170"):
+        load(spec({"a": [1e-170, 0] * 6, "b": [0, 2e-170] * 6}, rewards=["a", "b"]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_columns_that_give_the_target_away_are_named(spec, seed):
+    rng = np.random.default_rng(seed)
+    y = rng.normal(size=400)
+    honest = {
+        "noise": rng.normal(size=400),
+        "good": y + rng.normal(0, 0.4, 400),
+        "town": rng.choice([*"abc"], 400),
+    }
+    assert spec(honest | {"y": y}).outline(Shelf(1)).caveats == ()
+    leaks = {"log_y": np.exp(y), "band": np.where(rng.random(400) < 0.01, "a", pd.qcut(y, 3, [*"abc"]))}
+    (caveat,) = spec(honest | leaks | {"y": y}).outline(Shelf(1)).caveats
+    assert "columns 'log_y', 'band' all but gives y away" in caveat
+    refund = {"refund": np.where(y > 1, rng.random(400), np.nan), "a": y > 1, "b": y <= 1}
+    assert "'refund' alone all but gives the best arm" in load(spec(refund, rewards=["a", "b"])).caveats[0]
+
+
+def test_postcodes_are_levels_and_padded_classes_are_arms(spec):
+    table = load(spec({"zip": ["02134", "10001", "-", "00501"] * 5, "y": ["01", "02"] * 10}, features="zip"))
+    assert table.encoder.features == ("zip=00501", "zip=02134", "zip=10001", "zip=(missing)")
+    assert table.arms == ("01", "02")
+    assert load(spec({"y": [f"{n:03}" for n in range(20)]}, bins=[5])).arms == ("under 5", "5 or more")
+
+
+@pytest.mark.parametrize("unused", [{"drop": "client"}, {"features": "x"}])
+@pytest.mark.parametrize(
+    "roles", [{"kind": "table", "target": "y"}, {"kind": "log", "action": "y", "reward": "paid"}]
+)
+def test_unused_columns_stay_out_of_the_notes(write, roles, unused):
+    rows = "".join(f"{n % 7 / 2},{'ab'[n % 2]},{n % 3},{'ACME' if n % 5 else 'Acme'}\n" for n in range(40))
+    environment = {"data": write("t.csv", "x,y,paid,client\n" + rows)} | roles | unused
+    outline = Config.model_validate({"environment": environment}).environment.outline(Shelf(1))
+    assert "acme" not in str(outline).lower()
+
+
+@pytest.mark.parametrize(
+    ("text", "arms"),
+    [
+        ("price,product\n3,tea\n9,gin\n1,Ale\n2,rum\n", ("ale", "rum", "tea")),
+        (",item_id,price\n0,2.0,3\n1,0.0,1\n2,1.0,2\n", ("0", "1", "2")),
+        (",price\n7,3\n5,1\n6,2\n", ("5", "6", "7")),
+    ],
+)
+def test_arm_features_are_matched_by_name(write, text, arms):
+    items = read_items(write("arms.csv", text), arms)
+    assert (items.features.tolist(), items.by_position) == ([[1], [2], [3]], False)
+
+
+def test_arm_features_by_position_are_told(run, write):
+    with pytest.raises(InputError, match="'product' must name each arm once, and 'rum' is not"):
+        read_items(write("arms.csv", "product,price\ntea,3\nrun,2\n"), ("rum", "tea"))
+    path = write("arms.csv", "price\n2\n1\n")
+    assert read_items(path, ("1", "2")).features.tolist() == [[2], [1]]
+    model = {"kind": "linear", "features": "arm_features", "arm_features": path}
+    config = quick({"data": pd.DataFrame({"y": ["tea", "rum"] * 6}), "target": "y"})
+    folder = run(config | {"policies": {"p": {"model": model, "rule": "ucb"}}}).folder
+    assert "by position, in this order: rum, tea" in (folder / "manifest.json").read_text()

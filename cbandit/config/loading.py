@@ -13,7 +13,6 @@ from cbandit.config.code import CodeSpec
 from cbandit.config.experiment import Config
 from cbandit.config.messages import describe
 from cbandit.config.overrides import override, select_policies, set_key
-from cbandit.config.spec import Spec
 from cbandit.config.yaml_text import parse_yaml, unshared
 from cbandit.errors import InputError
 
@@ -97,9 +96,9 @@ def resolve(draft: Draft) -> tuple[Config, list[Cell]]:
 
 
 def _named_files(cells: list[Config]) -> set[str]:
-    parts = [part for cell in cells for part in cell.walk() if isinstance(part, Spec)]
+    parts = [part for cell in cells for part in cell.walk()]
     code = {part.python for part in parts if isinstance(part, CodeSpec)}
-    return code | {str(file) for part in parts for file in part.files()}
+    return code | {str(part) for part in parts if isinstance(part, Path)}
 
 
 def _anchored(value: Any, folder: Path, named: set[str]) -> Any:

@@ -9,7 +9,6 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PositiveInt,
-    TypeAdapter,
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
@@ -19,7 +18,9 @@ from pydantic import (
 
 from cbandit.config.environment import EnvironmentSpec, Outline
 from cbandit.config.shelf import Shelf
-from cbandit.config.spec import DataFile, OneOrMore, Spec, refuse
+from cbandit.config.sources import Source, read_sources, source_names, validate_sources
+from cbandit.config.spec import OneOrMore, Spec, refuse
+from cbandit.contexts.folders import part_files
 from cbandit.errors import InputError
 
 if TYPE_CHECKING:
@@ -68,32 +69,49 @@ class ReadSpec(Spec):
 
 
 class DataSpec(EnvironmentSpec):
-    """What tables, twins and logs share: a file, and how to read it."""
+    """What tables, twins and logs share: the data, and how to read it."""
 
-    data: Path | Literal["wine", "boston"]
+    data: Source | Literal["wine", "boston"] | tuple[Source, ...]
+    """A file, a folder of Parquet files, a data frame, a list of those, or a bundled table's name."""
     drop: OneOrMore[str] = ()
+    """Columns to leave out."""
     read: ReadSpec = Field(default_factory=ReadSpec)
+    """Settings for a file that can be read in more than one way."""
 
-    @field_validator("data", mode="plain")
+    @field_validator("data", mode="wrap")
     @classmethod
-    def _bundled_or_file(cls, given: object, info: ValidationInfo) -> object:
+    def _bundled_or_sources(cls, given: object, _: object, info: ValidationInfo) -> object:
         # Left to the union, a missing file would be reported once for each of its members.
         if isinstance(given, str) and given in BUNDLED_TARGETS:
             return given
-        return TypeAdapter(DataFile).validate_python(given, context=info.context)
+        return validate_sources(given, info)
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        if isinstance(self.data, str):
+            return (Path(__file__).parents[1] / "datasets" / f"{self.data}.csv",)
+        return self.data if isinstance(self.data, tuple) else (self.data,)
+
+    @property
+    def data_name(self) -> str:
+        """What a message calls the data."""
+        return " + ".join(source_names(self.sources))
 
     @property
     def path(self) -> Path:
-        if isinstance(self.data, Path):
-            return self.data
-        return Path(__file__).parents[1] / "datasets" / f"{self.data}.csv"
+        """The first file, or a stand-in with a data frame's name."""
+        return self.sources[0] if isinstance(self.sources[0], Path) else Path(self.data_name)
+
+    def files(self) -> list[Path]:
+        listed = [path for path in self.sources if isinstance(path, Path) and isinstance(self.data, tuple)]
+        named = [*listed, *super().files()]
+        return [file for path in named for file in (part_files(path) if path.is_dir() else [path])]
 
     def sheet(self, shelf: Shelf) -> "Sheet":
-        """The whole file, with the columns of `drop` still in it."""
-        from cbandit.contexts.reading import read_sheet
-
-        key = ("sheet", self.model_dump(include={"data", "read"}))
-        return shelf.once(key, lambda: read_sheet(self.path, self.read.build()))
+        """All the data, with the columns of `drop` still in it."""
+        optional = self.drop if len(self.sources) > 1 else ()
+        key = ("sheet", self.model_dump(include={"data", "read"}), optional)
+        return shelf.once(key, lambda: read_sources(self.sources, self.read.build(), optional, shelf))
 
 
 class LabelledSpec(DataSpec):
@@ -102,6 +120,8 @@ class LabelledSpec(DataSpec):
     target: str | None = None
     rewards: OneOrMore[str] = ()
     bins: int | tuple[float, ...] | None = None
+    features: OneOrMore[str] = ()
+    """The only columns to serve as the context. By default, every other one."""
 
     @model_validator(mode="before")
     @classmethod
@@ -153,7 +173,10 @@ class LabelledSpec(DataSpec):
 
         key = ("table", self.model_dump(include=set(LabelledSpec.model_fields)))
         return shelf.once(
-            key, lambda: load_table(self.sheet(shelf), self.target, self.rewards, self.bins, self.drop)
+            key,
+            lambda: load_table(
+                self.sheet(shelf), self.target, self.rewards, self.bins, self.drop, self.features
+            ),
         )
 
 
@@ -179,10 +202,11 @@ class TableSpec(LabelledSpec):
         rows = len(table.contexts)
         if self.T is not None and rows < self.T:
             raise InputError(
-                f"environment.T: {self.T:,} rounds, but {self.path.name} has {rows:,} usable rows, "
+                f"environment.T: {self.T:,} rounds, but {self.data_name} has {rows:,} usable rows, "
                 "each played once. Lower T, or set environment.kind to twin, which draws new rows."
             )
-        return Outline(self.T or rows, table.arms, table.encoder.features, table.binary, table.notes)
+        features = table.encoder.features
+        return Outline(self.T or rows, table.arms, features, table.binary, table.notes, table.caveats)
 
     def open(self, shelf: Shelf, streams: "Streams") -> "Environment":
         from cbandit.environments.base import Environment

@@ -1,6 +1,5 @@
 """Finding a column by name, and telling what it holds."""
 
-import re
 import unicodedata
 from collections.abc import Iterable
 
@@ -8,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from cbandit.arrays import Floats
-from cbandit.contexts.layout import UNNAMED
-from cbandit.contexts.numerals import absent, parse, parse_either
+from cbandit.contexts.folders import pad_numbers
+from cbandit.contexts.layout import NUMBER, UNNAMED
+from cbandit.contexts.numerals import WHOLE, absent, are_codes, parse, parse_either
 from cbandit.errors import InputError, suggest
 
 TRUTH = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", "f", "no", "n"), 0.0)
@@ -34,9 +34,22 @@ def find_column(frame: pd.DataFrame, name: str, setting: str) -> str:
     hint = ""
     if len(frame.columns) == 1:
         hint = " The file was read as one column: set environment.read.separator."
+    elif _seems_headless(frame):
+        hint = " The first row looks like data. If the file has no header, set environment.read.header to 0."
     elif any(UNNAMED.fullmatch(column) for column in frame.columns[1:]):
         hint = " If these are not the columns' names, set environment.read.header to their row."
     raise InputError(f"{setting}: there is no column {name!r}. {suggest(name, frame.columns)}{hint}")
+
+
+def _seems_headless(frame: pd.DataFrame) -> bool:
+    """Whether a third of the names are numbers, or are among the cells below them."""
+    like_cells = sum(bool(NUMBER.fullmatch(name) or frame[name].isin([name]).any()) for name in frame.columns)
+    return 3 * like_cells >= len(frame.columns)
+
+
+def holds_codes(column: pd.Series) -> bool:
+    """Whether a column of text is whole numbers that were kept as names, such as postcodes."""
+    return column.dtype == "str" and bool(_words(column.drop_duplicates()).str.fullmatch(WHOLE).all())
 
 
 def numbers(column: pd.Series) -> Floats:
@@ -45,6 +58,8 @@ def numbers(column: pd.Series) -> Floats:
         values = column.to_numpy(np.float64)
     elif _words(column).str.lower().isin(TRUTH).all():
         values = column.astype("str").str.lower().map(TRUTH).to_numpy(np.float64)
+    elif holds_codes(column):
+        values = parse(column, ".")
     else:
         raise _not_numbers(column)
     if (infinite := np.isinf(values)).any():
@@ -57,9 +72,11 @@ def numbers(column: pd.Series) -> Floats:
 
 def refuse_stray_words(column: pd.Series) -> None:
     """Stop numbers with a few words among them from passing for categories, unless they were declared so."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
+    if isinstance(column.dtype, pd.CategoricalDtype) or holds_codes(column):
         return
     counts = _words(column).value_counts()
+    if are_codes(counts.index.to_series()):
+        return
     numeric = ~np.isnan(parse_either(counts.index.to_series()))
     strays = counts[~numeric].sum()
     # A common word among a few numbers is a level of a scale, as in 1, 2, 3+.
@@ -98,11 +115,7 @@ def natural_order(labels: Iterable[str]) -> tuple[str, ...]:
     """Distinct labels with numbers first, by value, and then text, with arm2 before arm10."""
     distinct = pd.Series(list(set(labels)), dtype="str")
     values = dict(zip(distinct, np.nan_to_num(parse_either(distinct), nan=np.inf), strict=True))
-
-    def padded(label: str) -> str:
-        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), label.casefold())
-
-    return tuple(sorted(values, key=lambda label: (values[label], padded(label), label)))
+    return tuple(sorted(values, key=lambda label: (values[label], pad_numbers(label.casefold()), label)))
 
 
 def listing(names: Iterable[str], shown: int = 6) -> str:

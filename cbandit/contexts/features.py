@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from cbandit.arrays import Floats
-from cbandit.errors import InputError
 
 FeatureMap = Callable[[Floats], Floats]
 
@@ -60,24 +59,7 @@ def from_function(function: Callable[[Floats, int], object], n_arms: int) -> Fea
 
 
 def read_arm_features(path: Path, arms: tuple[str, ...]) -> Floats:
-    """A row for each arm: in order, or matched through a column named `arm`. Text columns are one-hot."""
-    import pandas as pd
+    """(K, m), from a file with a row for each arm."""
+    from cbandit.contexts.items import read_items
 
-    from cbandit.contexts.columns import refuse_stray_words
-    from cbandit.contexts.reading import read_sheet
-
-    sheet = read_sheet(path)
-    frame = sheet.frame
-    if label := next((name for name in frame.columns if name.casefold() == "arm"), None):
-        names = sheet.labels(label)
-        if odd := [arm for arm in arms if (names == arm).sum() != 1]:
-            raise InputError(f"{path}: the column {label!r} must name each arm once, and {odd[0]!r} is not.")
-        frame = frame.drop(columns=label).set_axis(names).loc[list(arms)]
-    if len(frame) != len(arms) or frame.empty:
-        raise InputError(f"{path}: arm features need {len(arms)} rows, one for each arm, and some columns.")
-    for name in frame.select_dtypes(exclude="number").columns:
-        refuse_stray_words(frame[name])
-    features = pd.get_dummies(frame).to_numpy(dtype=float)
-    if not np.isfinite(features).all():
-        raise InputError(f"{path}: an arm feature is missing or infinite.")
-    return features
+    return read_items(path, arms).features

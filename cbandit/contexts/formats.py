@@ -1,26 +1,47 @@
-"""Delimited text, workbooks and Parquet, each as a grid of text."""
+"""From a file to its grid of cells, by the end of its name."""
 
-import csv
+import bz2
 import gzip
 import io
+import lzma
 import re
+import zipfile
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
-from itertools import islice
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path, PurePath
 
-import pandas as pd
-import pyarrow as pa
-
-from cbandit.contexts.layout import SAMPLE_ROWS, Row, tabulate, tidy
+from cbandit.contexts import frames
+from cbandit.contexts.columns import listing
+from cbandit.contexts.delimited import read_delimited
+from cbandit.contexts.folders import PARQUET
+from cbandit.contexts.grid import Grid as Grid
+from cbandit.contexts.grid import ReadOptions as ReadOptions
+from cbandit.contexts.layout import tabulate
 from cbandit.contexts.numerals import spell
 from cbandit.errors import InputError, suggest
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-SEPARATORS = (",", ";", "\t", "|")
-SAMPLE_CHARACTERS = 50_000
+COMPRESSIONS: dict[str, Callable[[bytes], bytes]] = {
+    ".gz": gzip.decompress,
+    ".bz2": bz2.decompress,
+    ".xz": lzma.decompress,
+}
+TYPED_BINARY = dict.fromkeys(PARQUET, frames.read_parquet) | {".dta": frames.read_stata}
+TYPED_TEXT = dict.fromkeys((".json", ".jsonl", ".ndjson"), frames.read_json) | {".arff": frames.read_arff}
+UNREAD = {
+    "a libsvm file": (".libsvm", ".svm", ".svmlight"),
+    "a Vowpal Wabbit file": (".vw",),
+    "a SAS file": (".sas7bdat", ".xpt"),
+    "an SPSS file": (".sav", ".zsav", ".por"),
+    "an R data file": (".rds", ".rda", ".rdata"),
+    "a tar archive": (".tar", ".tgz"),
+}
+# These often come under any name, such as train.txt, so their first line tells.
+UNREAD_LINES = {
+    "a libsvm file": re.compile(r"[-+\d.,eE]+( qid:\d+)?([ \t]+\d+:[-+.\deE]+)+\s*(#.*)?$"),
+    "a Vowpal Wabbit file": re.compile(r"(shared|[-+]?\d[-+\d.:,]*)( [-+\d.:]+)* ('?\w+)?\|[\w:.]* +[^\s|]"),
+}
 # With every encoding allowed, one accent in a short file is often taken for a DOS or Baltic letter.
 ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
@@ -28,103 +49,76 @@ ENCODINGS = (
 )
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    """The settings of `environment.read`. Each is worked out from the file unless it is given."""
-
-    separator: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    header: int | None = None  # the row of the names, or 0 if there is none
-    sheet: str | None = None
-    missing: tuple[str, ...] = ()  # more words for a missing value
-    categories: tuple[str, ...] = ()  # columns to keep as written, whatever they look like
-
-
-@dataclass(frozen=True)
-class Grid:
-    """A file's cells, and what its format tells about the numbers among them."""
-
-    cells: pd.DataFrame
-    written: pd.DataFrame
-    notes: tuple[str, ...] = ()
-    separator: str | None = None
-    typed: frozenset[str] = frozenset()  # columns that were stored as numbers, and so have a decimal point
-
-
-def read_grid(path: Path, options: ReadOptions, keep_rows: bool) -> Grid:
+def read_grid(path: Path, options: ReadOptions, keep_rows: bool = False) -> Grid:
     try:
-        if path.suffix.lower() in (".parquet", ".pq"):
-            return _read_parquet(path, keep_rows)
-        read = _read_workbook if path.suffix.lower() in WORKBOOKS else _read_delimited
-        return read(path, options, keep_rows)
-    except (OSError, EOFError, zlib.error) as error:
+        if path.is_dir():
+            return frames.frame_grid(frames.read_parquet_folder(path), path, keep_rows)
+        suffix, data = _unpack(path)
+        for kind, suffixes in UNREAD.items():
+            if suffix in suffixes:
+                raise _unread(path, kind)
+        if suffix in WORKBOOKS:
+            return _read_workbook(path, data, options, keep_rows, merges=suffix != ".ods")
+        if suffix in TYPED_BINARY:
+            return frames.frame_grid(TYPED_BINARY[suffix](path, data), path, keep_rows)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+    text, notes = _decode(path, data, options.encoding)
+    if suffix in TYPED_TEXT:
+        grid = frames.frame_grid(TYPED_TEXT[suffix](path, text), path, keep_rows)
+    else:
+        for kind, line in UNREAD_LINES.items():
+            if options.separator is None and line.match(text.partition("\n")[0]):
+                raise _unread(path, kind)
+        grid = read_delimited(path, text, options, keep_rows)
+    return replace(grid, notes=grid.notes + notes)
 
 
-def _read_delimited(path: Path, options: ReadOptions, keep_rows: bool) -> Grid:
-    data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    encoding = options.encoding or _find_encoding(data)
+def _unread(path: Path, kind: str) -> InputError:
+    return InputError(f"{path} is {kind}, which cbandit does not read. Save the table as CSV or Parquet.")
+
+
+def _unpack(path: Path) -> tuple[str, bytes]:
+    """The suffix and the content of the file, or of the one compressed in it."""
+    suffix, data = path.suffix.lower(), path.read_bytes()
+    try:
+        if suffix in COMPRESSIONS:
+            return PurePath(path.stem).suffix.lower(), COMPRESSIONS[suffix](data)
+        if suffix != ".zip":
+            return suffix, data
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            # macOS adds hidden files to every archive.
+            names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)\.[^/]*$", name)]
+            if len(names) == 1:
+                return PurePath(names[0]).suffix.lower(), archive.read(names[0])
+    except (ValueError, RuntimeError) as error:  # cut short, locked, or packed by an unknown method
+        raise InputError(f"{path} cannot be read: {error}.") from None
+    held = listing(map(repr, names)) or "none"
+    raise InputError(f"{path} must hold one file, and holds {held}. Unpack it, and name the table.")
+
+
+def _decode(path: Path, data: bytes, given: str | None) -> tuple[str, tuple[str, ...]]:
+    """The text, and a note if its encoding is a guess."""
+    import chardet
+
+    encoding = given or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
     if encoding is None:
         raise InputError(f"{path} is not text. Name it by its format, such as .xlsx, .parquet or .csv.gz.")
     try:
         text = data.decode(encoding).removeprefix("\ufeff").replace("\0", "")
     except UnicodeError:
         raise InputError(f"{path} is not {encoding} text. Set environment.read.encoding.") from None
-    separator = options.separator or _find_separator(text)
-    written, notes = tabulate(path, _split(path, text, separator), options.header, keep_rows)
-    if not (options.encoding or encoding.lower().startswith(("utf", "ascii"))):
-        notes.append(
-            f"Read the text as {encoding}. If its letters look wrong, set environment.read.encoding."
-        )
-    return Grid(tidy(path, written, keep_rows), written, tuple(notes), separator)
+    if given or encoding.lower().startswith(("utf", "ascii")):
+        return text, ()
+    return text, (f"Read the text as {encoding}. If its letters look wrong, set environment.read.encoding.",)
 
 
-def _find_encoding(data: bytes) -> str | None:
-    import chardet
-
-    return chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
-
-
-def _find_separator(text: str) -> str:
-    import clevercsv
-
-    sample = "".join(islice(io.StringIO(text[:SAMPLE_CHARACTERS], newline=None), SAMPLE_ROWS))
-    dialect = clevercsv.Detector().detect(sample, delimiters=list(SEPARATORS))
-    return str(dialect.delimiter) if dialect and dialect.delimiter else ","
-
-
-def _split(path: Path, text: str, separator: str) -> Iterator[Row]:
-    def open_quote(line: int) -> InputError:
-        return InputError(
-            f"{path}, row {line}: a quote opens a cell and is not closed. Close it or remove it."
-        )
-
-    # Spaces are part of a cell, unless they pad quoted ones.
-    padded = separator == " " or bool(re.search(f'{re.escape(separator)} +"(?!")', text))
-    reading = partial(csv.reader, delimiter=separator, skipinitialspace=padded)
-    csv.field_size_limit(2**31 - 1)
-    lines = io.StringIO(text + "\n\n", newline="")
-    reader = reading(lines)
-    last = end = 0
-    for cells in reader:
-        first, last, start, end = last + 1, reader.line_num, end, lines.tell()
-        # A stray quote swallows the rows below it, so a row of several lines must be valid CSV.
-        if last > first:
-            try:
-                next(reading([text[start:end]], strict=True))
-            except csv.Error:
-                raise open_quote(first) from None
-        yield first, cells
-
-
-def _read_workbook(path: Path, options: ReadOptions, keep_rows: bool) -> Grid:
+def _read_workbook(path: Path, data: bytes, options: ReadOptions, keep_rows: bool, merges: bool) -> Grid:
     """The named sheet, or else the largest visible one."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-    merges = path.suffix.lower() != ".ods"
     try:
-        with CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes())) as book:
+        with CalamineWorkbook.from_filelike(io.BytesIO(data)) as book:
             names = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
             if options.sheet is not None:
                 if options.sheet not in book.sheet_names:
@@ -144,31 +138,12 @@ def _read_workbook(path: Path, options: ReadOptions, keep_rows: bool) -> Grid:
         for row in values[top + 1 : bottom + 1] if left < len(values[0]) else ():
             row[left] = values[top][left]  # a cell merged down a column speaks for each of its rows
     rows = enumerate((list(map(spell, row)) for row in values), start=1)
-    written, notes = tabulate(path, rows, options.header, keep_rows)
-    cells = tidy(path, written, keep_rows)
+    grid = tabulate(path, rows, options.header, keep_rows)
+    notes = grid.notes
     if len(sheets) > 1:
-        notes.insert(0, f"Read the largest sheet, {sheet.name!r}. Set environment.read.sheet for another.")
+        notes = (f"Read the largest sheet, {sheet.name!r}. Set environment.read.sheet for another.", *notes)
     texts = list(
         {value.strip() for row in values for value in row if isinstance(value, str) and "." in value}
     )
-    typed = frozenset(name for name in cells.columns if not cells[name].isin(texts).any())
-    return Grid(cells, written, tuple(notes), typed=typed)
-
-
-def _read_parquet(path: Path, keep_rows: bool) -> Grid:
-    from pyarrow.parquet import ParquetFile
-
-    try:
-        table = ParquetFile(path).read()
-    except pa.ArrowException as error:
-        raise InputError(f"{path} cannot be read as Parquet: {error}") from None
-    columns = {}
-    for position, column in enumerate(table.columns):
-        try:
-            columns[position] = pd.array(column.cast(pa.large_string()), dtype="str")
-        except pa.ArrowException:  # lists, records and raw bytes
-            columns[position] = pd.array([each and str(each) for each in column.to_pylist()], dtype="str")
-    names = ["" if name.startswith("__index_level_") else name for name in table.column_names]
-    written = pd.DataFrame(columns, index=range(1, len(table) + 1)).set_axis(names, axis=1)
-    cells = tidy(path, written, keep_rows)
-    return Grid(cells, written, typed=frozenset(cells.columns))
+    typed = frozenset(name for name in grid.cells.columns if not grid.cells[name].isin(texts).any())
+    return replace(grid, notes=notes, typed=typed)

@@ -1,8 +1,8 @@
 """Finding the table among a file's rows: its header, its body, and the titles and totals around it."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, dropwhile, filterfalse, islice, pairwise
 from pathlib import Path
 from statistics import median_high
@@ -10,8 +10,9 @@ from statistics import median_high
 import pandas as pd
 import pyarrow as pa
 
+from cbandit.contexts.grid import Grid
+from cbandit.contexts.numerals import MISSING
 from cbandit.errors import InputError
-from cbandit.formulas import unguard, unguard_column
 
 Row = tuple[int, list[str]]
 """A row's number as an editor or a spreadsheet shows it, and its cells."""
@@ -21,58 +22,37 @@ UNNAMED = re.compile(r"Unnamed: \d+")
 
 SAMPLE_ROWS = 60
 BATCH = 2048  # rows held as Python strings at one time
+NUMBER = re.compile(r"\s*-?\d+([.,]\d+)?\s*")
 TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt", re.IGNORECASE)
 
 
-def tabulate(
-    path: Path, rows: Iterable[Row], header: int | None, keep_rows: bool
-) -> tuple[pd.DataFrame, list[str]]:
-    """The table as written, by row number, and notes on the rows that were passed over or filled."""
+def tabulate(path: Path, rows: Iterable[Row], header: int | None, keep_rows: bool) -> Grid:
+    """The table's cells by row number, with notes on the rows that were passed over or filled."""
     remaining = (row for row in rows if row[0] >= (header or 0))
     top = list(islice(dropwhile(_is_blank, remaining), SAMPLE_ROWS))
     if not (head := list(filterfalse(_is_blank, top))):
         raise InputError(
             f"{path} is empty" + (f" from row {header} (environment.read.header)." if header else ".")
         )
-    start = _find_header(path, head) if header is None else 0
+    row_names = header != 0 and _has_row_names([cells for _, cells in head])
+    start = _find_header(path, head) if header is None and not row_names else 0
     names = [""] * max(len(cells) for _, cells in head) if header == 0 else head[start][1]
     body: Iterable[Row] = chain(top[top.index(head[start]) + (header != 0) :], remaining)
     body = _records(body, len(names)) if keep_rows else _observations(body, names)
+    if row_names:
+        names = ["", *names]
     short: list[int] = []
     longest = max(len(names), median_high(len(cells) for _, cells in head))  # rows may all end in a separator
     written = _gather(_even_rows(path, body, len(names), longest, short), len(names)).set_axis(names, axis=1)
     footer = [] if keep_rows else _footer(written)
     notes = [f"Took row {head[start][0]} as the header."] if start else []
+    if row_names:
+        notes.append("The header is one cell short, so the first column was taken for row names, as in R.")
     if footer:
         notes.append(f"Passed over the totals or remarks from row {footer[0]} on.")
     if short := sorted(set(short) - set(footer)):
         notes.append(f"Rows that end early have missing values: {len(short):,}, from row {short[0]}.")
-    return written.drop(index=footer), notes
-
-
-def tidy(path: Path, written: pd.DataFrame, keep_rows: bool) -> pd.DataFrame:
-    """Cells stripped, with NaN for blanks, under distinct names. Blank margins and repeated columns go."""
-    if written.empty:
-        raise InputError(f"{path} has a header and no rows below it.")
-    columns: dict[str, pd.Series] = {}
-    clashes: Counter[str] = Counter()
-    for position, (given, column) in enumerate(written.items()):
-        name = " ".join(unguard(str(given)).split())
-        column = _stripped(column)
-        if name in columns and not columns[name].equals(column):
-            if not keep_rows:
-                raise InputError(f"{path} has two different columns named {name!r}. Rename one of them.")
-            clashes[name] += 1
-            name = f"{name} ({clashes[name] + 1})"
-        if name or column.notna().any():
-            columns[name or f"Unnamed: {position}"] = column
-    # Neither of two columns with one name may pass for it.
-    return pd.DataFrame(columns, written.index).rename(columns={name: f"{name} (1)" for name in clashes})
-
-
-def _stripped(column: pd.Series) -> pd.Series:
-    column = unguard_column(column).str.strip()
-    return column.mask(column == "")
+    return replace(Grid.of(path, written.drop(index=footer), keep_rows), notes=tuple(notes))
 
 
 def _is_blank(row: Row) -> bool:
@@ -96,13 +76,30 @@ def _records(rows: Iterable[Row], width: int) -> Iterator[Row]:
             empty_lines.append((row[0], [""]))
 
 
+def _has_row_names(rows: list[list[str]]) -> bool:
+    """Whether each row starts with a name of its own, for which the header has no cell."""
+    names, *body = rows
+    if len(names) < 2 or len(body) < 2 or any(len(cells) != len(names) + 1 for cells in body):
+        return False
+    columns = list(zip(*body, strict=True))
+    if not all(names) or len(set(columns[0])) < len(body) or not any(columns[-1]):
+        return False
+    # Two other layouts have this shape: a title above the true header, and "Lee, Ann" without quotes.
+    titled = any(
+        first not in ("", *MISSING) and not re.search(r"\d$", first) and all(map(NUMBER.fullmatch, rest))
+        for first, *rest in columns
+    )
+    split = any(all(cell.startswith(" ") for cell in column) for column in columns)
+    return not titled and not split
+
+
 def _find_header(path: Path, head: list[Row]) -> int:
     """The first row that is about as full as the rest. Its first cell may be blank, above an index."""
     filled = [1 + sum(bool(cell.strip()) for cell in cells[1:]) for _, cells in head]
     usual = median_high([count for count in filled if count > 1] or [1])
     start = next(place for place, count in enumerate(filled) if count >= 0.75 * usual)
     number, names = head[start]
-    values = [float(name.replace(",", ".")) for name in names if re.fullmatch(r"\s*-?\d+([.,]\d+)?\s*", name)]
+    values = [float(name.replace(",", ".")) for name in names if NUMBER.fullmatch(name)]
     # Years, wavelengths and positions make good names, and they rise.
     if 2 * len(values) > len(names) and any(a >= b for a, b in pairwise(values)):
         raise InputError(

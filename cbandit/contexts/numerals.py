@@ -16,6 +16,8 @@ NO_NUMBER = (
 )
 """Words for a missing value among numbers, in any case."""
 
+WHOLE = r"-?\d{1,15}"
+PADDED = r"0\d+"
 CURRENCY = "[$€£¥₹]"
 GAP = "[ '’\u00a0\u202f]"
 
@@ -23,6 +25,15 @@ GAP = "[ '’\u00a0\u202f]"
 def absent(texts: "pd.Series[str]") -> Bools:
     """Where a text is blank, or stands for a missing number."""
     return (texts.isna() | texts.str.lower().isin(NO_NUMBER)).to_numpy()
+
+
+def are_codes(words: "pd.Series[str]") -> bool:
+    """Whether distinct words have the leading zeros of postcodes. One 007 among measurements is a slip."""
+    padded = words.str.fullmatch(PADDED)
+    if not padded.any() or words.str.fullmatch(r"-?\d*[.,]\d+").any():
+        return False
+    widths = words.str.len()
+    return bool(padded.mean() >= 0.1 or widths[words.str.isdigit()].min() == widths[padded].min())
 
 
 def parse(texts: "pd.Series[str]", decimal: str) -> Floats:

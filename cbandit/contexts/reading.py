@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from cbandit.arrays import Floats, Ints
-from cbandit.contexts.columns import find_column, fold, listing
-from cbandit.contexts.formats import Grid, read_grid
-from cbandit.contexts.formats import ReadOptions as ReadOptions
-from cbandit.contexts.numerals import MISSING, absent, parse
+from cbandit.arrays import Bools, Floats, Ints
+from cbandit.contexts.columns import find_column, fold, holds_codes, listing
+from cbandit.contexts.formats import read_grid
+from cbandit.contexts.frames import frame_grid
+from cbandit.contexts.grid import Grid, as_floats, as_text, holds_numbers
+from cbandit.contexts.grid import ReadOptions as ReadOptions
+from cbandit.contexts.numerals import MISSING, PADDED, WHOLE, absent, are_codes, parse, parse_either
 
 UNAIDED = ReadOptions()
 MAX_SPELLINGS = 1000  # a column with more is ids or prose, where case may matter
@@ -20,7 +23,7 @@ MAX_SPELLINGS = 1000  # a column with more is ids or prose, where case may matte
 
 @dataclass(frozen=True)
 class Sheet:
-    """Two views of one table, `frame` and `cells`, both indexed by the row's number in the file."""
+    """Views of one table, all indexed by the row's number in the file."""
 
     frame: pd.DataFrame  # float64 or text, with NaN where missing; the `categories` columns are categorical
     respelt: dict[str, list[tuple[str, str]]]  # by column, each spelling that was merged into another
@@ -30,24 +33,34 @@ class Sheet:
     @classmethod
     def interpret(cls, grid: Grid, options: ReadOptions) -> Self:
         """Numbers for the columns that hold nothing else. A doubtful one stays text, refused if used."""
-        cells = grid.cells.mask(grid.cells.isin(options.missing)) if options.missing else grid.cells
+        cells, missing_codes = grid.cells, _missing_codes(options)
         declared = {find_column(cells, name, "environment.read.categories") for name in options.categories}
+        stored = {name for name in cells.columns if holds_numbers(cells[name])} - declared
         # Each distinct text is read once. Blanks have the code -1.
-        coded = {name: cells[name].factorize() for name in cells.columns if name not in declared}
-        readings = {name: _readings(pd.Series(distinct)) for name, (_, distinct) in coded.items()}
+        coded = {name: _factorize(cells[name], options) for name in cells.columns if name not in stored}
+        readings = {name: _readings(words) for name, (_, words) in coded.items() if name not in declared}
         proven = {mark for marks in readings.values() if len(marks) == 1 for mark in marks}
         decimal = options.decimal or (proven.pop() if len(proven) == 1 else None)
-        columns: dict[str, object] = {name: cells[name].astype("category") for name in declared}
+        columns: dict[str, object] = {
+            name: _without(as_floats(cells[name]), missing_codes) for name in stored
+        }
         respelt = {}
-        for name, (codes, distinct) in coded.items():
-            words = pd.Series(distinct)
-            numbers = _choose(readings[name], words, decimal, grid.separator, name in grid.typed)
-            if numbers is None:
+        for name, (codes, words) in coded.items():
+            numbers = _choose(readings.get(name, {}), words, decimal, grid.separator, name in grid.typed)
+            if numbers is not None:
+                numbers = _without(numbers, missing_codes)
+                if not _are_names(words[~np.isnan(numbers)], cells[name].dtype == "category"):
+                    columns[name] = np.append(numbers, np.nan)[codes]
+                    continue
+                levels = words.mask(absent(words))
+            elif name in declared:
+                levels = words
+            else:
                 usual = _usual_spellings(words, np.bincount(codes[codes >= 0]))
                 respelt[name] = list(zip(words[words != usual], usual[words != usual], strict=True))
-                columns[name] = usual.mask(words.isin(MISSING)).array.take(codes, allow_fill=True)
-            else:
-                columns[name] = np.append(numbers, np.nan)[codes]
+                levels = usual.mask(words.isin(MISSING))
+            text = levels.mask(_spells(words, missing_codes)).array.take(codes, allow_fill=True)
+            columns[name] = pd.Categorical(text) if name in declared else text
         return cls(pd.DataFrame(columns, cells.index, cells.columns), respelt, grid, options)
 
     @property
@@ -64,22 +77,26 @@ class Sheet:
 
     @property
     def written(self) -> pd.DataFrame:
-        """The rows of `frame` exactly as the file has them. Its columns' names may be blank or repeated.
+        """Of a sheet read with `keep_rows`, the table exactly as it came: text, or the types that it stored.
 
-        Cells are text, except where the format stores types.
+        Its columns' names may be blank or repeated.
         """
         return self.grid.written.loc[self.frame.index]
 
-    @property
+    @cached_property
     def cells(self) -> pd.DataFrame:
-        """The text as written, but stripped, with NaN for blanks."""
-        return self.grid.cells
+        """Every column's `text`."""
+        return pd.DataFrame({name: self.text(name) for name in self.frame.columns})
+
+    def text(self, name: str) -> "pd.Series[str]":
+        """A column as written, but stripped, with NaN for blanks."""
+        return as_text(self.grid.cells[name])
 
     def only(self, rows: pd.Index) -> Self:
         """The table as if the file had no other rows, so that a word in one of those spoils no column."""
         if len(rows) == len(self.frame):
             return self
-        return self.interpret(replace(self.grid, cells=self.cells.loc[rows]), self.options)
+        return self.interpret(replace(self.grid, cells=self.grid.cells.loc[rows]), self.options)
 
     def labels(self, name: str) -> "pd.Series[str]":
         """A column of classes or actions, under the names that the user wrote, with NaN where there is none.
@@ -87,8 +104,10 @@ class Sheet:
         `None` is a name. `NA` is a name among names, and missing among numbers. 1 and 1.0 are one label,
         and 01 is another.
         """
-        cells, values = self.cells[name], self.frame[name]
+        cells, values = self.text(name), self.frame[name]
         cells = cells.mask(cells.isin(self.options.missing))
+        if holds_codes(values):
+            values = pd.Series(parse(values, "."), values.index)
         if values.dtype != np.float64:
             return values.astype("str").mask(cells == "NA", cells)
         padding = cells.str.len().where(cells.str.match(r"0\d"), 0)
@@ -103,6 +122,40 @@ def read_sheet(path: Path, options: ReadOptions = UNAIDED, keep_rows: bool = Fal
     With `keep_rows`, as for a list in which each row needs an answer, none below the header is passed over.
     """
     return Sheet.interpret(read_grid(path, options, keep_rows), options)
+
+
+def sheet_from_frame(frame: object, options: ReadOptions = UNAIDED, keep_rows: bool = False) -> Sheet:
+    """A data frame, with the meaning that it would have as a CSV file. Its numbers are never parsed."""
+    return Sheet.interpret(frame_grid(frame, keep_rows=keep_rows), options)
+
+
+def _factorize(column: pd.Series, options: ReadOptions) -> tuple[Ints, "pd.Series[str]"]:
+    text = as_text(column)
+    codes, distinct = (text.mask(text.isin(options.missing)) if options.missing else text).factorize()
+    return codes, pd.Series(distinct)
+
+
+def _missing_codes(options: ReadOptions) -> Floats:
+    """The numbers among the words for a missing value, so that -99 matches -99.0."""
+    words = pd.Series(options.missing, dtype="str")
+    values = parse_either(words[~words.str.fullmatch(PADDED)])
+    return values[~np.isnan(values)]
+
+
+def _without(values: Floats, missing_codes: Floats) -> Floats:
+    return np.where(np.isin(values, missing_codes), np.nan, values)
+
+
+def _spells(words: "pd.Series[str]", values: Floats) -> Bools:
+    """Where a word is one of these numbers. A code such as 099 is not 99."""
+    if not len(values):
+        return np.zeros(len(words), dtype=bool)
+    return np.isin(parse_either(words), values) & ~words.str.fullmatch(PADDED).to_numpy()
+
+
+def _are_names(numerals: "pd.Series[str]", categorical: bool) -> bool:
+    """Whether whole numbers stand for things, by their stored type or their leading zeros."""
+    return (categorical or are_codes(numerals)) and bool(numerals.str.fullmatch(WHOLE).all())
 
 
 def _readings(words: "pd.Series[str]") -> dict[str, Floats]:

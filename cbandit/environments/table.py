@@ -13,6 +13,7 @@ from cbandit.contexts.columns import find_column, listing, natural_order, number
 from cbandit.contexts.encoding import Encoder
 from cbandit.contexts.reading import Sheet
 from cbandit.environments.base import CHUNK, Rounds
+from cbandit.environments.giveaways import find_giveaways
 from cbandit.errors import InputError
 from cbandit.streams import Streams
 
@@ -22,6 +23,7 @@ MAX_ARMS = 200
 MAX_NUMBERED_CLASSES = 30
 MAX_FRACTIONAL_CLASSES = 10
 DEFAULT_BINS = 3
+LARGEST_REWARD = 1e100
 CLASS_NAME = re.compile(r"(^|[\W_])(class|label|category|id)$", re.IGNORECASE)
 
 Bins = int | Sequence[float]
@@ -38,6 +40,7 @@ class Table:
     arms: tuple[str, ...]
     notes: tuple[str, ...]
     labelled: bool  # in each row exactly one arm pays 1, and the others 0
+    caveats: tuple[str, ...] = ()
 
     @property
     def binary(self) -> bool:
@@ -66,10 +69,10 @@ def load_table(
     rewards: Sequence[str] = (),
     bins: Bins | None = None,
     drop: Sequence[str] = (),
+    features: Sequence[str] = (),
 ) -> Table:
     """The bandit whose arms are the classes or bins of `target`, or else the columns named in `rewards`."""
     frame = sheet.frame
-    dropped = [find_column(frame, name, "environment.drop") for name in drop]
     if target is None:
         answers = [find_column(frame, name, "environment.rewards") for name in rewards]
         outcomes = _reward_columns(frame, answers)
@@ -77,17 +80,42 @@ def load_table(
         answers = [find_column(frame, target, "environment.target")]
         outcomes = _target(sheet, answers[0], bins)
     sheet = sheet.only(outcomes.rows)
-    source = sheet.frame.drop(columns=[*answers, *dropped])
+    source = sheet.frame[_feature_columns(frame, answers, drop, features)]
     encoder = Encoder.fit(source)
-    if not encoder.columns:
-        raise InputError(" ".join(["No column is left to serve as the context.", *encoder.notes]))
     notes = [*sheet.notes_on([*answers, *encoder.columns]), outcomes.note]
     if lost := len(frame) - len(source):
         notes.append(f"Rows dropped for lack of {listing(answers)}: {lost:,} of {len(frame):,}.")
+    notes += encoder.notes
+    if not encoder.columns:
+        notes.append("No column is left to serve as the context, so no policy can personalise.")
     paid = outcomes.rewards
     labelled = bool(np.isin(paid, (0, 1)).all() and (paid.sum(axis=1) == 1).all())
     kept = source[list(encoder.columns)]
-    return Table(kept, encoder, encoder.encode(kept), paid, outcomes.arms, (*notes, *encoder.notes), labelled)
+    caveats = _giveaway_caveats(find_giveaways(kept, paid), "the best arm" if target is None else answers[0])
+    return Table(kept, encoder, encoder.encode(kept), paid, outcomes.arms, tuple(notes), labelled, caveats)
+
+
+def _feature_columns(
+    frame: pd.DataFrame, answers: list[str], drop: Sequence[str], features: Sequence[str]
+) -> list[str]:
+    dropped = {find_column(frame, name, "environment.drop") for name in drop}
+    named = {find_column(frame, name, "environment.features") for name in features}
+    if taken := [name for name in answers if name in named]:
+        raise InputError(
+            f"environment.features: {taken[0]!r} tells what the arms pay, so no policy may see it. Take it out."
+        )
+    wanted = (named or set(frame.columns)) - dropped - set(answers)
+    return [name for name in frame.columns if name in wanted]
+
+
+def _giveaway_caveats(columns: list[str], answer: str) -> tuple[str, ...]:
+    if not columns:
+        return ()
+    subject = "The column {} alone" if len(columns) == 1 else "Each of the columns {}"
+    return (
+        f"{subject.format(listing(map(repr, columns)))} all but gives {answer} away. If it is not known when "
+        "the choice is made, these results are too good: leave it out with --drop.",
+    )
 
 
 def _reward_columns(frame: pd.DataFrame, names: list[str]) -> _Outcomes:
@@ -96,8 +124,23 @@ def _reward_columns(frame: pd.DataFrame, names: list[str]) -> _Outcomes:
     rewards = np.column_stack([numbers(frame[name]) for name in names])
     complete = np.flatnonzero(~np.isnan(rewards).any(axis=1))
     _require_rows(len(complete), "a reward for every arm")
+    _require_scale(rewards[complete], frame.index[complete], names)
     note = f"{len(names)} arms, one for each reward column: {listing(names)}."
     return _Outcomes(frame.index[complete], rewards[complete], tuple(names), note)
+
+
+def _require_scale(rewards: Floats, rows: pd.Index, names: list[str]) -> None:
+    """Variances square the rewards, which must neither overflow nor vanish."""
+    row, arm = divmod(int(np.abs(rewards).argmax()), len(names))
+    if abs(rewards[row, arm]) > LARGEST_REWARD:
+        raise InputError(
+            f"Column {names[arm]!r}, row {rows[row]}: the reward is beyond ±1e100. Rescale the reward columns."
+        )
+    if 0 < (gap := np.ptp(rewards, axis=1).max()) < 1 / LARGEST_REWARD:
+        raise InputError(
+            f"environment.rewards: the arms differ by at most {gap:g}, and must by 1e-100 in some row. "
+            "Rescale the reward columns."
+        )
 
 
 def _target(sheet: Sheet, name: str, bins: Bins | None) -> _Outcomes:
@@ -111,7 +154,7 @@ def _target(sheet: Sheet, name: str, bins: Bins | None) -> _Outcomes:
     column = (sheet.labels(name) if bins is None else column).dropna()
     _require_rows(len(column), f"a value for {name!r}")
     if column.nunique() == 1:
-        only = sheet.cells[name][column.index[0]]
+        only = sheet.text(name)[column.index[0]]
         raise InputError(
             f"environment.target: {name!r} is {only!r} in every row. A bandit needs two classes."
         )

@@ -1,9 +1,14 @@
 """Defaults that depend on the size of the data, and so are settled only once it is read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
 
+from cbandit.config.experiment import Config
+from cbandit.config.features import FeaturesSpec
 from cbandit.config.loading import Draft, resolve
 from cbandit.config.shelf import Shelf
+from cbandit.config.sources import detach_frames, stock_frame
 from cbandit.config.table import TableSpec
 from cbandit.errors import InputError
 from cbandit.experiment.plan import Plan
@@ -14,8 +19,12 @@ EXACT_GP_ROUNDS = 20_000  # beyond this one replication of it can take minutes, 
 
 def sized_plan(draft: Draft, tell: Callable[[str], None], cap_rounds: bool = False) -> Plan:
     """The draft's plan. Only what the user left unsaid is changed, and each change is told."""
+    content, frames = detach_frames(draft.content)
+    draft = replace(draft, content=content)
     config, cells = resolve(draft)
     shelf, table = Shelf(config.seed), config.environment
+    for digest, grid in frames.items():
+        stock_frame(shelf, digest, grid)
     try:
         rounds = max(cell.config.environment.outline(shelf).rounds for cell in cells)
     except InputError as error:
@@ -36,7 +45,24 @@ def sized_plan(draft: Draft, tell: Callable[[str], None], cap_rounds: bool = Fal
             f"Over {rounds:,} rounds an exact GP would be very slow, so the defaults leave out gp_thompson."
         )
     else:
-        return Plan(draft, shelf)
+        change = None
     plan = Plan(draft, shelf)  # first, so that a refusal is the only message
-    tell(change)
+    plan.notes += dict.fromkeys(note for cell in cells for note in _arm_feature_notes(cell.config, shelf))
+    if change:
+        tell(change)
     return plan
+
+
+def _arm_feature_notes(config: Config, shelf: Shelf) -> Iterator[str]:
+    """Which row of features went to which arm, wherever that rests on their order."""
+    for spec in config.walk():
+        given = spec.arm_features if isinstance(spec, FeaturesSpec) else None
+        # A simulator's arms are numbered, so a list in the config can have no other order.
+        if isinstance(given, Path) or (isinstance(given, tuple) and config.environment.kind != "copula"):
+            from cbandit.contexts.items import order_note, read_items
+
+            arms = config.environment.outline(shelf).arms
+            if not isinstance(given, Path):
+                yield order_note("arm_features", arms)
+            elif read_items(given, arms).by_position:
+                yield f"{order_note(given.name, arms)} To match them by name, add a column `arm`."

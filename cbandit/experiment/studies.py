@@ -1,5 +1,7 @@
 """The configs that `realdata` and `evaluate` stand for."""
 
+import re
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,11 @@ def _given(keys: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if value not in (None, [])}
 
 
-def file_draft(kind: str, data: str, keys: dict[str, Any]) -> Draft:
-    """A table or a log, with the default policies from a cold start."""
-    name = Path(data.removesuffix(".gz")).stem or kind
+def file_draft(kind: str, data: object, keys: dict[str, Any]) -> Draft:
+    """A table or a log, with the default policies from a cold start. `data` is as in a config."""
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    file = str(first) if isinstance(first, str | PathLike) else ""
+    name = Path(re.sub(r"(?i)\.(gz|bz2|xz|zip)$", "", file)).stem or kind
     return Draft({"name": name, "environment": {"kind": kind, "data": data} | _given(keys)}, source="")
 
 
