@@ -88,6 +88,10 @@ def test_csv_matches_pandas(seed):
         assert to_csv(rows).decode() == rows.to_csv(index=False, lineterminator="\n")
 
 
+def test_a_lone_return_does_not_end_the_row():
+    assert to_csv(pd.DataFrame({"x": ["a\rb"], "y": 1})) == b'x,y\n"a\rb",1\n'
+
+
 @pytest.mark.parametrize("name", ["list.csv", "list.xlsx", "list.parquet"])
 def test_a_failed_write_leaves_no_file(name, listed, tmp_path, monkeypatch):
     def full(_):

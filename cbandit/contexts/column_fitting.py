@@ -107,6 +107,6 @@ def wild_note(part: Number, column: pd.Series) -> str | None:
     others = f", and {wild.sum() - 1:,} more" if wild.sum() > 1 else ""
     return (
         f"Wild value in {part.column}: {spell(values[wild][0])} in row {column.index[wild][0]}{others}. The rest "
-        f"run from {part.low:g} to {part.high:g}, so it counts as the nearer of those. If it stands for unknown, "
+        f"run from {part.low:.10g} to {part.high:.10g}, so it counts as the nearer of those. If it stands for unknown, "
         "list it under environment.read.missing."
     )

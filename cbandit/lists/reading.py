@@ -104,10 +104,10 @@ def _compare(part: Number | Category, column: pd.Series, allowed: bool) -> Itera
     """Notes on what training never showed. A column of little else is refused: it is seldom the same measure."""
     rows, unfamiliar = len(column), part.unfamiliar(column)
     if count := int(unfamiliar.sum()):
-        examples = listing(map(spell, column[unfamiliar].unique()[:3].tolist()))
+        examples = listing(spell(value)[:40] for value in column[unfamiliar].unique()[:3].tolist())
         pooled = isinstance(part, Category) and part.pooled
         if isinstance(part, Number):
-            what, known = "a far-out value", f"{part.low:g} to {part.high:g}"
+            what, known = "a far-out value", f"{part.low:.10g} to {part.high:.10g}"
         else:
             what, known = "a rare or unseen level" if pooled else "an unseen level", listing(part.levels, 3)
         note = f"Rows with {what} in {part.column}: {count:,} of {rows:,}, such as {examples}. Training had {known}."
