@@ -116,7 +116,7 @@ def test_an_edited_table_or_policy_is_noticed(run, new, cli, write):
     policy = write("loud.py", LOUD)
     table = table_of(new.with_name("t.csv"))
     own = run({"replications": 1, "environment": table, "policies": {"own": {"python": f"{policy}:Loud"}}})
-    for path, line in ((Path("t.csv"), "0.1,u,low\n"),):
+    for path, line in ((Path("t.csv"), "0.1,u,low\n"), (policy, "EDITED = True\n")):
         before = path.read_text()
         path.write_text(before + line)
         result = cli("recommend", own.folder, new, "--policy", "own")
@@ -156,13 +156,52 @@ def test_a_log_is_learned_in_the_direction_of_its_reward(minimize, expected, eva
     assert rows_of(result)["action"].tolist() == expected
 
 
-@pytest.mark.parametrize("model", [{"window": 200}, {"discount": 0.99}])
-def test_a_model_that_forgets_keeps_the_latest_rows(model, evaluate, cli, write):
+@pytest.mark.parametrize(("model", "time"), [({"window": 200}, None), ({"discount": 0.99}, "day")])
+def test_a_model_that_forgets_keeps_the_latest_rows(model, time, evaluate, cli, write):
     log = by_sign(1500)
     log.loc[1100:, "bought"] = 1 - log["bought"]
-    folder = evaluate(log, {"recent": {"kind": "greedy", "model": model}})
+    if time:
+        log = log.assign(day=pd.date_range("2020-01-01", periods=len(log)))[::-1]
+    folder = evaluate(log, {"recent": {"kind": "greedy", "model": model}}, time=time)
     result = cli("recommend", folder, write("new.csv", "x\n1.5\n-1.5\n"), "--policy", "recent")
     assert rows_of(result)["action"].tolist() == ["B", "A"]
+
+
+def test_a_row_is_learned_as_often_as_its_weight(evaluate, cli, write):
+    """A earns 0.5 and B 0.09, though most of A's rows pay nothing and most of B's pay 1."""
+    cells = [("A", 1, 90)] + [("A", 0, 10)] * 9 + [("B", 0, 180)] + [("B", 1, 2)] * 9
+    log = pd.DataFrame(cells * 2, columns=["offer", "bought", "n"]).assign(x=[0] * 20 + [1] * 20, p=0.5)
+    result = cli("recommend", evaluate(log, weight="n"), write("new.csv", "x\n0\n1\n"), "--policy", "greedy")
+    assert rows_of(result)["action"].tolist() == ["A", "A"]
+
+
+def test_only_exploring_and_fixed_policies_give_an_arm_where_the_log_never_did(evaluate, cli, write):
+    rng = np.random.default_rng(0)
+    member = rng.random(1500) < 0.5
+    arm = rng.integers(np.where(member, 3, 2))
+    log = pd.DataFrame({"member": member, "offer": np.array(["none", "basic", "premium"])[arm]})
+    log = log.assign(
+        p=np.where(member, 1 / 3, 0.5), bought=1 * (rng.random(1500) < np.array([0, 0.3, 0.8])[arm])
+    )
+    command = ("recommend", evaluate(log), write("new.csv", "member\nyes\n" + "no\n" * 300), "--seed", 1)
+
+    def others(*options):
+        return rows_of(cli(*command, *options))[1:].groupby("action")["propensity"].mean().to_dict()
+
+    assert rows_of(cli(*command))["action"][0] == "premium"
+    assert others() == {"basic": 1}
+    assert others("--explore", 0.3) == pytest.approx({"basic": 0.8, "none": 0.1, "premium": 0.1})
+    assert others("--policy", "always:premium") == {"premium": 1}
+
+
+def test_a_winner_that_is_worse_than_the_log_must_be_asked_for(evaluate, cli, write):
+    log = by_sign(1500)
+    followed = np.random.default_rng(1).random(1500) < 0.8  # the logger knew what the log does not hold
+    folder = evaluate(log.assign(p=np.where(followed, 0.8, 0.2), bought=1 * followed))
+    refused = cli("recommend", folder, write("new.csv", "x\n0.5\n"))
+    assert (refused.exit_code, refused.stdout, "--policy" in refused.stderr) == (2, "", True)
+    assert " ".join(cbandit.load(folder).verdict.split()) in refused.stderr
+    assert len(rows_of(cli("recommend", folder, "new.csv", "--policy", "greedy"))) == 1
 
 
 def test_the_run_s_way_of_reading_carries_over(run, cli, write):

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cbandit.analysis.offpolicy.study import ALWAYS
+from cbandit.analysis.offpolicy.folds import single_rows
+from cbandit.analysis.offpolicy.study import ALWAYS, RANDOM
 from cbandit.arrays import Floats, Ints
 from cbandit.config.loading import Draft
 from cbandit.config.log import LogSpec
@@ -121,23 +122,30 @@ def _always(arm: int, n_arms: int) -> Iterator[Decide]:
 def _trained(plan: Plan, name: str, source: Table | Log, streams: Streams) -> Iterator[Decide]:
     """The policy after all the run's rows. Its errors, in training or in use, end as a RunError."""
     entry, spec = plan.entries[plan.cells[0].policies[name]], plan.config.environment
-    rows = _training_order(plan, entry.policy, source)
+    rows = _training_rows(plan, entry.policy, source)
     training = Training(source.rewards[rows], source.actions[rows] if isinstance(source, Log) else None)
     shown = (len(rows), 0) if isinstance(source, Log) else (0, len(rows))
     limits.check_model(name, entry.policy, spec.outline(plan.shelf), plan.shelf, *shown)
+    # On a log, `random` is a baseline that was judged on every arm.
+    support = spec.support(plan.shelf) if isinstance(spec, LogSpec) and name != RANDOM else None
     outcome = Outcome(JobRecord(replication=1, policies={}))
     with one_thread(), careful_interrupts(), outcome.isolating(entry):
         bench = Bench(source.contexts[rows], source.arms, plan.shelf, streams)
         player = bench.player(entry, training, Feedback(learn=False), probabilities=True)
-        yield player.decide
+        yield lambda contexts: player.decide(contexts, support.allowed(contexts) if support else None)
     if outcome.failures:
         raise RunError(outcome.failures[entry.key])
 
 
-def _training_order(plan: Plan, policy: PolicyBase, source: Table | Log) -> Ints:
-    """Oldest first where the order counts. Otherwise shuffled, since a file may be sorted by anything."""
+def _training_rows(plan: Plan, policy: PolicyBase, source: Table | Log) -> Ints:
+    """Each by its weight: oldest first where that counts, or else shuffled, as a file may be sorted by anything."""
     spec = plan.config.environment
+    rows = np.arange(len(source.contexts))
+    if isinstance(source, Log):
+        rows = (
+            source.order if source.counts is None else source.order[single_rows(source.counts[source.order])]
+        )
     forgets = isinstance(policy, ComposedSpec) and policy.model.remembered is not None
     if forgets or (isinstance(spec, TableSpec) and not spec.shuffle):
-        return np.arange(len(source.contexts))
-    return Streams(plan.config.seed, 0)("rows").permutation(len(source.contexts))
+        return rows
+    return Streams(plan.config.seed, 0)("rows").permutation(rows)
