@@ -7,6 +7,8 @@ import os
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from cbandit.contexts.encoding import Encoder
@@ -86,6 +88,24 @@ def test_csv_matches_pandas(seed):
     )
     for rows in (frame, frame[:0]):
         assert to_csv(rows).decode() == rows.to_csv(index=False, lineterminator="\n")
+
+
+def test_stored_types_come_back(tmp_path, read):
+    table = pa.table(
+        {
+            "id": [2**60 + 1, None],
+            "age": pa.array([30.1, None], pa.float32()),
+            "region": pa.array(["Köln", None]).dictionary_encode(),
+            "photo": [b"\xff", None],
+        }
+    )
+    pq.write_table(table, tmp_path / "new.parquet")
+    rows = read_list(tmp_path / "new.parquet", read(TRAINING).encoder, ReadOptions())
+    assert rows.values["age"].iloc[0] == 30.1
+    assert pq.read_table(save(rows.written, tmp_path / "list.parquet")).equals(table)
+    assert f"{2**60 + 1},30.1,Köln," in save(rows.written, tmp_path / "list.csv").read_text("utf-8")
+    sheet = openpyxl.load_workbook(save(rows.written, tmp_path / "list.xlsx")).active
+    assert [cell.value for cell in sheet[2]][:3] == [str(2**60 + 1), 30.1, "Köln"]
 
 
 def test_a_lone_return_does_not_end_the_row():

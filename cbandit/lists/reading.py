@@ -10,7 +10,8 @@ import pandas as pd
 from cbandit.arrays import Floats
 from cbandit.contexts.columns import find_column, listing
 from cbandit.contexts.encoding import Category, Encoder, Notation, Number
-from cbandit.contexts.formats import Grid, ReadOptions, read_grid
+from cbandit.contexts.formats import read_grid
+from cbandit.contexts.grid import Grid, ReadOptions, as_floats, as_text, holds_numbers
 from cbandit.contexts.numerals import parse, spell
 from cbandit.contexts.reading import Sheet
 from cbandit.errors import InputError
@@ -56,6 +57,9 @@ def read_list(path: Path, encoder: Encoder, options: ReadOptions, allow_new: Seq
     columns: dict[str, object] = {}
     for name, part, typed_part in zip(names, encoder.parts, stored.parts, strict=True):
         cells = grid.cells[name]
+        cells = (
+            pd.Series(as_floats(cells), cells.index, name=name) if holds_numbers(cells) else as_text(cells)
+        )
         if isinstance(part, Category):
             columns[part.column] = cells.astype("category")
         elif name in grid.typed:
@@ -74,7 +78,7 @@ def read_list(path: Path, encoder: Encoder, options: ReadOptions, allow_new: Seq
 
 def _marked(cells: pd.Series) -> "pd.Series[str]":
     """A sample of the cells that hold a point or a comma."""
-    texts = cells.astype("str")
+    texts = as_text(cells)
     return texts[texts.str.contains("[.,]", na=False)].head(SAMPLE_CELLS)
 
 

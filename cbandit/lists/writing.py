@@ -10,9 +10,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from cbandit.contexts.columns import fold
+from cbandit.contexts.grid import as_text
 from cbandit.contexts.numerals import spell
 from cbandit.errors import InputError
 from cbandit.formulas import unguard, unguard_column
@@ -84,34 +87,37 @@ def _write_file(frame: pd.DataFrame, path: Path) -> None:
             unfinished.unlink()
 
 
-def _chunks(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
+def _text_chunks(frame: pd.DataFrame) -> Iterator[list["pd.Series[str]"]]:
+    """Some rows at a time, as columns of text."""
     size = max(1, CHUNK_CELLS // frame.shape[1])
-    return (frame.iloc[start : start + size] for start in range(0, len(frame), size))
+    for start in range(0, len(frame), size):
+        yield [as_text(column) for _, column in frame.iloc[start : start + size].items()]
 
 
 def _write_csv(frame: pd.DataFrame, stream: BinaryIO) -> None:
-    for number, chunk in enumerate(_chunks(frame)):
-        stream.write(to_csv(chunk, header=number == 0))
+    stream.write(to_csv(frame.iloc[:0]))
+    for columns in _text_chunks(frame):
+        stream.write(to_csv(pd.concat(columns, axis=1), header=False))
     stream.flush()
 
 
-def _unguarded(frame: pd.DataFrame) -> pd.DataFrame:
-    """For formats that store text as text, where the apostrophe of an earlier CSV list would be data."""
-    plain = frame.rename(columns=lambda name: unguard(str(name)))
-    for place, (_, column) in enumerate(frame.items()):
-        if isinstance(column.dtype, pd.StringDtype):
-            plain.isetitem(place, unguard_column(column).array)
-    return plain
-
-
 def _write_parquet(frame: pd.DataFrame, stream: BinaryIO) -> None:
-    frame = _unguarded(frame)
-    frame.columns = pd.Index([name or f"Unnamed: {place}" for place, name in enumerate(frame.columns)])
-    if (twice := frame.columns.duplicated()).any():
+    from pyarrow.parquet import write_table
+
+    names = pd.Index([unguard(name) or f"Unnamed: {place}" for place, name in enumerate(frame.columns)])
+    if (twice := names.duplicated()).any():
         raise InputError(
-            f"--output: Parquet cannot hold two columns named {frame.columns[twice][0]!r}. Rename one, or write CSV."
+            f"--output: Parquet cannot hold two columns named {names[twice][0]!r}. Rename one, or write CSV."
         )
-    frame.to_parquet(stream, index=False)
+    write_table(pa.table([_typed(column) for _, column in frame.items()], list(names)), stream)
+
+
+def _typed(column: pd.Series) -> pa.Array:
+    """Text is stored as text here, so the apostrophe that an earlier CSV list put before a formula goes."""
+    if not isinstance(column.dtype, pd.StringDtype):
+        with suppress(pa.ArrowException, OverflowError):  # JSON may mix types in one column
+            return pa.array(column)
+    return pa.array(unguard_column(as_text(column)))
 
 
 def _write_workbook(frame: pd.DataFrame, stream: BinaryIO) -> None:
@@ -123,38 +129,44 @@ def _write_workbook(frame: pd.DataFrame, stream: BinaryIO) -> None:
             f"--output: a sheet holds {SHEET_ROWS:,} rows and {SHEET_COLUMNS:,} columns, and the list has "
             f"{len(frame):,} and {frame.shape[1]:,}. Write .csv or .parquet."
         )
-    frame, content = _unguarded(frame), io.BytesIO()
-    for name, column in frame.items():
-        if (long := column.astype("str").str.len() > CELL_CHARACTERS).any():
-            raise InputError(
-                f"--output: column {name!r}, row {column.index[long][0]} has more than the {CELL_CHARACTERS:,} "
-                "characters that a sheet's cell holds. Write .csv or .parquet."
-            )
+    content = io.BytesIO()
     try:
         with (
             TemporaryDirectory() as scratch,
             Workbook(content, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}) as book,
         ):
-            sheet = book.add_worksheet()
-            for place, name in enumerate(frame.columns):
-                sheet.write_string(0, place, name)
-            rows = (row for chunk in _chunks(frame) for row in chunk.to_numpy(object, na_value="").tolist())
-            for number, row in enumerate(rows, start=1):
-                for place, cell in enumerate(row):
-                    _write_cell(sheet, number, place, cell)
+            _fill(book.add_worksheet(), frame)
     except FileCreateError as error:
         raise error.args[0] from None
     stream.write(content.getbuffer())
 
 
-def _write_cell(sheet: Any, row: int, column: int, cell: object) -> None:
-    """A number only where the sheet will show the same digits, so 007, +44 and 1.50 stay text."""
-    text = spell(cell)
-    with suppress(ValueError):
+def _fill(sheet: Any, frame: pd.DataFrame) -> None:
+    for place, name in enumerate(frame.columns):
+        sheet.write_string(0, place, unguard(name))
+    floats = [pd.api.types.is_float_dtype(dtype) for dtype in frame.dtypes]
+    chunks = ([column.fillna("").tolist() for column in columns] for columns in _text_chunks(frame))
+    for number, row in enumerate((row for columns in chunks for row in zip(*columns, strict=True)), start=1):
+        for place, text in enumerate(row):
+            if (value := _as_number(text, floats[place])) is not None:
+                sheet.write_number(number, place, value)
+            elif text and sheet.write_string(number, place, unguard(text)):  # it has cut the text short
+                raise InputError(
+                    f"--output: column {frame.columns[place]!r}, row {frame.index[number - 1]} has more than the "
+                    f"{CELL_CHARACTERS:,} characters that a sheet's cell holds. Write .csv or .parquet."
+                )
+
+
+def _as_number(text: str, stored: bool) -> float | None:
+    """A stored number, or text that a sheet would give back in the same digits: not 007, +44, 1.50 or a long id."""
+    try:
         number = float(text)
-        exact = spell(number) == text and len(text) <= 11 and "e" not in text and text != "-0"
-        if (exact or isinstance(cell, float)) and abs(number) < float("inf"):
-            sheet.write_number(row, column, number)
-            return
-    if text:
-        sheet.write_string(row, column, text)
+    except ValueError:
+        return None
+    exact = (
+        spell(number) == text
+        and len(text) <= (16 if "." in text else 11)
+        and "e" not in text
+        and text != "-0"
+    )
+    return number if (stored or exact) and np.isfinite(number) else None
