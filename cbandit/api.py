@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from cbandit.config.loading import Draft
+from cbandit.config.sources import detach_frames
 from cbandit.experiment import runner
 from cbandit.experiment.defaults import sized_plan
 from cbandit.results.findings import Findings
@@ -43,8 +44,7 @@ def _result(folder: Path, findings: Findings) -> Result:
     frames = {name: findings.frames.get(name, pd.DataFrame()) for name in names}
     manifest = RunFolder(folder).manifest()
     notes = list(dict.fromkeys([*manifest.notes, *manifest.caveats, *findings.notes]))
-    winner = findings.best if manifest.is_log else findings.winner
-    return Result(folder, findings.verdict, winner=winner, notes=notes, **frames)
+    return Result(folder, findings.verdict, winner=findings.winner, notes=notes, **frames)
 
 
 def run(
@@ -70,10 +70,16 @@ def run(
 
 
 def resume(
-    folder: StrPath, *, replications: int | None = None, jobs: int | None = None, scheduler: str | None = None
+    folder: StrPath,
+    *,
+    replications: int | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    data: object = None,
 ) -> Result:
-    """Finish a run, or add replications to it."""
-    finished = runner.resume(Path(folder), replications, runner.Options(jobs, scheduler))
+    """Finish a run, or add replications to it. A run on data frames needs them again, as `data`."""
+    _, frames = detach_frames({"data": data})
+    finished = runner.resume(Path(folder), replications, runner.Options(jobs, scheduler), frames)
     finished.raise_failures()
     return _result(finished.folder, finished.findings)
 

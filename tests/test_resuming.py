@@ -185,3 +185,32 @@ def test_a_released_run_resumes_and_none_of_its_old_results_are_pooled(name, tmp
         key for cell in folder.manifest().cells for key in cell.policies.values()
     }
     assert cbandit.load(folder.path).timings["replication"].max() == 3
+
+
+def frame():
+    return pd.DataFrame({"x": [i * 0.37 % 1 for i in range(80)], "y": list("abbb") * 20})
+
+
+def test_a_run_on_a_data_frame_resumes_with_that_frame_alone(run):
+    first = run(PLAIN | {"environment": {"kind": "table", "data": frame(), "target": "y"}})
+    before = jobs(first.folder)
+    for data, cause in ((None, "only the frame's hash"), (frame()[1:], "not the data frame")):
+        with pytest.raises(cbandit.InputError, match=cause):
+            cbandit.resume(first.folder, data=data)
+    cbandit.resume(first.folder, replications=3, jobs=1, data=frame())
+    assert jobs(first.folder).items() > before.items()
+    assert len(jobs(first.folder)) == 3
+
+
+def test_folders_and_lists_of_files_move_too(run, tmp_path):
+    (project := tmp_path / "old").joinpath("parts").mkdir(parents=True)
+    frame()[:40].to_parquet(project / "parts" / "part-1.parquet", index=False)
+    frame()[40:].to_csv(project / "more.csv", index=False)
+    table = {"kind": "table", "data": [project / "parts", project / "more.csv"], "target": "y"}
+    name = run(PLAIN | {"environment": table}, out=project).folder.name
+    folder = project.rename(tmp_path / "new") / name
+    runner.resume(folder, 3, runner.Options(jobs=1, report=False))
+    assert len(jobs(folder)) == 3
+    frame()[:5].to_parquet(tmp_path / "new" / "parts" / "part-2.parquet", index=False)
+    with pytest.raises(cbandit.InputError, match="parts has changed"):
+        cbandit.resume(folder)

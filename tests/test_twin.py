@@ -299,3 +299,10 @@ def test_a_run_outlasts_its_table_keeps_none_of_it_and_resumes_after_a_move(tmp_
         cbandit.load(folder)
     pd.testing.assert_frame_equal(cbandit.resume(folder, jobs=1).metrics, result.metrics, check_exact=True)
     assert (first.read_bytes(), len(list(folder.glob("jobs/*"))), older.exists()) == (kept, 2, False)
+
+
+def test_a_twin_sees_only_the_features_that_are_named(labelled):
+    spec, shelf = labelled
+    narrow = TwinSpec(data=spec.data, target="label", features=["age"])
+    assert narrow.outline(fresh := Shelf(1)).features == ("age", "age=(missing)")
+    assert fresh.files.keys().isdisjoint(shelf.files)

@@ -8,15 +8,17 @@ from typing import Any
 
 from cbandit.config.shelf import Shelf, fingerprint
 from cbandit.config.spec import Spec
+from cbandit.contexts.folders import part_files
 from cbandit.errors import InputError
 
 
 def sha256(path: Path) -> str:
-    """Of a file, or of the names and contents of the files in a folder."""
+    """Of a file, or of the names and contents of a folder's Parquet parts."""
     try:
         if path.is_dir():
-            parts = sorted(part for part in path.rglob("[!._]*") if part.is_file())
-            listing = "".join(f"{sha256(part)} {part.relative_to(path).as_posix()}\n" for part in parts)
+            listing = "".join(
+                f"{sha256(part)} {part.relative_to(path).as_posix()}\n" for part in part_files(path)
+            )
             return hashlib.sha256(listing.encode()).hexdigest()
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

@@ -11,7 +11,7 @@ from cbandit.config.environment import Outline
 from cbandit.config.log import LogSpec
 from cbandit.config.named_files import content_key
 from cbandit.config.shelf import Shelf
-from cbandit.config.spec import OneOrMore, refuse
+from cbandit.config.spec import refuse
 from cbandit.config.table import DataSpec, LabelledSpec, TableSpec
 
 if TYPE_CHECKING:
@@ -22,16 +22,19 @@ if TYPE_CHECKING:
     from cbandit.streams import Streams
 
 TABLE_KEYS = ("target", "rewards", "bins")
-LOG_KEYS = ("action", "reward", "propensity", "features", "minimize")
+LOG_KEYS = ("action", "reward", "propensity", "minimize")
 
 
 class TwinSpec(ChangeSpec, LabelledSpec):
     kind: Literal["twin"] = "twin"
     action: str | None = None
+    """A log's column of actions. Left out, the data is a labelled table."""
     reward: str | None = None
-    propensity: str | None = None  # a column to keep out of the context
-    features: OneOrMore[str] = ()
+    """A log's column of rewards."""
+    propensity: str | None = None
+    """A log's column of propensities, to keep out of the context."""
     minimize: bool = False
+    """A lower reward in the log is better."""
 
     @model_validator(mode="after")
     def _needs_arms(self) -> Self:
@@ -47,15 +50,16 @@ class TwinSpec(ChangeSpec, LabelledSpec):
         return dict.fromkeys(TABLE_KEYS, "this key is for a labelled table, and `action` is for a log.")
 
     def _log(self) -> LogSpec:
-        return LogSpec(**{key: getattr(self, key) for key in (*DataSpec.model_fields, *LOG_KEYS)})
+        return LogSpec(**{key: getattr(self, key) for key in (*DataSpec.model_fields, *LOG_KEYS, "features")})
 
     def source(self, shelf: Shelf) -> "Table | Log":
         return self.table(shelf) if self.action is None else self._log().log(shelf)
 
     def _key(self, shelf: Shelf) -> str:
         """Specs that differ only in T or in change over time share a twin."""
-        defaults = {key: field.default for key, field in ChangeSpec.model_fields.items()}
-        return f"twin-{content_key(self.but(**defaults), shelf)}"
+        unchanging = self.but(**{key: field.default for key, field in ChangeSpec.model_fields.items()})
+        # Through the shelf, as a worker may not have the files.
+        return shelf.once(("twin key", unchanging.plain()), lambda: f"twin-{content_key(unchanging, shelf)}")
 
     def twin(self, shelf: Shelf) -> "Twin":
         """It holds rows of the data, so it is never saved. The seed gives the same one again."""

@@ -4,18 +4,19 @@ import hashlib
 import json
 import platform
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cbandit.config.loading import Draft
 from cbandit.config.named_files import respelled
 from cbandit.config.own_code import describe_error
 from cbandit.config.shelf import Shelf
+from cbandit.config.sources import stock_frame
 from cbandit.config.yaml_text import dump_yaml
 from cbandit.errors import InputError, RunError
 from cbandit.experiment import executors, moving, worker
@@ -29,6 +30,9 @@ from cbandit.results.folder import CONFIG, Run, RunFolder, file_name, write_file
 from cbandit.results.records import Manifest
 from cbandit.results.report import publish
 from cbandit.version import __version__
+
+if TYPE_CHECKING:
+    from cbandit.contexts.grid import Grid
 
 _LIBRARIES = ("numpy", "scipy", "numba", "pandas", "scikit-learn", "pyvinecopulib")
 
@@ -137,7 +141,9 @@ def reopen(folder: RunFolder, manifest: Manifest) -> Plan:
     return plan
 
 
-def resume(path: Path, replications: int | None, options: Options) -> Finished:
+def resume(
+    path: Path, replications: int | None, options: Options, frames: "Mapping[str, Grid] | None" = None
+) -> Finished:
     """Code may have changed. It then has new keys, so its results are computed again, and no others."""
     folder = RunFolder(path)
     folder.manifest()  # so that no lock is left in a folder that is not a run
@@ -149,7 +155,12 @@ def resume(path: Path, replications: int | None, options: Options) -> Finished:
             raise InputError(
                 f"replications = {wanted}: the run has a verdict on {before.judged}, and can only gain more."
             )
-        plan = Plan(draft.changed({"replications": wanted}))
+        shelf = Shelf(before.seed)
+        for digest, grid in (frames or {}).items():
+            if digest not in json.dumps(draft.content, default=str):
+                raise InputError(f"data: this is not the data frame that the run {path} was made from.")
+            stock_frame(shelf, digest, grid)
+        plan = Plan(draft.changed({"replications": wanted}), shelf)
         with _executor(plan, options) as execute:
             manifest = _save_plan(folder, plan, before.started, before.looks)
             if news := _what_is_outdated(before, manifest):

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import cast
 
 import cloudpickle
+import psutil
 from threadpoolctl import threadpool_limits
 
 from cbandit.config.log import LogSpec
@@ -70,7 +71,7 @@ def start_local(packed_shelf: bytes, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
-        while os.getppid() == parent:
+        while os.getppid() == parent and psutil.pid_exists(parent):  # on Windows the first never changes
             time.sleep(0.2)
         os._exit(1)
 

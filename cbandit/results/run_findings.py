@@ -16,6 +16,7 @@ def run_findings(run: Run) -> Findings:
         from cbandit.results.log_findings import log_findings
 
         findings = log_findings(run)
+        findings = replace(findings, winner=findings.best)
     else:
         from cbandit.results.regret_findings import regret_findings
 
