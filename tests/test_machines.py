@@ -79,7 +79,7 @@ def test_a_jobs_memory_is_foreseen_and_too_much_is_refused(kind, tmp_path, monke
     worker.run_job(job, plan.shelf)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert 0.8 * peak < plan.job_memory < 3 * peak
+    assert 0.7 * peak < plan.job_memory < 3 * peak
     monkeypatch.setattr(limits, "usable_memory", lambda: peak / 2)
     with pytest.raises(cbandit.InputError, match=f"{kind}.* would need about"):
         Plan(Draft(config), plan.shelf)

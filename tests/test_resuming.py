@@ -37,6 +37,12 @@ PLAIN = {"replications": 2, "environment": {"T": 30, "K": 2, "d": 2}, "policies"
 FORMAT_1 = Path(__file__).parent / "format-1"
 
 
+@pytest.fixture(autouse=True)
+def no_plots(monkeypatch):
+    """They would take most of the time."""
+    monkeypatch.setattr("cbandit.results.report.write_report", lambda *arguments: None)
+
+
 @pytest.fixture
 def project(tmp_path, write):
     """`mine` always pulls the arm that lib/arms.py names. Of 40 rows, arm 0 is right in 10."""

@@ -50,7 +50,7 @@ def environment_memory(config: Config, outline: Outline) -> float:
 
 def _log_memory(rows: int, d: int, n_arms: int) -> float:
     """The models of a log copy its contexts several times, and each estimate takes a number for every arm."""
-    size = 8.0 * rows * (6 * d + 8 * n_arms + 20) + 8 * 4 * (d + n_arms) ** 2
+    size = 8.0 * rows * (9 * d + 8 * n_arms + 25) + 8 * 4 * (d + n_arms) ** 2
     what = f"environment: a log of {rows:,} rows, {d:,} features and {n_arms:,} arms"
     refuse_beyond_memory(size, what, "Leave columns out, or evaluate a sample of the rows.")
     return size
