@@ -4,14 +4,14 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from cbandit.analysis.offpolicy.folds import assign_folds, cross_fit
 from cbandit.analysis.offpolicy.levels import arm_leanings, fixed_effects
@@ -23,10 +23,13 @@ _ROWS_FOR_TREES = 500
 _MOST_ROWS = 60_000  # for trees and classifiers, whose time grows faster than their rows
 _TREES = {"max_leaf_nodes": 15, "learning_rate": 0.2, "l2_regularization": 1.0, "n_iter_no_change": 5}
 _ROW_WEIGHT = 0.3  # in logistic regression. It sets the penalty, whose keyword differs between versions
+_MOST_PRODUCTS = 600  # arms times columns squared
 _EVIDENCE = 3.0
 """The held-out log-likelihood that a model of the logging policy must gain over the arms' plain shares."""
 _STILL_LEARNING = 1.25
 """A logger is taken for a rule if a quarter of the rows leave its model with this many times the loss."""
+
+Form = Literal["lines", "products", "trees"]
 
 
 class Logger(NamedTuple):
@@ -61,10 +64,13 @@ class Models:
         return self.logger(rng).propensities
 
     def logger(self, rng: np.random.Generator) -> Logger:
-        """The best of three models on held-out rows: the arms' shares, logistic regression and trees."""
+        """The best on held-out rows: the arms' shares, logistic regression with or without products, or trees."""
         if not self.contexts.shape[1] and not self.factors:
             return Logger(self._shares, None, False)
-        classifiers = [partial(self._classify, trees, rng) for trees in (False, True)]
+        forms: list[Form] = ["lines", "trees"]
+        if 0 < self.n_arms * self.contexts.shape[1] ** 2 <= _MOST_PRODUCTS:
+            forms.append("products")
+        classifiers = [partial(self._classify, form, rng) for form in forms]
         candidates = [cross_fit(self.folds, self.n_arms, partial(each, 1.0)) for each in classifiers]
         losses = [self._loss(chances) for chances in candidates]
         best, plain = int(np.argmin(losses)), -self._weights @ np.log(self._shares)
@@ -92,6 +98,10 @@ class Models:
             return np.zeros((len(self.contexts), 1))
         # One wild value would otherwise make a line's prediction wild.
         return np.asarray(np.clip(StandardScaler().fit_transform(self.contexts), -6, 6))
+
+    @cached_property
+    def _products(self) -> Floats:
+        return np.asarray(np.clip(PolynomialFeatures(include_bias=False).fit_transform(self._x), -12, 12))
 
     def _regress(self, y: Floats, rng: np.random.Generator, train: Bools, test: Bools) -> Floats:
         x, weights, actions = self._x, self._weights[train], self.actions[train]
@@ -135,7 +145,7 @@ class Models:
         return Ridge(_PENALTIES[1], solver="svd").fit(x, y, weights)
 
     def _classify(
-        self, trees: bool, rng: np.random.Generator, share: float, train: Bools, test: Bools
+        self, form: Form, rng: np.random.Generator, share: float, train: Bools, test: Bools
     ) -> Floats:
         """From a share of the training rows."""
         train, weights = _capped(train, rng), self._weights
@@ -149,10 +159,10 @@ class Models:
         # Halves stand in for the folds where only one fold trains.
         parts = self.folds if self.folds.max() > 1 else self.folds + 2 * rng.integers(2, size=len(train))
         leanings = [arm_leanings(f, self.actions, self.n_arms, weights, parts, train) for f in self.factors]
-        x = np.hstack([self._x, *leanings])
+        x = np.hstack([self._products if form == "products" else self._x, *leanings])
         watched = self._watched(train, counts, rng)
         watched *= np.isin(actions, actions[watched < counts])
-        if trees and watched.any():
+        if form == "trees" and watched.any():
             model = HistGradientBoostingClassifier(**_TREES)
             self._grow(model, x[train], actions, counts, watched, rng)
         else:

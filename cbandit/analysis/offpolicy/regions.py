@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import xlog1py, xlogy
 
 from cbandit.analysis.offpolicy.support import Support
 from cbandit.arrays import Bools, Floats, Ints
 
 CERTAIN = 1 - 1e-9
 """A propensity from here on leaves nothing for the other arms."""
-_SURPRISE = 20.0  # in nats. It is high because the tree has searched many regions
+_SURPRISE = 14.0  # in nats, beyond the cost of searching about ten cuts of each column for each condition
 _SPLIT_GAIN = 6.0  # the log-likelihood that a split must add
 _MOST_LEAVES = 32
 _MOST_ROWS = 60_000
@@ -96,12 +97,14 @@ class Assignments:
                 wider = [other for other in region if other != condition]
                 if given[inside(wider, x)].sum() <= slips:
                     region = wider
+            if not region:  # the arm is rare everywhere
+                continue
             rows = inside(region, x)
             if self.propensities is None:
                 surprise = self._surprise_at_the_edge(x, region, given)
             else:
                 surprise = self._surprise_by_design(rows, arm, self.propensities)
-            if surprise > max(_SURPRISE, 50 * slips):
+            if surprise > max(_SURPRISE + len(region) * np.log(10 * x.shape[1]), 50 * slips):
                 covered |= rows
                 yield region
 
@@ -131,8 +134,9 @@ class Assignments:
         return expected
 
     def _surprise_at_the_edge(self, x: Floats, region: Region, given: Floats) -> float:
-        """A rule has a sharp edge: as many rows just beyond it often get the arm. A chance that fades has none."""
-        size, rate = self.draws[inside(region, x)].sum(), 0.0
+        """A rule has a sharp edge: as many rows just beyond it often get the arm. A chance that fades has
+        none. This is the log-likelihood ratio of two rates against one, averaged over the region's edges."""
+        size, surprises = self.draws[inside(region, x)].sum(), []
         for condition in region:
             others = [other for other in region if other != condition]
             beyond = np.flatnonzero(inside(others, x) & ~condition.holds(x))
@@ -140,8 +144,14 @@ class Assignments:
             rising = np.argsort(distances)
             last = min(np.searchsorted(np.cumsum(self.draws[beyond][rising]), size), len(beyond) - 1)
             near = beyond[distances <= distances[rising[last]]]
-            rate = max(rate, given[near].sum() / self.draws[near].sum())
-        return float(-size * np.log1p(-min(rate, 0.75)))
+            count, neighbours = given[near].sum(), self.draws[near].sum()
+            surprises.append(_likelihood(count, neighbours) - _likelihood(count, neighbours + size))
+        return float(np.mean(surprises))
+
+
+def _likelihood(count: float, size: float) -> float:
+    """The log-likelihood of `count` successes in `size` trials, at their own rate."""
+    return float(xlogy(count, count / size) + xlog1py(size - count, -count / size))
 
 
 def _leaves(tree: Any, node: int = 0, path: tuple[Condition, ...] = ()) -> Iterator[Region]:

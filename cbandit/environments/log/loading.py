@@ -72,8 +72,13 @@ def load_log(
     confounders = ConfounderSearch(actions, outcomes, draws).find(
         {name: frame[name] for name in ids if name != grouped and propensities is None},
         {name: found for name, found in dates.items() if name != grouped},
-        named_time,
+        times,
     )
+    caveats += [
+        f"{name!r} all but settles the action. The arms were given at different times, so their difference cannot "
+        "be told from change over time."
+        for name in confounders.settling
+    ]
 
     notes = [*sheet.notes, _sizes(arms, assignment.sizes, len(frame))]
     if unit:

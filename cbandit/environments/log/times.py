@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ class Times:
     column: str
     values: Floats  # (n,), with NaN for blanks
     calendar: bool  # seconds since 1970 in UTC, and not the user's own numbers, such as weeks
+    named: bool = False  # by the user, as the time of the decisions
 
     def label(self, value: float) -> str:
         if not self.calendar:
@@ -48,7 +49,7 @@ def named_times(column: pd.Series) -> Times:
     times = read_times(column)
     unread = np.isnan(times.values)
     refuse_rows(column, unread, f"{column.iloc[unread.argmax()]!r} is not a date", remedy)
-    return times
+    return replace(times, named=True)
 
 
 def unasked_times(dates: Mapping[str, Times]) -> tuple[Times | None, list[str]]:

@@ -63,7 +63,8 @@ class UnitSearch:
         ranked, caveats = [], []
         for name, (column, kind) in columns.items():
             levels = self._levels(column)
-            kappa, z = agreement(levels, self.actions, self.counts, self.propensities)
+            # Each row counts once, as the decisions that a weighted row stands for agree by construction.
+            kappa, z = agreement(levels, self.actions, np.ones(len(levels)), self.propensities)
             keeps = kappa >= (_KEEPS_AN_ARM if known else KEEPS_AN_ARM_UNAIDED)
             if z < _SURE or not (keeps or (known and kind == "id" and kappa > _LEANS)):
                 continue
