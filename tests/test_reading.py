@@ -72,7 +72,7 @@ SAVED = {
     "semicolons and decimal commas": GERMAN,
     "thousands points": GERMAN.replace("1234,5", "1.234,5").replace("98765,0", "98.765"),
     "tabs": CLEAN.to_csv(index=False, sep="\t"),
-    "spaces": CLEAN.to_csv(index=False, sep=" "),
+    "spaces": CLEAN.to_csv(index=False, sep=" ", na_rep="NA"),
     "aligned with spaces": CLEAN.assign(city='"' + CLEAN.city + '"').to_string(index=False, na_rep="NA"),
     "all quoted": CLEAN.to_csv(index=False, quoting=csv.QUOTE_ALL),
     "byte-order mark": TEXT.encode("utf-8-sig"),
@@ -114,6 +114,7 @@ ARFF += "@attribute 'plan' {café, pro, basic}\n@data\n" + BODY.replace(",,", ",
 )
 SAVERS = {
     "t.csv.zip": lambda path: CLEAN.to_csv(path, index=False),
+    "empty cells.txt": lambda path: CLEAN.to_csv(path, index=False, sep=" "),
     "t.csv.bz2": lambda path: CLEAN.to_csv(path, index=False),
     "t.csv.xz": lambda path: CLEAN.to_csv(path, index=False),
     "mac.zip": lambda path: path.write_bytes(archive({"d/": "", "d/t.csv": TEXT, "__MACOSX/d/._t.csv": "x"})),
@@ -160,14 +161,15 @@ def test_json_records_may_nest_and_differ(save):
 @pytest.mark.parametrize("separator", ["\t", " ", ","])
 @pytest.mark.parametrize("columns", [list(CLEAN), ["age", "plan"]])
 def test_r_s_row_names(save, separator, columns):
-    sheet = read_sheet(save(CLEAN[columns].to_csv(sep=separator, index_label=False, na_rep="NA")))
+    sheet = read_sheet(save(CLEAN[columns].to_csv(sep=separator, index_label=False, na_rep="NA"), "t.txt"))
     pd.testing.assert_frame_equal(sheet.frame.iloc[:, 1:].reset_index(drop=True), CLEAN[columns])
     assert "row names" in sheet.notes[0]
 
 
 def test_what_only_looks_like_row_names_or_spaces(save):
     assert list(read_table(save("Exported:,today\nid,x,y\n1,2,a\n2,5,b\n"))) == ["id", "x", "y"]
-    assert read_table(save("city\nNew York\nSan Jose\n"))["city"].tolist() == ["New York", "San Jose"]
+    assert read_table(save("city\nNew York\nSan Jose\n", "t.txt")).shape == (2, 1)
+    assert read_table(save("Full name\nAnn Lee\nBo Wu\n")).shape == (2, 1)
 
 
 def test_a_missing_header_is_suspected(save):

@@ -1,10 +1,11 @@
 """Where rows come from: files, and data frames, of which a config holds only the hash."""
 
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
-from pydantic import Field, TypeAdapter, ValidationInfo
+from pydantic import Field, ValidationInfo
 
 from cbandit.config.shelf import Shelf
 from cbandit.config.spec import Spec, beside_config
@@ -75,9 +76,9 @@ def validate_sources(given: object, info: ValidationInfo) -> Source | tuple[Sour
 def _validate_source(given: object, info: ValidationInfo) -> Source:
     if isinstance(given, FrameSpec) or (isinstance(given, dict) and "frame" in given):
         return FrameSpec.model_validate(given)
-    if isinstance(given, dict | list):
+    if not isinstance(given, str | PathLike):
         raise ValueError("give a file, a data frame, or a list of those")
-    path = beside_config(TypeAdapter(Path).validate_python(given), info)
+    path = beside_config(Path(given), info)
     if not (path.is_file() or path.is_dir()):
         raise ValueError(f"there is no file at {path}")
     return path

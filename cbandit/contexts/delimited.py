@@ -18,7 +18,7 @@ SAMPLE_CHARACTERS = 50_000
 
 
 def read_delimited(path: Path, text: str, options: ReadOptions, keep_rows: bool) -> Grid:
-    separator = options.separator or _find_separator(text, options.header)
+    separator = options.separator or _find_separator(path, text, options.header)
     if separator == " ":
         rows: Iterable[Row] = _split_at_spaces(path, text, options.header)
     else:  # spaces are part of a cell, unless they pad quoted ones
@@ -26,20 +26,24 @@ def read_delimited(path: Path, text: str, options: ReadOptions, keep_rows: bool)
     return replace(tabulate(path, rows, options.header, keep_rows), separator=separator)
 
 
-def _find_separator(text: str, header: int | None) -> str:
+def _find_separator(path: Path, text: str, header: int | None) -> str:
     import clevercsv
 
     lines = list(islice(io.StringIO(text[:SAMPLE_CHARACTERS], newline=None), SAMPLE_ROWS))
-    if _is_spaced("".join(lines[max((header or 0) - 1, 0) :])):
+    if _is_spaced("".join(lines[max((header or 0) - 1, 0) :]), named_csv=".csv" in path.name.lower()):
         return " "
     dialect = clevercsv.Detector().detect("".join(lines), delimiters=list(SEPARATORS))
     return str(dialect.delimiter) if dialect and dialect.delimiter else ","
 
 
-def _is_spaced(sample: str) -> bool:
+def _is_spaced(sample: str, named_csv: bool) -> bool:
     """Whether spaces alone divide the lines. A column of names such as New York has none in its header."""
     lines = [line for line in re.sub(r'"[^"]*"', "x", sample).splitlines() if line.strip()]
     spaced = sum(" " in line.strip() and not any(mark in line for mark in SEPARATORS) for line in lines)
+    if named_csv:  # more likely one column, such as "Full name", unless there are three and no row differs
+        widths = {len(line.split()) for line in lines[:-1]}  # the last line may be cut short
+        if len(widths) != 1 or widths.pop() < 3:
+            return False
     return spaced > 0.9 * len(lines) and " " in lines[0].strip()
 
 
