@@ -171,5 +171,5 @@ def test_every_part_of_a_parquet_folder_is_checked_on_resume(run, tmp_path):
     result = run(config(folder))
     assert len(cbandit.resume(result.folder, replications=3, jobs=1).replications) == 3
     customers(20).to_parquet(folder / "1.parquet")
-    with pytest.raises(InputError, match=r"1.parquet has changed"):
+    with pytest.raises(InputError, match="parts has changed"):
         cbandit.resume(result.folder, replications=4)

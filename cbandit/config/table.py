@@ -20,7 +20,6 @@ from cbandit.config.environment import EnvironmentSpec, Outline
 from cbandit.config.shelf import Shelf
 from cbandit.config.sources import Source, read_sources, source_names, validate_sources
 from cbandit.config.spec import OneOrMore, Spec, refuse
-from cbandit.contexts.folders import part_files
 from cbandit.errors import InputError
 
 if TYPE_CHECKING:
@@ -101,11 +100,6 @@ class DataSpec(EnvironmentSpec):
     def path(self) -> Path:
         """The first file, or a stand-in with a data frame's name."""
         return self.sources[0] if isinstance(self.sources[0], Path) else Path(self.data_name)
-
-    def files(self) -> list[Path]:
-        listed = [path for path in self.sources if isinstance(path, Path) and isinstance(self.data, tuple)]
-        named = [*listed, *super().files()]
-        return [file for path in named for file in (part_files(path) if path.is_dir() else [path])]
 
     def sheet(self, shelf: Shelf) -> "Sheet":
         """All the data, with the columns of `drop` still in it."""

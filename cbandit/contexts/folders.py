@@ -1,4 +1,4 @@
-"""The files that make up a folder of Parquet parts. A config needs them too, so this loads no library."""
+"""The files that make up a folder of Parquet parts."""
 
 import re
 from pathlib import Path
