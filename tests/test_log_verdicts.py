@@ -100,6 +100,19 @@ def test_arms_pay_for_their_pairs_and_not_for_the_policies_beside_them(n_arms, p
     assert [found.low, found.high] == pytest.approx(test.confidence_interval(1 - 0.05 / pairs), abs=0.004)
 
 
+def test_an_arm_beats_a_coin_flip_only_if_it_beats_the_other_arm():
+    rng = np.random.default_rng(10)
+    actions, _, noise = coin_flips(np.zeros((400, 2)), rng)
+    x = rng.normal(size=400)
+    claims = set()
+    for lift in np.linspace(-0.3, 0.6, 19):  # a model that is better for one arm sets the two tests apart
+        pooled, _, _ = findings((actions, 0.5, noise + x + lift * actions), "ab", np.outer(x, [-1, 1]))
+        sure = pooled.comparisons.query("policy != 'random' and (low > 0 or high < 0)")
+        claims.add(tuple(sorted(set(sure.other == "logged"))))
+    assert (True,) not in claims
+    assert {(), (False, True)} <= claims
+
+
 def test_a_stray_arm_costs_the_others_nothing():
     actions, propensities, rewards = coin_flips(np.tile([0, 0.3], (1000, 1)), np.random.default_rng(2))
     actions[0], propensities[0] = 2, 0.001

@@ -10,6 +10,7 @@ from math import comb
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 
 from cbandit.analysis.offpolicy.study import ALWAYS, LEVELS, LOGGED, Report
@@ -58,3 +59,18 @@ def corrected(comparison: dict[str, Any], family: int) -> tuple[float, float, fl
     wanted = -ndtri(ALPHA / family / 2)
     low, high = (float(np.interp(wanted, normal_scores, ends)) for ends in np.transpose(intervals))
     return low, high, min(1.0, family * comparison["p_value"])
+
+
+def gated(comparisons: pd.DataFrame, families: Families) -> pd.DataFrame:
+    """Where two arms and the log pose one question, no arm differs from the log unless it does from the other."""
+    arms = comparisons["policy"].str.startswith(ALWAYS)
+    between = comparisons["p_value"][arms & (comparisons["other"] != LOGGED)]
+    if families.arm_with_log > 1 or between.empty or between.max() < ALPHA:
+        return comparisons
+    held = comparisons[arms]
+    held = held.assign(
+        low=held["low"].clip(upper=0),
+        high=held["high"].clip(lower=0),
+        p_value=held["p_value"].clip(lower=between.max()),
+    )
+    return pd.concat([held, comparisons[~arms]]).sort_index()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cbandit.analysis.offpolicy.corrections import Families, corrected
+from cbandit.analysis.offpolicy.corrections import Families, corrected, gated
 from cbandit.analysis.offpolicy.estimators import Estimate, Overlap
 from cbandit.analysis.offpolicy.periods import Change
 from cbandit.analysis.offpolicy.study import ALWAYS, LOGGED, RANDOM, Report
@@ -81,6 +81,7 @@ def pool(reports: Sequence[tuple[str, Report]], contradicted: bool = False) -> P
     comparisons = comparisons[
         comparisons["policy"].isin(supported) & comparisons["other"].isin([LOGGED, best])
     ]
+    comparisons = gated(comparisons, families)
 
     def ordered(frame: pd.DataFrame) -> pd.DataFrame:
         places = {name: place for place, name in enumerate(order)}
