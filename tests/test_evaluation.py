@@ -147,3 +147,55 @@ def test_a_trace_is_a_log(tmp_path):
     for estimator in ("ips", "dr"):
         assert rows(result, estimator).low["random"] < 2 / 7 < rows(result, estimator).high["random"]
     assert rows(result).low["logged"] > 2 / 7
+
+
+def test_replay_thins_the_log_until_the_arms_are_equally_likely(evaluate):
+    """Arm b earns x, and is given mostly where x is high. Unthinned, the rows kept by `random` would earn 0.32."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=3000)
+    chance = np.where(x > 0, 0.9, 0.1)
+    b = rng.random(3000) < chance
+    frame = pd.DataFrame(
+        {"x": x, "arm": np.where(b, "b", "a"), "y": b * x, "p": np.where(b, chance, 1 - chance)}
+    )
+    replay = rows(evaluate(frame, ["random"], propensity="p"), "replay").loc["random"]
+    assert replay.low < 0 < replay.high < 0.2
+    assert replay.effective_sample_size == pytest.approx(300, rel=0.2)
+
+
+def test_replay_learns_nothing_from_the_customer_that_it_is_scored_on(evaluate, tmp_path):
+    (tmp_path / "mine.py").write_text(MEMORISER)
+    policies = {"memoriser": {"python": f"{tmp_path / 'mine.py'}:Memoriser"}}
+    frame = trial(200, slope=0).assign(y=lambda frame: frame.y - 10, customer_id=range(200))
+    frame = pd.concat([frame] * 8)
+    replay = rows(evaluate(frame, policies), "replay").loc["memoriser"]
+    assert replay.value == pytest.approx(frame.y[frame.arm == "a"].mean())
+
+
+def test_a_members_only_offer_goes_to_members(evaluate):
+    rng = np.random.default_rng(0)
+    member = rng.random(1500) < 0.5
+    arm = rng.integers(0, 2 + member)
+    frame = pd.DataFrame({"member": 1 * member, "arm": arm, "p": 1 / (2 + member), "y": rng.normal(arm)})
+    result = evaluate(frame, propensity="p")
+    assert rows(result).overlap[["greedy", "always:2", "random"]].tolist() == ["ok", *["unseen actions"] * 2]
+    assert rows(result).value["greedy"] == pytest.approx(1.5, abs=0.15)
+    assert winner(result) == "greedy"
+
+
+@pytest.mark.parametrize("forgetting", [{"window": 100}, {"discount": 0.95}])
+def test_a_policy_that_forgets_keeps_the_latest_rows(evaluate, forgetting):
+    """Arm b is far better until the last fifth of the log, and worse from then on."""
+    frame = trial(1000, slope=0).assign(when=range(1000))
+    frame["y"] += np.where(frame.when < 800, 3, -3) * (frame.arm == "b")
+    policies = {"recent": {"kind": "greedy", "model": forgetting}}
+    for log, keys in [(frame.drop(columns="when"), {}), (frame[::-1], {"time": "when"})]:
+        values = rows(evaluate(log, policies, **keys)).value
+        assert values["recent"] == pytest.approx(values["always:a"], abs=0.2)
+
+
+def test_the_verdict_counts_weighted_rows_and_carries_the_log_s_caveats(evaluate):
+    frame = pd.DataFrame({"arm": list("aabb"), "y": [0, 1, 0, 1], "n": [5_300_000, 40, 4_700_000, 45]})
+    verdict = evaluate(frame, weight="n").verdict
+    assert "85 of 10,000,085 rows" in verdict
+    assert "The counts do not fit the design" in verdict

@@ -113,7 +113,7 @@ def test_settings_that_cannot_work_are_refused(spec, frame, settings, message):
 
 def test_one_group_may_not_hold_most_of_the_log(spec, frame):
     frame.loc[:299, "customer"] = 0
-    with pytest.raises(InputError, match="'customer' has a group of 300 rows.* If '0' stands for unknown"):
+    with pytest.raises(InputError, match=r"'customer' has a group of 300 rows.* If '0' stands for unknown"):
         spec(frame, group="customer").log(Shelf(1))
 
 
@@ -133,3 +133,19 @@ def test_a_later_step_of_a_funnel_is_pointed_out(spec, frame):
     frame["basket"] = frame.visit * (frame.town == "north") * frame.age
     (leak,) = spec(frame, reward="visit", drop="spend").leaks(Shelf(1))
     assert leak.column == "basket"
+
+
+@pytest.mark.parametrize(("no", "yes"), [("N", "Y"), ("f", "t")])
+def test_rewards_may_be_letters(spec, frame, no, yes):
+    log = spec(frame.assign(spend=np.where(frame.spend > 5, yes, no))).log(Shelf(1))
+    np.testing.assert_array_equal(log.rewards, frame.spend > 5)
+
+
+def test_the_advice_on_a_missing_reward_says_when_zero_is_wrong(spec, frame):
+    with pytest.raises(InputError, match=r"If the outcome is unknown.*0 is wrong"):
+        spec(frame.assign(spend=frame.spend.where(frame.index > 0))).log(Shelf(1))
+
+
+def test_the_scores_of_a_list_are_no_features(spec, frame):
+    frame = frame.assign(**{"score:mail": frame.age / 100})
+    assert spec(frame, drop=["customer", "p"]).log(Shelf(1)).encoder.columns == ("age", "town")
