@@ -134,13 +134,14 @@ def test_the_findings_say_what_is_corrected(evaluate):
     assert "corrected for" in (result.folder / "report.html").read_text()
 
 
-def test_random_never_wins():
+@pytest.mark.parametrize(("chances", "better"), [([0.5, 0.5], []), ([0.495, 0.505], ["random"])])
+def test_random_never_wins_and_beats_a_blind_logger_only_if_the_arms_differ(chances, better):
     """The logger leans to the worse arm. A good reward model makes `random` differ from it by almost no noise."""
     rng = np.random.default_rng(3)
     means = np.tile([0, 0.03], (4000, 1))
     actions, _, rewards = coin_flips(means, rng, [0.55, 0.45])
-    pooled, verdict, name = findings((actions, 0.5, rewards), "ab", expected=means)
-    assert list(pooled.against("logged").query("low > 0").index) == ["random"]
+    pooled, verdict, name = findings((actions, np.tile(chances, 2000), rewards), "ab", expected=means)
+    assert list(pooled.against("logged").query("low > 0").index) == better
     assert name == pooled.best_arm
     assert "random is better" not in verdict
 

@@ -40,8 +40,9 @@ def log_findings(run: Run) -> Findings:
         reports += (records[0].results["baselines"] | own).items()
     facts = records[0].results["log"]
     leaks = [Leak(**leak) for leak in facts["leaks"]]
-    pooled = pool(reports, contradicted=any(leak.contradicts for leak in leaks))
     contextual = {record.name for record in records if record.results["contextual"]}
+    mixes = {record.name for record in records} - contextual
+    pooled = pool(reports, any(leak.contradicts for leak in leaks), mixes)
     manifest = run.manifest
     rows = round(facts.get("rows", manifest.cells[0].rounds))
     sign = facts["sign"]

@@ -61,16 +61,30 @@ def corrected(comparison: dict[str, Any], family: int) -> tuple[float, float, fl
     return low, high, min(1.0, family * comparison["p_value"])
 
 
-def gated(comparisons: pd.DataFrame, families: Families) -> pd.DataFrame:
-    """Where two arms and the log pose one question, no arm differs from the log unless it does from the other."""
+def gated(comparisons: pd.DataFrame, mixes: Collection[str]) -> pd.DataFrame:
+    """Under a blind logger, holds back claims that could be true only if the arms differ, until they are shown to.
+
+    Such a log earns a mix of the arms' values, as do the policies in `mixes`, which ignore the row. And of two
+    arms, neither differs from the log unless it does from the other.
+    """
     arms = comparisons["policy"].str.startswith(ALWAYS)
-    between = comparisons["p_value"][arms & (comparisons["other"] != LOGGED)]
-    if families.arm_with_log > 1 or between.empty or between.max() < ALPHA:
+    between = arms & (comparisons["other"] != LOGGED)
+    if between.sum() == 1:
+        comparisons = _held(comparisons, arms, comparisons["p_value"][between].min())
+    if between.any():
+        comparisons = _held(
+            comparisons, comparisons["policy"].isin(mixes), comparisons["p_value"][arms].min()
+        )
+    return comparisons
+
+
+def _held(comparisons: pd.DataFrame, rows: "pd.Series[bool]", gate: float) -> pd.DataFrame:
+    """Unless the p-value `gate` is significant, these rows' intervals reach zero and their p-values reach it."""
+    if gate < ALPHA:
         return comparisons
-    held = comparisons[arms]
-    held = held.assign(
-        low=held["low"].clip(upper=0),
-        high=held["high"].clip(lower=0),
-        p_value=held["p_value"].clip(lower=between.max()),
+    low, high, p_value = (comparisons[key] for key in ("low", "high", "p_value"))
+    return comparisons.assign(
+        low=low.mask(rows & (low > 0), 0.0),
+        high=high.mask(rows & (high < 0), 0.0),
+        p_value=p_value.mask(rows & (p_value < gate), gate),
     )
-    return pd.concat([held, comparisons[~arms]]).sort_index()

@@ -3,7 +3,7 @@
 They all share the log's sampling error, so they are pooled by medians, which more of them do not narrow.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,10 +44,13 @@ class Pooled:
         return self.comparisons[self.comparisons["other"] == other].set_index("policy")
 
 
-def pool(reports: Sequence[tuple[str, Report]], contradicted: bool = False) -> Pooled:
+def pool(
+    reports: Sequence[tuple[str, Report]], contradicted: bool = False, mixes: Collection[str] = ()
+) -> Pooled:
     """From each policy's name and report in each replication.
 
     Where a feature has `contradicted` the propensities, only the logging policy's own mean can be trusted.
+    `mixes` names the trained policies that ignore the row.
     """
     estimates = _medians(
         [(name, *Estimate(**row)) for name, r in reports for row in r["estimates"]], Estimate._fields
@@ -81,7 +84,8 @@ def pool(reports: Sequence[tuple[str, Report]], contradicted: bool = False) -> P
     comparisons = comparisons[
         comparisons["policy"].isin(supported) & comparisons["other"].isin([LOGGED, best])
     ]
-    comparisons = gated(comparisons, families)
+    if all(log.get("blind") for log in logs):
+        comparisons = gated(comparisons, {RANDOM, *mixes})
 
     def ordered(frame: pd.DataFrame) -> pd.DataFrame:
         places = {name: place for place, name in enumerate(order)}
