@@ -160,7 +160,8 @@ def test_no_winner_where_the_best_arm_is_worse_than_the_log():
 
 def test_a_logger_that_has_learned_its_best_arm_is_told_to_keep_it():
     log = coin_flips(np.tile([0, 0.2, 0.5], (2000, 1)), np.random.default_rng(5), [0.005, 0.005, 0.99])
-    _, verdict, name = findings(log, "abc")
+    _, verdict, name = findings(log, "abc", trained={"learner": np.eye(3)[2]})
+    assert "The best attempt, learner, gives it to every row" in verdict
     assert name == "always:c"
     assert "keep that one" in verdict
     assert "No verdict" not in verdict

@@ -17,6 +17,8 @@ from cbandit.analysis.offpolicy.tails import reward_limits
 from cbandit.analysis.paired import ALPHA
 from cbandit.arrays import Floats, Ints
 
+_ROUNDING = 1e-13
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -113,9 +115,10 @@ class Sample:
         hide even a tenfold gain. So an end that leaves out zero allows for no tail, and any other end does.
         """
         scores, seen = first - second, (self.worst, self.best)
-        # Two policies that act alike differ only by rounding, which must not pass for a gain.
-        rounding = 1e-13 * max(abs(self.worst), abs(self.best))
-        scores = replace(scores, slack=(scores.slack[0] + rounding, scores.slack[1] + rounding))
+        # Where two policies act alike they differ only by rounding, which must not pass for a gain.
+        alike = np.abs(scores.slopes) < _ROUNDING
+        alike &= np.abs(scores.values) <= _ROUNDING * max(abs(self.worst), abs(self.best))
+        scores = replace(scores, values=scores.values * ~alike, slopes=scores.slopes * ~alike)
         ranges = (seen, self._with_tails) if self.average(scores.values) > 0 else (self._with_tails, seen)
         mean = self._mean(scores, *ranges)
         return mean if seen == self._with_tails or mean.p_value() < ALPHA else self.mean(scores)

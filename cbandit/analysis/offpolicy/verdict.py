@@ -172,6 +172,10 @@ def _personalising(over_arm: pd.DataFrame, trained: list[str], personal: list[st
         return [
             f"Personalising beats that arm. Against it, {personal[0]} has {_gain(over_arm, personal[0])}."
         ]
+    if trained and over_arm["low"][trained[0]] == over_arm["high"][trained[0]] == 0:
+        return [
+            f"Personalising is not shown to beat that arm. The best attempt, {trained[0]}, gives it to every row."
+        ]
     if trained:
         return [
             "Personalising is not shown to beat that arm. "
