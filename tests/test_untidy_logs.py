@@ -107,6 +107,16 @@ def test_busy_stores_give_no_false_winner(rng, load, split, name, count):
     assert load(frame, drop=name).confounders.columns == ()
 
 
+@pytest.mark.parametrize("spelling", ["{}", "High Street {}"])
+def test_a_store_is_an_id_under_any_name(rng, load, spelling):
+    store = rng.integers(0, 300, 2400)
+    chance = rng.choice([0.2, 0.8], 300)[store]
+    assert load(two_arms(rng, chance, 0, shop=list(map(spelling.format, store)))).confounders.columns == (
+        "shop",
+    )
+    assert load(two_arms(rng, 0.1 + store / 375, 0, spent=store)).confounders.columns == ()
+
+
 def test_what_may_follow_the_action_is_never_adjusted_for(rng, load):
     day = np.sort(rng.integers(0, 60, 2000))
     frame = two_arms(rng, np.full(2000, 0.5), 0, 1.0, day=dates(day))
@@ -208,6 +218,16 @@ def test_a_segment_that_never_gets_an_arm_is_closed_to_it(rng, spec, split, prop
     made, shelf = spec(frame, **settings), Shelf(1)
     new = made.log(shelf).encoder.encode(pd.DataFrame({"age": [30, 30], "vip": [0, 1]}))
     assert made.support(shelf).allowed(new).tolist() == [[True, True], [True, False]]
+
+
+def test_a_segment_may_have_a_slanting_edge(rng, spec):
+    x = rng.normal(size=(2000, 3))
+    barred = x.sum(axis=1) > 2
+    made, shelf = spec(two_arms(rng, np.where(barred, 0, 0.5), 0, u=x[:, 0], v=x[:, 1], w=x[:, 2])), Shelf(1)
+    allowed = made.support(shelf).allowed(made.log(shelf).contexts)
+    assert allowed[:, 0].all()
+    assert allowed[~barred, 1].mean() > 0.99
+    assert allowed[barred, 1].mean() < 0.3
 
 
 def test_a_propensity_of_one_closes_its_row_whatever_the_features(rng, split):
@@ -352,6 +372,11 @@ def test_weighted_rows_fall_into_folds_by_chance_and_are_sampled_in_proportion(r
     np.testing.assert_array_equal(np.bincount(rows, dealt), counts)
     assert dealt.var() == pytest.approx(10_000 * 0.25 * 0.75, rel=0.15)
     assert np.bincount(single_rows(np.array([10**6, 3 * 10**6]), 400)).tolist() == [100, 300]
+
+
+def test_a_weighted_average_is_pointed_out(load):
+    rates = pd.DataFrame({"arm": ["a", "b"], "y": [0.021, 0.022], "n": [5000, 5000]})
+    assert "If it is an average" in load(rates, weight="n").caveats[0]
 
 
 @pytest.mark.parametrize("weight", [-1, 0.5, None])

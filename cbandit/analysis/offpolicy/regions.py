@@ -5,6 +5,7 @@ it stays so, and is closed only if the arm's absence is far beyond chance. What 
 whether the propensities are known.
 """
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ _SURPRISE = 14.0  # in nats, beyond the cost of searching about ten cuts of each
 _SPLIT_GAIN = 6.0  # the log-likelihood that a split must add
 _MOST_LEAVES = 32
 _MOST_ROWS = 60_000
+_MOST_ARMS_SCORED = 12
+_HUGGING = 30.0
 _MOST_SLIPS = 5  # rows that got the arm against the rule, if they are also under 2% of those expected
 
 
@@ -57,14 +60,21 @@ class Assignments:
 
     def support(self, x: Floats) -> Support:
         """Over the columns of x, (n, d)."""
-        found = [
-            (arm, region) for arm in np.flatnonzero(self.tried).tolist() for region in self.regions(x, arm)
-        ]
+        found: list[tuple[int, Region]] = []
+        scores = np.empty((x.shape[1], 0))
+        for arm in np.flatnonzero(self.tried).tolist():
+            found += [(arm, region) for region in self.regions(x, arm)]
+            if x.shape[1] > 1 and self.tried.sum() <= _MOST_ARMS_SCORED:
+                score = self._score(x, arm)
+                # Each fitted weight can keep a few more rows of the arm out of a region.
+                for region in self.regions(x @ score, arm, searched=2 * x.shape[1]):
+                    found.append((arm, [part._replace(column=sum(scores.shape)) for part in region]))
+                    scores = np.hstack([scores, score])
         depth = max((len(region) for _, region in found), default=0)
         padded = [region + [Condition(0, -np.inf, np.inf)] * (depth - len(region)) for _, region in found]
         columns, lows, highs = np.reshape(padded, (len(found), depth, 3)).transpose(2, 0, 1).copy()
         closes = np.eye(len(self.tried), dtype=bool)[[arm for arm, _ in found]]
-        return Support(self.tried, closes, columns.astype(np.int64), lows, highs)
+        return Support(self.tried, closes, columns.astype(np.int64), lows, highs, scores)
 
     def judged(self, by_features: Bools, x: Floats, chances: Floats | None) -> Bools:
         """(n, K): where each arm can be judged in the log's own rows, which show more than their features.
@@ -83,7 +93,8 @@ class Assignments:
             settled |= self.propensities >= CERTAIN
         return np.where(settled[:, None], own, judged)
 
-    def regions(self, x: Floats, arm: int) -> Iterator[Region]:
+    def regions(self, x: Floats, arm: int, searched: float = 0.0) -> Iterator[Region]:
+        """`searched` is the surprise, in nats, that finding x itself may have cost."""
         if not x.shape[1]:
             return
         given = self.draws * (self.actions == arm)
@@ -104,14 +115,27 @@ class Assignments:
                 surprise = self._surprise_at_the_edge(x, region, given)
             else:
                 surprise = self._surprise_by_design(rows, arm, self.propensities)
-            if surprise > max(_SURPRISE + len(region) * np.log(10 * x.shape[1]), 50 * slips):
+            if surprise > max(_SURPRISE + searched + len(region) * np.log(10 * x.shape[1]), 50 * slips):
                 covered |= rows
                 yield region
+
+    def _score(self, x: Floats, arm: int) -> Floats:
+        """(d, 1): logistic regression in which the arm's rows weigh so much that its boundary hugs them."""
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.linear_model import LogisticRegression
+
+        rows = _some_rows(len(x))
+        given = self.actions[rows] == arm
+        if given.all() or not given.any():
+            return np.zeros((x.shape[1], 1))
+        model = LogisticRegression(class_weight={True: _HUGGING / given.mean(), False: 1.0})
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            return np.asarray(model.fit(x[rows], given, self.draws[rows]).coef_.T)
 
     def _tree(self, x: Floats, arm: int) -> Any:
         from sklearn.tree import DecisionTreeClassifier
 
-        rows = np.random.default_rng(0).permutation(len(x))[:_MOST_ROWS]
+        rows = _some_rows(len(x))
         tree = DecisionTreeClassifier(
             criterion="entropy",
             max_leaf_nodes=_MOST_LEAVES,
@@ -147,6 +171,10 @@ class Assignments:
             count, neighbours = given[near].sum(), self.draws[near].sum()
             surprises.append(_likelihood(count, neighbours) - _likelihood(count, neighbours + size))
         return float(np.mean(surprises))
+
+
+def _some_rows(n: int) -> Ints:
+    return np.random.default_rng(0).permutation(n)[:_MOST_ROWS]
 
 
 def _likelihood(count: float, size: float) -> float:

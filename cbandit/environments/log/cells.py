@@ -20,7 +20,7 @@ def refuse_rows(column: pd.Series, bad: Bools, fault: str, remedy: str) -> None:
         raise InputError(f"Column {column.name!r}, row {column.index[bad][0]}: {fault}{others}. {remedy}")
 
 
-def read_actions(labels: "pd.Series[str]") -> tuple[Ints, tuple[str, ...]]:
+def read_actions(labels: "pd.Series[str]", counts: Ints) -> tuple[Ints, tuple[str, ...]]:
     remedy = "Give every row its action, with a name such as 'none' for doing nothing, or remove the row."
     refuse_rows(labels, labels.isna().to_numpy(), "the action is missing", remedy)
     if labels.nunique() == 1:
@@ -28,7 +28,10 @@ def read_actions(labels: "pd.Series[str]") -> tuple[Ints, tuple[str, ...]]:
             f"environment.action: {labels.name!r} is {labels.iloc[0]!r} in every row. The log must show at "
             "least two arms."
         )
-    return labels_as_arms(labels, "environment.action")
+    # The limit on arms asks for two rows each, and a weighted row may be both.
+    copies = np.minimum(counts, 2)
+    actions, arms = labels_as_arms(labels.repeat(copies), "environment.action")
+    return actions[np.cumsum(copies) - 1], arms
 
 
 def read_outcomes(column: pd.Series) -> Floats:

@@ -17,6 +17,9 @@ _RELATED = 2.5  # in standard errors
 _SURELY_RELATED = 3.1
 _ROWS_TO_SPARE = 10  # with this many rows, a level's own mean adds at most a tenth to the variance
 _PERIODS = 30
+_FEWEST_IDS = 10
+_ROWS_FOR_AN_ID = 4
+_WORDS_IN_A_NAME = 4
 _SETTLES = 0.9  # the kappa from which a date all but settles the action
 _LAST_REAL_DATE = 7e9  # in 2191. Databases write 1900, 1970 or 9999 for never
 _AFTERWARDS = re.compile(
@@ -74,6 +77,22 @@ class ConfounderSearch:
             tuple(suspects),
             tuple(settling),
         )
+
+    def disguised_id(self, column: pd.Series) -> bool:
+        """A store's number that passed for a measurement, or its name for prose. Either repeats and sways the
+        action. A name is short, and a number's neighbours lean to other arms than it does."""
+        levels = column.factorize(sort=True)[0].astype(np.int64)
+        if not _FEWEST_IDS <= levels.max() + 1 <= len(levels) / _ROWS_FOR_AN_ID:
+            return False
+        if dependence_of_arms(levels + 1, self.actions, self.draws) < _SURELY_RELATED:
+            return False
+        if not pd.api.types.is_numeric_dtype(column):
+            return bool(column.str.count(" ").mean() < _WORDS_IN_A_NAME - 1)
+        table = np.zeros((levels.max() + 2, self.actions.max() + 1))
+        np.add.at(table, (levels, self.actions), self.draws)
+        expected = np.outer(table[:-1].sum(axis=1), table.sum(axis=0) / table.sum())
+        leanings = (table[:-1] - expected) / np.sqrt(expected)
+        return bool(np.sum(leanings[1:] * leanings[:-1]) < np.sum(leanings**2) / 4)
 
     def _sways(self, levels: Ints) -> bool:
         return dependence_of_arms(levels, self.actions, self.draws) > _RELATED

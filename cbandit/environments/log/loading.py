@@ -24,6 +24,18 @@ from cbandit.errors import InputError
 
 _TRACE_COLUMNS = {"round", "action", "reward", "propensity"}
 _PROPENSITY_NAME = re.compile(r"propensity|pscore|^prob(ability)?$", re.IGNORECASE)
+_UNNAMED_PROPENSITY = (
+    "{!r} is used as a feature. If it is the probability of the action taken, give it as --propensity "
+    "(environment.propensity)."
+)
+_SETTLED = (
+    "{!r} all but settles the action. The arms were given at different times, so their difference cannot be told "
+    "from change over time."
+)
+_AVERAGED = (
+    "Rows with the same features and arm never differ in {!r}. If it is an average, the intervals are too narrow: "
+    "give each outcome a row and a weight of its own."
+)
 
 Propensity = str | float | Mapping[str, float] | None
 Group = str | Literal[False] | None
@@ -50,7 +62,7 @@ def load_log(
     roles = Roles.assign(sheet.frame, drop, features, **given, group=group, time=time)
     sheet, counts = _counted(sheet, roles)
     frame = sheet.frame
-    actions, arms = read_actions(sheet.labels(roles.named["action"]))
+    actions, arms = read_actions(sheet.labels(roles.named["action"]), counts)
     outcomes = read_outcomes(frame[roles.named["reward"]])
     sign, charges = -1 if minimize else 1, read_costs(costs or {}, arms)
 
@@ -67,18 +79,17 @@ def load_log(
     grouped = unit.column if unit else None
     if grouped not in roles.asked_for and any(part.column == grouped for part in _categories(encoder)):
         encoder = Encoder.fit(frame[[name for name in roles.features if name != grouped]])
-    ids = [name for name, why in encoder.left_out.items() if why == "ids"]
-    ids += [part.column for part in _categories(encoder) if part.pooled]
-    confounders = ConfounderSearch(actions, outcomes, draws).find(
-        {name: frame[name] for name in ids if name != grouped and propensities is None},
+    search = ConfounderSearch(actions, outcomes, draws)
+    ids = _ids(frame, encoder, search) if propensities is None else []
+    confounders = search.find(
+        {name: frame[name] for name in ids if name != grouped},
         {name: found for name, found in dates.items() if name != grouped},
         times,
     )
-    caveats += [
-        f"{name!r} all but settles the action. The arms were given at different times, so their difference cannot "
-        "be told from change over time."
-        for name in confounders.settling
-    ]
+    caveats += [_SETTLED.format(name) for name in confounders.settling]
+    kept = frame[list(encoder.columns)]
+    if counts.mean() >= MIN_UNITS and not kept.assign(**{roles.named["action"]: actions}).duplicated().any():
+        caveats.append(_AVERAGED.format(roles.named["reward"]))
 
     notes = [*sheet.notes, _sizes(arms, assignment.sizes, len(frame))]
     if unit:
@@ -87,16 +98,10 @@ def load_log(
     if propensities is None:
         notes += _adjusted(confounders)
     if propensity is None:
-        notes += [
-            f"{name!r} is used as a feature. If it is the probability of the action taken, give it as "
-            "--propensity (environment.propensity)."
-            for name in encoder.columns
-            if _PROPENSITY_NAME.search(name)
-        ]
+        notes += [_UNNAMED_PROPENSITY.format(name) for name in kept.columns if _PROPENSITY_NAME.search(name)]
     notes += encoder.notes
     if not encoder.columns:
         notes.append("No column is left to serve as the context, so no policy can personalise.")
-    kept = frame[list(encoder.columns)]
     return Log(
         frame=kept,
         encoder=encoder,
@@ -198,6 +203,15 @@ class _Assignment:
         return columns | {name: pd.Series(times.values) for name, times in self.dates.items()}, ids
 
 
+def _ids(frame: pd.DataFrame, encoder: Encoder, search: ConfounderSearch) -> list[str]:
+    """The columns with levels that the features do not tell apart."""
+    ids = [name for name, why in encoder.left_out.items() if why == "ids"]
+    ids += [part.column for part in _categories(encoder) if part.pooled]
+    others = [name for name, why in encoder.left_out.items() if why == "free text"]
+    others += [part.column for part in encoder.parts if not isinstance(part, Category)]
+    return ids + [name for name in others if search.disguised_id(frame[name])]
+
+
 def _categories(encoder: Encoder) -> list[Category]:
     return [part for part in encoder.parts if isinstance(part, Category)]
 
@@ -213,7 +227,7 @@ def _sizes(arms: tuple[str, ...], sizes: Floats, written: int) -> str:
 
 def _adjusted(confounders: Confounders) -> list[str]:
     lists = {
-        "Hidden from the policies, but adjusted for in the estimates": confounders.columns,
+        "Also adjusted for in the estimates, level by level": confounders.columns,
         "Not adjusted for, as they may have been recorded after the action": confounders.suspects,
     }
     return [f"{what}: {listing(names)}." for what, names in lists.items() if names]
