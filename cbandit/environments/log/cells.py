@@ -30,7 +30,9 @@ def read_actions(labels: "pd.Series[str]", counts: Ints) -> tuple[Ints, tuple[st
         )
     # The limit on arms asks for two rows each, and a weighted row may be both.
     copies = np.minimum(counts, 2)
-    actions, arms = labels_as_arms(labels.repeat(copies), "environment.action")
+    actions, arms = labels_as_arms(
+        labels.iloc[np.repeat(np.arange(len(labels)), copies)], "environment.action"
+    )
     return actions[np.cumsum(copies) - 1], arms
 
 
