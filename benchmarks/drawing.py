@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from benchmarks.measure import seconds, show
-from cbandit.config.copula import CopulaSpec
 from cbandit.config.environment import EnvironmentSpec
 from cbandit.config.shelf import Shelf
 from cbandit.config.twin import TwinSpec
-from cbandit.config.vine_dependence import VineSpec
-from cbandit.environments.change import Change
+from cbandit.copulas.vine_dependence import VineSpec
+from cbandit.problems.simulator.change import Change
+from cbandit.problems.simulator.environment import CopulaSpec
 from cbandit.streams import Streams
 
 SIZES = (10_000, 1_000_000)
@@ -83,14 +83,14 @@ def _measure(spec: EnvironmentSpec) -> list[float]:
 
 
 def _against_sampler(family: str, rounds: int) -> tuple[object, ...]:
-    dependence: Any = VineSpec(family=family).build(D, Shelf(1))
+    vine = VineSpec(family=family).build(D, Shelf(1))
 
     def draw() -> None:
-        deque(map(dependence.uniforms, Change().normals(rounds, D, np.random.default_rng(1))), maxlen=0)
+        deque(map(vine.uniforms, Change().normals(rounds, D, np.random.default_rng(1))), maxlen=0)
 
     repeats = 5 if rounds < 100_000 else 1
     ours, theirs = (
         seconds(draw, repeats),
-        seconds(lambda: dependence.vine.model.sample(rounds, seeds=[1]), repeats),
+        seconds(lambda: vine.model.sample(rounds, seeds=[1]), repeats),
     )
     return family, f"{rounds:,}", ours, theirs, ours / theirs

@@ -14,9 +14,10 @@ from sklearn.gaussian_process.kernels import RBF
 import cbandit
 from benchmarks.measure import met, one_core, seconds, show
 from cbandit.config.bundled import bundled_config
-from cbandit.config.copula import CopulaSpec
 from cbandit.config.shelf import Shelf
-from cbandit.config.vine import VineFitSpec
+from cbandit.copulas.vine import fit_controls
+from cbandit.copulas.vine_settings import VineFitSpec
+from cbandit.problems.simulator.environment import CopulaSpec
 from cbandit.streams import Streams
 
 POLICIES = ("epsilon_greedy", "thompson", "ucb")
@@ -82,7 +83,7 @@ def run(data: Path | None) -> None:
         quick = ours({}, 20)
         pairs = [
             ("each with its default vine", slow, quick),
-            ("both with the quick vine", plain(VineFitSpec().settings().controls(15)), quick),
+            ("both with the quick vine", plain(fit_controls(VineFitSpec().settings(), 15)), quick),
             ("both with every parametric family", slow, ours(THOROUGH, 1)),
         ]
     rows = [

@@ -10,11 +10,13 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticCustomError
 from scipy import stats
 
-from cbandit.config.dependence import BlockSpec, DependenceSpec, MarginSpec, build_margins
 from cbandit.config.shelf import Shelf
-from cbandit.config.vine import VineFitSpec
-from cbandit.contexts.vine import Vine
-from cbandit.environments.dependence import block_correlation
+from cbandit.copulas.correlation import block_correlation
+from cbandit.copulas.elliptical import BlockSpec
+from cbandit.copulas.margins import MarginSpec, apply_margins
+from cbandit.copulas.vine import Vine
+from cbandit.copulas.vine_settings import VineFitSpec
+from cbandit.problems.simulator.environment import DependenceSpec
 
 SPECS = TypeAdapter(DependenceSpec)
 MATRIX = [[1, 0.7, -0.3], [0.7, 1, 0], [-0.3, 0, 1]]
@@ -96,7 +98,7 @@ def test_short_form_gives_every_pair_its_tau(structure, family):
 
 @pytest.mark.parametrize(("structure", "degrees"), [("c", [5, 1, 1]), ("d", [2, 2, 2]), ("r", [3, 3, 1])])
 def test_short_form_structures(structure, degrees):
-    model = build({"kind": "vine", "structure": structure, "block_size": 3, "truncation": 2}, 6).vine.model
+    model = build({"kind": "vine", "structure": structure, "block_size": 3, "truncation": 2}, 6).model
     counts = np.bincount(np.ravel([edge["conditioned"] for edge in model.get_trees()[0]]))
     assert (sorted(counts, reverse=True)[:3], model.trunc_lvl) == (degrees, 2)
 
@@ -146,11 +148,11 @@ def test_any_regular_vine_can_be_written_edge_by_edge(seed):
     ]
     u = rng.random((20, 6))
     built = build({"kind": "vine", "edges": list(rng.permutation(edges))}, 6)
-    np.testing.assert_allclose(built.vine.model.pdf(u), model.pdf(u), rtol=1e-8)
+    np.testing.assert_allclose(built.model.pdf(u), model.pdf(u), rtol=1e-8)
 
     # Any part of it is completed with independence, whatever d.
     part = build({"kind": "vine", "edges": edges[: rng.integers(1, 15)]}, 9)
-    assert part.vine.model.dim == 9
+    assert part.model.dim == 9
 
 
 def test_saved_vines(tmp_path):
@@ -230,9 +232,9 @@ def test_margins_are_scipys_and_finite():
     specs = tuple(map(MarginSpec.model_validate, given))
     u = np.random.default_rng(0).random((50, 5))
     expected = np.array([getattr(stats, s.kind).ppf(u[:, j], **s.params) for j, s in enumerate(specs)]).T
-    np.testing.assert_allclose(build_margins(specs)(u), expected)
-    np.testing.assert_allclose(build_margins(specs[1:2])(u), stats.gamma.ppf(u, 2))
-    corners = build_margins(specs)(np.array([[0.0] * 5, [1.0] * 5]))
+    np.testing.assert_allclose(apply_margins(specs, u), expected)
+    np.testing.assert_allclose(apply_margins(specs[1:2], u), stats.gamma.ppf(u, 2))
+    corners = apply_margins(specs, np.array([[0.0] * 5, [1.0] * 5]))
     assert np.isfinite(corners).all()
     assert corners[0, 2] == 0  # scipy's ppf(0) is below the support
 
@@ -257,12 +259,11 @@ def test_bad_margins_are_refused(given, message):
 def test_slow_libraries_load_only_when_needed():
     script = """
 import sys
-from cbandit.config.dependence import BlockSpec, MarginSpec, StudentSpec, VineSpec, build_margins
-margins = (MarginSpec(kind="norm"), MarginSpec())
-for spec in (BlockSpec(), StudentSpec(), VineSpec(), VineSpec(edges=[{"pair": [1, 2], "tau": 0.5}])):
-    spec.check(15)
-assert "numpy" not in sys.modules
-build_margins(margins), BlockSpec().build(15, None)
-assert not {"scipy.stats", "pyvinecopulib"} & set(sys.modules)
+from cbandit.config.experiment import Config
+from cbandit.streams import Streams
+for dependence in ("vine", {"kind": "vine", "edges": [{"pair": [1, 2], "tau": 0.5}]}, "student", "block"):
+    config = Config.model_validate({"environment": {"dependence": dependence, "margins": "norm"}})
+next(config.environment.open(None, Streams(1, 1)).chunks)
+assert not {"scipy.stats", "pyvinecopulib", "pandas", "sklearn", "matplotlib"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

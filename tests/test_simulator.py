@@ -4,11 +4,11 @@ from scipy import stats
 from scipy.special import expit
 from sklearn.gaussian_process.kernels import RBF, Matern
 
-from cbandit.config.copula import CopulaSpec
 from cbandit.config.shelf import Shelf
 from cbandit.config.transforms import PlainTransformSpec, VineTransformSpec
-from cbandit.environments.beta_quantiles import beta_quantiles
-from cbandit.environments.rewards import gp_surface
+from cbandit.problems.simulator.beta_quantiles import beta_quantiles
+from cbandit.problems.simulator.environment import CopulaSpec
+from cbandit.problems.simulator.rewards import GPRewardSpec, RewardInputs
 from cbandit.streams import Streams
 
 
@@ -78,11 +78,14 @@ def test_each_linear_reward_is_one_that_its_feature_map_can_learn(features, run)
     assert fitted < 1e-6 < 10 < random
 
 
-@pytest.mark.parametrize(("smoothness", "kernel"), [(np.inf, RBF(0.7)), (1.5, Matern(0.7, nu=1.5))])
-def test_gp_rewards_have_their_kernels_covariance(smoothness, kernel):
+@pytest.mark.parametrize(("name", "kernel"), [("rbf", RBF(0.7)), ("matern32", Matern(0.7, nu=1.5))])
+def test_gp_rewards_have_their_kernels_covariance(name, kernel):
     points = np.random.default_rng(0).random((5, 2)) * 2
     draws = [
-        gp_surface(100, 2, smoothness, 0.7, np.random.default_rng(seed))(points, points) for seed in range(80)
+        GPRewardSpec(kernel=name, lengthscale=0.7).reward_function(
+            RewardInputs(100, 2, None, None, np.random.default_rng(seed))
+        )(points, points)
+        for seed in range(80)
     ]
     np.testing.assert_allclose(np.cov(np.hstack(draws)), kernel(points), atol=0.05)
 

@@ -19,7 +19,9 @@ RoundCount = Annotated[int, Field(ge=0, le=LONGEST)]
 
 class MeanDelaySpec(Spec):
     kind: Literal["geometric", "poisson"]
+    """The distribution of the delays."""
     mean: Annotated[float, Field(ge=0, le=LONGEST)] = 10.0
+    """The mean delay, in rounds."""
 
     def draw(self, rng: "np.random.Generator", n: int) -> "Ints":
         return (
@@ -29,8 +31,11 @@ class MeanDelaySpec(Spec):
 
 class UniformDelaySpec(Spec):
     kind: Literal["uniform"] = "uniform"
+    """Every delay from `low` to `high` is equally likely."""
     low: RoundCount = 0
+    """The shortest delay, in rounds."""
     high: RoundCount = 20
+    """The longest delay, in rounds."""
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
@@ -49,13 +54,17 @@ def _form(given: Any) -> str:
 
 class ProtocolSpec(Spec):
     train: NonNegativeFloat = 0.0
+    """First rounds that show every arm's reward and are not scored: a share below 1, or a count."""
     learn: bool = True
+    """Whether policies go on learning from their own choices."""
     batch: Annotated[int, Field(ge=1, le=LONGEST)] = 1
+    """Rewards are shown only after every this many rounds."""
     delay: Annotated[
         Annotated[RoundCount, Tag("fixed")]
         | Annotated[MeanDelaySpec | UniformDelaySpec, Field(discriminator="kind"), BareWord, Tag("random")],
         Discriminator(_form),
     ] = 0
+    """The rounds that pass before a reward is shown: a count, or a distribution."""
 
     @model_validator(mode="after")
     def _check_train(self) -> Self:

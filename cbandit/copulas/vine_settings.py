@@ -1,14 +1,12 @@
 """How a vine is fitted, and the pair-copula families that a config can name."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from cbandit.config.spec import Spec, refuse
 from cbandit.errors import suggest
-
-if TYPE_CHECKING:
-    from cbandit.contexts.vine import VineSettings
 
 
 class Family(NamedTuple):
@@ -42,11 +40,25 @@ FAMILY_SETS = {
 }
 
 
+@dataclass(frozen=True)
+class VineSettings:
+    """How to choose and estimate the pair copulas, in pyvinecopulib's words."""
+
+    families: tuple[str, ...]
+    method: str
+    criterion: str
+    truncation: int | None  # trees to fit; later ones are independent
+
+
 class VineFitSpec(Spec):
     families: str | tuple[str, ...] = "one_parameter"
-    method: Literal["auto", "itau", "mle"] = "auto"  # itau, the quick one, if every family allows it
+    """The pair copulas to choose from: a family, a set of families, or a list of either."""
+    method: Literal["auto", "itau", "mle"] = "auto"
+    """`itau` inverts Kendall's tau, and `mle` maximises the likelihood. `auto` is `itau` where it can be."""
     criterion: Literal["aic", "bic", "mbic", "loglik"] = "aic"
+    """What chooses each edge's family."""
     truncation: Annotated[int, Field(ge=1)] | None = None
+    """How many trees to fit. Later ones are independent. By default, all are fitted."""
 
     @field_validator("families", mode="before")
     @classmethod
@@ -71,9 +83,7 @@ class VineFitSpec(Spec):
         listed = (self.families,) if isinstance(self.families, str) else self.families
         return tuple(dict.fromkeys(name for item in listed for name in FAMILY_SETS.get(item, (item,))))
 
-    def settings(self) -> "VineSettings":
-        from cbandit.contexts.vine import VineSettings
-
+    def settings(self) -> VineSettings:
         quickest = "mle" if self._beyond_tau() else "itau"
         method = quickest if self.method == "auto" else self.method
         return VineSettings(self._names(), method, self.criterion, self.truncation)

@@ -4,20 +4,18 @@ import json
 from collections.abc import Iterator
 from math import asin, pi, sin
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from cbandit.config import vine_trees
-from cbandit.config.correlation import lowest_within, range_between
 from cbandit.config.shelf import Shelf
 from cbandit.config.spec import DataFile, OneOrMore, Spec, refuse
-from cbandit.config.vine import BY_TAU, FAMILIES
+from cbandit.copulas import vine_trees
+from cbandit.copulas.correlation import block_correlation, lowest_within, partial_correlation, range_between
+from cbandit.copulas.vine import PairCopula, Vine
+from cbandit.copulas.vine_settings import BY_TAU, FAMILIES
+from cbandit.copulas.vine_trees import Edge
 from cbandit.errors import InputError, suggest
-
-if TYPE_CHECKING:
-    from cbandit.contexts.vine import PairCopula, Vine
-    from cbandit.environments.parts import Dependence
 
 Tau = Annotated[float, Field(gt=-1, lt=1)]
 Feature = Annotated[int, Field(ge=1)]
@@ -28,8 +26,11 @@ class PairSpec(Spec):
     """The keys that an edge and the short form share."""
 
     family: str = "gaussian"
+    """The pair copula's family, by pyvinecopulib's name."""
     rotation: Literal[0, 90, 180, 270] = 0
+    """In degrees: 90 mirrors the first feature of a pair, 270 the second, and 180 both."""
     df: Annotated[float, Field(ge=2, le=50)] = 4.0
+    """Degrees of freedom, for the `student` family."""
 
     @field_validator("family")
     @classmethod
@@ -54,9 +55,7 @@ class PairSpec(Spec):
                     key, f"{where}the {self.family} family reaches |tau| = {family.largest_tau} at most."
                 )
 
-    def _with_tau(self, tau: float, rotation: int) -> "PairCopula":
-        from cbandit.contexts.vine import PairCopula
-
+    def _with_tau(self, tau: float, rotation: int) -> PairCopula:
         if abs(tau) < 1e-9:
             return PairCopula("indep")
         return PairCopula(self.family, rotation, (self.df,) if self.family == "student" else (), tau)
@@ -64,13 +63,17 @@ class PairSpec(Spec):
 
 class EdgeSpec(PairSpec):
     pair: tuple[Feature, Feature]
+    """The two features that the edge joins. Features count from 1."""
     given: OneOrMore[Feature] = ()
+    """The features that it is conditional on."""
     tau: Tau | None = None
+    """Kendall's tau, in place of `parameters`."""
     parameters: OneOrMore[float] = ()
+    """The family's parameters, in place of `tau`."""
 
     @property
-    def link(self) -> vine_trees.Link:
-        return *self.pair, frozenset(self.given)
+    def edge(self) -> Edge:
+        return Edge(*self.pair, frozenset(self.given))
 
     def unused_keys(self) -> dict[str, str]:
         if self.parameters:
@@ -79,7 +82,7 @@ class EdgeSpec(PairSpec):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        where, family = f"in the edge {vine_trees.describe(self.link)}, ", FAMILIES[self.family]
+        where, family = f"in the edge {self.edge}, ", FAMILIES[self.family]
         if len({*self.pair, *self.given}) < 2 + len(self.given):
             raise refuse("pair", f"{where}a feature appears twice.")
         self._check_pair(where, {} if self.tau is None else {"tau": self.tau})
@@ -99,9 +102,7 @@ class EdgeSpec(PairSpec):
             raise refuse("parameters", f"{where}{self.family} takes the parameters [{ranges}]{or_tau}.")
         return self
 
-    def copula(self) -> "PairCopula":
-        from cbandit.contexts.vine import PairCopula
-
+    def copula(self) -> PairCopula:
         if self.tau is None:
             return PairCopula(self.family, self.rotation, self.parameters)
         return self._with_tau(self.tau, self.rotation)
@@ -109,13 +110,21 @@ class EdgeSpec(PairSpec):
 
 class VineSpec(PairSpec):
     kind: Literal["vine"] = "vine"
+    """A regular vine: from the blocks' taus, from `edges`, or from a `file`."""
     structure: Literal["c", "d", "r"] = "r"
+    """The first tree: a star (c), a path (d), or a star in each block with their centres joined (r)."""
     block_size: Annotated[int, Field(ge=1)] = 5
+    """How many consecutive features make a block."""
     tau_within: Tau = 0.4
+    """Kendall's tau for two features of one block."""
     tau_between: Tau = 0.1
+    """Kendall's tau for two features of different blocks."""
     truncation: Annotated[int, Field(ge=1)] | None = None
+    """How many trees to keep. Later ones are independent. By default, all are kept."""
     edges: Annotated[tuple[EdgeSpec, ...], Field(min_length=1)] | None = None
+    """The whole vine, edge by edge. Edges that are left out are independent."""
     file: DataFile | None = None
+    """A JSON file with one vine, as a run or pyvinecopulib saves it."""
 
     @field_validator("structure", mode="before")
     @classmethod
@@ -139,7 +148,7 @@ class VineSpec(PairSpec):
 
     def check(self, d: int) -> None:
         if self.edges:
-            vine_trees.check_links([edge.link for edge in self.edges], d)
+            vine_trees.check_edges([spec.edge for spec in self.edges], d)
         elif self.file:
             try:
                 saved = _read_vine(self.file)
@@ -171,42 +180,34 @@ class VineSpec(PairSpec):
         if self.file:
             self._saved(self.file, shelf)
 
-    def _saved(self, file: Path, shelf: Shelf) -> "Vine":
+    def _saved(self, file: Path, shelf: Shelf) -> Vine:
         return shelf.once(["saved vine", file], lambda: _read_vine(file))
 
-    def build(self, d: int, shelf: Shelf) -> "Dependence":
-        from cbandit.environments.dependence import VineCopula
-
+    def build(self, d: int, shelf: Shelf) -> Vine:
         if self.file:
-            return VineCopula(self._saved(self.file, shelf))
-        return VineCopula(shelf.once(["vine", d, self.model_dump()], lambda: self._assemble(d)))
+            return self._saved(self.file, shelf)
+        return shelf.once(["vine", d, self.model_dump()], lambda: self._assemble(d))
 
-    def _assemble(self, d: int) -> "Vine":
-        from cbandit.contexts.vine import Edge, PairCopula, Vine
-
+    def _assemble(self, d: int) -> Vine:
         if self.edges:
-            copulas = {edge.link: edge.copula() for edge in self.edges}
+            copulas = {spec.edge: spec.copula() for spec in self.edges}
             trees = vine_trees.complete(list(copulas), d, 1 + max(len(edge.given) for edge in self.edges))
         else:
             first = vine_trees.first_tree(self.structure, d, self.block_size)
             trees = vine_trees.complete(first, d, self._depth(d))
-            copulas = self._short_form_copulas([link for tree in trees for link in tree], d)
+            copulas = self._short_form_copulas([edge for tree in trees for edge in tree], d)
         return Vine.from_trees(
-            d, [{Edge(*link): copulas.get(link, PairCopula("indep")) for link in tree} for tree in trees]
+            d, [{edge: copulas.get(edge, PairCopula("indep")) for edge in tree} for tree in trees]
         )
 
-    def _short_form_copulas(
-        self, links: list[vine_trees.Link], d: int
-    ) -> dict[vine_trees.Link, "PairCopula"]:
+    def _short_form_copulas(self, edges: list[Edge], d: int) -> dict[Edge, PairCopula]:
         """Each edge gets the conditional tau that it has in the Gaussian copula with the blocks' taus."""
-        from cbandit.environments.dependence import block_correlation, partial_correlation
-
         R = block_correlation(d, self.block_size, _rho(self.tau_within), _rho(self.tau_between))
         copulas = {}
-        for a, b, given in links:
+        for a, b, given in edges:
             tau = _tau(partial_correlation(R, a - 1, b - 1, [variable - 1 for variable in sorted(given)]))
             turn = 90 if tau < 0 and FAMILIES[self.family].rotates else 0
-            copulas[a, b, given] = self._with_tau(tau, self.rotation + turn)
+            copulas[Edge(a, b, given)] = self._with_tau(tau, self.rotation + turn)
         return copulas
 
 
@@ -226,10 +227,8 @@ def _vines_in(content: object) -> Iterator[dict[str, Any]]:
             yield from _vines_in(item)
 
 
-def _read_vine(file: Path) -> "Vine":
+def _read_vine(file: Path) -> Vine:
     """The vine in a JSON file, which may be a job's record."""
-    from cbandit.contexts.vine import Vine
-
     try:
         found = list(_vines_in(json.loads(file.read_bytes())))
         if not found or any(other != found[0] for other in found):

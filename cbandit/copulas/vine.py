@@ -3,45 +3,38 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
-import pyvinecopulib as pv
+from scipy.special import ndtr
 
 from cbandit.arrays import Bools, Floats, Ints
-from cbandit.contexts import FEWEST_VINE_ROWS
+from cbandit.copulas.vine_settings import VineSettings
+from cbandit.copulas.vine_trees import Edge
 from cbandit.errors import InputError
 
+FEWEST_VINE_ROWS = 30  # below this a fit finds no dependence
 FEWEST_VALUES = 10
-EDGE = 1e-10  # pyvinecopulib keeps most of its output this far from 0 and 1, but not all
+_CLIP = 1e-10  # pyvinecopulib keeps most of its output this far from 0 and 1, but not all
 
 
-@dataclass(frozen=True)
-class VineSettings:
-    """How to choose and estimate the pair copulas, in pyvinecopulib's words."""
+def _library() -> Any:
+    """pyvinecopulib takes a second to load, so only those who use a vine wait for it."""
+    import pyvinecopulib
 
-    families: tuple[str, ...]
-    method: str
-    criterion: str
-    truncation: int | None  # trees to fit; later ones are independent
-
-    def controls(self, d: int) -> pv.FitControlsVinecop:
-        return pv.FitControlsVinecop(
-            family_set=[getattr(pv.families, name) for name in self.families],
-            parametric_method=self.method,
-            selection_criterion=self.criterion,
-            trunc_lvl=min(self.truncation or d, d),
-            # Preselection saves time, but can empty a short list. It never drops the Gaussian.
-            preselect_families="gaussian" in self.families and len(self.families) >= 5,
-        )
+    return pyvinecopulib
 
 
-class Edge(NamedTuple):
-    """Two variables, joined given others. Variables count from 1."""
-
-    first: int
-    second: int
-    given: frozenset[int]
+def fit_controls(settings: VineSettings, d: int) -> Any:
+    pv = _library()
+    return pv.FitControlsVinecop(
+        family_set=[getattr(pv.families, name) for name in settings.families],
+        parametric_method=settings.method,
+        selection_criterion=settings.criterion,
+        trunc_lvl=min(settings.truncation or d, d),
+        # Preselection saves time, but can empty a short list. It never drops the Gaussian.
+        preselect_families="gaussian" in settings.families and len(settings.families) >= 5,
+    )
 
 
 @dataclass(frozen=True)
@@ -53,7 +46,8 @@ class PairCopula:
     parameters: tuple[float, ...] = ()
     tau: float | None = None
 
-    def bicop(self) -> pv.Bicop:
+    def bicop(self) -> Any:
+        pv = _library()
         family, parameters = getattr(pv.families, self.family), self.parameters
         if self.tau is not None:
             # Student's correlation has the same tau as the Gaussian's, whatever the degrees of freedom.
@@ -68,7 +62,7 @@ class PairCopula:
 class Vine:
     """A frozen vine on some of `dimension` columns. Its transforms leave the other columns as they are."""
 
-    model: pv.Vinecop
+    model: Any  # a pyvinecopulib.Vinecop
     columns: Ints
     dimension: int
     loglik: float | None = None  # of the rows that it was fitted to
@@ -88,20 +82,22 @@ class Vine:
         columns = _columns_to_join(u, discrete)
         if len(columns) < 2:
             return cls.independent(u.shape[1])
-        model = pv.Vinecop.from_data(np.asfortranarray(u[:, columns]), settings.controls(len(columns)))
+        model = _library().Vinecop.from_data(
+            np.asfortranarray(u[:, columns]), fit_controls(settings, len(columns))
+        )
         return cls(model, columns, u.shape[1], model.loglik())
 
     @classmethod
     def independent(cls, d: int) -> Self:
-        return cls(pv.Vinecop.from_dimension(1), np.arange(0), d, 0.0)
+        return cls(_library().Vinecop.from_dimension(1), np.arange(0), d, 0.0)
 
     @classmethod
     def from_trees(cls, d: int, trees: Sequence[Mapping[Edge, PairCopula]]) -> Self:
         """The vine whose first trees are these, each in full. Later trees are independent."""
-        links = [[(a, b, sorted(given)) for a, b, given in tree] for tree in trees]
-        structure = pv.RVineStructure.from_trees(d, links)
+        edges = [[(a, b, sorted(given)) for a, b, given in tree] for tree in trees]
+        structure = _library().RVineStructure.from_trees(d, edges)
 
-        def oriented(tree: Mapping[Edge, PairCopula], a: int, b: int, given: frozenset[int]) -> pv.Bicop:
+        def oriented(tree: Mapping[Edge, PairCopula], a: int, b: int, given: frozenset[int]) -> Any:
             # The structure may hold a pair the other way round, which matters to asymmetric copulas.
             if Edge(a, b, given) in tree:
                 return tree[Edge(a, b, given)].bicop()
@@ -111,14 +107,14 @@ class Vine:
             [oriented(tree, a, b, frozenset(given)) for a, b, given in placed]
             for tree, placed in zip(trees, structure.get_trees(), strict=True)
         ]
-        return cls(pv.Vinecop.from_structure(structure, pair_copulas=copulas), np.arange(d), d)
+        return cls(_library().Vinecop.from_structure(structure, pair_copulas=copulas), np.arange(d), d)
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
         """Read what `to_json` or pyvinecopulib wrote. Anything else raises ValueError."""
         try:
             _check_complete(saved)
-            model = pv.Vinecop.from_json(json.dumps(saved))
+            model = _library().Vinecop.from_json(json.dumps(saved))
             model.var_types = ["c"] * model.dim  # the copula is the same; margins make values discrete
             dimension = int(saved.get("dimension", model.dim))
             columns = np.array(saved.get("columns", range(1, model.dim + 1)), dtype=np.int64) - 1
@@ -138,6 +134,14 @@ class Vine:
         ours = {"loglik": self.loglik, "dimension": self.dimension, "columns": (self.columns + 1).tolist()}
         return {**json.loads(self.model.to_json()), **ours}
 
+    @property
+    def width(self) -> int:
+        return self.dimension
+
+    def uniforms(self, normals: Floats) -> Floats:
+        """The inverse Rosenblatt transform of Φ(z). pyvinecopulib's own sampler cannot draw in chunks."""
+        return self.inverse_rosenblatt(ndtr(normals))
+
     def rosenblatt(self, u: Floats) -> Floats:
         """(n, d) draws from the vine to independent uniforms, row by row."""
         return self._map(self.model.rosenblatt, u)
@@ -151,7 +155,7 @@ class Vine:
         result = np.array(values, dtype=np.float64, order="C")
         if len(self.columns) and len(values):
             mapped = transform(np.asfortranarray(result[:, self.columns]))
-            result[:, self.columns] = mapped.clip(EDGE, 1 - EDGE, out=mapped)
+            result[:, self.columns] = mapped.clip(_CLIP, 1 - _CLIP, out=mapped)
         return result
 
 

@@ -1,12 +1,29 @@
-"""Whether numbers make a correlation matrix, in plain Python so that checking a config stays quick."""
+"""Correlation matrices: building them, and whether given numbers make one."""
 
 from collections.abc import Sequence
 from math import sqrt
 from operator import mul
 
+import numpy as np
+
+from cbandit.arrays import Floats
 from cbandit.config.spec import refuse
 
 SLACK = 1e-9  # a matrix this close to singular may have no Cholesky factor in floating point
+
+
+def block_correlation(d: int, block_size: int, within: float, between: float) -> Floats:
+    block = np.arange(d) // min(block_size, d)
+    R = np.where(block[:, None] == block, within, between)
+    np.fill_diagonal(R, 1.0)
+    return R
+
+
+def partial_correlation(R: Floats, first: int, second: int, given: list[int]) -> float:
+    """The correlation of two Gaussian variables given others, from the inverse of their joint matrix."""
+    rows = [first, second, *given]
+    P = np.linalg.inv(R[np.ix_(rows, rows)])
+    return float(-P[0, 1] / np.sqrt(P[0, 0] * P[1, 1]))
 
 
 def lowest_within(d: int, block_size: int) -> float:

@@ -1,0 +1,1 @@
+"""Copulas and margins: how features depend on each other, and how each is distributed."""

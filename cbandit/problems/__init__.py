@@ -1,0 +1,1 @@
+"""The problems that policies are played or evaluated on."""
