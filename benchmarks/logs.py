@@ -15,9 +15,9 @@ from cbandit.analysis.offpolicy.estimators import Evaluator
 from cbandit.analysis.offpolicy.folds import assign_folds
 from cbandit.analysis.offpolicy.intervals import Sample
 from cbandit.analysis.offpolicy.models import Models
-from cbandit.config.copula import CopulaSpec
 from cbandit.config.log import LogSpec
 from cbandit.config.shelf import Shelf
+from cbandit.problems.simulator.environment import CopulaSpec
 from cbandit.streams import Streams
 
 RUNS = 500

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import cbandit
-from cbandit.contexts.vine import Vine
+from cbandit.copulas.vine import Vine
 from cbandit.policies.models.gp import GaussianProcess
 
 SMALL = {

@@ -4,7 +4,6 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from cbandit.config.copula import CopulaSpec
 from cbandit.config.features import FeaturesSpec
 from cbandit.config.log import LogSpec
 from cbandit.config.policies import DEFAULT_POLICIES, ComposedSpec, PolicySpec
@@ -12,6 +11,7 @@ from cbandit.config.protocol import ProtocolSpec
 from cbandit.config.spec import Spec, default_kind, refuse, spell_out
 from cbandit.config.table import TableSpec
 from cbandit.config.twin import TwinSpec
+from cbandit.problems.simulator.environment import CopulaSpec
 
 DEFAULT_REPLICATIONS = {"copula": 20, "table": 10, "twin": 10, "log": 1}
 MOST_REPLICATIONS = 1_000_000

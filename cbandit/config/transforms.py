@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field
 
 from cbandit.config.spec import BareWord, Spec
-from cbandit.config.vine import VineFitSpec
+from cbandit.copulas.vine_settings import VineFitSpec
 
 if TYPE_CHECKING:
     from cbandit.arrays import Floats

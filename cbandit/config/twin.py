@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import model_validator
 
-from cbandit.config.change import ChangeSpec
 from cbandit.config.environment import Outline
 from cbandit.config.log import LogSpec
 from cbandit.config.named_files import content_key
 from cbandit.config.shelf import Shelf
 from cbandit.config.spec import refuse
 from cbandit.config.table import DataSpec, LabelledSpec, TableSpec
+from cbandit.problems.simulator.change import ChangeSpec
 
 if TYPE_CHECKING:
     from cbandit.environments.base import Environment
@@ -96,7 +96,7 @@ class TwinSpec(ChangeSpec, LabelledSpec):
 
     def open(self, shelf: Shelf, streams: "Streams") -> "Environment":
         from cbandit.environments.base import Environment
-        from cbandit.environments.simulator import Simulator
+        from cbandit.problems.simulator.rounds import Simulator
 
         mixture, rewards = self.twin(shelf).mixture, self.twin(shelf).rewards
         simulator = Simulator(mixture, mixture.contexts, rewards.surface, rewards.noise, self.change())

@@ -10,7 +10,7 @@ from scipy.special import ndtr
 from cbandit.arrays import Floats
 
 if TYPE_CHECKING:
-    from cbandit.contexts.vine import VineSettings
+    from cbandit.copulas.vine_settings import VineSettings
 
 Map = Callable[[Floats], Floats]
 
@@ -60,7 +60,7 @@ def whiten(sample: Floats) -> Map:
 
 def vine(sample: Floats, margins: Map, settings: "VineSettings", test_rows_only: bool) -> Transform:
     """The margins, then the Rosenblatt transform under a vine fitted to the sample."""
-    from cbandit.contexts.vine import Vine
+    from cbandit.copulas.vine import Vine
 
     # The paper as written also takes few-valued columns for continuous, which otherwise pass around the vine.
     discrete = np.zeros(sample.shape[1], bool) if test_rows_only else None

@@ -6,7 +6,7 @@ from cbandit.config.environment import Outline
 from cbandit.config.experiment import Config
 from cbandit.config.policies import AutoSpec, ComposedSpec, PolicyBase
 from cbandit.config.shelf import Shelf
-from cbandit.contexts import FEWEST_VINE_ROWS
+from cbandit.copulas.vine import FEWEST_VINE_ROWS
 from cbandit.errors import InputError
 from cbandit.experiment.memory import usable_memory
 

@@ -10,7 +10,7 @@ from cbandit.arrays import Bools, Floats, Ints
 from cbandit.config.models import Workshop
 from cbandit.config.policies import ComposedSpec
 from cbandit.config.shelf import Shelf
-from cbandit.contexts import FEWEST_VINE_ROWS
+from cbandit.copulas.vine import FEWEST_VINE_ROWS
 from cbandit.environments.base import CHUNK
 from cbandit.experiment.jobs import Entry
 from cbandit.experiment.stopwatch import Stopwatch

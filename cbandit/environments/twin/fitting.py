@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 from cbandit.arrays import Floats, Ints
-from cbandit.contexts import FEWEST_VINE_ROWS
+from cbandit.copulas.vine import FEWEST_VINE_ROWS
 from cbandit.environments.log import Log
 from cbandit.environments.table import Table
 from cbandit.environments.twin import fidelity, selection

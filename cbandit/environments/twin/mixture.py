@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from cbandit.arrays import Bools, Floats, Ints
-from cbandit.contexts import FEWEST_VINE_ROWS
-from cbandit.contexts.vine import Vine, VineSettings
+from cbandit.copulas.vine import FEWEST_VINE_ROWS, Vine
+from cbandit.copulas.vine_settings import VineSettings
 from cbandit.environments.twin.variables import Variables
 
 ROWS_IN_A_CLUSTER = 60
