@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.measure import command, met, show
-from cbandit.config.bundled import bundled_config
+from cbandit.experiment.bundled import bundled_config
 
 WARFARIN = ["--target", "Therapeutic Dose of Warfarin", "--bins", "21,49"]
 TABLES = {

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from benchmarks.measure import seconds, show
-from cbandit.config.environment import EnvironmentSpec
-from cbandit.config.shelf import Shelf
-from cbandit.config.twin import TwinSpec
 from cbandit.copulas.vine_dependence import VineSpec
+from cbandit.core.cache import Cache
+from cbandit.core.streams import Streams
+from cbandit.problems.base import PlayedSpec
 from cbandit.problems.simulator.change import Change
 from cbandit.problems.simulator.environment import CopulaSpec
-from cbandit.streams import Streams
+from cbandit.problems.twin.settings import TwinSpec
 
 SIZES = (10_000, 1_000_000)
 D = 10
@@ -41,7 +41,7 @@ def squares(contexts: Any) -> Any:
 
 
 def run(data: Path | None) -> None:
-    worlds: dict[str, EnvironmentSpec] = {
+    worlds: dict[str, PlayedSpec] = {
         **{
             f"{name}, linear": _copula(dependence=kind, reward="linear") for name, kind in DEPENDENCES.items()
         },
@@ -65,11 +65,11 @@ def _copula(**keys: Any) -> CopulaSpec:
     return CopulaSpec(d=D, K=D, **keys)
 
 
-def _measure(spec: EnvironmentSpec) -> list[float]:
-    shelf = Shelf(1)
+def _measure(spec: PlayedSpec) -> list[float]:
+    cache = Cache(1)
 
     def draw(rounds: int) -> None:
-        deque(spec.but(T=rounds).open(shelf, Streams(1, 1)).chunks, maxlen=0)
+        deque(spec.but(T=rounds).open(cache, Streams(1, 1)).chunks, maxlen=0)
 
     def megabytes(rounds: int) -> float:
         tracemalloc.start()
@@ -83,7 +83,7 @@ def _measure(spec: EnvironmentSpec) -> list[float]:
 
 
 def _against_sampler(family: str, rounds: int) -> tuple[object, ...]:
-    vine = VineSpec(family=family).build(D, Shelf(1))
+    vine = VineSpec(family=family).build(D, Cache(1))
 
     def draw() -> None:
         deque(map(vine.uniforms, Change().normals(rounds, D, np.random.default_rng(1))), maxlen=0)

@@ -12,9 +12,9 @@ from scipy.linalg import blas
 
 import cbandit
 from benchmarks.measure import command, met, one_core, seconds, show
-from cbandit.config.shelf import Shelf
-from cbandit.config.table import TableSpec
-from cbandit.streams import Streams
+from cbandit.core.cache import Cache
+from cbandit.core.streams import Streams
+from cbandit.problems.table.settings import TableSpec
 
 NUGGET, ALPHA = 0.1, 0.5
 
@@ -56,9 +56,9 @@ def peak_flops() -> float:
 
 def exact(data: Path) -> Iterator[list[object]]:
     for file, rounds in (("pendigits.csv", 10_000), ("magic.csv.gz", 5000)):
-        table, shelf = {"kind": "table", "data": str(data / file), "target": "class", "T": rounds}, Shelf(1)
+        table, cache = {"kind": "table", "data": str(data / file), "target": "class", "T": rounds}, Cache(1)
         spec = TableSpec.model_validate(table)
-        outline, chunks = spec.outline(shelf), list(spec.open(shelf, Streams(1, 1)).chunks)
+        outline, chunks = spec.outline(cache), list(spec.open(cache, Streams(1, 1)).chunks)
         lengthscale = (2 * len(outline.features)) ** 0.5
         model = {"kind": "gp", "lengthscale": lengthscale, "nugget": NUGGET, "mean": "zero", "variance": 1}
         policy = {"model": model, "rule": {"kind": "ucb", "alpha": ALPHA}}
@@ -70,7 +70,10 @@ def exact(data: Path) -> Iterator[list[object]]:
             min(r.timings["seconds"].item() for r in results),
             actions.map(outline.arms.index).to_numpy(),
         )
-        contexts, rewards = np.vstack([c.contexts for c in chunks]), np.vstack([c.rewards for c in chunks])
+        contexts, rewards = (
+            np.vstack([c.offers.contexts for c in chunks]),
+            np.vstack([c.rewards for c in chunks]),
+        )
         start = time.perf_counter()
         disagreements = rank_one(contexts, rewards, lengthscale, taken)
         theirs = time.perf_counter() - start

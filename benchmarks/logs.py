@@ -11,14 +11,14 @@ from threadpoolctl import threadpool_limits
 
 import cbandit
 from benchmarks.measure import command, show
-from cbandit.analysis.offpolicy.estimators import Evaluator
-from cbandit.analysis.offpolicy.folds import assign_folds
-from cbandit.analysis.offpolicy.intervals import Sample
-from cbandit.analysis.offpolicy.models import Models
-from cbandit.config.log import LogSpec
-from cbandit.config.shelf import Shelf
+from cbandit.core.cache import Cache
+from cbandit.core.streams import Streams
+from cbandit.offpolicy.estimators import Evaluator
+from cbandit.offpolicy.folds import assign_folds
+from cbandit.offpolicy.intervals import Sample
+from cbandit.offpolicy.models import Models
+from cbandit.problems.log.settings import LogSpec
 from cbandit.problems.simulator.environment import CopulaSpec
-from cbandit.streams import Streams
 
 RUNS = 500
 TRAINED = ["auto", "linucb", "lints", "greedy", "context_free"]
@@ -76,9 +76,9 @@ def traces(folder: Path) -> None:
     long_run = CopulaSpec.model_validate(world | {"T": 200_000})
     tally, rng = Tally(), np.random.default_rng(1)
     for number in range(1, RUNS + 1):
-        chunks = long_run.open(Shelf(1), Streams(1, number)).chunks
+        chunks = long_run.open(Cache(1), Streams(1, number)).chunks
         means = np.concatenate([chunk.expected for chunk in chunks]).mean(axis=0)
-        log = LogSpec(data=written / f"logger_{number}.csv", action="action", reward="reward").log(Shelf(1))
+        log = LogSpec(data=written / f"logger_{number}.csv", action="action", reward="reward").log(Cache(1))
         policies = {"random": (np.full(4, 0.25), means.mean()), "one arm": (np.eye(4)[0], means[0])}
         tally.add(log.contexts, log.actions, log.rewards, log.propensities, policies, rng)
     tally.show(f"{RUNS} traces of 2,000 rounds from an epsilon-greedy logger")

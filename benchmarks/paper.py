@@ -13,12 +13,12 @@ from sklearn.gaussian_process.kernels import RBF
 
 import cbandit
 from benchmarks.measure import met, one_core, seconds, show
-from cbandit.config.bundled import bundled_config
-from cbandit.config.shelf import Shelf
 from cbandit.copulas.vine import fit_controls
 from cbandit.copulas.vine_settings import VineFitSpec
+from cbandit.core.cache import Cache
+from cbandit.core.streams import Streams
+from cbandit.experiment.bundled import bundled_config
 from cbandit.problems.simulator.environment import CopulaSpec
-from cbandit.streams import Streams
 
 POLICIES = ("epsilon_greedy", "thompson", "ucb")
 THOROUGH = {"families": "parametric", "method": "mle"}
@@ -71,7 +71,9 @@ def ours(vine: dict[str, str], further: int) -> tuple[float, float]:
 
 
 def run(data: Path | None) -> None:
-    u = next(CopulaSpec().open(Shelf(1), Streams(1, 1)).chunks).contexts  # our first replication's sample
+    u = next(
+        CopulaSpec().open(Cache(1), Streams(1, 1)).chunks
+    ).offers.contexts  # our first replication's sample
 
     def plain(controls: pv.FitControlsVinecop) -> tuple[float, float]:
         start = time.perf_counter()

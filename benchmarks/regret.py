@@ -14,8 +14,8 @@ import pandas as pd
 
 import cbandit
 from benchmarks.measure import met, one_core, policy_seconds, seconds, show
-from cbandit.contexts.reading import read_sheet
-from cbandit.environments.table import load_table
+from cbandit.problems.table.loading import load_table
+from cbandit.tables.reading import read_sheet
 
 ROUNDS, SEED, SHUFFLES = 5000, 7, 10
 PEERS = pd.read_csv(Path(__file__).with_name("peer-regret.csv"), index_col="table")

@@ -6,8 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.measure import seconds, show
-from cbandit.contexts.reading import read_sheet
-from cbandit.environments.table import Table, load_table
+from cbandit.problems.table.loading import Table, load_table
+from cbandit.tables.reading import read_sheet
 
 
 def _load(path: Path) -> Table:

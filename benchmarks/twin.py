@@ -12,11 +12,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 import cbandit
 from benchmarks.measure import seconds, show
-from cbandit.config.shelf import Shelf
-from cbandit.config.twin import TwinSpec
-from cbandit.environments.twin.fitting import fit_contexts
-from cbandit.environments.twin.variables import Variables
-from cbandit.streams import Streams
+from cbandit.core.cache import Cache
+from cbandit.core.streams import Streams
+from cbandit.problems.twin.fitting import fit_contexts
+from cbandit.problems.twin.settings import TwinSpec
+from cbandit.problems.twin.variables import Variables
 
 ROUNDS = 3000
 REPLICATIONS = 5
@@ -59,11 +59,11 @@ def keys_of_tables(data: Path) -> dict[str, dict[str, Any]]:
 
 
 def fit_seconds(keys: dict[str, Any]) -> float:
-    return seconds(lambda: TwinSpec(**keys).twin(Shelf(1)))
+    return seconds(lambda: TwinSpec(**keys).twin(Cache(1)))
 
 
 def auc_row(name: str, keys: dict[str, Any]) -> tuple[object, ...]:
-    table = TwinSpec(**keys).table(Shelf(1))
+    table = TwinSpec(**keys).table(Cache(1))
     variables = Variables.find(table.frame, table.encoder, table.contexts)
     distinct, aucs = np.unique(table.contexts, axis=0, return_index=True)[1], []
     for seed in range(1, 6):
@@ -103,7 +103,7 @@ def predict_reality(tables: dict[str, dict[str, Any]]) -> None:
 
 def play_both(keys: dict[str, Any]) -> tuple[dict[str, float], dict[str, float], list[Any], dict[str, Any]]:
     """Regrets on the table and on its twin, the pairs that differ on the table, and the twin's fidelity."""
-    rounds = min(ROUNDS, len(TwinSpec(**keys).table(Shelf(1)).contexts))
+    rounds = min(ROUNDS, len(TwinSpec(**keys).table(Cache(1)).contexts))
     with TemporaryDirectory() as out:
         table, twin = (
             cbandit.run(

@@ -2,19 +2,32 @@
 
 from typing import TYPE_CHECKING
 
-from cbandit.errors import InputError, RunError
+from cbandit.core.errors import InputError, RunError
 from cbandit.version import __version__
 
 if TYPE_CHECKING:
-    from cbandit.api import Result, load, resume, run
+    from cbandit.api import Result, evaluate, load, resume, run
+    from cbandit.policies.policy import Decision, Policy
 
-__all__ = ["InputError", "Result", "RunError", "__version__", "load", "resume", "run"]
+__all__ = [
+    "Decision",
+    "InputError",
+    "Policy",
+    "Result",
+    "RunError",
+    "__version__",
+    "evaluate",
+    "load",
+    "resume",
+    "run",
+]
 
 
 def __getattr__(name: str) -> object:
-    """The API loads on first use, so that the command line starts without pandas."""
+    """The API loads on first use, so that the command line and a server start without pandas."""
     if name not in __all__:
         raise AttributeError(f"module 'cbandit' has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module("cbandit.api"), name)
+    module = "cbandit.policies.policy" if name in ("Decision", "Policy") else "cbandit.api"
+    return getattr(import_module(module), name)

@@ -9,13 +9,18 @@ from typing import Any
 
 import pandas as pd
 
-from cbandit.config.loading import Draft
-from cbandit.config.sources import detach_frames
 from cbandit.experiment import runner
 from cbandit.experiment.defaults import sized_plan
-from cbandit.results.findings import Findings
-from cbandit.results.folder import Run, RunFolder
-from cbandit.results.run_findings import run_findings
+from cbandit.experiment.drafts import Draft
+from cbandit.experiment.plan import Plan
+from cbandit.experiment.studies import file_draft
+from cbandit.experiment.trained import Trainee
+from cbandit.policies.policy import Policy
+from cbandit.problems.sources import FrameSpec, detach_frames
+from cbandit.report.findings import Findings
+from cbandit.report.pages import notebook_html
+from cbandit.report.run_findings import run_findings
+from cbandit.runs.folder import Run, RunFolder
 
 StrPath = str | PathLike[str]
 
@@ -34,17 +39,39 @@ class Result:
     estimates: pd.DataFrame
     winner: str | None  # the policy that the verdict names as best
     notes: list[str]  # what was done to the data, and what limits the verdict
+    _findings: Findings
+    _plan: Plan | None  # kept where the data is a frame, of which the folder has no rows
+
+    def policy(self, name: str | None = None, *, explore: float = 0.0, seed: int | None = None) -> Policy:
+        """The run's best policy, or the one named, trained on all its rows.
+
+        `explore` is the share of its decisions that get an arm at random. Its draws are fresh unless seeded.
+        """
+        policy = Trainee(RunFolder(self.folder), name, self._plan).train(seed, lambda note: None)
+        policy.explore = explore
+        return policy
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self._findings, self.folder, self.notes)
 
     def __repr__(self) -> str:
         return f"Result(folder={str(self.folder)!r}, verdict={self.verdict!r})"
 
 
-def _result(folder: Path, findings: Findings) -> Result:
+def _result(folder: Path, findings: Findings, plan: Plan | None = None) -> Result:
     names = ("summary", "replications", "metrics", "comparisons", "timings", "estimates")
     frames = {name: findings.frames.get(name, pd.DataFrame()) for name in names}
     manifest = RunFolder(folder).manifest()
     notes = list(dict.fromkeys([*manifest.notes, *manifest.caveats, *findings.notes]))
-    return Result(folder, findings.verdict, winner=findings.winner, notes=notes, **frames)
+    return Result(
+        folder,
+        findings.verdict,
+        winner=findings.winner,
+        notes=notes,
+        _findings=findings,
+        _plan=plan,
+        **frames,
+    )
 
 
 def run(
@@ -63,10 +90,44 @@ def run(
     folder gets no plots and no page. Bad input raises InputError, and a policy that fails raises RunError.
     """
     draft = Draft(dict(config)) if isinstance(config, Mapping) else Draft.read(Path(config))
-    plan = sized_plan(draft.changed(settings or {}, policies), warnings.warn)
-    finished = runner.start(plan, Path(out), runner.Options(jobs, scheduler, report))
+    return _run(draft.changed(settings or {}, policies), Path(out), runner.Options(jobs, scheduler, report))
+
+
+def evaluate(
+    data: Any,
+    *,
+    action: str,
+    reward: str,
+    seed: int | None = None,
+    replications: int | None = None,
+    out: StrPath = "results",
+    settings: Mapping[str, Any] | None = None,
+    policies: Sequence[str] | Mapping[str, Any] = (),
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    report: bool = True,
+    **keys: Any,
+) -> Result:
+    """Estimate what other policies would have earned on a log: a data frame, a file, or a list of those.
+
+    `keys` are a log's other keys, such as `propensity` and `drop`. `policies` lists presets, or is a config's
+    mapping. The rest are as for `run`.
+    """
+    named = {"seed": seed, "replications": replications}
+    changes: dict[str, Any] = {key: value for key, value in named.items() if value is not None}
+    if isinstance(policies, Mapping):
+        changes, policies = {**changes, "policies": dict(policies)}, ()
+    draft = file_draft("log", data, {"action": action, "reward": reward} | keys)
+    options = runner.Options(jobs, scheduler, report)
+    return _run(draft.changed(changes | dict(settings or {}), policies), Path(out), options)
+
+
+def _run(draft: Draft, out: Path, options: runner.Options) -> Result:
+    plan = sized_plan(draft, warnings.warn)
+    finished = runner.start(plan, out, options)
     finished.raise_failures()
-    return _result(finished.folder, finished.findings)
+    on_frame = any(isinstance(part, FrameSpec) for part in plan.config.environment.walk())
+    return _result(finished.folder, finished.findings, plan if on_frame else None)
 
 
 def resume(

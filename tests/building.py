@@ -1,39 +1,59 @@
-"""Models and policies from the words of a config, for tests below the level of a run."""
+"""Models and agents from the words of a config, for tests below the level of a run."""
 
 import numpy as np
 from pydantic import TypeAdapter
 
-from cbandit.config.models import Workshop
-from cbandit.config.policies import ModelSpec, PolicySpec
-from cbandit.config.shelf import Shelf
-from cbandit.play import Driver, Feedback
-from cbandit.policies.base import Observations, Problem
-from cbandit.streams import Streams
+from cbandit.core.cache import Cache
+from cbandit.core.choosing import Needs
+from cbandit.core.offers import Catalogue, Logged, Offers, Rounds
+from cbandit.core.streams import Streams
+from cbandit.models.base import Setup
+from cbandit.policies.driver import Driver, Feedback
+from cbandit.policies.kinds import AnyModelSpec
+from cbandit.policies.presets import PolicySpec
+
+MODELS, POLICIES = TypeAdapter(AnyModelSpec), TypeAdapter(PolicySpec)
 
 
-def workshop(contexts, n_arms):
-    return Workshop(Problem(n_arms, contexts), tuple(map(str, range(n_arms))), Shelf(1), Streams(1, 1))
+def catalogue(n_arms):
+    return Catalogue(tuple(map(str, range(n_arms))))
+
+
+def setup(contexts, n_arms):
+    names = tuple(f"x{j}" for j in range(contexts.shape[1]))
+    return Setup(catalogue(n_arms), contexts, names, None, Cache(1), Streams(1, 1))
 
 
 def model(spec, contexts, n_arms):
-    return TypeAdapter(ModelSpec).validate_python(spec).build(workshop(contexts, n_arms))
+    return MODELS.validate_python(spec).build(setup(contexts, n_arms), np.random.default_rng(0))
 
 
-def policy(spec, contexts, n_arms, seed=0):
-    spec = TypeAdapter(PolicySpec).validate_python(spec)
-    return spec.build(workshop(contexts, n_arms), np.random.default_rng(seed))
+def agent(spec, contexts, n_arms, seed=0):
+    return POLICIES.validate_python(spec).build(setup(contexts, n_arms), np.random.default_rng(seed))
+
+
+def rounds(contexts, rewards, expected=None):
+    return Rounds(Offers(contexts, catalogue(rewards.shape[1])), rewards, expected)
+
+
+def logged(contexts, arms, rewards, n_arms):
+    return Logged(Offers(contexts, catalogue(n_arms)), np.asarray(arms), np.asarray(rewards, dtype=float))
+
+
+def predict(model, contexts):
+    """Each arm's mean and standard deviation."""
+    return model.predict(Offers(contexts, model.catalogue), Needs(sd=True))[:2]
 
 
 def play(spec, contexts, rewards, feedback=None, probabilities=False, seed=0):
-    """The arms, the probabilities and the policy after them."""
-    built = policy(spec, contexts, rewards.shape[1], seed)
-    return *Driver(built, feedback or Feedback(), probabilities).play(contexts, rewards), built
+    """The arms, the probabilities and the agent after them."""
+    built = agent(spec, contexts, rewards.shape[1], seed)
+    return *Driver(built, feedback or Feedback(), probabilities).play(rounds(contexts, rewards)), built
 
 
 def pulled(contexts, arms, rewards):
     """What a policy that took these arms has seen."""
-    arms = np.asarray(arms)
-    return Observations(contexts[: len(arms)], arms, rewards[np.arange(len(arms)), arms], np.ones(len(arms)))
+    return logged(contexts[: len(arms)], arms, rewards[np.arange(len(arms)), arms], rewards.shape[1])
 
 
 def linear_world(n, n_arms, d, noise=0.3, seed=0):

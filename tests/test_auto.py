@@ -7,11 +7,11 @@ from scipy.optimize import minimize
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
-from cbandit.play import Driver, Feedback
-from cbandit.policies.auto import forest, gp, linear, mixture
-from cbandit.policies.auto import policy as auto
-from cbandit.policies.auto.history import context_scaler, new_history, remember
-from cbandit.policies.base import Observations
+from cbandit.core.offers import Offers
+from cbandit.models.auto import forest, gp, linear, mixture
+from cbandit.models.auto import model as auto
+from cbandit.models.auto.history import Scaler, new_history, remember
+from cbandit.policies.driver import Driver, Feedback
 
 
 def regret(spec, contexts, rewards, expected, **options):
@@ -26,9 +26,9 @@ def chequerboard(n, d=2, seed=0):
 
 
 def frozen(seen, contexts, n_arms):
-    built = building.policy("auto", seen.contexts[:500], n_arms)
-    built.fit(seen)
-    return Driver(built, Feedback(learn=False), True).play(contexts, np.full((len(contexts), n_arms), np.nan))
+    built = building.agent("auto", seen.contexts[:500], n_arms)
+    built.fit(seen, len(seen))
+    return built.decide(Offers(contexts, built.catalogue))[:2]
 
 
 def test_the_gp_matches_scikit_learn_before_and_after_a_refit():
@@ -40,11 +40,11 @@ def test_the_gp_matches_scikit_learn_before_and_after_a_refit():
     for own in (model, gp.refitted_gp(model, np.array([0.1, 1, 2]), 0.2)):
         kernel = Matern(own.metric.astype(float) ** -0.5, nu=1.5) + ConstantKernel(gp.CONSTANT)
         theirs = GaussianProcessRegressor(kernel, alpha=gp.NUGGET, optimizer=None)
-        means, sds = theirs.fit(points[:60], payoffs - own.level).predict(points[60:], return_std=True)
+        means, sds = theirs.fit(points[:60], payoffs - own.prior_mean).predict(points[60:], return_std=True)
         for x, mean, sd in zip(points[60:], means, sds, strict=True):
-            assert gp.gp_mean(own, 1, x) == pytest.approx(own.level + mean, abs=1e-4)
-            assert gp.gp_doubt(own, 1) == pytest.approx(sd, abs=1e-4)
-            assert gp.gp_doubt_bound(own, 1) >= sd
+            assert gp.gp_mean(own, 1, x) == pytest.approx(own.prior_mean + mean, abs=1e-4)
+            assert gp.gp_sd(own, 1) == pytest.approx(sd, abs=1e-4)
+            assert gp.gp_sd_bound(own, 1) >= sd
 
 
 def test_the_linear_model_is_ridge_regression_through_updates_and_a_change_of_units(monkeypatch):
@@ -53,10 +53,10 @@ def test_the_linear_model_is_ridge_regression_through_updates_and_a_change_of_un
     rng = np.random.default_rng(0)
     x = rng.normal(1, 1, (50, 3)).astype(np.float32)
     y, z = x @ [1, -2, 0] + rng.standard_normal(50), np.column_stack([x, np.ones(50)])
-    moments = linear.Moments(1, 3)
+    moments = linear.Moments(np.zeros((1, 5, 5)))
     moments.add(x[:30], np.zeros(30, int), (y[:30] - 5) / 2)
     moments.convert(2, 5)
-    model = moments.fit(level=0.0)
+    model = moments.fit(prior_mean=0.0)
     for row in range(30, 50):
         linear.add_to_linear(model, 0, x[row], y[row] - linear.linear_mean(model, 0, x[row]))
 
@@ -64,7 +64,7 @@ def test_the_linear_model_is_ridge_regression_through_updates_and_a_change_of_un
     shared = np.linalg.solve(z[:30].T @ z[:30] + ridge, z[:30].T @ y[:30]) * [1, 1, 1, 0]
     covariance = np.linalg.inv(z.T @ z + ridge)
     np.testing.assert_allclose(model.weights[0], covariance @ (z.T @ y + ridge @ shared))
-    assert linear.linear_doubt(model, 0, x[0]) ** 2 == pytest.approx(z[0] @ covariance @ z[0])
+    assert linear.linear_sd(model, 0, x[0]) ** 2 == pytest.approx(z[0] @ covariance @ z[0])
 
 
 def test_the_mixture_finds_the_constrained_least_squares_weights():
@@ -107,7 +107,7 @@ def test_each_node_counts_exactly_the_rows_that_reach_it(binary, most_nodes, mon
 
 
 def test_scaling_leaves_flags_alone_and_keeps_the_order_of_outliers():
-    scale = context_scaler(np.array([[0, 1, 7], [0, 2, 7], [0, 3, 7], [1, 6, 7.0]]))
+    scale = Scaler.fit(np.array([[0, 1, 7], [0, 2, 7], [0, 3, 7], [1, 6, 7.0]]))
     flags, outliers, constant = scale(np.array([[0, 1e3, 7], [1, 1e100, 8]])).T
     assert np.ptp(flags) == np.ptp(constant) == 1
     assert 10 < outliers[0] < outliers[1] < 300
@@ -117,6 +117,12 @@ def test_scaling_leaves_flags_alone_and_keeps_the_order_of_outliers():
 def test_it_learns_what_no_linear_model_can_even_among_noise_features(d, most):
     contexts, rewards = chequerboard(2000, d)
     assert regret("auto", contexts, rewards, rewards) < most  # random play makes 1,000 mistakes
+
+
+def test_its_gp_weighs_the_features_that_the_trees_find_useful():
+    *_, agent = building.play("auto", *chequerboard(1500, 8))
+    metric = agent.model.state.experts.gp.metric
+    assert metric[:2].min() > 2 * metric[2:].max()
 
 
 def test_it_stays_close_to_linucb_on_linear_rewards():
@@ -151,9 +157,9 @@ def test_the_origin_and_unit_of_continuous_rewards_change_the_regret_only_by_noi
 
 def test_choices_do_not_depend_on_how_rounds_are_cut():
     contexts, rewards = chequerboard(400)
-    built = building.policy("auto", contexts, 2)
+    built = building.agent("auto", contexts, 2)
     built.block_size = 7
-    cut, _ = Driver(built, Feedback()).play(contexts, rewards)
+    cut, _ = Driver(built, Feedback()).play(building.rounds(contexts, rewards))
     np.testing.assert_array_equal(cut, building.play("auto", contexts, rewards)[0])
 
 
@@ -191,7 +197,7 @@ def test_it_keeps_a_bounded_window_and_so_follows_a_change(monkeypatch):
     contexts, rewards = chequerboard(4000)
     rewards[2000:] = 1 - rewards[2000:]
     arms, _, built = building.play("auto", contexts, rewards)
-    assert len(built._experts.history.arms) <= 604
+    assert len(built.model.state.experts.history.arms) <= 604
     assert rewards[np.arange(4000), arms][3000:].mean() > 0.9
 
 
@@ -200,7 +206,7 @@ def test_fitted_to_a_noisy_log_sorted_by_arm_it_picks_the_better_arm():
     contexts, better = chequerboard(21_000, 4)
     arms = np.sort(rng.integers(2, size=20_000))
     clicks = rng.random(20_000) < 0.05 + 0.1 * better[np.arange(20_000), arms]
-    log = Observations(contexts[:20_000], arms, clicks.astype(float), np.ones(20_000))
+    log = building.logged(contexts[:20_000], arms, clicks, 2)
     chosen, probabilities = frozen(log, contexts[20_000:], 2)
     assert better[20_000:][np.arange(1000), chosen].mean() > 0.85
     np.testing.assert_array_equal(probabilities, np.eye(2)[chosen])
@@ -209,5 +215,5 @@ def test_fitted_to_a_noisy_log_sorted_by_arm_it_picks_the_better_arm():
 def test_frozen_it_does_not_explore_an_arm_that_it_has_hardly_seen():
     rng = np.random.default_rng(0)
     arms = (np.arange(500) < 3).astype(np.int64)
-    log = Observations(rng.random((500, 2)), arms, rng.normal(1 - 0.5 * arms, 0.2), np.ones(500))
+    log = building.logged(rng.random((500, 2)), arms, rng.normal(1 - 0.5 * arms, 0.2), 2)
     assert frozen(log, rng.random((200, 2)), 2)[0].mean() < 0.05

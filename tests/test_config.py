@@ -4,9 +4,9 @@ import sys
 import pytest
 import yaml
 
-from cbandit.config.bundled import bundled_config
-from cbandit.config.loading import Draft, resolve
-from cbandit.config.yaml_text import dump_yaml, parse_yaml
+from cbandit.core.yaml_text import dump_yaml, parse_yaml
+from cbandit.experiment.bundled import bundled_config
+from cbandit.experiment.drafts import Draft, resolve
 
 BAD = {
     "environment: {dependance: block}": ["environment.dependance", "Did you mean 'dependence'"],
@@ -161,4 +161,5 @@ def test_light_commands_import_no_slow_library(arguments):
     )
     imported = {line.split("|")[-1].strip() for line in process.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"scipy.stats", "pandas", "numba", "sklearn", "matplotlib", "pyvinecopulib"}
+    assert not imported & {"scipy.stats", "pandas", "sklearn", "matplotlib", "pyvinecopulib"}
+    assert arguments[0] == "check" or not imported & {"numpy", "numba"}  # settings lie beside their models

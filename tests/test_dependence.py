@@ -10,12 +10,12 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticCustomError
 from scipy import stats
 
-from cbandit.config.shelf import Shelf
 from cbandit.copulas.correlation import block_correlation
 from cbandit.copulas.elliptical import BlockSpec
 from cbandit.copulas.margins import MarginSpec, apply_margins
 from cbandit.copulas.vine import Vine
 from cbandit.copulas.vine_settings import VineFitSpec
+from cbandit.core.cache import Cache
 from cbandit.problems.simulator.environment import DependenceSpec
 
 SPECS = TypeAdapter(DependenceSpec)
@@ -25,7 +25,7 @@ MATRIX = [[1, 0.7, -0.3], [0.7, 1, 0], [-0.3, 0, 1]]
 def build(config, d):
     spec = SPECS.validate_python(config)
     spec.check(d)
-    return spec.build(d, Shelf(0))
+    return spec.build(d, Cache(0))
 
 
 def draw(config, d, n=6000):
@@ -166,8 +166,8 @@ def test_saved_vines(tmp_path):
         np.testing.assert_allclose(build(config, 3).uniforms(normals), expected)
     assert refusal(config, 4) == "file: this vine has 3 features, and d is 4."
 
-    spec, shelf = SPECS.validate_python(config), Shelf(0)
-    spec.stock(shelf)
+    spec, cache = SPECS.validate_python(config), Cache(0)
+    spec.preload(cache)
     broken = [{"columns": [1, 1, 2]}, {"structure": 3}, {"pair copulas": {}}, {"dimension": "many"}]
     pairs = fitted.to_json()["pair copulas"]
     pairs["tree0"]["pc0"]["par"]["data"] = []
@@ -175,7 +175,7 @@ def test_saved_vines(tmp_path):
     for text in ("{", "[]", *(json.dumps(fitted.to_json() | change) for change in broken)):
         file.write_text(text)
         assert refusal(config, 3).startswith("file: cannot read a vine")
-    assert spec.build(3, shelf).width == 3  # workers do not go back to the file
+    assert spec.build(3, cache).width == 3  # workers do not go back to the file
 
 
 def test_block_check_agrees_with_eigenvalues():
@@ -259,8 +259,8 @@ def test_bad_margins_are_refused(given, message):
 def test_slow_libraries_load_only_when_needed():
     script = """
 import sys
-from cbandit.config.experiment import Config
-from cbandit.streams import Streams
+from cbandit.experiment.config import Config
+from cbandit.core.streams import Streams
 for dependence in ("vine", {"kind": "vine", "edges": [{"pair": [1, 2], "tau": 0.5}]}, "student", "block"):
     config = Config.model_validate({"environment": {"dependence": dependence, "margins": "norm"}})
 next(config.environment.open(None, Streams(1, 1)).chunks)

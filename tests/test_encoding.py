@@ -11,11 +11,11 @@ import pytest
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from cbandit.contexts import encoding
-from cbandit.contexts.column_fitting import MAX_LEVELS
-from cbandit.contexts.columns import numbers
-from cbandit.contexts.encoding import Encoder, Notation
-from cbandit.errors import InputError
+from cbandit.core.errors import InputError
+from cbandit.tables import encoding
+from cbandit.tables.column_fitting import MAX_LEVELS
+from cbandit.tables.columns import numbers
+from cbandit.tables.encoding import Encoder, Notation
 
 N = 400
 

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import cbandit
-from cbandit.errors import RunError
-from cbandit.results.folder import Run, RunFolder
-from cbandit.results.log_findings import log_findings
+from cbandit.core.errors import RunError
+from cbandit.report.log_findings import log_findings
+from cbandit.runs.folder import Run, RunFolder
 
 MEMORISER = """
 class Memoriser:

@@ -8,10 +8,9 @@ import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
 
-from cbandit.play import Feedback
-from cbandit.policies.base import Observations
-from cbandit.policies.models import kernels
-from cbandit.policies.models.hyperparameters import Likelihood
+from cbandit.models.gp import kernels
+from cbandit.models.gp.hyperparameters import Likelihood
+from cbandit.policies.driver import Feedback
 
 REFERENCE = Path(__file__).parent / "reference"
 KERNELS = {"rbf": RBF(0.8), "matern32": Matern(0.8, nu=1.5), "matern52": Matern(0.8, nu=2.5)}
@@ -26,7 +25,7 @@ def wavy_world(n, n_arms=3, d=2, noise=0.1, seed=0):
 
 def trained(spec, contexts, rewards):
     model = building.model(spec, contexts, rewards.shape[1])
-    model.fit(Observations.of_every_arm(contexts, rewards))
+    model.fit(building.rounds(contexts, rewards).revealed())
     return model
 
 
@@ -35,8 +34,8 @@ def test_matches_lagp():
     for (d, g), test in pd.read_csv(REFERENCE / "lagp-test.csv").groupby(["d", "g"]):
         spec = FIXED | {"kernel": "rbf", "lengthscale": np.sqrt(d / 2), "nugget": g, "variance": "profile"}
         model = trained(spec, train[:, :4], train[:, [4, 4]])
-        mean, sd = model.predict(test[["x1", "x2", "x3", "x4"]].to_numpy())
-        signal = model.predict(np.full((1, 4), 1e3))[1][0, 0] ** 2
+        mean, sd = building.predict(model, test[["x1", "x2", "x3", "x4"]].to_numpy())
+        signal = building.predict(model, np.full((1, 4), 1e3))[1][0, 0] ** 2
         np.testing.assert_allclose(mean[:, 0], test["mean"], atol=1e-8)
         np.testing.assert_allclose(sd[:, 0] ** 2 + g * signal, test["s2"], rtol=1e-4)
 
@@ -44,8 +43,8 @@ def test_matches_lagp():
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_matches_scikit_learn_even_far_from_the_origin(kernel):
     contexts, rewards = wavy_world(350)
-    mean, sd = trained(FIXED | {"kernel": kernel}, contexts[:300] + 1e5, rewards[:300]).predict(
-        contexts[300:] + 1e5
+    mean, sd = building.predict(
+        trained(FIXED | {"kernel": kernel}, contexts[:300] + 1e5, rewards[:300]), contexts[300:] + 1e5
     )
     reference = GaussianProcessRegressor(KERNELS[kernel], alpha=0.05, optimizer=None).fit(
         contexts[:300], rewards[:300]
@@ -77,14 +76,16 @@ def test_the_pooled_mean_and_variance_are_generalised_least_squares():
     precision = np.linalg.inv(Matern(length, nu=1.5)(contexts) * (arms[:, None] == arms) + 0.1 * np.eye(200))
     level = precision.sum(axis=0) @ y / precision.sum()
     variance = (y.var() + (y - level) @ precision @ (y - level)) / 201
-    mean, sd = policy.model.predict(np.full((1, 2), 1e3))
+    mean, sd = building.predict(policy.model, np.full((1, 2), 1e3))
     np.testing.assert_allclose([mean[0, 0], sd[0, 0] ** 2], [level, variance], rtol=1e-9)
 
 
 def test_duplicate_rows_do_not_break_it_even_with_no_nugget():
     contexts, rewards = (np.tile(part, (4, 1)) for part in wavy_world(100, noise=0))
     spec = FIXED | {"kernel": "rbf", "nugget": 0}
-    np.testing.assert_allclose(trained(spec, contexts, rewards).predict(contexts)[0], rewards, atol=1e-2)
+    np.testing.assert_allclose(
+        building.predict(trained(spec, contexts, rewards), contexts)[0], rewards, atol=1e-2
+    )
     arms, *_ = building.play({"model": spec, "rule": "ucb"}, contexts, rewards)
     assert np.mean(arms[100:] == rewards[100:].argmax(axis=1)) > 0.9
 
@@ -99,7 +100,7 @@ def test_the_best_arm_recovers_from_bad_first_rewards(preset, seed):
     assert np.mean(arms[700:] == 2) > 0.5
 
 
-@pytest.mark.parametrize("profile", [kernels.rbf, kernels.matern32, kernels.matern52])
+@pytest.mark.parametrize("profile", kernels.PROFILES)
 @pytest.mark.parametrize(("variance", "per_arm"), [(0.7, False), (None, False), (None, True)])
 def test_the_likelihoods_gradient(profile, variance, per_arm):
     contexts, rewards = wavy_world(40)
@@ -119,14 +120,14 @@ def test_learned_hyperparameters_are_scikit_learns():
     spec = FIXED | {"kernel": "rbf", "lengthscale": "learn", "nugget": "learn", "variance": "pooled"}
     reference = GaussianProcessRegressor(ConstantKernel() * RBF() + WhiteKernel()).fit(contexts, rewards)
     signal, length, noise = np.exp(reference.kernel_.theta)
-    learned = trained(spec, contexts, rewards)._model.kernels[0]
+    learned = trained(spec, contexts, rewards).model.kernels[0]
     np.testing.assert_allclose([learned.lengthscale[0], learned.nugget], [length, noise / signal], rtol=0.05)
 
 
 def test_each_arm_learns_which_feature_it_depends_on():
     contexts = np.random.default_rng(0).random((120, 3))
     spec = FIXED | {"lengthscale": "learn", "per_feature": True, "per_arm": True, "variance": "profile"}
-    learned = trained(spec, contexts, np.sin(5 * contexts))._model.kernels
+    learned = trained(spec, contexts, np.sin(5 * contexts)).model.kernels
     assert [kernel.lengthscale.argmin() for kernel in learned] == [0, 1, 2]
 
 
@@ -138,11 +139,13 @@ def test_sparse_equals_exact_when_every_point_is_inducing():
     )
     new = np.random.default_rng(1).random((50, 2))
     np.testing.assert_array_equal(exact[0], sparse[0])
-    np.testing.assert_allclose(exact[2].model.predict(new), sparse[2].model.predict(new), atol=1e-6)
+    np.testing.assert_allclose(
+        building.predict(exact[2].model, new), building.predict(sparse[2].model, new), atol=1e-6
+    )
 
 
 def test_the_sparse_variance_returns_to_the_prior_far_from_the_inducing_points():
     contexts, rewards = wavy_world(2000)
     model = trained(FIXED | {"kind": "sparse_gp", "inducing": 10, "variance": 4}, contexts, rewards)
-    assert model.predict(contexts)[1].mean() < 0.4
-    np.testing.assert_allclose(model.predict(np.full((1, 2), 30.0))[1], 2)
+    assert building.predict(model, contexts)[1].mean() < 0.4
+    np.testing.assert_allclose(building.predict(model, np.full((1, 2), 30.0))[1], 2)

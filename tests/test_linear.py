@@ -4,10 +4,8 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from cbandit.config.bundled import bundled_config
-from cbandit.config.rules import UCBSpec
-from cbandit.play import Driver, Feedback
-from cbandit.policies.base import Observations
+from cbandit.experiment.bundled import bundled_config
+from cbandit.policies.driver import Driver, Feedback
 from cbandit.policies.rules import ellipsoid_radius
 
 ARM_FEATURES = [[1.0, 0.2], [-0.5, 1.0], [0.3, -0.8]]
@@ -30,16 +28,16 @@ def linear(features, **keys):
 
 def test_the_lectures_two_armed_example():
     model = building.model(linear("arms", ridge=0), NO_CONTEXT, 2)
-    model.fit(Observations(NO_CONTEXT, np.array([0, 0, 1]), np.array([1.0, 2, 5]), np.ones(3)))
-    mean, sd = model.predict(NO_CONTEXT[:1])
+    model.fit(building.logged(NO_CONTEXT, [0, 0, 1], [1, 2, 5], 2))
+    mean, sd = building.predict(model, NO_CONTEXT[:1])
     np.testing.assert_allclose([mean[0], sd[0]], [[1.5, 5], [np.sqrt(1 / 2), 1]], rtol=1e-8)
 
 
 def test_the_lectures_linear_example():
     spec = {"kind": "linear", "features": "arm_features", "ridge": 0}
     model = building.model(spec | {"arm_features": [[1, 1], [-1, 1], [-1, -1], [0, 1]]}, NO_CONTEXT, 4)
-    model.fit(Observations(NO_CONTEXT, np.arange(3), np.ones(3), np.ones(3)))
-    assert model.predict(NO_CONTEXT[:1])[1][0, 3] == pytest.approx(np.sqrt(3 / 8), rel=1e-8)
+    model.fit(building.logged(NO_CONTEXT, np.arange(3), np.ones(3), 4))
+    assert building.predict(model, NO_CONTEXT[:1])[1][0, 3] == pytest.approx(np.sqrt(3 / 8), rel=1e-8)
 
 
 @pytest.mark.parametrize("alpha", [0, 0.7, "ellipsoid"])
@@ -66,24 +64,27 @@ def test_the_upper_bound_is_the_maximum_over_the_ellipsoid():
     root = np.linalg.cholesky(np.linalg.inv(np.eye(2) + phi[arms].T @ phi[arms]))
     angles = np.linspace(0, 2 * np.pi, 100_000)
     boundary = policy.model.weights.T + 3 * root @ [np.cos(angles), np.sin(angles)]
-    mean, sd = policy.model.predict(contexts[:1])
+    mean, sd = building.predict(policy.model, contexts[:1])
     np.testing.assert_allclose((phi @ boundary).max(axis=1), mean[0] + 3 * sd[0], atol=1e-8)
 
 
 def test_the_ellipsoid_holds_the_true_parameter_at_every_round():
     rule, covered = {"kind": "ucb", "alpha": "ellipsoid", "delta": 0.2, "noise": 1}, []
-    phi, compiled_rule = np.array(ARM_FEATURES), UCBSpec(**rule).build()
+    phi = np.array(ARM_FEATURES)
     for seed in range(100):
         rng, gram, inside = np.random.default_rng(seed), np.eye(2), True
         theta = np.array([np.cos(seed), np.sin(seed)])
-        policy = building.policy({"model": linear("arm_features"), "rule": rule}, NO_CONTEXT, 3, seed)
+        policy = building.agent({"model": linear("arm_features"), "rule": rule}, NO_CONTEXT, 3, seed)
         driver = Driver(policy, Feedback())
         for _ in range(40):
-            (arm,), _ = driver.play(NO_CONTEXT[:1], phi @ theta + rng.standard_normal((1, 3)))
+            (arm,), _ = driver.play(
+                building.rounds(NO_CONTEXT[:1], phi @ theta + rng.standard_normal((1, 3)))
+            )
             gram += np.outer(phi[arm], phi[arm])
             error = policy.model.weights[0] - theta
             inside &= (
-                error @ gram @ error <= ellipsoid_radius(compiled_rule, 1.0, np.linalg.slogdet(gram)[1]) ** 2
+                error @ gram @ error
+                <= ellipsoid_radius(policy.rule.numbers, policy.model.state.ellipsoid) ** 2
             )
         covered.append(inside)
     assert np.mean(covered) >= 0.8
@@ -99,9 +100,11 @@ def test_pseudo_regret_grows_no_faster_than_root_t(run):
 
 def test_joint_thompson_draws_from_the_posterior_of_shared_weights():
     contexts, rewards = building.linear_world(6, 3, 1)
-    policy = building.policy({"model": linear("arm_features"), "rule": "thompson"}, contexts, 3)
-    policy.fit(seen := building.pulled(contexts, [0, 1, 2, 0, 1, 2], rewards))
-    arms, chances = Driver(policy, Feedback(learn=False), True).play(np.zeros((2000, 1)), np.zeros((2000, 3)))
+    policy = building.agent({"model": linear("arm_features"), "rule": "thompson"}, contexts, 3)
+    policy.fit(seen := building.pulled(contexts, [0, 1, 2, 0, 1, 2], rewards), 6)
+    arms, chances = Driver(policy, Feedback(learn=False), True).play(
+        building.rounds(np.zeros((2000, 1)), np.zeros((2000, 3)))
+    )
     phi = np.array(ARM_FEATURES)
     covariance = np.linalg.inv(np.eye(2) + phi[seen.arms].T @ phi[seen.arms])
     draws = np.random.default_rng(1).multivariate_normal(
@@ -119,16 +122,16 @@ def test_ten_million_rounds_of_awkward_features_still_match_a_batch_solve():
         z = rng.standard_normal((n, 3))
         return np.column_stack([z[:, 0], z[:, 0], np.full(n, 7.0), 1e6 * z[:, 1], 1e-6 * z[:, 2]]), z
 
-    policy = building.policy({"model": "linear", "rule": "thompson"}, draw()[0], 2)
+    policy = building.agent({"model": "linear", "rule": "thompson"}, draw()[0], 2)
     driver, factors = Driver(policy, Feedback()), [np.eye(6, 7), np.eye(6, 7)]
     for _ in range(40):
         contexts, z = draw()
         rewards = z[:, :2] + rng.standard_normal((n, 2))
-        arms, _ = driver.play(contexts, rewards)
+        arms, _ = driver.play(building.rounds(contexts, rewards))
         for arm in (0, 1):  # least squares by QR, which does not square the condition number
             rows = np.column_stack([contexts, np.ones(n), rewards[:, arm]])[arms == arm]
             factors[arm] = np.linalg.qr(np.vstack([factors[arm], rows]), mode="r")[:6]
-    mean, sd = policy.model.predict(contexts[:100])
+    mean, sd = building.predict(policy.model, contexts[:100])
     for arm, factor in enumerate(factors):
         whitened = np.linalg.solve(factor[:, :6].T, np.column_stack([contexts[:100], np.ones(100)]).T)
         np.testing.assert_allclose(mean[:, arm], whitened.T @ factor[:, 6], atol=1e-7)
@@ -148,7 +151,7 @@ def test_the_logistic_model_approaches_the_batch_fit():
     contexts = rng.standard_normal((20_000, 3))
     clicks = (rng.random((20_000, 2)) < expit(contexts @ rng.normal(size=(3, 2)) - 2)).astype(float)
     model = building.model("logistic", contexts, 2)
-    model.fit(Observations.of_every_arm(contexts, clicks))
+    model.fit(building.rounds(contexts, clicks).revealed())
     for arm in (0, 1):
         batch = LogisticRegression(fit_intercept=False).fit(
             np.column_stack([contexts, np.ones(20_000)]), clicks[:, arm]
@@ -166,7 +169,9 @@ def test_forgetting_is_weighted_least_squares(forgetting, memory, discount):
     for arm in (0, 1):
         own = x.T * weights * (arms[-memory:] == arm)
         theta = np.linalg.solve(np.eye(4) + own @ x, own @ rewards[-memory:, arm])
-        np.testing.assert_allclose(policy.model.predict(contexts[-memory:])[0][:, arm], x @ theta, atol=1e-10)
+        np.testing.assert_allclose(
+            building.predict(policy.model, contexts[-memory:])[0][:, arm], x @ theta, atol=1e-10
+        )
 
 
 def test_arm_features_inline_from_a_file_and_by_a_function_agree(run, write):

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cbandit.contexts.encoding import Encoder
-from cbandit.contexts.reading import ReadOptions, read_sheet
-from cbandit.errors import InputError
+from cbandit.core.errors import InputError
 from cbandit.lists import writing
 from cbandit.lists.reading import notation_of, read_list
 from cbandit.lists.writing import list_writer, with_columns
-from cbandit.results.spreadsheet import to_csv
+from cbandit.tables.encoding import Encoder
+from cbandit.tables.reading import ReadOptions, read_sheet
+from cbandit.tables.spreadsheet import to_csv
 
 TRAINING = "age,region\n" + "".join(f"{20 + i % 50},{('Köln', 'Nürnberg')[i % 2]}\n" for i in range(100))
 CELLS = [
@@ -36,11 +36,15 @@ CELLS = [
 FORMULAS = ["=A1", "@SUM(A1:A9)", "-2+3+Sheet2!A1", "+cmd|x"]
 
 
+def encoder_of(path):
+    sheet = read_sheet(path)
+    return Encoder.fit(sheet.frame).with_notation(notation_of(sheet))
+
+
 @pytest.fixture
 def read(write):
     def read_new(text, training=TRAINING, allow_new=(), **options):
-        sheet = read_sheet(write("training.csv", training))
-        encoder = Encoder.fit(sheet.frame).with_notation(notation_of(sheet))
+        encoder = encoder_of(write("training.csv", training))
         return read_list(write("new.csv", text), encoder, ReadOptions(**options), allow_new)
 
     return read_new
@@ -90,7 +94,7 @@ def test_csv_matches_pandas(seed):
         assert to_csv(rows).decode() == rows.to_csv(index=False, lineterminator="\n")
 
 
-def test_stored_types_come_back(tmp_path, read):
+def test_stored_types_come_back(tmp_path, write):
     table = pa.table(
         {
             "id": [2**60 + 1, None],
@@ -100,7 +104,7 @@ def test_stored_types_come_back(tmp_path, read):
         }
     )
     pq.write_table(table, tmp_path / "new.parquet")
-    rows = read_list(tmp_path / "new.parquet", read(TRAINING).encoder, ReadOptions())
+    rows = read_list(tmp_path / "new.parquet", encoder_of(write("training.csv", TRAINING)), ReadOptions())
     assert rows.values["age"].iloc[0] == 30.1
     assert pq.read_table(save(rows.written, tmp_path / "list.parquet")).equals(table)
     assert f"{2**60 + 1},30.1,Köln," in save(rows.written, tmp_path / "list.csv").read_text("utf-8")
@@ -193,10 +197,11 @@ def test_a_mark_that_nothing_settles_is_refused(read):
 @pytest.mark.parametrize(
     ("trained", "new"), [("True False", "1 0"), ("1 0", "yes no"), ("Y N", "TRUE FALSE")]
 )
-def test_true_and_false_in_any_words(trained, new, read):
+def test_true_and_false_in_any_words(trained, new, read, tmp_path):
     rows = read("on\n" + new.replace(" ", "\n"), "on\n" + trained.replace(" ", "\n"))
     fitted = read("on\n" + trained.replace(" ", "\n"), "on\n" + trained.replace(" ", "\n"))
-    np.testing.assert_array_equal(next(rows.contexts(2)), next(fitted.contexts(2)))
+    encoder = encoder_of(tmp_path / "training.csv")
+    np.testing.assert_array_equal(encoder.encode(rows.values), encoder.encode(fitted.values))
     assert not rows.notes
 
 

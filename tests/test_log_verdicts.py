@@ -8,13 +8,13 @@ import pytest
 from scipy import stats
 
 import cbandit
-from cbandit.analysis.offpolicy.estimators import Evaluator
-from cbandit.analysis.offpolicy.intervals import Sample
-from cbandit.analysis.offpolicy.pooling import pool
-from cbandit.analysis.offpolicy.study import Study
-from cbandit.analysis.offpolicy.verdict import judge
-from cbandit.results.folder import Run, RunFolder
-from cbandit.results.log_findings import log_findings
+from cbandit.offpolicy.estimators import Evaluator
+from cbandit.offpolicy.intervals import Sample
+from cbandit.offpolicy.pooling import pool
+from cbandit.offpolicy.study import Study
+from cbandit.offpolicy.verdict import judge
+from cbandit.report.log_findings import log_findings
+from cbandit.runs.folder import Run, RunFolder
 
 
 def trial(n=1500, slope=1.0, lift=0.0):

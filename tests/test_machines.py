@@ -16,9 +16,10 @@ import pytest
 from numba.core import caching
 
 import cbandit
-from cbandit import compiled
-from cbandit.config.loading import Draft
-from cbandit.experiment import limits, memory, worker
+from cbandit.core import compiling as compiled
+from cbandit.core import memory
+from cbandit.experiment import worker
+from cbandit.experiment.drafts import Draft
 from cbandit.experiment.plan import Plan
 
 
@@ -74,15 +75,15 @@ def test_a_jobs_memory_is_foreseen_and_too_much_is_refused(kind, tmp_path, monke
         }
         config = {"environment": log | {"folds": 2}, "policies": ["random"]}
     plan = Plan(Draft(config))
-    worker.run_job(job := next(plan.jobs()), plan.shelf)  # compiles and imports
+    worker.run_job(job := next(plan.jobs()), plan.cache)  # compiles and imports
     tracemalloc.start()
-    worker.run_job(job, plan.shelf)
+    worker.run_job(job, plan.cache)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert 0.7 * peak < plan.job_memory < 3 * peak
-    monkeypatch.setattr(limits, "usable_memory", lambda: peak / 2)
+    monkeypatch.setattr(memory, "usable_memory", lambda: peak / 2)
     with pytest.raises(cbandit.InputError, match=f"{kind}.* would need about"):
-        Plan(Draft(config), plan.shelf)
+        Plan(Draft(config), plan.cache)
 
 
 def test_loops_compile_where_no_cache_can_be_written(monkeypatch):
@@ -102,9 +103,11 @@ def test_compiled_code_follows_what_it_imports_and_nothing_else(write, tmp_path)
     write("cbandit/point.py", point.format("x", "y"))
     write("cbandit/scale.py", "SCALE = 1\n")
     write("cbandit/units.py", "from cbandit import (\n    scale,\n)\nUNIT = scale.SCALE\n")
-    imports = "from cbandit.compiled import compiled\nfrom cbandit.point import Point\nfrom cbandit.units import UNIT\n"
+    imports = "from cbandit.core.compiling import compiled\n"
+    imports += "from cbandit.point import Point\nfrom cbandit.units import UNIT\n"
+    write("cbandit/core/__init__.py", "")
     write("cbandit/loop.py", imports + "@compiled\ndef left(point):\n    return UNIT * point.x\n")
-    shutil.copy(compiled.__file__, tmp_path / "cbandit")
+    shutil.copy(compiled.__file__, tmp_path / "cbandit/core")
 
     # Importing the package afresh stands for a new process, and spares loading numba each time.
     script = f"""
@@ -128,7 +131,7 @@ def test_the_package_has_only_imports_that_the_caches_stamp_can_follow():
 @pytest.mark.parametrize(("backend", "chosen"), [("no_such_backend", "None"), ("svg", "svg")])
 def test_any_matplotlib_backend_is_borne_and_left_to_the_caller(backend, chosen):
     code = """
-import os, cbandit.results, matplotlib
+import os, cbandit.report, matplotlib
 print(os.environ["MPLBACKEND"], matplotlib.get_backend(auto_select=False))
 """
     assert python(code, MPLBACKEND=backend).stdout.split() == [backend, chosen]

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from cbandit.analysis.offpolicy.estimators import Evaluator, replay_estimate, thin
-from cbandit.analysis.offpolicy.folds import assign_folds, cross_fit_policy
-from cbandit.analysis.offpolicy.intervals import Sample, Scores
-from cbandit.analysis.offpolicy.models import Models
-from cbandit.analysis.offpolicy.study import Study
-from cbandit.analysis.offpolicy.tails import reward_limits
+from cbandit.offpolicy.estimators import Evaluator, replay_estimate, thin
+from cbandit.offpolicy.folds import assign_folds, cross_fit_policy
+from cbandit.offpolicy.intervals import Sample, Scores
+from cbandit.offpolicy.models import Models
+from cbandit.offpolicy.study import Study
+from cbandit.offpolicy.tails import reward_limits
 
 RUNS = 500
 

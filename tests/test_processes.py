@@ -17,7 +17,7 @@ import yaml
 
 import cbandit
 from cbandit.experiment.interrupts import careful_interrupts
-from cbandit.play import Driver, Feedback
+from cbandit.policies.driver import Driver, Feedback
 
 GATED = """
 import os, pathlib, time
@@ -181,13 +181,13 @@ def test_a_disk_that_takes_no_more_is_a_message_and_loses_nothing(stage, unbroke
 
 def test_ctrl_c_never_lands_inside_a_call_to_compiled_code():
     contexts, rewards = building.linear_world(2, 3, 2)
-    driver = Driver(building.policy("lints", contexts, 3), Feedback())
-    driver.play(contexts, rewards)
+    driver = Driver(building.agent("lints", contexts, 3), Feedback())
+    driver.play(building.rounds(contexts, rewards))
     for attempt in range(100):
         with pytest.raises(KeyboardInterrupt), careful_interrupts():
             threading.Timer(0.001 + attempt * 1e-5, os.kill, (os.getpid(), signal.SIGINT)).start()
             while True:
-                driver.play(contexts, rewards)
+                driver.play(building.rounds(contexts, rewards))
 
 
 def free_address():

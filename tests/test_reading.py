@@ -12,10 +12,10 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from cbandit.contexts.columns import find_column, natural_order, numbers
-from cbandit.contexts.reading import ReadOptions, read_sheet
-from cbandit.errors import InputError
-from cbandit.formulas import guard, guard_column, unguard
+from cbandit.core.errors import InputError
+from cbandit.tables.columns import find_column, natural_order, numbers
+from cbandit.tables.formulas import guard, guard_column, unguard
+from cbandit.tables.reading import ReadOptions, read_sheet
 
 
 def read_table(*arguments):

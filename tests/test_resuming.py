@@ -13,7 +13,7 @@ import yaml
 
 import cbandit
 from cbandit.experiment import runner
-from cbandit.results.folder import RunFolder
+from cbandit.runs.folder import RunFolder
 
 POLICY = """
 import settings
@@ -40,7 +40,7 @@ FORMAT_1 = Path(__file__).parent / "format-1"
 @pytest.fixture(autouse=True)
 def no_plots(monkeypatch):
     """They would take most of the time."""
-    monkeypatch.setattr("cbandit.results.report.write_report", lambda *arguments: None)
+    monkeypatch.setattr("cbandit.report.pages.write_report", lambda *arguments: None)
 
 
 @pytest.fixture

@@ -3,20 +3,18 @@ import pytest
 from pydantic import TypeAdapter
 from scipy import stats
 
-from cbandit.config.rules import RuleSpec
-from cbandit.policies.base import Block
-from cbandit.policies.rules import choose_rows
+from cbandit.core.choosing import Prediction
+from cbandit.policies.rules import RuleSpec
 
 MEAN, SD = [0.5, 0.2, 0.5, 0.0], [0.1, 0.5, 0.1, 0.2]
 
 
 def choices(rule, mean, sd, n=1, t=4):
     mean, sd = np.tile(np.array(mean, float), (n, 1)), np.tile(np.array(sd, float), (n, 1))
-    block = Block(np.arange(n), mean, mean, np.full(n, t), np.zeros(n, int), np.zeros(mean.shape))
-    choose_rows(
-        block, mean, sd, TypeAdapter(RuleSpec).validate_python(rule).build(), np.random.default_rng(0)
-    )
-    return block.arms, block.probabilities
+    slots, probabilities = np.zeros(n, np.int64), np.zeros(mean.shape)
+    built = TypeAdapter(RuleSpec).validate_python(rule).build(np.random.default_rng(0).spawn(2))
+    built.choose(Prediction(mean, sd), np.full(n, mean.shape[1]), np.full(n, t), slots, probabilities)
+    return slots, probabilities
 
 
 @pytest.mark.parametrize(
@@ -56,5 +54,5 @@ def test_thompson_between_two_arms_has_a_closed_form_at_any_scales(seed):
     assert choices("thompson", mean, sd)[1][0, 0] == pytest.approx(exact, abs=1e-5)
 
 
-def test_thompson_with_no_doubt_is_greedy():
+def test_thompson_with_no_uncertainty_is_greedy():
     np.testing.assert_allclose(choices("thompson", MEAN, np.zeros(4))[1][0], [0.5, 0, 0.5, 0], atol=1e-9)

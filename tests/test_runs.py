@@ -11,7 +11,7 @@ import pytest
 
 import cbandit
 from cbandit.copulas.vine import Vine
-from cbandit.policies.models.gp import GaussianProcess
+from cbandit.models.gp.exact import GaussianProcess
 
 SMALL = {
     "name": "small",

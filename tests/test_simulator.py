@@ -1,24 +1,26 @@
+from operator import attrgetter
+
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import expit
 from sklearn.gaussian_process.kernels import RBF, Matern
 
-from cbandit.config.shelf import Shelf
-from cbandit.config.transforms import PlainTransformSpec, VineTransformSpec
+from cbandit.core.cache import Cache
+from cbandit.core.streams import Streams
+from cbandit.policies.transforms import PlainTransformSpec, VineTransformSpec
 from cbandit.problems.simulator.beta_quantiles import beta_quantiles
 from cbandit.problems.simulator.environment import CopulaSpec
 from cbandit.problems.simulator.rewards import GPRewardSpec, RewardInputs
-from cbandit.streams import Streams
 
 
 def draw(**keys):
     environment = CopulaSpec.model_validate({"T": 20_000, "K": 3, "d": 4} | keys).open(
-        Shelf(1), Streams(1, 1)
+        Cache(1), Streams(1, 1)
     )
     chunks = list(environment.chunks)
-    names = ("contexts", "rewards") + ("expected",) * (chunks[0].expected is not None)
-    return [np.vstack([getattr(chunk, name) for chunk in chunks]) for name in names]
+    names = ("offers.contexts", "rewards") + ("expected",) * (chunks[0].expected is not None)
+    return [np.vstack([attrgetter(name)(chunk) for chunk in chunks]) for name in names]
 
 
 def test_the_papers_rewards_are_beta_quantiles_of_independent_uniforms():
@@ -113,7 +115,7 @@ def test_drift_hands_each_arm_the_next_arms_reward():
 def test_transforms_against_their_definitions():
     contexts, _ = draw(T=500, margins="expon")
     fitted = {
-        kind: PlainTransformSpec(kind=kind).fit(contexts).apply(contexts)
+        kind: PlainTransformSpec(kind=kind).fit(contexts)(contexts)
         for kind in ("standardize", "ranks", "whiten")
     }
     np.testing.assert_allclose(fitted["standardize"], stats.zscore(contexts))
@@ -129,5 +131,5 @@ def test_a_transform_is_frozen_and_copes_with_constant_and_repeated_columns(spec
     contexts, _ = draw(T=300)
     contexts = np.column_stack([contexts, contexts[:, 0], np.full(300, 0.1)])
     transform, new = spec.fit(contexts[:200]), contexts[200:] + np.array([0, 0, 0, 0, 0.1, 1])
-    assert np.abs(transform.apply(new)).max() < 10
-    np.testing.assert_allclose(transform.apply(new[:1]), transform.apply(new)[:1])
+    assert np.abs(transform(new)).max() < 10
+    np.testing.assert_allclose(transform(new[:1]), transform(new)[:1])

@@ -11,13 +11,13 @@ import pytest
 import yaml
 
 import cbandit
-from cbandit.config.loading import Draft
-from cbandit.config.shelf import Shelf
-from cbandit.config.table import TableSpec
-from cbandit.contexts.columns import numbers
-from cbandit.contexts.reading import ReadOptions, read_sheet, sheet_from_frame
-from cbandit.errors import InputError
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError
 from cbandit.experiment.defaults import sized_plan
+from cbandit.experiment.drafts import Draft
+from cbandit.problems.table.settings import TableSpec
+from cbandit.tables.columns import numbers
+from cbandit.tables.reading import ReadOptions, read_sheet, sheet_from_frame
 
 TYPED = pd.DataFrame(
     {
@@ -61,7 +61,7 @@ def config(data, **keys):
 
 
 def joined(*paths, **keys):
-    return TableSpec(data=paths, target="plan", **keys).sheet(Shelf(1))
+    return TableSpec(data=paths, target="plan", **keys).sheet(Cache(1))
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_frame_reads_like_its_csv_file(tmp_path, options):
 
 
 def test_stored_numbers_are_never_parsed(monkeypatch):
-    monkeypatch.setattr("cbandit.contexts.reading.as_text", None)
+    monkeypatch.setattr("cbandit.tables.reading.as_text", None)
     assert sheet_from_frame(pd.DataFrame({"x": [1.234], "n": [5]})).frame.loc[1].tolist() == [1.234, 5]
 
 
@@ -138,8 +138,8 @@ def test_the_hash_follows_the_content_and_workers_get_the_rows():
     digests = [plan.config.environment.data.frame for plan in plans]
     assert [digests.index(digest) for digest in digests] == [0, 0, 2, 3, 4]
     assert b"example.org" not in pickle.dumps(plans[0].config.environment.data)
-    shelf = pickle.loads(pickle.dumps(plans[0].shelf))
-    assert plans[0].config.environment.but(drop=("x",)).table(shelf).encoder.columns == ("town", "paid")
+    cache = pickle.loads(pickle.dumps(plans[0].cache))
+    assert plans[0].config.environment.but(drop=("x",)).table(cache).encoder.columns == ("town", "paid")
 
 
 def test_frames_can_be_swept(run):

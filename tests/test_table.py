@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 
-from cbandit.config.experiment import Config
-from cbandit.config.shelf import Shelf
-from cbandit.config.table import TableSpec
-from cbandit.contexts.items import read_items
-from cbandit.environments.base import CHUNK
-from cbandit.errors import InputError
-from cbandit.streams import Streams
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError
+from cbandit.core.streams import Streams
+from cbandit.experiment.config import Config
+from cbandit.problems.base import CHUNK
+from cbandit.problems.table.settings import TableSpec
+from cbandit.tables.items import read_items
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def spec(tmp_path):
 
 
 def load(spec):
-    return spec.table(Shelf(1))
+    return spec.table(Cache(1))
 
 
 def sizes(table):
@@ -39,9 +39,9 @@ def sizes(table):
 
 
 def play(spec, replication=1):
-    chunks = list(spec.open(Shelf(1), Streams(1, replication)).chunks)
-    assert all(len(chunk) <= CHUNK and chunk.contexts.flags.c_contiguous for chunk in chunks)
-    return np.vstack([np.hstack([chunk.contexts, chunk.rewards]) for chunk in chunks])
+    chunks = list(spec.open(Cache(1), Streams(1, replication)).chunks)
+    assert all(len(chunk) <= CHUNK and chunk.offers.contexts.flags.c_contiguous for chunk in chunks)
+    return np.vstack([np.hstack([chunk.offers.contexts, chunk.rewards]) for chunk in chunks])
 
 
 @pytest.mark.parametrize(
@@ -111,9 +111,9 @@ def test_reward_columns(spec):
     assert (table.arms, table.encoder.columns) == (("mail", "call"), ("x",))
     assert table.rewards.tolist() == [[2.5, 0], [-1, 3]] * 6
     assert not table.labelled
-    assert not paid.outline(Shelf(1)).binary
+    assert not paid.outline(Cache(1)).binary
     clicks = spec({"a": [True, False] * 6, "b": [1, 0] * 6}, rewards=["a", "b"])
-    assert clicks.outline(Shelf(1)).binary
+    assert clicks.outline(Cache(1)).binary
     assert not load(clicks).labelled
 
 
@@ -149,7 +149,7 @@ def test_a_stray_word_stops_the_run_only_where_it_is_used(spec):
 )
 def test_an_unusable_table_is_refused(spec, y, settings, message):
     with pytest.raises(InputError, match=message):
-        spec({"y": y}, **settings).outline(Shelf(1))
+        spec({"y": y}, **settings).outline(Cache(1))
 
 
 @pytest.mark.parametrize(
@@ -187,13 +187,13 @@ def test_replications_shuffle_without_replacement(spec):
     assert not np.array_equal(play(full, replication=2), shuffled)
 
 
-def test_a_worker_needs_only_the_shelf(spec):
-    stocked, shelf = spec({"y": list("ab") * 6}), Shelf(1)
-    stocked.stock(shelf)
+def test_a_worker_needs_only_the_cache(spec):
+    stocked, cache = spec({"y": list("ab") * 6}), Cache(1)
+    stocked.preload(cache)
     stocked.path.unlink()
-    shelf = pickle.loads(pickle.dumps(shelf))
-    assert stocked.but(T=5, shuffle=False).table(shelf) is stocked.table(shelf)
-    assert stocked.but(T=5).outline(shelf).rounds == 5
+    cache = pickle.loads(pickle.dumps(cache))
+    assert stocked.but(T=5, shuffle=False).table(cache) is stocked.table(cache)
+    assert stocked.but(T=5).outline(cache).rounds == 5
 
 
 def quick(environment, policies=("linucb",)):
@@ -227,9 +227,9 @@ def test_columns_that_give_the_target_away_are_named(spec, seed):
         "good": y + rng.normal(0, 0.4, 400),
         "town": rng.choice([*"abc"], 400),
     }
-    assert spec(honest | {"y": y}).outline(Shelf(1)).caveats == ()
+    assert spec(honest | {"y": y}).outline(Cache(1)).caveats == ()
     leaks = {"log_y": np.exp(y), "band": np.where(rng.random(400) < 0.01, "a", pd.qcut(y, 3, [*"abc"]))}
-    (caveat,) = spec(honest | leaks | {"y": y}).outline(Shelf(1)).caveats
+    (caveat,) = spec(honest | leaks | {"y": y}).outline(Cache(1)).caveats
     assert "columns 'log_y', 'band' all but gives y away" in caveat
     refund = {"refund": np.where(y > 1, rng.random(400), np.nan), "a": y > 1, "b": y <= 1}
     assert "'refund' alone all but gives the best arm" in load(spec(refund, rewards=["a", "b"])).caveats[0]
@@ -249,7 +249,7 @@ def test_postcodes_are_levels_and_padded_classes_are_arms(spec):
 def test_unused_columns_stay_out_of_the_notes(write, roles, unused):
     rows = "".join(f"{n % 7 / 2},{'ab'[n % 2]},{n % 3},{'ACME' if n % 5 else 'Acme'}\n" for n in range(40))
     environment = {"data": write("t.csv", "x,y,paid,client\n" + rows)} | roles | unused
-    outline = Config.model_validate({"environment": environment}).environment.outline(Shelf(1))
+    outline = Config.model_validate({"environment": environment}).environment.outline(Cache(1))
     assert "acme" not in str(outline).lower()
 
 

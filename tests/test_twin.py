@@ -12,16 +12,16 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import ExtraTreeRegressor
 
 import cbandit
-from cbandit.config.shelf import Shelf
-from cbandit.config.twin import TwinSpec
-from cbandit.contexts.encoding import Encoder
-from cbandit.environments.twin import fidelity, fitting, models, selection
-from cbandit.environments.twin.levels import pooled
-from cbandit.environments.twin.mixture import Mixture
-from cbandit.environments.twin.variables import Variables
-from cbandit.errors import InputError
-from cbandit.results.fidelity import fidelity_figure
-from cbandit.streams import Streams
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError
+from cbandit.core.streams import Streams
+from cbandit.problems.twin import fidelity, fitting, models, selection
+from cbandit.problems.twin.levels import pooled
+from cbandit.problems.twin.mixture import VineMixture
+from cbandit.problems.twin.settings import TwinSpec
+from cbandit.problems.twin.variables import Variables
+from cbandit.report.fidelity import fidelity_figure
+from cbandit.tables.encoding import Encoder
 
 ODD_NAME = r"_cost $\frac$"
 
@@ -46,14 +46,14 @@ def spec_for(frame, folder, **keys):
     return TwinSpec(data=folder / "data.csv", **keys)
 
 
-def draw(spec, shelf, n=4096):
-    return next(spec.but(T=n).open(shelf, Streams(1, 1)).chunks)
+def draw(spec, cache, n=4096):
+    return next(spec.but(T=n).open(cache, Streams(1, 1)).chunks)
 
 
 def fit_mixture(frame):
     encoder = Encoder.fit(frame)
     X, rng = encoder.encode(frame), np.random.default_rng(0)
-    mixture = Mixture.fit(X, np.zeros(len(X), dtype=int), Variables.find(frame, encoder, X), rng)
+    mixture = VineMixture.fit(X, np.zeros(len(X), dtype=int), Variables.find(frame, encoder, X), rng)
     return X, mixture.contexts(mixture.uniforms(rng.standard_normal((4000, mixture.width))))
 
 
@@ -64,16 +64,16 @@ def labelled(tmp_path_factory):
         np.log(frame[ODD_NAME]) > np.random.default_rng(1).normal(0, 0.4, 300), "a", "b"
     )
     frame.loc[7, "label"] = "seen once"
-    spec, shelf = spec_for(frame, tmp_path_factory.mktemp("twin"), target="label"), Shelf(1)
-    spec.stock(shelf)
-    return spec, shelf
+    spec, cache = spec_for(frame, tmp_path_factory.mktemp("twin"), target="label"), Cache(1)
+    spec.preload(cache)
+    return spec, cache
 
 
 def test_columns_keep_their_ranges_and_levels(labelled):
-    spec, shelf = labelled
-    features = spec.outline(shelf).features
-    real = pd.DataFrame(spec.table(shelf).contexts, columns=features)
-    drawn = pd.DataFrame(draw(spec, shelf).contexts, columns=features)
+    spec, cache = labelled
+    features = spec.outline(cache).features
+    real = pd.DataFrame(spec.table(cache).contexts, columns=features)
+    drawn = pd.DataFrame(draw(spec, cache).offers.contexts, columns=features)
     assert ((drawn >= real.min()) & (drawn <= real.max())).all(axis=None)
     assert drawn[ODD_NAME].nunique() > 3000
     for block in ("visits", "town", "age", "soil"):  # one level is set, and a flag keeps its fill
@@ -86,8 +86,8 @@ def test_columns_keep_their_ranges_and_levels(labelled):
 
 
 def test_one_class_is_drawn_with_its_expected_chance(labelled):
-    spec, shelf = labelled
-    rounds, table = draw(spec, shelf), spec.table(shelf)
+    spec, cache = labelled
+    rounds, table = draw(spec, cache), spec.table(cache)
     assert set(rounds.rewards.ravel()) == {0, 1}
     np.testing.assert_allclose([rounds.rewards.sum(axis=1), rounds.expected.sum(axis=1)], 1)
     np.testing.assert_allclose(rounds.rewards.mean(axis=0), rounds.expected.mean(axis=0), atol=0.02)
@@ -97,26 +97,26 @@ def test_one_class_is_drawn_with_its_expected_chance(labelled):
 
 
 def test_the_fit_is_repeatable_and_done_once(labelled, monkeypatch):
-    spec, shelf = labelled
-    spec.stock(again := Shelf(1))
-    assert again.files == shelf.files
+    spec, cache = labelled
+    spec.preload(again := Cache(1))
+    assert again.files == cache.files
 
     monkeypatch.delattr(fitting, "fit_twin")
-    first = draw(spec, shelf, 50)
-    assert spec.outline(Shelf(1, dict(shelf.files))) == spec.outline(shelf)
-    for other in (again, pickle.loads(pickle.dumps(shelf))):
+    first = draw(spec, cache, 50)
+    assert spec.outline(Cache(1, dict(cache.files))) == spec.outline(cache)
+    for other in (again, pickle.loads(pickle.dumps(cache))):
         np.testing.assert_array_equal(draw(spec, other, 50).expected, first.expected)
         np.testing.assert_array_equal(draw(spec, other, 500).rewards[:50], first.rewards)
     drifting = TwinSpec(data=spec.data, target="label", drift={"at": 20})
-    np.testing.assert_array_equal(draw(drifting, shelf, 50).expected[20:], first.expected[20:, [1, 2, 0]])
+    np.testing.assert_array_equal(draw(drifting, cache, 50).expected[20:], first.expected[20:, [1, 2, 0]])
 
 
 def test_fidelity_is_told_and_drawn(labelled):
-    spec, shelf = labelled
-    report = spec.fidelity(shelf)
+    spec, cache = labelled
+    report = spec.fidelity(cache)
     assert (report["verdict"], report["held_out_rows"]) == ("good", 150)
     assert [margin["name"] for margin in report["margins"]][3:] == ["age", "soil0 to soil2"]
-    assert f"AUC of {report['auc']:.2f}" in " ".join(spec.outline(shelf).notes)
+    assert f"AUC of {report['auc']:.2f}" in " ".join(spec.outline(cache).notes)
     report["margins"][0]["gap"] = 1
     figure = fidelity_figure(report)
     figure.savefig(io.BytesIO(), format="png", dpi=30)  # the name is not valid mathtext
@@ -233,10 +233,10 @@ def test_a_confounded_log_gives_each_arm_its_true_surface(tmp_path):
     treated = rng.random(400) < chance  # those who would do well anyway
     noise = rng.standard_normal(400) * np.where(treated, 0.4, 0.1)
     log = pd.DataFrame({"x": x, "arm": treated * 1, "y": 3 * x + treated * (x - 0.5) + noise, "p": chance})
-    spec, shelf = spec_for(log, tmp_path, action="arm", reward="y", propensity="p"), Shelf(1)
-    assert spec.outline(shelf).features == ("x",)
-    rounds = draw(spec, shelf)
-    new = rounds.contexts[:, 0] * x.std() + x.mean()
+    spec, cache = spec_for(log, tmp_path, action="arm", reward="y", propensity="p"), Cache(1)
+    assert spec.outline(cache).features == ("x",)
+    rounds = draw(spec, cache)
+    new = rounds.offers.contexts[:, 0] * x.std() + x.mean()
     assert np.abs(rounds.expected - np.c_[3 * new, 4 * new - 0.5]).mean() < 0.07
     np.testing.assert_allclose((rounds.rewards - rounds.expected).std(axis=0), [0.1, 0.4], atol=0.04)
 
@@ -247,8 +247,8 @@ def test_a_log_of_failures_to_minimise_with_an_arm_seen_once(tmp_path, monkeypat
     arm = np.r_[rng.integers(2, size=299), 2]
     log = pd.DataFrame({"x": rng.integers(3, size=300), "arm": arm, "y": rng.random(300) < 0.2 + 0.4 * arm})
     spec = spec_for(log, tmp_path, action="arm", reward="y", minimize=True)
-    rewards = draw(spec, shelf := Shelf(1)).rewards
-    assert "no sign that the best arm depends on the context" in spec.outline(shelf).notes[-1]
+    rewards = draw(spec, cache := Cache(1)).rewards
+    assert "no sign that the best arm depends on the context" in spec.outline(cache).notes[-1]
     assert set(rewards.ravel()) == {-1, 0}
     np.testing.assert_allclose(rewards.mean(axis=0)[:2], -log.groupby("arm").y.mean()[:2], atol=0.04)
 
@@ -273,7 +273,7 @@ def test_keys_of_a_table_and_a_log_do_not_mix(keys, message):
 def test_tables_beyond_the_limits_are_refused(tmp_path, shape, message):
     frame = pd.DataFrame(np.random.default_rng(0).random(shape)).add_prefix("x")
     with pytest.raises(InputError, match=message):
-        spec_for(frame.assign(y=np.arange(shape[0]) % 2), tmp_path, target="y").stock(Shelf(1))
+        spec_for(frame.assign(y=np.arange(shape[0]) % 2), tmp_path, target="y").preload(Cache(1))
 
 
 def test_a_run_outlasts_its_table_keeps_none_of_it_and_resumes_after_a_move(tmp_path_factory):
@@ -302,7 +302,7 @@ def test_a_run_outlasts_its_table_keeps_none_of_it_and_resumes_after_a_move(tmp_
 
 
 def test_a_twin_sees_only_the_features_that_are_named(labelled):
-    spec, shelf = labelled
+    spec, cache = labelled
     narrow = TwinSpec(data=spec.data, target="label", features=["age"])
-    assert narrow.outline(fresh := Shelf(1)).features == ("age", "age=(missing)")
-    assert fresh.files.keys().isdisjoint(shelf.files)
+    assert narrow.outline(fresh := Cache(1)).features == ("age", "age=(missing)")
+    assert fresh.files.keys().isdisjoint(cache.files)

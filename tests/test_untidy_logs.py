@@ -9,14 +9,14 @@ from pydantic import ValidationError
 from scipy import stats
 from scipy.special import expit
 
-from cbandit.analysis.offpolicy.folds import deal, single_rows
-from cbandit.analysis.offpolicy.levels import fixed_effects
-from cbandit.config.log import LogSpec
-from cbandit.config.shelf import Shelf
-from cbandit.environments.log.association import agreement, dependence_of_arms
-from cbandit.errors import InputError
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError
+from cbandit.core.streams import Streams
 from cbandit.experiment.splitting import split_log
-from cbandit.streams import Streams
+from cbandit.offpolicy.folds import deal, single_rows
+from cbandit.offpolicy.levels import fixed_effects
+from cbandit.problems.log.association import agreement, dependence_of_arms
+from cbandit.problems.log.settings import LogSpec
 
 
 @pytest.fixture
@@ -35,14 +35,14 @@ def spec(tmp_path):
 
 @pytest.fixture
 def load(spec):
-    return lambda frame, **settings: spec(frame, **settings).log(Shelf(1))
+    return lambda frame, **settings: spec(frame, **settings).log(Cache(1))
 
 
 @pytest.fixture
 def split(spec):
     def make(frame, **settings):
-        made, shelf = spec(frame, **settings), Shelf(1)
-        return split_log(made.log(shelf), made.support(shelf), 3, Streams(1, 1))
+        made, cache = spec(frame, **settings), Cache(1)
+        return split_log(made.log(cache), made.support(cache), 3, Streams(1, 1))
 
     return make
 
@@ -215,16 +215,16 @@ def test_a_segment_that_never_gets_an_arm_is_closed_to_it(rng, spec, split, prop
     found = split(frame, **settings)
     np.testing.assert_array_equal(found.offered, np.c_[np.ones(1500, bool), ~vip])
     assert "'b' in" in found.caveats[0]
-    made, shelf = spec(frame, **settings), Shelf(1)
-    new = made.log(shelf).encoder.encode(pd.DataFrame({"age": [30, 30], "vip": [0, 1]}))
-    assert made.support(shelf).allowed(new).tolist() == [[True, True], [True, False]]
+    made, cache = spec(frame, **settings), Cache(1)
+    new = made.log(cache).encoder.encode(pd.DataFrame({"age": [30, 30], "vip": [0, 1]}))
+    assert made.support(cache).allowed(new).tolist() == [[True, True], [True, False]]
 
 
 def test_a_segment_may_have_a_slanting_edge(rng, spec):
     x = rng.normal(size=(2000, 3))
     barred = x.sum(axis=1) > 2
-    made, shelf = spec(two_arms(rng, np.where(barred, 0, 0.5), 0, u=x[:, 0], v=x[:, 1], w=x[:, 2])), Shelf(1)
-    allowed = made.support(shelf).allowed(made.log(shelf).contexts)
+    made, cache = spec(two_arms(rng, np.where(barred, 0, 0.5), 0, u=x[:, 0], v=x[:, 1], w=x[:, 2])), Cache(1)
+    allowed = made.support(cache).allowed(made.log(cache).contexts)
     assert allowed[:, 0].all()
     assert allowed[~barred, 1].mean() > 0.99
     assert allowed[barred, 1].mean() < 0.3
@@ -256,7 +256,7 @@ def test_an_arm_launched_late_is_closed_before_then_and_open_for_new_rows(rng, s
     day = np.sort(rng.integers(0, 20, 1000))
     frame = two_arms(rng, np.where(day < 8, 0, 0.5), 0, day=dates(day))
     np.testing.assert_array_equal(split(frame).offered[:, 1], day >= 8)
-    assert spec(frame).support(Shelf(1)).allowed(np.zeros((1, 1))).all()
+    assert spec(frame).support(Cache(1)).allowed(np.zeros((1, 1))).all()
 
 
 @pytest.mark.parametrize("propensity", [None, 0.5])

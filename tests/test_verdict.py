@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from cbandit.analysis.paired import alpha_at_look, compare, mean_interval, paired_test, replications_to_settle
-from cbandit.analysis.verdict import judge, pick_setting
-from cbandit.analysis.wording import figure
+from cbandit.core.wording import figure
+from cbandit.regret.paired import alpha_at_look, compare, mean_interval, paired_test, replications_to_settle
+from cbandit.regret.verdict import judge, pick_setting
 
 TABLES = 2000
 MARGIN = 3 * np.sqrt(0.05 * 0.95 / TABLES)

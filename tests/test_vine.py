@@ -9,12 +9,12 @@ from pydantic import ValidationError
 from scipy.special import ndtr, ndtri
 from scipy.stats import rankdata
 
-from cbandit.config.shelf import Shelf
 from cbandit.copulas.correlation import block_correlation
 from cbandit.copulas.vine import Vine
 from cbandit.copulas.vine_dependence import VineSpec
 from cbandit.copulas.vine_settings import FAMILIES, FAMILY_SETS, VineFitSpec
-from cbandit.errors import InputError
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError
 
 QUICK = VineFitSpec().settings()
 
@@ -39,19 +39,19 @@ def test_transform_matches_r():
         {"pair": [3, 1], "given": 2, "family": "frank", "parameters": 3},
         {"pair": [4, 1], "given": [2, 3], "parameters": 0.25},
     ]
-    vine = VineSpec(edges=edges).build(4, Shelf(0))
+    vine = VineSpec(edges=edges).build(4, Cache(0))
     np.testing.assert_allclose(vine.rosenblatt(u), w, atol=1e-10)
     np.testing.assert_allclose(vine.inverse_rosenblatt(w), u, atol=1e-7)
     np.testing.assert_allclose(vine.model.pdf(u), density, rtol=1e-9)
 
     # The same copula, with every pair written the other way round.
     edges[3]["rotation"] = 90
-    mirrored = VineSpec(edges=[{**edge, "pair": edge["pair"][::-1]} for edge in edges]).build(4, Shelf(0))
+    mirrored = VineSpec(edges=[{**edge, "pair": edge["pair"][::-1]} for edge in edges]).build(4, Cache(0))
     np.testing.assert_allclose(mirrored.model.pdf(u), density, rtol=1e-9)
 
 
 def test_gaussian_vine_is_cholesky_whitening():
-    vine = VineSpec(block_size=3, tau_within=0.5, tau_between=0.2).build(7, Shelf(0))
+    vine = VineSpec(block_size=3, tau_within=0.5, tau_between=0.2).build(7, Cache(0))
     order = np.array(vine.model.order[::-1]) - 1
     R = block_correlation(7, 3, np.sin(np.pi / 4), np.sin(np.pi / 10))[np.ix_(order, order)]
     u = np.random.default_rng(0).uniform(0.2, 0.8, (50, 7))

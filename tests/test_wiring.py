@@ -9,11 +9,11 @@ import pytest
 from scipy import stats
 
 import cbandit
-from cbandit.analysis.paired import alpha_at_look
-from cbandit.config.table import TableSpec
-from cbandit.environments.base import CHUNK
 from cbandit.experiment import runner
-from cbandit.results import sweep_findings
+from cbandit.problems.base import CHUNK
+from cbandit.problems.table.settings import TableSpec
+from cbandit.regret.paired import alpha_at_look
+from cbandit.report import sweep_findings
 
 COUNTER = """
 class Counter:

@@ -22,7 +22,7 @@ from cbandit.cli.options import (
 from cbandit.version import __version__
 
 if TYPE_CHECKING:
-    from cbandit.config.loading import Draft
+    from cbandit.experiment.drafts import Draft
     from cbandit.experiment.runner import Finished, Options
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
@@ -31,6 +31,15 @@ Config = Annotated[Path, Argument(help="A YAML file. `cbandit init` writes examp
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A run's folder.", show_default=False)]
 Drop = Annotated[list[str] | None, Option(metavar="COL", help="Leave this column out. Repeatable.")]
 Features = Annotated[list[str] | None, Option(metavar="COL", help="Use only these columns. Repeatable.")]
+PolicyName = Annotated[
+    str | None, Option(metavar="NAME", help="The run's policy to use.", show_default="the run's best")
+]
+AllowNew = Annotated[
+    list[str] | None,
+    Option(metavar="COL", help="Accept this column even if its values are all unfamiliar. Repeatable."),
+]
+AllowCode = Annotated[bool, Option("--allow-code", help="Run the Python code that a saved policy names.")]
+_EXPLORE = "Give this share of the rows a random action."
 
 
 def _print_version(asked: bool) -> None:
@@ -72,7 +81,7 @@ def _run(draft: "Draft", options: RunOptions, cap_rounds: bool = False) -> None:
 @with_run_options
 def simulate(options: RunOptions, config: Config) -> None:
     """Run the experiment in a YAML file."""
-    from cbandit.config.loading import Draft
+    from cbandit.experiment.drafts import Draft
 
     _run(Draft.read(config), options)
 
@@ -154,34 +163,87 @@ def evaluate(
 
 @app.command(cls=StrictCommand)
 def recommend(
-    run: RunPath,
+    source: Annotated[
+        Path, Argument(metavar="RUN_OR_POLICY", help="A run's folder, or a saved policy.", show_default=False)
+    ],
     new_file: Annotated[Path, Argument(help="A table of new rows.", show_default=False)],
-    policy: Annotated[
-        str | None, Option(metavar="NAME", help="The policy to use.", show_default="the run's best")
-    ] = None,
+    policy: PolicyName = None,
     output: Annotated[
         Path | None,
         Option(metavar="FILE", help="A new file: CSV, .xlsx or .parquet.", show_default="standard output"),
     ] = None,
     explore: Annotated[
-        float, Option(min=0, max=1, metavar="SHARE", help="Give this share of the rows a random action.")
-    ] = 0.0,
+        float | None,
+        Option(min=0, max=1, metavar="SHARE", help=_EXPLORE, show_default="0, or as it was saved"),
+    ] = None,
+    scores: Annotated[bool, Option("--scores", help="Add each arm's expected reward, as score:ARM.")] = False,
     settings: Settings = None,
     seed: Annotated[
         int | None, Option(min=0, help="Repeat an earlier list's draws.", show_default="a fresh one")
     ] = None,
-    allow_new: Annotated[
-        list[str] | None,
-        Option(metavar="COL", help="Accept this column even if its values are all unfamiliar. Repeatable."),
-    ] = None,
+    allow_new: AllowNew = None,
+    allow_code: AllowCode = False,
 ) -> None:
-    """Write each new row with an action and its probability, from a policy trained on the run's data."""
-    from cbandit.experiment.recommendation import Request, recommend
+    """Write each new row with an action and its probability."""
+    from cbandit.experiment.recommendation import ListFile, Request, recommend
     from cbandit.lists.writing import list_writer
 
     with messages_for_errors(), list_writer(output) as write:
-        request = Request(policy, explore, seed, parse_settings(settings), allow_new or ())
-        write(recommend(run, new_file, request, tell))
+        rows = ListFile(new_file, parse_settings(settings), allow_new or ())
+        write(recommend(source, rows, Request(policy, explore, seed, scores, allow_code), tell))
+
+
+@app.command(cls=StrictCommand)
+def train(
+    run: RunPath,
+    output: Annotated[
+        Path, Option(metavar="FILE", help="A new file, such as v1.cbandit.", show_default=False)
+    ],
+    policy: PolicyName = None,
+    explore: Annotated[float, Option(min=0, max=1, metavar="SHARE", help=_EXPLORE)] = 0.0,
+) -> None:
+    """Save a policy that is trained on all of a run's rows."""
+    from cbandit.core.files import refuse_existing
+    from cbandit.experiment.trained import Trainee
+    from cbandit.runs.folder import RunFolder
+
+    with messages_for_errors():
+        refuse_existing(output)
+        trained = Trainee(RunFolder(run), policy).train(None, tell)
+        trained.explore = explore
+        trained.save(output)
+        tell(f"Saved in {output}")
+
+
+@app.command(cls=StrictCommand)
+def update(
+    policy: Annotated[Path, Argument(help="A saved policy.", show_default=False)],
+    log: Annotated[Path, Argument(help="A list with its outcomes, oldest first.", show_default=False)],
+    reward: Annotated[str, Option(metavar="COL", help="The column of rewards.", show_default=False)],
+    output: Annotated[
+        Path, Option(metavar="FILE", help="A new file, or the policy's own.", show_default=False)
+    ],
+    action: Annotated[
+        str | None, Option(metavar="COL", help="The column of actions.", show_default="the list's own")
+    ] = None,
+    propensity: Annotated[
+        str | None,
+        Option(metavar="COL", help="The column of their probabilities.", show_default="the list's own"),
+    ] = None,
+    settings: Settings = None,
+    allow_new: AllowNew = None,
+    allow_code: AllowCode = False,
+) -> None:
+    """Teach a saved policy the outcomes of a list."""
+    from cbandit.core.files import refuse_existing
+    from cbandit.experiment.recommendation import ListFile, OutcomeColumns, teach
+
+    with messages_for_errors():
+        if output.resolve() != policy.resolve():
+            refuse_existing(output)
+        rows = ListFile(log, parse_settings(settings), allow_new or ())
+        teach(policy, rows, OutcomeColumns(reward, action, propensity), allow_code, tell).save(output)
+        tell(f"Saved in {output}")
 
 
 @app.command(cls=StrictCommand)
@@ -217,7 +279,7 @@ def resume(
 
 
 def _bundled_names() -> list[str]:
-    from cbandit.config.bundled import bundled_configs
+    from cbandit.experiment.bundled import bundled_configs
 
     return list(bundled_configs())
 
@@ -229,7 +291,7 @@ def init(
     ] = None,
 ) -> None:
     """List the bundled configs, or write one out to edit."""
-    from cbandit.config.bundled import copy_bundled, describe_bundled
+    from cbandit.experiment.bundled import copy_bundled, describe_bundled
 
     with messages_for_errors():
         if name is None:
@@ -243,9 +305,9 @@ def init(
 @app.command(cls=StrictCommand)
 def check(config: Config, settings: Settings = None, policy: Policies = None) -> None:
     """Validate a config and show it with every default filled in."""
-    from cbandit.config.loading import Draft
-    from cbandit.config.yaml_text import dump_yaml
+    from cbandit.core.yaml_text import dump_yaml
     from cbandit.experiment.defaults import sized_plan
+    from cbandit.experiment.drafts import Draft
 
     with messages_for_errors():
         with spinner("Reading and preparing the data", quiet=False):

@@ -10,10 +10,10 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from cbandit.errors import InputError, RunError
+from cbandit.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from cbandit.results.findings import Findings
+    from cbandit.report.findings import Findings
 
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _errors = Console(stderr=True, soft_wrap=True)

@@ -11,10 +11,10 @@ from typer import Option
 from typer.core import TyperCommand
 
 from cbandit.cli.display import messages_for_errors, tell
-from cbandit.errors import InputError
+from cbandit.core.errors import InputError
 
 if TYPE_CHECKING:
-    from cbandit.config.loading import Draft
+    from cbandit.experiment.drafts import Draft
 
 _PANEL = "Running"
 Jobs = Annotated[
@@ -56,7 +56,7 @@ class StrictCommand(TyperCommand):
 
 def parse_settings(settings: list[str] | None) -> dict[str, Any]:
     """The values of --set, by key."""
-    from cbandit.config.overrides import parse_setting
+    from cbandit.experiment.overrides import parse_setting
 
     values = {}
     for key, value in map(parse_setting, settings or ()):

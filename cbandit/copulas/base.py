@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from cbandit.arrays import Floats
+from cbandit.core.arrays import Floats
 
 
 class Copula(Protocol):

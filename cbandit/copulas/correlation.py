@@ -6,8 +6,8 @@ from operator import mul
 
 import numpy as np
 
-from cbandit.arrays import Floats
-from cbandit.config.spec import refuse
+from cbandit.core.arrays import Floats
+from cbandit.core.settings import refuse
 
 SLACK = 1e-9  # a matrix this close to singular may have no Cholesky factor in floating point
 

@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import Field
 from scipy.special import gammainccinv, ndtr, stdtr
 
-from cbandit.arrays import Floats
-from cbandit.config.shelf import Shelf
-from cbandit.config.spec import Spec, refuse
 from cbandit.copulas.base import Copula
 from cbandit.copulas.correlation import block_correlation, check_matrix, lowest_within, range_between
+from cbandit.core.arrays import Floats
+from cbandit.core.cache import Cache
+from cbandit.core.settings import Spec, refuse
 
 Correlation = Annotated[float, Field(gt=-1, lt=1)]
 Matrix = tuple[tuple[float, ...], ...]
@@ -58,7 +58,7 @@ class IndependentSpec(Spec):
     def check(self, d: int) -> None:
         """Any number of features can be independent."""
 
-    def build(self, d: int, shelf: Shelf) -> Copula:
+    def build(self, d: int, cache: Cache) -> Copula:
         return IndependenceCopula(d)
 
 
@@ -89,7 +89,7 @@ class BlockSpec(_Blocks):
     kind: Literal["block"] = "block"
     """A Gaussian copula, with one correlation inside blocks and one between them."""
 
-    def build(self, d: int, shelf: Shelf) -> Copula:
+    def build(self, d: int, cache: Cache) -> Copula:
         return GaussianCopula(self._correlation(d))
 
 
@@ -102,7 +102,7 @@ class GaussianSpec(Spec):
     def check(self, d: int) -> None:
         check_matrix(self.matrix, d)
 
-    def build(self, d: int, shelf: Shelf) -> Copula:
+    def build(self, d: int, cache: Cache) -> Copula:
         return GaussianCopula(np.array(self.matrix))
 
 
@@ -124,7 +124,7 @@ class StudentSpec(_Blocks):
         else:
             check_matrix(self.matrix, d)
 
-    def build(self, d: int, shelf: Shelf) -> Copula:
+    def build(self, d: int, cache: Cache) -> Copula:
         return StudentCopula(self._correlation(d) if self.matrix is None else np.array(self.matrix), self.df)
 
 

@@ -9,9 +9,9 @@ import scipy  # it loads scipy.stats on first use
 from pydantic import Field, model_validator
 from scipy.special import ndtri
 
-from cbandit.arrays import Floats
-from cbandit.config.spec import Spec, refuse, spell_out
-from cbandit.errors import suggest
+from cbandit.core.arrays import Floats
+from cbandit.core.errors import suggest
+from cbandit.core.settings import Spec, refuse, spell_out
 
 TAIL = 1e-12
 """Uniforms stay this far from 0 and 1, where most quantile functions are infinite."""

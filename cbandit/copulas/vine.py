@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtr
 
-from cbandit.arrays import Bools, Floats, Ints
 from cbandit.copulas.vine_settings import VineSettings
 from cbandit.copulas.vine_trees import Edge
-from cbandit.errors import InputError
+from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.errors import InputError
 
 FEWEST_VINE_ROWS = 30  # below this a fit finds no dependence
 FEWEST_VALUES = 10

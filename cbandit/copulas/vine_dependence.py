@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from cbandit.config.shelf import Shelf
-from cbandit.config.spec import DataFile, OneOrMore, Spec, refuse
 from cbandit.copulas import vine_trees
 from cbandit.copulas.correlation import block_correlation, lowest_within, partial_correlation, range_between
 from cbandit.copulas.vine import PairCopula, Vine
 from cbandit.copulas.vine_settings import BY_TAU, FAMILIES
 from cbandit.copulas.vine_trees import Edge
-from cbandit.errors import InputError, suggest
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError, suggest
+from cbandit.core.settings import DataFile, OneOrMore, Spec, refuse
 
 Tau = Annotated[float, Field(gt=-1, lt=1)]
 Feature = Annotated[int, Field(ge=1)]
@@ -176,17 +176,17 @@ class VineSpec(PairSpec):
     def _depth(self, d: int) -> int:
         return min(self.truncation or d, d - 1)
 
-    def stock(self, shelf: Shelf) -> None:
+    def preload(self, cache: Cache) -> None:
         if self.file:
-            self._saved(self.file, shelf)
+            self._saved(self.file, cache)
 
-    def _saved(self, file: Path, shelf: Shelf) -> Vine:
-        return shelf.once(["saved vine", file], lambda: _read_vine(file))
+    def _saved(self, file: Path, cache: Cache) -> Vine:
+        return cache.once(["saved vine", file], lambda: _read_vine(file))
 
-    def build(self, d: int, shelf: Shelf) -> Vine:
+    def build(self, d: int, cache: Cache) -> Vine:
         if self.file:
-            return self._saved(self.file, shelf)
-        return shelf.once(["vine", d, self.model_dump()], lambda: self._assemble(d))
+            return self._saved(self.file, cache)
+        return cache.once(["vine", d, self.model_dump()], lambda: self._assemble(d))
 
     def _assemble(self, d: int) -> Vine:
         if self.edges:

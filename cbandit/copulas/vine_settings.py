@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from cbandit.config.spec import Spec, refuse
-from cbandit.errors import suggest
+from cbandit.core.errors import suggest
+from cbandit.core.settings import Spec, refuse
 
 
 class Family(NamedTuple):

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from cbandit.config.spec import refuse
+from cbandit.core.settings import refuse
 
 Node = frozenset[int]
 

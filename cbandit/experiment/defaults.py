@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from cbandit.config.experiment import Config
-from cbandit.config.features import FeaturesSpec
-from cbandit.config.loading import Draft, resolve
-from cbandit.config.shelf import Shelf
-from cbandit.config.sources import detach_frames, stock_frame
-from cbandit.config.table import TableSpec
-from cbandit.errors import InputError
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError
+from cbandit.experiment.config import Config
+from cbandit.experiment.drafts import Draft, resolve
 from cbandit.experiment.plan import Plan
+from cbandit.models.features import FeaturesSpec
+from cbandit.problems.sources import detach_frames, preload_frame
+from cbandit.problems.table.settings import TableSpec
 
 ROUND_CAP = 5000  # keeps the default policies within a minute on two cores
 EXACT_GP_ROUNDS = 20_000  # beyond this one replication of it can take minutes, and soon hours
@@ -22,11 +22,11 @@ def sized_plan(draft: Draft, tell: Callable[[str], None], cap_rounds: bool = Fal
     content, frames = detach_frames(draft.content)
     draft = replace(draft, content=content)
     config, cells = resolve(draft)
-    shelf, table = Shelf(config.seed), config.environment
+    cache, table = Cache(config.seed), config.environment
     for digest, grid in frames.items():
-        stock_frame(shelf, digest, grid)
+        preload_frame(cache, digest, grid)
     try:
-        rounds = max(cell.config.environment.outline(shelf).rounds for cell in cells)
+        rounds = max(cell.config.environment.outline(cache).rounds for cell in cells)
     except InputError as error:
         raise draft.refusal(error) from error
 
@@ -46,22 +46,22 @@ def sized_plan(draft: Draft, tell: Callable[[str], None], cap_rounds: bool = Fal
         )
     else:
         change = None
-    plan = Plan(draft, shelf)  # first, so that a refusal is the only message
-    plan.notes += dict.fromkeys(note for cell in cells for note in _arm_feature_notes(cell.config, shelf))
+    plan = Plan(draft, cache)  # first, so that a refusal is the only message
+    plan.notes += dict.fromkeys(note for cell in cells for note in _arm_feature_notes(cell.config, cache))
     if change:
         tell(change)
     return plan
 
 
-def _arm_feature_notes(config: Config, shelf: Shelf) -> Iterator[str]:
+def _arm_feature_notes(config: Config, cache: Cache) -> Iterator[str]:
     """Which row of features went to which arm, wherever that rests on their order."""
     for spec in config.walk():
         given = spec.arm_features if isinstance(spec, FeaturesSpec) else None
         # A simulator's arms are numbered, so a list in the config can have no other order.
         if isinstance(given, Path) or (isinstance(given, tuple) and config.environment.kind != "copula"):
-            from cbandit.contexts.items import order_note, read_items
+            from cbandit.tables.items import order_note, read_items
 
-            arms = config.environment.outline(shelf).arms
+            arms = config.environment.outline(cache).arms
             if not isinstance(given, Path):
                 yield order_note("arm_features", arms)
             elif read_items(given, arms).by_position:

@@ -7,43 +7,46 @@ from typing import Any, cast
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from cbandit.analysis.offpolicy.estimators import replay_estimate, thin
-from cbandit.analysis.offpolicy.folds import SINGLE_ROWS, cross_fit_policy, single_rows
-from cbandit.analysis.offpolicy.study import RANDOM, Report, Study, is_baseline
-from cbandit.arrays import Bools, Floats, Ints
-from cbandit.config.log import LogSpec
-from cbandit.config.policies import ComposedSpec, PolicyBase, RandomSpec
-from cbandit.config.shelf import Shelf
-from cbandit.environments.base import CHUNK
-from cbandit.environments.log import Log
-from cbandit.errors import InputError
+from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError
+from cbandit.core.offers import Catalogue, Rounds
+from cbandit.core.stopwatch import Stopwatch
+from cbandit.core.streams import Streams
 from cbandit.experiment.jobs import Entry, Job, Outcome
 from cbandit.experiment.splitting import Split, split_log
-from cbandit.experiment.stopwatch import Stopwatch
-from cbandit.experiment.training import Bench, Player, Training
-from cbandit.play import Feedback
-from cbandit.results.records import JobRecord, PolicyRecord
-from cbandit.streams import Streams
+from cbandit.models.base import Setup
+from cbandit.offpolicy.estimators import replay_estimate, thin
+from cbandit.offpolicy.folds import SINGLE_ROWS, cross_fit_policy, single_rows
+from cbandit.offpolicy.study import ALWAYS, RANDOM, Report, Study, is_baseline
+from cbandit.policies.agent import Agent
+from cbandit.policies.driver import Driver
+from cbandit.policies.kinds import AlwaysSpec, RandomSpec
+from cbandit.policies.training import Trainer, sample_rows
+from cbandit.problems.base import CHUNK
+from cbandit.problems.log.record import Log
+from cbandit.problems.log.settings import LogSpec
+from cbandit.runs.records import JobRecord, PolicyRecord
 
 
-def evaluate_job(job: Job, shelf: Shelf) -> Outcome:
+def evaluate_job(job: Job, cache: Cache) -> Outcome:
     # scikit-learn's OpenMP loads with this module, too late for the run's own limit to reach it.
     with threadpool_limits(1):
-        return _evaluate(job, shelf)
+        return _evaluate(job, cache)
 
 
-def _evaluate(job: Job, shelf: Shelf) -> Outcome:
+def _evaluate(job: Job, cache: Cache) -> Outcome:
     """Each policy's record also holds the baselines, so that it stands alone when a run resumes."""
     spec, streams = cast(LogSpec, job.environment), job.streams
-    log = spec.log(shelf)
-    split = split_log(log, spec.support(shelf), spec.n_folds(log.size), streams)
+    log = spec.log(cache)
+    split = split_log(log, spec.support(cache), spec.n_folds(log.size), streams)
     evaluator, times = split.evaluator, log.times
     study = Study(evaluator, log.arms, *((times.values[split.rows], times.label) if times else ()))
-    trials = _Trials(log, split, shelf, streams, Stopwatch())
+    trials = _Trials(log, split, cache, streams, Stopwatch())
 
     def report(entry: Entry) -> Report:
-        if entry.name == RANDOM and isinstance(entry.policy, RandomSpec):
-            found = study.baselines[RANDOM]
+        if _is_its_baseline(entry):
+            found = study.baselines[entry.name]
         elif is_baseline(entry.name):
             raise InputError("on a log that name belongs to a baseline. Give the policy another")
         else:
@@ -56,15 +59,25 @@ def _evaluate(job: Job, shelf: Shelf) -> Outcome:
         return found | {"estimates": [*found["estimates"], replayed._asdict()]}
 
     outcome = Outcome(JobRecord(replication=job.replication, policies={}))
-    shared = {"baselines": study.baselines, "log": _facts(spec, shelf, split)}
+    shared = {"baselines": study.baselines, "log": _facts(spec, cache, split)}
     for entry in job.entries:
         with outcome.isolating(entry):
-            results = {"report": report(entry), "contextual": _contextual(entry.policy, log), **shared}
+            results = {
+                "report": report(entry),
+                "contextual": entry.policy.contextual and bool(log.encoder.features),
+                **shared,
+            }
             seconds = trials.stopwatch.seconds(entry.key)
             outcome.record.policies[entry.key] = PolicyRecord(
                 name=entry.name, seconds=seconds, results=results
             )
     return outcome
+
+
+def _is_its_baseline(entry: Entry) -> bool:
+    if isinstance(entry.policy, AlwaysSpec):
+        return entry.name == ALWAYS + entry.policy.arm
+    return entry.name == RANDOM and isinstance(entry.policy, RandomSpec)
 
 
 @dataclass(frozen=True)
@@ -73,7 +86,7 @@ class _Trials:
 
     log: Log
     split: Split
-    shelf: Shelf
+    cache: Cache
     streams: Streams
     stopwatch: Stopwatch
 
@@ -81,13 +94,14 @@ class _Trials:
         """The probabilities for the pieces that are asked, of a policy trained on others and then frozen."""
         log, split = self.log, self.split
         rows = split.rows[self._single(train)]
-        if isinstance(entry.policy, ComposedSpec) and entry.policy.model.remembered:
+        if entry.policy.forgets:
             rows = rows[np.argsort(np.argsort(log.order)[rows], kind="stable")]
         with self.stopwatch.charging(entry.key):
-            player = self._player(entry, rows, Training(log.rewards[rows], log.actions[rows]))
-            arms, probabilities = player.decide(log.contexts[split.rows[asked]], split.offered[asked])
+            agent = self._agent(entry, rows, trained=True)
+            offers = log.offers(split.rows[asked], agent.wants_raw).only(split.offered[asked])
+            slots, chances, _ = agent.decide(offers)
         # The arm that a policy drew stands in, without bias, for probabilities that it does not tell.
-        return np.where(np.isnan(probabilities), np.eye(len(log.arms))[arms], probabilities)
+        return offers.by_arm(np.where(np.isnan(chances), np.arange(offers.width) == slots[:, None], chances))
 
     def replay(self, entry: Entry) -> Ints:
         """The pieces in which a policy that starts cold chose the logged action. It learns from those alone."""
@@ -98,14 +112,16 @@ class _Trials:
         places, scored, shown = replay_schedule(len(pieces), groups, self.streams("groups"))
         rows, chosen = split.rows[pieces[places]], []
         with self.stopwatch.charging(entry.key):
-            player = self._player(entry, split.rows[every], None)
+            driver = Driver(
+                self._agent(entry, split.rows[every], trained=False), entry.protocol.feedback(self.streams)
+            )
             for start in range(0, len(rows), CHUNK):
                 part, visible = rows[start : start + CHUNK], shown[start : start + CHUNK]
                 rewards = np.full((len(part), len(log.arms)), np.nan)
                 rewards[np.arange(len(part)), log.actions[part]] = np.where(
                     visible, log.rewards[part], np.nan
                 )
-                chosen.append(player.play(log.contexts[part], rewards)[0])
+                chosen.append(driver.play(Rounds(log.offers(part, driver.agent.wants_raw), rewards))[0])
         return np.compress(scored & (np.concatenate(chosen) == log.actions[rows]), pieces[places])
 
     def _single(self, wanted: Bools) -> Ints:
@@ -116,11 +132,13 @@ class _Trials:
             pieces = pieces[single_rows(self.split.counts[wanted], most)]
         return self.streams("rows").permutation(pieces)
 
-    def _player(self, entry: Entry, rows: Ints, training: Training | None) -> Player:
-        """Trained and frozen, or else cold and learning."""
-        bench = Bench(self.log.contexts[rows], self.log.arms, self.shelf, self.streams, None, self.stopwatch)
-        feedback = Feedback(learn=False) if training else entry.protocol.feedback(self.streams)
-        return bench.player(entry, training, feedback, probabilities=training is not None)
+    def _agent(self, entry: Entry, rows: Ints, trained: bool) -> Agent:
+        """Trained on these rows, or else cold, with the first of them as its sample."""
+        log, spec = self.log, entry.policy
+        training = log.shown(rows, spec.wants_raw(self.cache)) if trained else None
+        sample = log.contexts[rows[: max(sample_rows(spec, len(rows) * trained))]]
+        setup = Setup(Catalogue(log.arms), sample, log.encoder.features, None, self.cache, self.streams)
+        return Trainer(setup, self.stopwatch).agent(entry.name, spec, training, payer=entry.key)
 
 
 def replay_schedule(n: int, groups: Ints | None, rng: np.random.Generator) -> tuple[Ints, Bools, Bools]:
@@ -136,16 +154,9 @@ def replay_schedule(n: int, groups: Ints | None, rng: np.random.Generator) -> tu
     return order % n, order < n, order >= n
 
 
-def _contextual(policy: PolicyBase, log: Log) -> bool:
-    """Whether its choice can depend on the row."""
-    model = policy.model if isinstance(policy, ComposedSpec) else None
-    blind = isinstance(policy, RandomSpec) or getattr(model, "features", None) == "arms"
-    return bool(log.encoder.features) and not blind
-
-
-def _facts(spec: LogSpec, shelf: Shelf, split: Split) -> dict[str, Any]:
+def _facts(spec: LogSpec, cache: Cache, split: Split) -> dict[str, Any]:
     """What the findings say about the log itself."""
-    log = spec.log(shelf)
+    log = spec.log(cache)
     commonest = np.bincount(np.unique(log.outcomes, return_inverse=True)[1], log.counts).max()
     return {
         "reward": spec.reward,
@@ -154,6 +165,6 @@ def _facts(spec: LogSpec, shelf: Shelf, split: Split) -> dict[str, Any]:
         "estimated": log.propensities is None,
         "rows": log.size,
         "events": log.size - int(commonest),
-        "leaks": [leak._asdict() for leak in spec.leaks(shelf)],
+        "leaks": [leak._asdict() for leak in spec.leaks(cache)],
         "caveats": [*log.caveats, *split.caveats],
     }

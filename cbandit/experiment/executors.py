@@ -9,14 +9,14 @@ from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import contextmanager
 from typing import Any
 
-from cbandit.config.shelf import Shelf
-from cbandit.errors import InputError, RunError
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError, RunError
 from cbandit.experiment import worker
 from cbandit.experiment.agenda import Agenda
 from cbandit.experiment.threads import ONE_THREAD
 from cbandit.version import __version__
 
-Executor = Callable[[Agenda, Shelf], None]
+Executor = Callable[[Agenda, Cache], None]
 Tell = Callable[[str], None]
 
 _WORKER_START_SECONDS = 0.5  # a run that is over by then starts none
@@ -32,8 +32,8 @@ class _Workers:
     and reports any error that is not theirs alone.
     """
 
-    def __init__(self, count: int, agenda: Agenda, shelf: Shelf, tell: Tell) -> None:
-        self._count, self._agenda, self._shelf, self._tell = count, agenda, shelf, tell
+    def __init__(self, count: int, agenda: Agenda, cache: Cache, tell: Tell) -> None:
+        self._count, self._agenda, self._cache, self._tell = count, agenda, cache, tell
         self._stopped, self._starting = threading.Event(), threading.Lock()
         self._pool: Any = None
         threading.Thread(target=self._assist, daemon=True).start()
@@ -60,7 +60,7 @@ class _Workers:
         with self._starting:
             if self._stopped.is_set() or not count:
                 return
-            arguments = (worker.pack(self._shelf), os.getpid())
+            arguments = (worker.pack(self._cache), os.getpid())
             self._pool = ProcessPoolExecutor(
                 count, initializer=worker.start_local, initargs=arguments, env=ONE_THREAD
             )
@@ -80,11 +80,11 @@ class _Workers:
 
 
 def on_this_machine(processes: int, tell: Tell) -> Executor:
-    def execute(agenda: Agenda, shelf: Shelf) -> None:
-        workers = _Workers(processes - 1, agenda, shelf, tell) if processes > 1 else None
+    def execute(agenda: Agenda, cache: Cache) -> None:
+        workers = _Workers(processes - 1, agenda, cache, tell) if processes > 1 else None
         try:
             while job := agenda.take(patient=True):
-                agenda.finish(worker.run_job(job, shelf))
+                agenda.finish(worker.run_job(job, cache))
         finally:
             agenda.close()
             if workers:
@@ -111,17 +111,17 @@ def on_cluster(address: str, tell: Tell) -> Iterator[Executor]:
             raise CancelledError
         return _CLUSTER_SLOTS
 
-    def feed(agenda: Agenda, shelf: Shelf) -> None:
+    def feed(agenda: Agenda, cache: Cache) -> None:
         if not client.nthreads():
             tell(f"The scheduler at {address} has no workers yet. Waiting for one.")
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # that a table is large
-            packed = client.submit(bytes, worker.pack(shelf))  # as a task, it can be sent again if it is lost
+            packed = client.submit(bytes, worker.pack(cache))  # as a task, it can be sent again if it is lost
         pool = client.get_executor(pure=False)
         agenda.feed(lambda job: pool.submit(worker.run_remotely, job, packed, __version__), slots)
 
-    def execute(agenda: Agenda, shelf: Shelf) -> None:
+    def execute(agenda: Agenda, cache: Cache) -> None:
         try:
-            feed(agenda, shelf)
+            feed(agenda, cache)
         except (dask.KilledWorker, ImportError) as error:
             raise RunError(f"the cluster at {address} could not run a job: {error}") from error
         except Exception as error:

@@ -5,15 +5,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from cbandit.config.environment import EnvironmentSpec
-from cbandit.config.own_code import describe_error
-from cbandit.config.policies import PolicyBase
-from cbandit.config.protocol import ProtocolSpec
-from cbandit.errors import InputError, RunError
-from cbandit.results.records import JobRecord
+from cbandit.core.errors import InputError, RunError
+from cbandit.core.own_code import describe_error
+from cbandit.policies.kinds import PolicyBase
+from cbandit.policies.protocol import ProtocolSpec
+from cbandit.problems.base import ProblemSpec
+from cbandit.runs.records import JobRecord
 
 if TYPE_CHECKING:
-    from cbandit.streams import Streams
+    from cbandit.core.streams import Streams
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Job:
-    environment: EnvironmentSpec
+    environment: ProblemSpec
     entries: tuple[Entry, ...]
     seed: int
     replication: int
@@ -36,7 +36,7 @@ class Job:
 
     @property
     def streams(self) -> "Streams":
-        from cbandit.streams import Streams
+        from cbandit.core.streams import Streams
 
         return Streams(self.seed, self.replication)
 
@@ -58,6 +58,17 @@ class Outcome:
             self.failures[entry.key] = (
                 f"the policy {entry.name} failed in replication {self.record.replication}{_explain(error)}"
             )
+
+
+@contextmanager
+def policy_errors(name: str) -> Iterator[None]:
+    """Outside a run, a policy's own error ends the command with one message."""
+    try:
+        yield
+    except (InputError, OSError, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise RunError(f"the policy {name} failed{_explain(error)}") from error
 
 
 def _explain(error: BaseException) -> str:

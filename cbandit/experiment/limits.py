@@ -1,29 +1,16 @@
 """Refuses, before any work, a run that cannot be carried out."""
 
-import math
-
-from cbandit.config.environment import Outline
-from cbandit.config.experiment import Config
-from cbandit.config.policies import AutoSpec, ComposedSpec, PolicyBase
-from cbandit.config.shelf import Shelf
 from cbandit.copulas.vine import FEWEST_VINE_ROWS
-from cbandit.errors import InputError
-from cbandit.experiment.memory import usable_memory
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError
+from cbandit.core.memory import refuse_beyond_memory
+from cbandit.core.outline import Outline
+from cbandit.experiment.config import Config
+from cbandit.policies.kinds import ComposedSpec, PolicyBase
 
 _CHUNK_BYTES = 8 * 4096 * 6  # for each feature and arm: a chunk's rounds, and the copies that drawing makes
 _TRACE_BYTES = 2 * 20  # for each number: its digits, and a copy on the way to the file
 _CURVE_BYTES = 3 * 40  # for each point that the report holds
-
-
-def _gigabytes(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB"
-
-
-def refuse_beyond_memory(size: float, what: str, way_out: str) -> None:
-    if size > (usable := usable_memory()):
-        raise InputError(
-            f"{what} would need about {_gigabytes(size)} of memory, and {_gigabytes(usable)} can be used. {way_out}"
-        )
 
 
 def _training_rounds(config: Config, outline: Outline) -> int:
@@ -56,19 +43,7 @@ def _log_memory(rows: int, d: int, n_arms: int) -> float:
     return size
 
 
-def auto_memory(outline: Outline, rewards: int, trained: int) -> float:
-    """At a refit, when the old experts and the new are both held. Only the linear one has no cap on its size."""
-    d, n_arms = len(outline.features), len(outline.arms)
-    rows = 1.5 * max(min(rewards, 1 << 15), trained * n_arms) + 4
-    linear = 9 * 8 * n_arms * (d + 2) ** 2
-    points = min(500, math.isqrt((1 << 21) // n_arms))
-    gp = 2 * 4 * n_arms * points * (d + points)
-    forest = 2 * 32 * (min(4 * rows, 1 << 14, (1 << 19) / n_arms) * (20 + 8 * n_arms) + 4 * rows)
-    history = 2 * rows * (4 * d + 24)
-    return float(linear + gp + forest + history)
-
-
-def check_policy(name: str, config: Config, outline: Outline, shelf: Shelf) -> float:
+def check_policy(name: str, config: Config, outline: Outline, cache: Cache) -> float:
     """Raise InputError if the policy cannot run in this environment. Returns the bytes that it needs."""
     policy, trained = config.policies[name], _training_rounds(config, outline)
     scored = outline.rounds - trained
@@ -78,30 +53,22 @@ def check_policy(name: str, config: Config, outline: Outline, shelf: Shelf) -> f
     size = float(_TRACE_BYTES * scored * (len(outline.features) + 4) * config.trace)
     refuse_beyond_memory(size, f"trace: {scored:,} rounds", "Lower T, or leave out --trace.")
     learns = config.protocol.learn or config.environment.kind == "log"
-    return size + check_model(name, policy, outline, shelf, scored * learns, trained)
+    return size + check_model(name, policy, outline, cache, scored * learns, trained)
 
 
 def check_model(
-    name: str, policy: PolicyBase, outline: Outline, shelf: Shelf, rewards: int, trained: int
+    name: str, policy: PolicyBase, outline: Outline, cache: Cache, rewards: int, trained: int
 ) -> float:
     """Likewise for its model, which learns `rewards` single rewards after `trained` rounds of every arm's."""
-    if isinstance(policy, AutoSpec):
-        size = auto_memory(outline, rewards, trained)
-        what = f"policies.{name} = auto: {len(outline.features):,} features and {len(outline.arms):,} arms"
-        refuse_beyond_memory(size, what, "Use fewer of either, or leave it out with --policy.")
-        return size
-    if not isinstance(policy, ComposedSpec):
-        return 0.0
-    key = f"policies.{name}.model = {policy.model.kind}"
     try:
-        policy.model.check(outline, shelf)
+        policy.check(outline, cache)
     except InputError as error:
-        raise InputError(f"{key}: {error}") from error
-    size = policy.model.memory(outline, rewards, trained)
-    way_out = (
-        "Use sparse_gp, whose size does not grow with T." if policy.model.kind == "gp" else "Make it smaller."
-    )
-    refuse_beyond_memory(size, f"{key}: learning from {rewards + trained:,} rounds", way_out)
+        raise InputError(f"policies.{name}.{error}") from error
+    size = policy.memory(outline, rewards, trained)
+    if isinstance(policy, ComposedSpec):
+        what = f"{rewards + trained:,} rounds of {len(outline.features):,} features and {len(outline.arms):,} arms"
+        key = f"policies.{name}.model = {policy.model.kind}"
+        refuse_beyond_memory(size, f"{key}: learning from {what}", policy.model.if_too_large)
     return size
 
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from cbandit.config.named_files import sha256
-from cbandit.errors import InputError
-from cbandit.results.records import Manifest
+from cbandit.core.errors import InputError
+from cbandit.core.named_files import sha256
+from cbandit.runs.records import Manifest
 
 
 def name_from(run: Path, file: str) -> str:

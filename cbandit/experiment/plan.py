@@ -5,17 +5,18 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cbandit.config.environment import EnvironmentSpec
-from cbandit.config.experiment import Config
-from cbandit.config.loading import Cell, Draft, resolve
-from cbandit.config.named_files import content_key, digests
-from cbandit.config.shelf import Shelf, fingerprint
-from cbandit.config.spec import Spec
-from cbandit.config.twin import TwinSpec
-from cbandit.errors import InputError
+from cbandit.core.cache import Cache, fingerprint
+from cbandit.core.errors import InputError
+from cbandit.core.memory import refuse_beyond_memory
+from cbandit.core.named_files import content_key, digests
+from cbandit.core.settings import Spec
 from cbandit.experiment import limits
+from cbandit.experiment.config import Config
+from cbandit.experiment.drafts import Cell, Draft, resolve
 from cbandit.experiment.jobs import Entry, Job
-from cbandit.results.records import CellRecord, Label
+from cbandit.problems.base import ProblemSpec
+from cbandit.problems.twin.settings import TwinSpec
+from cbandit.runs.records import CellRecord, Label
 from cbandit.version import __version__
 
 
@@ -23,15 +24,15 @@ from cbandit.version import __version__
 class _Stage:
     """The distinct entries that meet one environment. They share a job, and so its draws and fits."""
 
-    environment: EnvironmentSpec
+    environment: ProblemSpec
     memory: float
     entries: dict[str, Entry] = field(default_factory=dict)
 
 
 class Plan:
-    def __init__(self, draft: Draft, shelf: Shelf | None = None) -> None:
+    def __init__(self, draft: Draft, cache: Cache | None = None) -> None:
         self.config, cells = resolve(draft)
-        self.shelf = shelf or Shelf(self.config.seed)
+        self.cache = cache or Cache(self.config.seed)
         self.digests: dict[str, str] = {}
         self.cells: list[CellRecord] = []
         self.notes: list[str] = []
@@ -40,7 +41,7 @@ class Plan:
         try:
             for cell in cells:
                 self._add(cell)
-            limits.refuse_beyond_memory(self.job_memory, "policies: together they", "Run fewer at once.")
+            refuse_beyond_memory(self.job_memory, "policies: together they", "Run fewer at once.")
             limits.check_results(
                 len(self.entries) * self.config.replications, max(c.rounds for c in self.cells)
             )
@@ -59,16 +60,16 @@ class Plan:
         """Load what a spec needs, and name it by its settings and the content of its files."""
         parts = [part for part in spec.walk() if isinstance(part, Spec)]
         for part in parts:
-            part.stock(self.shelf)
-        self.digests |= digests(spec, self.shelf)
+            part.preload(self.cache)
+        self.digests |= digests(spec, self.cache)
         # Other libraries may fit another twin from the same seed, and its results must not join the first's.
-        fitted = spec.fidelity(self.shelf) if isinstance(spec, TwinSpec) else None
-        return fingerprint([content_key(spec, self.shelf), fitted])
+        fitted = spec.fidelity(self.cache) if isinstance(spec, TwinSpec) else None
+        return fingerprint([content_key(spec, self.cache), fitted])
 
     def _add(self, cell: Cell) -> None:
         config: Config = cell.config
         environment = self._content(config.environment)
-        outline = config.environment.outline(self.shelf)
+        outline = config.environment.outline(self.cache)
         self.notes += [note for note in outline.notes if note not in self.notes]
         self.caveats += [caveat for caveat in outline.caveats if caveat not in self.caveats]
         memory = limits.environment_memory(config, outline)
@@ -79,7 +80,7 @@ class Plan:
         }
         for name, key in keys.items():
             if key not in stage.entries:
-                stage.memory += limits.check_policy(name, config, outline, self.shelf)
+                stage.memory += limits.check_policy(name, config, outline, self.cache)
                 stage.entries[key] = Entry(name, config.policies[name], config.protocol, key)
         self.cells.append(
             CellRecord(

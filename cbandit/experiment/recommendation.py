@@ -1,151 +1,105 @@
-"""Takes a run's answer to new rows."""
+"""Takes a policy to a list of new rows, and the list's outcomes back to the policy."""
 
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cbandit.analysis.offpolicy.folds import single_rows
-from cbandit.analysis.offpolicy.study import ALWAYS, RANDOM
-from cbandit.arrays import Floats, Ints
-from cbandit.config.loading import Draft
-from cbandit.config.log import LogSpec
-from cbandit.config.policies import ComposedSpec, PolicyBase
-from cbandit.config.table import DataSpec, LabelledSpec, TableSpec
-from cbandit.contexts.reading import ReadOptions
-from cbandit.environments.log import Log
-from cbandit.environments.table import Table
-from cbandit.errors import InputError, RunError, suggest
-from cbandit.experiment import limits
-from cbandit.experiment.interrupts import careful_interrupts
-from cbandit.experiment.jobs import Outcome
-from cbandit.experiment.plan import Plan
-from cbandit.experiment.runner import reopen
-from cbandit.experiment.training import Bench, Training
-from cbandit.experiment.worker import one_thread
-from cbandit.lists.exploring import explore
-from cbandit.lists.reading import notation_of, read_list
-from cbandit.lists.writing import with_columns
-from cbandit.play import Feedback
-from cbandit.results.folder import Run, RunFolder
-from cbandit.results.records import JobRecord, Manifest
-from cbandit.results.run_findings import run_findings
-from cbandit.streams import Streams
+from cbandit.core.errors import InputError
+from cbandit.core.named_files import sha256
+from cbandit.experiment.drafts import Draft
+from cbandit.experiment.jobs import policy_errors
+from cbandit.experiment.trained import Trainee
+from cbandit.lists.reading import NewRows, read_list
+from cbandit.policies.frames import latest_column, with_decisions
+from cbandit.policies.policy import Policy
+from cbandit.problems.data import DataSpec
+from cbandit.runs.folder import RunFolder
+from cbandit.tables.encoding import Encoder
+from cbandit.tables.reading import ReadOptions
 
-Decide = Callable[[Floats], tuple[Ints, Floats]]
-"""From contexts to arms and their (n, K) probabilities."""
+Tell = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class ListFile:
+    path: Path
+    settings: Mapping[str, Any] = field(default_factory=dict)  # environment.read.KEY
+    allow_new: Sequence[str] = ()  # columns whose values may all be unfamiliar
+
+    def read(self, encoder: Encoder, tell: Tell) -> NewRows:
+        rows = read_list(self.path, encoder, self._options(), self.allow_new)
+        for note in rows.notes:
+            tell(note)
+        return rows
+
+    def _options(self) -> ReadOptions:
+        if odd := [key for key in self.settings if not key.startswith("environment.read")]:
+            raise InputError(f"--set {odd[0]}: here only the keys under environment.read can be set.")
+        table = {"kind": "table", "data": str(self.path.absolute()), "target": "-"}
+        new = Draft({"environment": table}, source="").changed(self.settings).validate().environment
+        assert isinstance(new, DataSpec)
+        return new.read.build()
 
 
 @dataclass(frozen=True)
 class Request:
     policy: str | None = None  # the run's best
-    explore: float = 0.0  # the share of rows that get an arm at random
+    explore: float | None = None  # the share of rows that get an arm at random. By default the policy's own
     seed: int | None = None  # a fresh one: lists that share their draws would have false propensities
-    settings: Mapping[str, Any] = field(default_factory=dict)  # environment.read.KEY, for the new file
-    allow_new: Sequence[str] = ()  # columns whose values may all be unfamiliar
+    scores: bool = False
+    allow_code: bool = False
 
 
-def recommend(path: Path, new_file: Path, request: Request, tell: Callable[[str], None]) -> pd.DataFrame:
-    """The new file's cells as they were written, with an action and its probability for each row."""
-    folder = RunFolder(path)
-    manifest = folder.finished_manifest()
-    if manifest.cells[0].values or manifest.cells[0].kind == "copula":
-        raise InputError(
-            f"{path} is a sweep or a simulation. Recommending needs one run on a table or a log."
-        )
-    plan = reopen(folder, manifest)
-    spec = plan.config.environment
-    assert isinstance(spec, LabelledSpec | LogSpec)
-    source = spec.log(plan.shelf) if isinstance(spec, LogSpec) else spec.source(plan.shelf)
-    name = request.policy or _best(folder, manifest)
-    if name not in (known := [*plan.config.policies, *(ALWAYS + arm for arm in source.arms)]):
-        raise InputError(f"--policy {name}: the run has no such policy. {suggest(name, known)}")
-
-    encoder = source.encoder.with_notation(notation_of(spec.sheet(plan.shelf)))
-    rows = read_list(new_file, encoder, _read_options(new_file, request.settings), request.allow_new)
-    for note in rows.notes:
-        tell(note)
-
+def recommend(source: Path, new_file: ListFile, request: Request, tell: Tell) -> pd.DataFrame:
+    """The new file's cells as written, with an action and its probability. `source` is a run or a saved policy."""
     seed = secrets.randbelow(10**12) if request.seed is None else request.seed
-    tell(f"Seed {seed}. To repeat this list, give --seed {seed}.")
-    streams = Streams(seed, 0)
-    if name in plan.config.policies:
-        tell(f"Training {name} on all {len(source.contexts):,} rows of {spec.path.name}.")
-        policy = _trained(plan, name, source, streams)
+    if source.is_file():
+        if request.policy is not None:
+            raise InputError(
+                f"--policy {request.policy}: {source} is one policy. That option picks among a run's."
+            )
+        with policy_errors(source.name):
+            policy = Policy.load(source, seed, request.allow_code)
+        rows = new_file.read(policy.blueprint.encoder, tell)
     else:
-        tell(f"Every row gets one arm: {name}.")
-        policy = _always(source.arms.index(name.removeprefix(ALWAYS)), len(source.arms))
-    rng = streams("exploration")
-    with policy as decide:
-        chunks = [explore(*decide(x), request.explore, rng) for x in rows.contexts(len(source.arms))]
-    actions, propensities = map(np.concatenate, zip(*chunks, strict=True))
-    if np.mean(propensities > 0.999) > 0.5:
+        trainee = Trainee(RunFolder(source), request.policy)
+        rows = new_file.read(trainee.encoder, tell)  # first, so that a bad file is refused at once
+        policy = trainee.train(seed, tell)
+    if request.explore is not None:
+        policy.explore = request.explore
+    tell(f"Seed {seed}. To repeat this list, give --seed {seed}.")
+    with policy_errors(policy.name):
+        made = policy.decide_rows(rows.values, None, request.scores)
+    if np.mean(made.propensities > 0.999) > 0.5:
         tell("Most actions are certain, so their log could not show what others would earn. See --explore.")
-    names = pd.array(source.arms, dtype="str").take(actions)
-    return with_columns(rows.written, {"action": names, "propensity": propensities})
+    return with_decisions(rows.written, policy.blueprint.terms, made)
 
 
-def _best(folder: RunFolder, manifest: Manifest) -> str:
-    findings = run_findings(Run.read(folder, manifest))
-    if findings.best is None:
-        raise InputError(
-            f'{folder.path} has no policy to recommend. Its verdict: "{" ".join(findings.verdict.split())}" '
-            "To use a policy all the same, name it with --policy."
-        )
-    return findings.best
+@dataclass(frozen=True)
+class OutcomeColumns:
+    reward: str
+    action: str | None = None  # by default, those that `recommend` added last
+    propensity: str | None = None
 
 
-def _read_options(path: Path, settings: Mapping[str, Any]) -> ReadOptions:
-    if odd := [key for key in settings if not key.startswith("environment.read")]:
-        raise InputError(f"--set {odd[0]}: here only the keys under environment.read can be set.")
-    table = {"kind": "table", "data": str(path.absolute()), "target": "-"}
-    new = Draft({"environment": table}, source="").changed(settings).validate().environment
-    assert isinstance(new, DataSpec)
-    return new.read.build()
-
-
-@contextmanager
-def _always(arm: int, n_arms: int) -> Iterator[Decide]:
-    def decide(contexts: Floats) -> tuple[Ints, Floats]:
-        arms = np.full(len(contexts), arm)
-        return arms, np.eye(n_arms)[arms]
-
-    yield decide
-
-
-@contextmanager
-def _trained(plan: Plan, name: str, source: Table | Log, streams: Streams) -> Iterator[Decide]:
-    """The policy after all the run's rows. Its errors, in training or in use, end as a RunError."""
-    entry, spec = plan.entries[plan.cells[0].policies[name]], plan.config.environment
-    rows = _training_rows(plan, entry.policy, source)
-    training = Training(source.rewards[rows], source.actions[rows] if isinstance(source, Log) else None)
-    shown = (len(rows), 0) if isinstance(source, Log) else (0, len(rows))
-    limits.check_model(name, entry.policy, spec.outline(plan.shelf), plan.shelf, *shown)
-    # On a log, `random` is a baseline that was judged on every arm.
-    support = spec.support(plan.shelf) if isinstance(spec, LogSpec) and name != RANDOM else None
-    outcome = Outcome(JobRecord(replication=1, policies={}))
-    with one_thread(), careful_interrupts(), outcome.isolating(entry):
-        bench = Bench(source.contexts[rows], source.arms, plan.shelf, streams)
-        player = bench.player(entry, training, Feedback(learn=False), probabilities=True)
-        yield lambda contexts: player.decide(contexts, support.allowed(contexts) if support else None)
-    if outcome.failures:
-        raise RunError(outcome.failures[entry.key])
-
-
-def _training_rows(plan: Plan, policy: PolicyBase, source: Table | Log) -> Ints:
-    """Each by its weight: oldest first where that counts, or else shuffled, as a file may be sorted by anything."""
-    spec = plan.config.environment
-    rows = np.arange(len(source.contexts))
-    if isinstance(source, Log):
-        rows = (
-            source.order if source.counts is None else source.order[single_rows(source.counts[source.order])]
-        )
-    forgets = isinstance(policy, ComposedSpec) and policy.model.remembered is not None
-    if forgets or (isinstance(spec, TableSpec) and not spec.shuffle):
-        return rows
-    return Streams(plan.config.seed, 0)("rows").permutation(rows)
+def teach(path: Path, log: ListFile, columns: OutcomeColumns, allow_code: bool, tell: Tell) -> Policy:
+    """A saved policy, once it has learned a list's outcomes in the order of the rows."""
+    with policy_errors(path.name):
+        policy = Policy.load(path, "saved", allow_code)
+    rows = log.read(policy.blueprint.encoder, tell)
+    digest = sha256(log.path) if log.path.is_file() else ""
+    if digest and digest in policy.blueprint.taught:
+        raise InputError(f"{path} has already learned from {log.path}, whose outcomes would count twice.")
+    action = columns.action or latest_column(rows.written, "action") or "action"
+    propensity = columns.propensity or latest_column(rows.written, "propensity")
+    outcomes = rows.outcomes(action, columns.reward, propensity)
+    with policy_errors(policy.name):
+        policy.learn_rows(rows.values, outcomes, action, columns.reward, propensity)
+    policy.blueprint = replace(policy.blueprint, taught=(*policy.blueprint.taught, digest))
+    tell(f"{policy.name} learned from {len(outcomes):,} rows, which makes {policy.rounds:,} in all.")
+    return policy

@@ -12,27 +12,27 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cbandit.config.loading import Draft
-from cbandit.config.named_files import respelled
-from cbandit.config.own_code import describe_error
-from cbandit.config.shelf import Shelf
-from cbandit.config.sources import stock_frame
-from cbandit.config.yaml_text import dump_yaml
-from cbandit.errors import InputError, RunError
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError, RunError
+from cbandit.core.memory import usable_memory
+from cbandit.core.named_files import respelled
+from cbandit.core.own_code import describe_error
+from cbandit.core.yaml_text import dump_yaml
 from cbandit.experiment import executors, moving, worker
 from cbandit.experiment.agenda import Agenda
+from cbandit.experiment.drafts import Draft
 from cbandit.experiment.interrupts import careful_interrupts
 from cbandit.experiment.jobs import Outcome
-from cbandit.experiment.memory import usable_memory
 from cbandit.experiment.plan import Plan
-from cbandit.results.findings import Findings
-from cbandit.results.folder import CONFIG, Run, RunFolder, file_name, write_file
-from cbandit.results.records import Manifest
-from cbandit.results.report import publish
+from cbandit.problems.sources import preload_frame
+from cbandit.report.findings import Findings
+from cbandit.report.pages import publish
+from cbandit.runs.folder import CONFIG, Run, RunFolder, file_name, write_file
+from cbandit.runs.records import Manifest
 from cbandit.version import __version__
 
 if TYPE_CHECKING:
-    from cbandit.contexts.grid import Grid
+    from cbandit.tables.grid import Grid
 
 _LIBRARIES = ("numpy", "scipy", "numba", "pandas", "scikit-learn", "pyvinecopulib")
 
@@ -87,7 +87,7 @@ def _save_plan(folder: RunFolder, plan: Plan, started: str, looks: list[int]) ->
         caveats=plan.caveats,
         cells=plan.cells,
     )
-    folder.save_plan(manifest, dump_yaml(config), plan.shelf.files)
+    folder.save_plan(manifest, dump_yaml(config), plan.cache.files)
     return manifest
 
 
@@ -131,7 +131,7 @@ def _saved_draft(folder: RunFolder, manifest: Manifest) -> Draft:
 
 def reopen(folder: RunFolder, manifest: Manifest) -> Plan:
     """The plan that gave a run's results. Its config, data and code must be as they were."""
-    plan = Plan(_saved_draft(folder, manifest), Shelf(manifest.seed, folder.fidelities()))
+    plan = Plan(_saved_draft(folder, manifest), Cache(manifest.seed, folder.fidelities()))
     for name, digest in manifest.data_sha256.items():
         if moving.is_code(name) and digest not in plan.digests.values():
             raise InputError(
@@ -155,12 +155,12 @@ def resume(
             raise InputError(
                 f"replications = {wanted}: the run has a verdict on {before.judged}, and can only gain more."
             )
-        shelf = Shelf(before.seed)
+        cache = Cache(before.seed)
         for digest, grid in (frames or {}).items():
             if digest not in json.dumps(draft.content, default=str):
                 raise InputError(f"data: this is not the data frame that the run {path} was made from.")
-            stock_frame(shelf, digest, grid)
-        plan = Plan(draft.changed({"replications": wanted}), shelf)
+            preload_frame(cache, digest, grid)
+        plan = Plan(draft.changed({"replications": wanted}), cache)
         with _executor(plan, options) as execute:
             manifest = _save_plan(folder, plan, before.started, before.looks)
             if news := _what_is_outdated(before, manifest):
@@ -204,7 +204,7 @@ def _carry_out(
     try:
         options.progress(0, len(jobs))
         with worker.one_thread(), careful_interrupts():
-            execute(agenda, plan.shelf)
+            execute(agenda, plan.cache)
         manifest.failures, failures = agenda.failures, list(dict.fromkeys(agenda.failures.values()))
         manifest.status = "failed" if failures else "complete"
         if agenda.failures.keys() >= plan.entries.keys():

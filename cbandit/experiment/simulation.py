@@ -1,25 +1,27 @@
 """Runs a job whose environment hands out rounds."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
-import numpy as np
-
-from cbandit.config.shelf import Shelf
-from cbandit.environments.base import Rounds
+from cbandit.core.cache import Cache
+from cbandit.core.offers import Rounds
+from cbandit.core.stopwatch import Stopwatch
 from cbandit.experiment.jobs import Entry, Job, Outcome
-from cbandit.experiment.training import Bench, Player, Training, sample_rows
-from cbandit.play import Scorecard
-from cbandit.results.records import JobRecord, PolicyRecord
-from cbandit.results.trace import Trace
+from cbandit.models.base import Setup
+from cbandit.policies.driver import Driver
+from cbandit.policies.training import Trainer, sample_rows
+from cbandit.problems.base import PlayedSpec
+from cbandit.regret.scorecard import Scorecard
+from cbandit.runs.records import JobRecord, PolicyRecord
+from cbandit.runs.trace import Trace
 
 
 @dataclass(frozen=True)
 class _Contestant:
     entry: Entry
     n_training: int
-    player: Player
+    driver: Driver
     scorecard: Scorecard
     trace: Trace | None
 
@@ -31,26 +33,28 @@ def _take(chunks: Iterator[Rounds], n_rounds: int) -> list[Rounds]:
     return taken
 
 
-def simulate_job(job: Job, shelf: Shelf) -> Outcome:
+def simulate_job(job: Job, cache: Cache) -> Outcome:
     """Every policy meets each chunk in turn, so the rounds are drawn once and never all held."""
-    outline, streams = job.environment.outline(shelf), job.streams
-    environment = job.environment.open(shelf, streams)
+    outline, streams, stopwatch = job.environment.outline(cache), job.streams, Stopwatch()
+    assert isinstance(job.environment, PlayedSpec)
+    environment = job.environment.open(cache, streams, any(e.policy.wants_raw(cache) for e in job.entries))
     outcome = Outcome(JobRecord(replication=job.replication, fitted=environment.fitted, policies={}))
     trained = [entry.protocol.training_rounds(outline.rounds) for entry in job.entries]
-    head = _take(
-        environment.chunks, max(max(n, *sample_rows(e, n)) for e, n in zip(job.entries, trained, strict=True))
-    )
-    contexts, rewards = np.concatenate([c.contexts for c in head]), np.concatenate([c.rewards for c in head])
-    bench = Bench(contexts, outline.arms, shelf, streams, environment.arm_features)
+    wanted = max(max(n, *sample_rows(entry.policy, n)) for entry, n in zip(job.entries, trained, strict=True))
+    first = Rounds.joined(head := _take(environment.chunks, wanted))
+    setup = Setup(first.offers.catalogue, first.offers.contexts, outline.features, None, cache, streams)
+    trainers = {n: Trainer(replace(setup, horizon=outline.rounds - n), stopwatch) for n in trained}
 
     contestants = []
     for entry, n in zip(job.entries, trained, strict=True):
-        with outcome.isolating(entry), bench.stopwatch.charging(entry.key):
-            training = Training(rewards[:n]) if n else None
-            player = bench.player(entry, training, entry.protocol.feedback(streams), job.trace)
+        with outcome.isolating(entry), stopwatch.charging(entry.key):
+            agent = trainers[n].agent(
+                entry.name, entry.policy, first[:n], not entry.protocol.learn, entry.key
+            )
+            driver = Driver(agent, entry.protocol.feedback(streams), job.trace)
             trace = Trace(outline.features, outline.arms) if job.trace else None
             contestants.append(
-                _Contestant(entry, n, player, Scorecard(outline.rounds - n, len(outline.arms)), trace)
+                _Contestant(entry, n, driver, Scorecard(outline.rounds - n, len(outline.arms)), trace)
             )
 
     drawn = 0
@@ -60,11 +64,11 @@ def simulate_job(job: Job, shelf: Shelf) -> Outcome:
         for one in contestants:
             if rounds := scored[one.n_training]:
                 with outcome.isolating(one.entry):
-                    with bench.stopwatch.charging(one.entry.key):
-                        arms, probabilities = one.player.play(rounds.contexts, rounds.rewards)
-                    one.scorecard.add(rounds, arms)
+                    with stopwatch.charging(one.entry.key):
+                        slots, probabilities = one.driver.play(rounds)
+                    one.scorecard.add(rounds, slots)
                     if one.trace:
-                        one.trace.add(rounds.contexts, rounds.rewards, arms, probabilities)
+                        one.trace.add(rounds, slots, probabilities)
         if not (contestants := [one for one in contestants if one.entry.key not in outcome.failures]):
             break
 
@@ -74,8 +78,8 @@ def simulate_job(job: Job, shelf: Shelf) -> Outcome:
         results = {"totals": totals, "pulls": card.pulls.tolist(), "rounds": card.rounds.tolist()}
         outcome.record.policies[key] = PolicyRecord(
             name=one.entry.name,
-            seconds=bench.stopwatch.seconds(key),
-            results=results | {"curves": card.curves, "fitted": one.player.fitted},
+            seconds=stopwatch.seconds(key),
+            results=results | {"curves": card.curves, "fitted": one.driver.agent.transform.fitted},
         )
         if one.trace:
             outcome.traces[key] = one.trace.content()

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cbandit.analysis.offpolicy.estimators import Evaluator
-from cbandit.analysis.offpolicy.folds import deal
-from cbandit.analysis.offpolicy.intervals import Sample
-from cbandit.analysis.offpolicy.models import Logger, Models
-from cbandit.analysis.offpolicy.regions import Assignments
-from cbandit.analysis.offpolicy.support import Support
-from cbandit.arrays import Bools, Ints
-from cbandit.contexts.columns import listing
-from cbandit.environments.log import Log
-from cbandit.streams import Streams
+from cbandit.core.arrays import Bools, Ints
+from cbandit.core.streams import Streams
+from cbandit.core.support import Support
+from cbandit.offpolicy.estimators import Evaluator
+from cbandit.offpolicy.folds import deal
+from cbandit.offpolicy.intervals import Sample
+from cbandit.offpolicy.models import Logger, Models
+from cbandit.offpolicy.regions import Assignments
+from cbandit.problems.log.record import Log
+from cbandit.tables.columns import listing
 
 _RULE = (
     "The actions seem to follow a fixed rule: the more rows a model sees, the more surely it predicts them. Such a "

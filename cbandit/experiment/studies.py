@@ -5,13 +5,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from cbandit.config.bundled import bundled_config
-from cbandit.config.loading import Draft
-from cbandit.config.table import BUNDLED_TARGETS
+from cbandit.experiment.bundled import bundled_config
+from cbandit.experiment.drafts import Draft
+from cbandit.problems.data import BUNDLED_TARGETS
 
 
 def _given(keys: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in keys.items() if value not in (None, [])}
+    return {key: value for key, value in keys.items() if value is not None and value != []}
 
 
 def file_draft(kind: str, data: object, keys: dict[str, Any]) -> Draft:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from cbandit.errors import InputError
-from cbandit.results.findings import Findings
-from cbandit.results.folder import MANIFEST, Run, RunFolder
-from cbandit.results.overview import OVERVIEW_FOLDER, Digest, find_runs, overview_findings
-from cbandit.results.report import publish, write_report, write_tables
+from cbandit.core.errors import InputError
+from cbandit.report.findings import Findings
+from cbandit.report.overview import OVERVIEW_FOLDER, Digest, find_runs, overview_findings
+from cbandit.report.pages import publish, write_report, write_tables
+from cbandit.runs.folder import MANIFEST, Run, RunFolder
 
 
 def summarize(paths: Sequence[Path], out: Path | None, tell: Callable[[str], None]) -> tuple[Findings, Path]:

@@ -14,13 +14,13 @@ import cloudpickle
 import psutil
 from threadpoolctl import threadpool_limits
 
-from cbandit.config.log import LogSpec
-from cbandit.config.shelf import Shelf
-from cbandit.errors import RunError
+from cbandit.core.cache import Cache
+from cbandit.core.errors import RunError
 from cbandit.experiment.jobs import Job, Outcome
+from cbandit.problems.log.settings import LogSpec
 from cbandit.version import __version__
 
-_local_shelf = b""
+_local_cache = b""
 
 
 @contextmanager
@@ -32,42 +32,42 @@ def one_thread() -> Iterator[None]:
         yield
 
 
-def run_job(job: Job, shelf: Shelf) -> Outcome:
+def run_job(job: Job, cache: Cache) -> Outcome:
     if isinstance(job.environment, LogSpec):
         from cbandit.experiment.evaluation import evaluate_job
 
-        return evaluate_job(job, shelf)
+        return evaluate_job(job, cache)
     from cbandit.experiment.simulation import simulate_job
 
-    return simulate_job(job, shelf)
+    return simulate_job(job, cache)
 
 
-def pack(shelf: Shelf) -> bytes:
-    return cast(bytes, cloudpickle.dumps(shelf))
+def pack(cache: Cache) -> bytes:
+    return cast(bytes, cloudpickle.dumps(cache))
 
 
 @lru_cache(maxsize=1)
-def _unpack(packed: bytes) -> Shelf:
+def _unpack(packed: bytes) -> Cache:
     """Once for each worker and run."""
     import scipy.linalg  # noqa: F401
 
     import cbandit.experiment.simulation  # noqa: F401
 
-    shelf = cast(Shelf, cloudpickle.loads(packed))
+    cache = cast(Cache, cloudpickle.loads(packed))
     threadpool_limits(1)
-    return shelf
+    return cache
 
 
-def run_remotely(job: Job, packed_shelf: bytes, version: str) -> Outcome:
+def run_remotely(job: Job, packed_cache: bytes, version: str) -> Outcome:
     if version != __version__:
         raise RunError(f"a worker has cbandit {__version__}, and this run needs {version}.")
-    return run_job(job, _unpack(packed_shelf))
+    return run_job(job, _unpack(packed_cache))
 
 
-def start_local(packed_shelf: bytes, parent: int) -> None:
+def start_local(packed_cache: bytes, parent: int) -> None:
     """The main process alone answers Ctrl-C. If it is killed, its workers must not outlive it."""
-    global _local_shelf
-    _local_shelf = packed_shelf
+    global _local_cache
+    _local_cache = packed_cache
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
@@ -79,9 +79,9 @@ def start_local(packed_shelf: bytes, parent: int) -> None:
 
 
 def warm_local() -> None:
-    _unpack(_local_shelf)
+    _unpack(_local_cache)
 
 
 def run_locally(job: Job) -> Outcome:
     """In reverse order, so that on a first run this process and the main one compile different policies."""
-    return run_job(replace(job, entries=job.entries[::-1]), _unpack(_local_shelf))
+    return run_job(replace(job, entries=job.entries[::-1]), _unpack(_local_cache))

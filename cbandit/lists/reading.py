@@ -1,24 +1,22 @@
 """A file of new rows, read as the file that an encoder was fitted on."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from cbandit.arrays import Floats
-from cbandit.contexts.columns import find_column, listing
-from cbandit.contexts.encoding import Category, Encoder, Notation, Number
-from cbandit.contexts.formats import read_grid
-from cbandit.contexts.grid import Grid, ReadOptions, as_floats, as_text, holds_numbers
-from cbandit.contexts.numerals import parse, spell
-from cbandit.contexts.reading import Sheet
-from cbandit.errors import InputError
+from cbandit.core.errors import InputError
+from cbandit.tables.columns import find_column, listing
+from cbandit.tables.encoding import Category, Encoder, Notation, Number
+from cbandit.tables.formats import read_grid
+from cbandit.tables.grid import Grid, ReadOptions, as_floats, as_text, holds_numbers
+from cbandit.tables.numerals import parse, spell
+from cbandit.tables.reading import Sheet
 
 FEWEST_JUDGED = 20  # a shorter list may be unusual by chance
 MOST_UNFAMILIAR = 0.9
-CHUNK_VALUES = 1 << 20
 SAMPLE_CELLS = 5000
 
 
@@ -28,14 +26,18 @@ class NewRows:
 
     written: pd.DataFrame  # the cells as the file has them
     values: pd.DataFrame  # the encoder's columns
-    encoder: Encoder
     notes: tuple[str, ...]
+    grid: Grid
+    options: ReadOptions
 
-    def contexts(self, n_arms: int) -> Iterator[Floats]:
-        """The encoded rows, in chunks small enough to hold with a score for each arm."""
-        size = max(1, CHUNK_VALUES // (len(self.encoder.features) + n_arms))
-        for start in range(0, len(self.values), size):
-            yield self.encoder.encode(self.values.iloc[start : start + size])
+    def outcomes(self, action: str, reward: str, propensity: str | None) -> pd.DataFrame:
+        """The columns that a list has gained since it was sent out. Actions stay as they are written."""
+        given = {"--action": action, "--reward": reward, "--propensity": propensity}
+        found = {option: find_column(self.grid.cells, name, option) for option, name in given.items() if name}
+        if len(set(found.values())) < len(found):
+            raise InputError("--action, --reward and --propensity must name different columns.")
+        options = replace(self.options, categories=(found["--action"],))
+        return Sheet.interpret(replace(self.grid, cells=self.grid.cells[list(found.values())]), options).frame
 
 
 def notation_of(sheet: Sheet) -> Notation:
@@ -61,7 +63,7 @@ def read_list(path: Path, encoder: Encoder, options: ReadOptions, allow_new: Seq
             pd.Series(as_floats(cells), cells.index, name=name) if holds_numbers(cells) else as_text(cells)
         )
         if isinstance(part, Category):
-            columns[part.column] = cells.astype("category")
+            columns[part.column] = cells.astype("category").mask(part.blank(cells))
         elif name in grid.typed:
             columns[part.column] = typed_part.read_column(cells)
         else:
@@ -73,7 +75,7 @@ def read_list(path: Path, encoder: Encoder, options: ReadOptions, allow_new: Seq
     notes = [
         note for part in encoder.parts for note in _compare(part, values[part.column], part.column in allowed)
     ]
-    return NewRows(grid.written, values, encoder, (*grid.notes, *notes))
+    return NewRows(grid.written, values, (*grid.notes, *notes), grid, replace(options, decimal=decimal))
 
 
 def _marked(cells: pd.Series) -> "pd.Series[str]":

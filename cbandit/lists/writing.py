@@ -14,12 +14,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from cbandit.contexts.columns import fold
-from cbandit.contexts.grid import as_text
-from cbandit.contexts.numerals import spell
-from cbandit.errors import InputError
-from cbandit.formulas import unguard, unguard_column
-from cbandit.results.spreadsheet import to_csv
+from cbandit.core.errors import InputError
+from cbandit.core.files import refuse_existing, whole_file
+from cbandit.tables.columns import fold
+from cbandit.tables.formulas import unguard, unguard_column
+from cbandit.tables.grid import as_text
+from cbandit.tables.numerals import spell
+from cbandit.tables.spreadsheet import to_csv
 
 CHUNK_CELLS = 1 << 19
 SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_575, 16_384, 32_767  # Excel's limits, below a header
@@ -44,13 +45,8 @@ def list_writer(path: Path | None) -> Iterator[Callable[[pd.DataFrame], None]]:
         return
     if path.suffix.lower() in OTHER_FORMATS:
         raise InputError(f"--output {path}: a list can be written as .csv, .xlsx or .parquet.")
-    _refuse_existing(path)
+    refuse_existing(path)
     yield partial(_write_file, path=path)
-
-
-def _refuse_existing(path: Path) -> None:
-    if os.path.lexists(path):
-        raise InputError(f"--output {path}: it exists already. Remove it, or name another file.")
 
 
 @contextmanager
@@ -70,21 +66,9 @@ def _reserved_output() -> Iterator[BinaryIO]:
 
 def _write_file(frame: pd.DataFrame, path: Path) -> None:
     write = {".xlsx": _write_workbook, ".parquet": _write_parquet, ".pq": _write_parquet}
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with unfinished.open("wb") as stream:
-            write.get(path.suffix.lower(), _write_csv)(frame, stream)
-            stream.flush()
-            os.fsync(stream.fileno())  # some file systems report a full disk only now
-        _refuse_existing(path)
-        unfinished.replace(path)
-    except OSError as error:
-        error.filename = str(path)
-        raise
-    finally:
-        with suppress(OSError):
-            unfinished.unlink()
+    with whole_file(path) as stream:
+        write.get(path.suffix.lower(), _write_csv)(frame, stream)
+        refuse_existing(path)
 
 
 def _text_chunks(frame: pd.DataFrame) -> Iterator[list["pd.Series[str]"]]:

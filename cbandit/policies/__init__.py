@@ -1,1 +1,1 @@
-"""Policies: a model of the rewards, and a rule that turns it into a choice."""
+"""Policies: a model of the rewards, a rule that turns it into a choice, and what plays, serves and saves them."""

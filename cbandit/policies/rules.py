@@ -1,42 +1,36 @@
-"""Rules: from each arm's mean and standard deviation to an arm, and the probability of each.
+"""Rules: from each option's mean and standard deviation to a choice, and the probability of each.
 
-Every model's compiled kernel calls `choose`, which picks the rule by an integer. Passing a compiled rule as
-an argument instead would defeat numba's cache.
+A rule is its settings, a compiled function, and a place in the union at the end.
 """
 
 import math
-from typing import NamedTuple
+from abc import abstractmethod
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from cbandit.arrays import Floats
-from cbandit.compiled import compiled, inlined
-from cbandit.policies.base import Block
-from cbandit.policies.thompson import chances_of_highest
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.choosing import Beliefs, Chooser, CompiledRule, Needs, Prediction, Rule
+from cbandit.core.compiling import compiled, inlined
+from cbandit.core.settings import BareWord, Share, Spec
+from cbandit.policies.thompson import chances_of_highest, count_joint_wins, draw_jointly
 
-EPSILON_GREEDY, SOFTMAX, SQUARECB, UCB, UCB_LOG, UCB_ELLIPSOID, THOMPSON = range(7)
-
-
-class Rule(NamedTuple):
-    kind: int
-    strength: float  # epsilon, the temperature, gamma, alpha, Thompson's scale, or the ellipsoid's noise
-    delta: float = 0.0  # for the ellipsoid: the chance that it misses the true parameter
-    norm_bound: float = 0.0  # for the ellipsoid: a bound on that parameter's length
+Generators = tuple[np.random.Generator, np.random.Generator]
+"""For the choices, and for estimating their probabilities."""
 
 
-@compiled
-def uses_deviations(rule: Rule) -> bool:
-    return rule.kind >= UCB
+class RuleBase(Spec):
+    @abstractmethod
+    def build(self, generators: Generators) -> Rule: ...
 
-
-@compiled
-def ellipsoid_radius(rule: Rule, ridge: float, log_det: float) -> float:
-    """√β = √λ m + σ √(2 log(1/δ) + log(det V / λ^p)): Lattimore and Szepesvári, Theorem 20.5."""
-    return math.sqrt(ridge) * rule.norm_bound + rule.strength * math.sqrt(log_det - 2 * math.log(rule.delta))
+    def after_training(self) -> "RuleBase":
+        """The rule from the end of training until the next reward is shown."""
+        return self
 
 
 @inlined
-def highest(scores: Floats, rng: np.random.Generator) -> int:
+def _highest(scores: Floats, rng: np.random.Generator) -> int:
     """The index of the highest score, with ties broken at random."""
     best, ties = 0, 1
     for a in range(1, len(scores)):
@@ -49,98 +43,209 @@ def highest(scores: Floats, rng: np.random.Generator) -> int:
     return best
 
 
-@compiled
-def share_among_ties(scores: Floats, best: int, epsilon: float) -> None:
-    """Replace the scores with probabilities: epsilon spread evenly, the rest among those equal to the best."""
-    top, ties = scores[best], 0
-    for a in range(len(scores)):
-        ties += scores[a] == top
-    for a in range(len(scores)):
-        scores[a] = epsilon / len(scores) + (1 - epsilon) * (scores[a] == top) / ties
-
-
-@compiled
-def _draw(p: Floats, rng: np.random.Generator) -> int:
-    left, arm = rng.random(), 0
-    for a in range(len(p)):
-        if p[a] > 0 and left >= 0:
-            arm = a
-        left -= p[a]
-    return arm
-
-
-@compiled
-def _softmax(mean: Floats, best: int, temperature: float, p: Floats) -> None:
-    """p(a) ∝ exp(mean(a) / temperature)."""
-    total = 0.0
-    for a in range(len(p)):
-        p[a] = math.exp((mean[a] - mean[best]) / temperature)
-        total += p[a]
-    for a in range(len(p)):
-        p[a] /= total
-
-
-@compiled
-def _inverse_gaps(mean: Floats, best: int, gamma: float, p: Floats) -> None:
-    """p(a) = 1 / (K + γ gap(a)), and the best arms share the rest: Foster and Rakhlin's SquareCB."""
-    rest, ties = 1.0, 0
-    for a in range(len(p)):
-        if mean[a] == mean[best]:
-            ties += 1
-        else:
-            p[a] = 1 / (len(p) + gamma * (mean[best] - mean[a]))
-            rest -= p[a]
-    for a in range(len(p)):
-        if mean[a] == mean[best]:
-            p[a] = rest / ties
-
-
-@compiled
-def choose(
-    rule: Rule, mean: Floats, sd: Floats, t: int, rng: np.random.Generator, p: Floats, fill: bool
-) -> int:
-    """The arm for round t. `p` (K,) is scratch space, left holding the probabilities if `fill` is set.
-
-    For the ellipsoid, the model has already multiplied `sd` by its radius.
-    """
-    alpha = rule.strength if rule.kind >= UCB else 0.0
-    if rule.kind == UCB_LOG:
-        alpha = math.sqrt(2 * math.log(t))
-    elif rule.kind == UCB_ELLIPSOID:
-        alpha = 1.0
-    for a in range(len(p)):
-        p[a] = mean[a] + alpha * sd[a] * (rng.standard_normal() if rule.kind == THOMPSON else 1.0)
-    best = highest(p, rng)
-
-    if rule.kind == SOFTMAX:
-        _softmax(mean, best, rule.strength, p)
-        return _draw(p, rng)
-    if rule.kind == SQUARECB:
-        _inverse_gaps(mean, best, rule.strength * math.sqrt(t), p)
-        return _draw(p, rng)
-    epsilon = rule.strength if rule.kind == EPSILON_GREEDY else 0.0
-    if fill and rule.kind == THOMPSON:
-        chances_of_highest(mean, sd, alpha, p)
-    elif fill:
-        share_among_ties(p, best, epsilon)
+@inlined
+def _mostly_highest(scores: Floats, epsilon: float, rng: np.random.Generator, p: Floats, fill: bool) -> int:
+    """Any option with probability epsilon, and otherwise the highest. `scores` may be `p` itself."""
+    best = _highest(scores, rng)
+    if fill:
+        top, ties = scores[best], 0
+        for a in range(len(p)):
+            ties += scores[a] == top
+        for a in range(len(p)):
+            p[a] = epsilon / len(p) + (1 - epsilon) * (scores[a] == top) / ties
     if epsilon > 0 and rng.random() < epsilon:
         return int(rng.random() * len(p))
     return best
 
 
 @inlined
-def record(block: Block, row: int, arm: int, p: Floats) -> None:
-    """Write a choice into its block."""
-    block.arms[row] = arm
-    for a in range(len(p) if len(block.probabilities) else 0):
-        block.probabilities[row, a] = p[a]
+def _draw(p: Floats, rng: np.random.Generator) -> int:
+    left, slot = rng.random(), 0
+    for a in range(len(p)):
+        if p[a] > 0 and left >= 0:
+            slot = a
+        left -= p[a]
+    return slot
+
+
+class GreedySpec(RuleBase):
+    """The highest mean."""
+
+    kind: Literal["greedy"] = "greedy"
+
+    def build(self, generators: Generators) -> Rule:
+        return CompiledRule(_epsilon_greedy, [0], Needs(), *generators)
+
+
+class EpsilonGreedySpec(RuleBase):
+    """Any arm with a fixed probability, and otherwise the highest mean."""
+
+    kind: Literal["epsilon_greedy"] = "epsilon_greedy"
+    epsilon: Share = 0.1
+    """The probability of choosing at random."""
+
+    def build(self, generators: Generators) -> Rule:
+        return CompiledRule(_epsilon_greedy, [self.epsilon], Needs(), *generators)
 
 
 @compiled
-def choose_rows(block: Block, mean: Floats, sd: Floats, rule: Rule, rng: np.random.Generator) -> None:
-    """Make a block's choices from (n, K) predictions that its rewards do not change."""
-    p = np.empty(mean.shape[1])
-    fill = len(block.probabilities) > 0
-    for row in block.events:
-        if row >= 0:
-            record(block, row, choose(rule, mean[row], sd[row], block.rounds[row], rng, p, fill), p)
+def _epsilon_greedy(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
+    return _mostly_highest(beliefs.mean, chooser.numbers[0], chooser.rng, p, fill)
+
+
+class ThompsonSpec(RuleBase):
+    """The highest draw from the model's posterior."""
+
+    kind: Literal["thompson"] = "thompson"
+    scale: PositiveFloat = 1.0
+    """What the standard deviations are multiplied by."""
+
+    def build(self, generators: Generators) -> Rule:
+        return CompiledRule(_thompson, [self.scale], Needs(sd=True, joint=True), *generators)
+
+
+@compiled
+def _thompson(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
+    mean, sd, root, scale = beliefs.mean, beliefs.sd, beliefs.root, chooser.numbers[0]
+    if len(root):
+        draw_jointly(mean, root, scale, chooser.rng, p)
+    else:
+        for a in range(len(p)):
+            p[a] = mean[a] + scale * sd[a] * chooser.rng.standard_normal()
+    best = _highest(p, chooser.rng)
+    if fill and len(root):
+        count_joint_wins(mean, root, scale, best, chooser.spare_rng, p)
+    elif fill:
+        chances_of_highest(mean, sd, scale, p)
+    return best
+
+
+class UCBSpec(RuleBase):
+    """The highest upper confidence bound, mean + α sd."""
+
+    kind: Literal["ucb"] = "ucb"
+    alpha: NonNegativeFloat | Literal["log", "ellipsoid"] = 1.0
+    """α: a number, log for √(2 log t), or ellipsoid for the radius of a linear model's confidence set."""
+    delta: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    """The chance that the ellipsoid misses the true parameters."""
+    noise: NonNegativeFloat = 0.5
+    """The ellipsoid's bound on the noise. 0.5 holds for any reward from 0 to 1."""
+    norm_bound: NonNegativeFloat = 1.0
+    """The ellipsoid's bound on the length of all arms' parameters together."""
+    frozen: Literal["ucb", "greedy"] = "ucb"
+    """greedy drops the bonus from the end of training until the next reward is shown."""
+
+    def unused_keys(self) -> dict[str, str]:
+        unused = () if self.alpha == "ellipsoid" else ("delta", "noise", "norm_bound")
+        return dict.fromkeys(unused, "only `alpha: ellipsoid` uses it.")
+
+    def after_training(self) -> RuleBase:
+        return GreedySpec() if self.frozen == "greedy" else self
+
+    def build(self, generators: Generators) -> Rule:
+        if self.alpha == "ellipsoid":
+            numbers = [self.noise, self.delta, self.norm_bound]
+            return CompiledRule(_ucb_ellipsoid, numbers, Needs(sd=True, ellipsoid=True), *generators)
+        if self.alpha == "log":
+            return CompiledRule(_ucb_log, [], Needs(sd=True), *generators)
+        return CompiledRule(_ucb, [self.alpha], Needs(sd=True, bonus=self.alpha), *generators)
+
+
+@inlined
+def _highest_bound(chooser: Chooser, beliefs: Beliefs, alpha: float, p: Floats, fill: bool) -> int:
+    for a in range(len(p)):
+        p[a] = beliefs.mean[a] + alpha * beliefs.sd[a]
+    return _mostly_highest(p, 0.0, chooser.rng, p, fill)
+
+
+@compiled
+def _ucb(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
+    return _highest_bound(chooser, beliefs, chooser.numbers[0], p, fill)
+
+
+@compiled
+def _ucb_log(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
+    return _highest_bound(chooser, beliefs, math.sqrt(2 * math.log(t)), p, fill)
+
+
+@inlined
+def ellipsoid_radius(numbers: Floats, ellipsoid: Floats) -> float:
+    """√β = √λ m + σ √(2 log(1/δ) + log(det V / λ^p)): Lattimore and Szepesvári, Theorem 20.5."""
+    σ, δ, m, λ, log_det = numbers[0], numbers[1], numbers[2], ellipsoid[0], ellipsoid[1]
+    return float(math.sqrt(λ) * m + σ * math.sqrt(log_det - 2 * math.log(δ)))
+
+
+@compiled
+def _ucb_ellipsoid(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
+    return _highest_bound(chooser, beliefs, ellipsoid_radius(chooser.numbers, beliefs.ellipsoid), p, fill)
+
+
+class SoftmaxSpec(RuleBase):
+    """Each arm with a probability in proportion to exp(mean / temperature)."""
+
+    kind: Literal["softmax"] = "softmax"
+    temperature: PositiveFloat = 0.1
+    """In the rewards' units. A higher one explores more."""
+
+    def build(self, generators: Generators) -> Rule:
+        return CompiledRule(_softmax, [self.temperature], Needs(), *generators)
+
+
+@compiled
+def _softmax(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
+    top, total = beliefs.mean[_highest(beliefs.mean, chooser.rng)], 0.0
+    for a in range(len(p)):
+        p[a] = math.exp((beliefs.mean[a] - top) / chooser.numbers[0])
+        total += p[a]
+    for a in range(len(p)):
+        p[a] /= total
+    return _draw(p, chooser.rng)
+
+
+class SquareCBSpec(RuleBase):
+    """Foster and Rakhlin's inverse gap weighting."""
+
+    kind: Literal["squarecb"] = "squarecb"
+    gamma: NonNegativeFloat = 10.0
+    """How fast exploring falls with an arm's gap from the best, for each √t."""
+
+    def build(self, generators: Generators) -> Rule:
+        return CompiledRule(_squarecb, [self.gamma], Needs(), *generators)
+
+
+@compiled
+def _squarecb(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
+    """p(a) = 1 / (K + γ √t gap(a)), and the best arms share the rest."""
+    mean, γ = beliefs.mean, chooser.numbers[0] * math.sqrt(t)
+    top, rest, ties = mean[_highest(mean, chooser.rng)], 1.0, 0
+    for a in range(len(p)):
+        if mean[a] == top:
+            ties += 1
+        else:
+            p[a] = 1 / (len(p) + γ * (top - mean[a]))
+            rest -= p[a]
+    for a in range(len(p)):
+        if mean[a] == top:
+            p[a] = rest / ties
+    return _draw(p, chooser.rng)
+
+
+class Uniform(Rule):
+    """Any option with equal probability. It is not compiled, since it needs no model's loop."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self._rng = rng
+
+    def choose(
+        self, prediction: Prediction, counts: Ints, rounds: Ints, slots: Ints, probabilities: Floats
+    ) -> None:
+        slots[:] = self._rng.integers(counts)
+        if len(probabilities):
+            probabilities[:] = (np.arange(probabilities.shape[1]) < counts[:, None]) / counts[:, None]
+
+
+RuleSpec = Annotated[
+    GreedySpec | EpsilonGreedySpec | ThompsonSpec | UCBSpec | SoftmaxSpec | SquareCBSpec,
+    Field(discriminator="kind"),
+    BareWord,
+]

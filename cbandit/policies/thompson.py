@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from cbandit.arrays import Floats
-from cbandit.compiled import compiled
+from cbandit.core.arrays import Floats
+from cbandit.core.compiling import compiled
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
 _REACH = 7.0  # standard deviations beyond which a normal has no mass worth counting

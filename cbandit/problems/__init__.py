@@ -1,1 +1,1 @@
-"""The problems that policies are played or evaluated on."""
+"""What policies are put to: simulators, tables and twins are played, and logs are evaluated."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import betaincinv, expit
 
-from cbandit.arrays import Floats
+from cbandit.core.arrays import Floats
 
 _REACH, _STEP = 12.0, 1 / 128  # in log-odds; the few values beyond are computed exactly
 _TOLERANCE = 1e-10

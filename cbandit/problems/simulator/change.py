@@ -9,9 +9,9 @@ import scipy  # it loads scipy.signal on first use
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from scipy.special import ndtr, ndtri
 
-from cbandit.arrays import Floats, Ints
-from cbandit.config.spec import OneOrMore, Spec, count_of, default_kind, refuse
-from cbandit.environments.base import CHUNK
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.settings import OneOrMore, Spec, count_of, default_kind, refuse
+from cbandit.problems.base import CHUNK
 
 Phase = Callable[[Ints], Floats]
 """Rounds, counted from 0, to how many changes have happened by then: a fraction while one is under way."""

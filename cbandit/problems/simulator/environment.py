@@ -4,24 +4,26 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
-from cbandit.arrays import Floats
-from cbandit.config.environment import EnvironmentSpec, Outline
-from cbandit.config.features import FeaturesSpec
-from cbandit.config.shelf import Shelf
-from cbandit.config.spec import OneOrMore, default_kind, refusals_under, refuse
 from cbandit.copulas.base import Copula
 from cbandit.copulas.elliptical import BlockSpec, EllipticalSpec
 from cbandit.copulas.margins import MarginSpec, apply_margins
 from cbandit.copulas.vine import FEWEST_VINE_ROWS, Vine
 from cbandit.copulas.vine_dependence import VineSpec
 from cbandit.copulas.vine_settings import VineFitSpec
-from cbandit.environments.base import Environment
+from cbandit.core.arrays import Floats
+from cbandit.core.cache import Cache
+from cbandit.core.offers import Catalogue
+from cbandit.core.outline import Outline
+from cbandit.core.settings import OneOrMore, default_kind, refusals_under, refuse
+from cbandit.core.streams import Streams
+from cbandit.models.features import FeaturesSpec
+from cbandit.problems.base import Environment, PlayedSpec
 from cbandit.problems.simulator.change import ChangeSpec
 from cbandit.problems.simulator.rewards import BetaRewardSpec, RewardInputs, RewardSpec
 from cbandit.problems.simulator.rounds import Simulator
-from cbandit.streams import Streams
 
 DependenceSpec = Annotated[EllipticalSpec | VineSpec, Field(discriminator="kind"), default_kind("block")]
 
@@ -41,7 +43,7 @@ class _TransformedCopula:
         return self.vine.rosenblatt(self.source.uniforms(normals))
 
 
-class CopulaSpec(ChangeSpec, EnvironmentSpec):
+class CopulaSpec(ChangeSpec, PlayedSpec):
     kind: Literal["copula"] = "copula"
     """The simulator: contexts from a copula, and rewards whose expected values are known."""
     K: Annotated[int, Field(ge=2, le=100_000)] = 10
@@ -83,14 +85,17 @@ class CopulaSpec(ChangeSpec, EnvironmentSpec):
     def _arms(self) -> tuple[str, ...]:
         return tuple(map(str, range(self.K)))
 
-    def outline(self, shelf: Shelf) -> Outline:
-        if isinstance(self.reward, FeaturesSpec):
-            self.reward.check_arms(self._arms, shelf)
-        features = tuple(f"x{j + 1}" for j in range(self.d))
-        return Outline(self.T, self._arms, features, binary=self.reward.kind == "logistic")
+    @property
+    def _features(self) -> tuple[str, ...]:
+        return tuple(f"x{j + 1}" for j in range(self.d))
 
-    def open(self, shelf: Shelf, streams: Streams) -> Environment:
-        copula: Copula = self.dependence.build(self.d, shelf)
+    def outline(self, cache: Cache) -> Outline:
+        if isinstance(self.reward, FeaturesSpec):
+            self.reward.check_arms(self._arms, cache)
+        return Outline(self.T, self._arms, self._features, binary=self.reward.kind == "logistic")
+
+    def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:
+        copula: Copula = self.dependence.build(self.d, cache)
         change, fitted = self.change(), {}
         if self.rosenblatt:
             # The vine is fitted to the first chunk of the very sample that will be drawn.
@@ -99,10 +104,15 @@ class CopulaSpec(ChangeSpec, EnvironmentSpec):
             copula, fitted = _TransformedCopula(copula, vine), {"vine": vine.to_json()}
         arm_features = None
         if isinstance(self.reward, FeaturesSpec):
-            arm_features = self.reward.draw_arm_features(self._arms, shelf, streams)
-        inputs = RewardInputs(self.K, self.d, arm_features, shelf, streams("surface"))
+            arm_features = self.reward.draw_arm_features(self._arms, cache, streams)
+        inputs = RewardInputs(self.K, self.d, arm_features, cache, streams("surface"))
         margins = partial(apply_margins, self.margins)
         simulator = Simulator(
             copula, margins, self.reward.reward_function(inputs), self.reward.sampler(), change
         )
-        return Environment(simulator.chunks(self.T, streams), arm_features, fitted)
+        catalogue, decode = Catalogue(self._arms, arm_features), self._named if raw else None
+        return Environment(simulator.chunks(self.T, streams, catalogue, decode), fitted)
+
+    def _named(self, contexts: Floats) -> object:
+        names = self._features
+        return np.array([dict(zip(names, row, strict=True)) for row in contexts.tolist()], dtype=object)

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
-from cbandit.arrays import Floats
-from cbandit.config.spec import Spec, default_kind
-from cbandit.errors import RunError
+from cbandit.core.arrays import Floats
+from cbandit.core.errors import RunError
+from cbandit.core.settings import Spec, default_kind
 
 
 class GaussianNoiseSpec(Spec):

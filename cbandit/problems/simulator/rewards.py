@@ -6,12 +6,12 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from scipy.special import expit
 
-from cbandit.arrays import Floats
-from cbandit.config.code import CodeSpec
-from cbandit.config.features import FeaturesSpec
-from cbandit.config.shelf import Shelf
-from cbandit.config.spec import Spec, default_kind, refuse
-from cbandit.errors import RunError
+from cbandit.core.arrays import Floats
+from cbandit.core.cache import Cache
+from cbandit.core.code import CodeSpec
+from cbandit.core.errors import RunError
+from cbandit.core.settings import Spec, default_kind, refuse
+from cbandit.models.features import FeaturesSpec
 from cbandit.problems.simulator.beta_quantiles import beta_quantiles
 from cbandit.problems.simulator.noise import GaussianNoiseSpec, NoiseSpec
 from cbandit.problems.simulator.rounds import RewardFunction, RewardSampler
@@ -25,7 +25,7 @@ class RewardInputs(NamedTuple):
     n_arms: int
     d: int
     arm_features: Floats | None
-    shelf: Shelf
+    cache: Cache
     rng: np.random.Generator
 
 
@@ -75,7 +75,7 @@ class _LinearPredictor(FeaturesSpec):
     def reward_function(self, inputs: RewardInputs) -> RewardFunction:
         """θᵀφ(x, a), where θ, or each arm's θ, is a random direction of length 1."""
         n_arms = inputs.n_arms
-        features = self.feature_map(n_arms, inputs.arm_features, inputs.shelf)
+        features = self.feature_map(n_arms, inputs.arm_features, inputs.cache)
         _, per_row, p = features(np.full((1, inputs.d), 0.5)).shape
         theta = inputs.rng.standard_normal((n_arms // per_row, p))
         if p > 1 or per_row > 1:  # arms alone would all have a mean of ±1
@@ -137,11 +137,11 @@ class PythonRewardSpec(CodeSpec, _Noisy):
     params: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the function."""
 
-    def stock(self, shelf: Shelf) -> None:
-        self.check_call(shelf, "contexts", **self.params)
+    def preload(self, cache: Cache) -> None:
+        self.check_call(cache, "contexts", **self.params)
 
     def reward_function(self, inputs: RewardInputs) -> RewardFunction:
-        function, name = self.code(inputs.shelf), f"the reward function {self.python}"
+        function, name = self.code(inputs.cache), f"the reward function {self.python}"
 
         def expected(uniforms: Floats, contexts: Floats) -> Floats:
             try:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from cbandit.arrays import Floats
 from cbandit.copulas.base import Copula
-from cbandit.environments.base import Rounds
+from cbandit.core.arrays import Floats
+from cbandit.core.offers import Catalogue, Offers, Rounds
+from cbandit.core.streams import Streams
 from cbandit.problems.simulator.change import Change
-from cbandit.streams import Streams
 
 RewardFunction = Callable[[Floats, Floats], Floats]
 """The rounds' uniforms and their contexts to (n, K) expected rewards."""
@@ -26,7 +27,14 @@ class Simulator:
     sampler: RewardSampler | None  # None: each reward is its expected value
     change: Change
 
-    def chunks(self, n_rounds: int, streams: Streams) -> Iterator[Rounds]:
+    def chunks(
+        self,
+        n_rounds: int,
+        streams: Streams,
+        catalogue: Catalogue,
+        decode: Callable[[Floats], Any] | None = None,
+    ) -> Iterator[Rounds]:
+        """`decode` gives the contexts' raw rows, if they are wanted."""
         noise_rng, drawn = streams("noise"), 0
         for normals in self.change.normals(n_rounds, self.copula.width, streams("contexts")):
             rounds = np.arange(drawn, drawn := drawn + len(normals))
@@ -35,7 +43,8 @@ class Simulator:
             expected = np.ascontiguousarray(
                 self.change.drifted(self.reward_function(uniforms, contexts), rounds)
             )
+            offers = Offers(contexts, catalogue, raw=decode(contexts) if decode else None)
             if self.sampler is None:
-                yield Rounds(contexts, expected)
+                yield Rounds(offers, expected)
             else:
-                yield Rounds(contexts, np.ascontiguousarray(self.sampler(expected, noise_rng)), expected)
+                yield Rounds(offers, np.ascontiguousarray(self.sampler(expected, noise_rng)), expected)

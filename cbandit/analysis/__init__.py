@@ -1,1 +1,0 @@
-"""Statistics: arrays and frames in, frames and sentences out."""

@@ -1,1 +1,0 @@
-"""Reading, encoding and transforming contexts."""

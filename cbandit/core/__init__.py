@@ -1,0 +1,1 @@
+"""What every other package shares: offers, settings, saved state, random streams and compiling."""

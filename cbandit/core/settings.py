@@ -1,0 +1,166 @@
+"""The base of every spec, and the field types that specs share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from cbandit.core.cache import Cache
+from cbandit.core.errors import suggest
+
+Item = TypeVar("Item")
+
+
+def refuse(key: str, reason: str) -> PydanticCustomError:
+    """An error for a validator to raise about one dotted key below its spec.
+
+    The message that the user sees adds the file, the whole key and its value before the reason.
+    """
+    return PydanticCustomError("refused", "{reason}", {"key": key, "reason": reason})
+
+
+@contextmanager
+def refusals_under(key: str) -> Iterator[None]:
+    """For a parent that runs a child's check: the child's keys lie below this one."""
+    try:
+        yield
+    except PydanticCustomError as error:
+        context = error.context or {}
+        raise refuse(f"{key}.{context['key']}".rstrip("."), context["reason"]) from None
+
+
+def _takes_booleans(annotation: object) -> bool:
+    return annotation in (bool, Any) or any(map(_takes_booleans, get_args(annotation)))
+
+
+class Spec(BaseModel):
+    """A frozen, validated part of a config."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        for key, value in given.items() if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise refuse(str(key), f"unknown key. {suggest(key, cls.model_fields)}")
+            if isinstance(value, bool) and not _takes_booleans(cls.model_fields[key].annotation):
+                raise refuse(key, "this key does not take true or false. Put a name in quotes.")
+        return given
+
+    @model_validator(mode="after")
+    def _check_unused_keys(self) -> Self:
+        for key, reason in self.unused_keys().items():
+            if not self._is_default(key):
+                raise refuse(key, reason)
+        return self
+
+    def unused_keys(self) -> dict[str, str]:
+        """The keys that the other keys leave without effect, each with why. Setting one is an error."""
+        return {}
+
+    def _is_default(self, key: str) -> bool:
+        return bool(getattr(self, key) == type(self).model_fields[key].get_default(call_default_factory=True))
+
+    def plain(self, defaults: bool = True) -> dict[str, Any]:
+        """As a config would say it, `kind` first. Keys that are at their default can be left out."""
+
+        def convert(value: Any) -> Any:
+            if isinstance(value, Spec):
+                return value.plain(defaults)
+            if isinstance(value, dict):
+                return {key: convert(item) for key, item in value.items()}
+            if isinstance(value, list | tuple):
+                return [convert(item) for item in value]
+            return str(value) if isinstance(value, Path) else value
+
+        keys = sorted(type(self).model_fields, key=lambda key: key != "kind")
+        hidden = self.unused_keys() if defaults else [k for k in keys if k != "kind" and self._is_default(k)]
+        return {key: convert(getattr(self, key)) for key in keys if key not in hidden}
+
+    def walk(self) -> Iterator[object]:
+        """This spec, and every value at any depth below it."""
+        pending: list[object] = [self]
+        while pending:
+            yield (value := pending.pop())
+            if isinstance(value, Spec):
+                pending.extend(vars(value).values())
+            elif isinstance(value, dict):
+                pending.extend(value.values())
+            elif isinstance(value, list | tuple):
+                pending.extend(value)
+
+    def preload(self, cache: Cache) -> None:
+        """Put on the cache whatever this spec needs from files, or raise InputError.
+
+        It is called for every spec of a config before the run's folder is made. Workers may have no
+        access to the files, so `build` and `open` methods must find the same things through `cache.once`.
+        """
+
+    def files(self) -> list[Path]:
+        """The files that this spec itself names. Their content is part of a job's key."""
+        return [value for value in vars(self).values() if isinstance(value, Path)]
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+def spell_out(given: Any) -> Any:
+    return {"kind": given} if isinstance(given, str) else given
+
+
+BareWord = BeforeValidator(spell_out)
+"""Lets `word` stand for `{kind: word}`: `Annotated[A | B, Field(discriminator="kind"), BareWord]`."""
+
+
+def default_kind(kind: str) -> BeforeValidator:
+    """Like BareWord, and a mapping with no `kind` is of this one."""
+    return BeforeValidator(
+        lambda given: {"kind": kind} | given if isinstance(given, dict) else spell_out(given)
+    )
+
+
+def _check_share(value: float) -> float:
+    if not 0 <= value <= 1:
+        raise ValueError("it should be from 0 to 1")
+    return value
+
+
+Share = Annotated[float, AfterValidator(_check_share)]
+
+OneOrMore = Annotated[
+    tuple[Item, ...], BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
+]
+
+
+def beside_config(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return (folder / path.expanduser()).resolve()
+
+
+def _existing_file(path: Path, info: ValidationInfo) -> Path:
+    found = beside_config(path, info)
+    if not found.is_file():
+        raise ValueError(f"there is no file at {found}")
+    return found
+
+
+DataFile = Annotated[Path, AfterValidator(_existing_file)]
+"""A file named relative to the config. The run records its SHA-256."""
+
+
+def count_of(amount: float, total: int) -> int:
+    """A share of the total if it is below 1, rounded down, and otherwise a count."""
+    return int(amount * total + 1e-9 if amount < 1 else amount)

@@ -1,0 +1,45 @@
+"""The arms that a log can speak for in a given context. Saved policies hold this, so it is arrays only."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbandit.core.arrays import Bools, Floats, Ints
+
+_CELLS = 2**21  # rows times conditions that are compared at once
+
+
+@dataclass(frozen=True)
+class Support:
+    """R regions, in each of which one arm was never given. A region is D conditions: low < x[column] ≤ high.
+
+    Columns from d on are scores, each a weighted sum of the features, for a rule with a slanting edge.
+    """
+
+    tried: Bools  # (K,): false for an arm with only a few stray rows
+    closes: Bools  # (R, K): each region's arm
+    columns: Ints  # (R, D)
+    lows: Floats  # (R, D)
+    highs: Floats  # (R, D)
+    scores: Floats  # (d, S)
+
+    @property
+    def binds(self) -> bool:
+        return bool(len(self.closes) or not self.tried.all())
+
+    def closed(self, contexts: Floats) -> Bools:
+        """(n, K): the arms that cannot be judged in each row."""
+        step = _CELLS // (self.columns.size + len(self.scores) + 1) + 1
+        if len(contexts) > step:
+            return np.concatenate(
+                [self.closed(contexts[i : i + step]) for i in range(0, len(contexts), step)]
+            )
+        values = np.concatenate([contexts, contexts @ self.scores], axis=1)[:, self.columns]
+        inside = ((values > self.lows) & (values <= self.highs)).all(axis=2)
+        return np.asarray((inside @ self.closes) | ~self.tried)
+
+    def allowed(self, contexts: Floats) -> Bools:
+        """(n, K): the arms to choose among. A row unlike any in the log, with none left, has all that were tried."""
+        allowed = ~self.closed(contexts)
+        allowed[~allowed.any(axis=1)] = self.tried
+        return allowed

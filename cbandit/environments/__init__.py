@@ -1,1 +1,0 @@
-"""Where rounds come from: simulators, tables, twins and logs."""

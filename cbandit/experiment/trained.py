@@ -1,0 +1,104 @@
+"""A run's policy, trained on all its rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cbandit.core.arrays import Ints
+from cbandit.core.errors import InputError, suggest
+from cbandit.core.streams import Streams
+from cbandit.experiment import limits
+from cbandit.experiment.interrupts import careful_interrupts
+from cbandit.experiment.jobs import policy_errors
+from cbandit.experiment.plan import Plan
+from cbandit.experiment.runner import reopen
+from cbandit.experiment.worker import one_thread
+from cbandit.lists.reading import notation_of
+from cbandit.offpolicy.folds import single_rows
+from cbandit.policies.blueprint import draw_up
+from cbandit.policies.kinds import AlwaysSpec, PolicyBase
+from cbandit.policies.policy import Policy
+from cbandit.policies.presets import ALWAYS
+from cbandit.policies.terms import Terms
+from cbandit.policies.training import Trainer
+from cbandit.problems.log.record import Log
+from cbandit.problems.log.settings import LogSpec
+from cbandit.problems.table.loading import Table
+from cbandit.problems.table.settings import LabelledSpec, TableSpec
+from cbandit.report.run_findings import run_findings
+from cbandit.runs.folder import Run, RunFolder
+from cbandit.tables.cells import find_arm
+
+
+class Trainee:
+    """A policy of a finished run. Its data is read at once, and it is trained only when asked."""
+
+    def __init__(self, folder: RunFolder, name: str | None, plan: Plan | None = None) -> None:
+        """No name means the run's best. `plan` is the run's, if its data may not be in a file."""
+        manifest = folder.finished_manifest()
+        if manifest.cells[0].values or manifest.cells[0].kind == "copula":
+            raise InputError(
+                f"{folder.path} is a sweep or a simulation. Training a policy needs one run on a table or a log."
+            )
+        self._plan = plan = plan or reopen(folder, manifest)
+        problem = plan.config.environment
+        assert isinstance(problem, LabelledSpec | LogSpec)
+        self._source = source = (
+            problem.log(plan.cache) if isinstance(problem, LogSpec) else problem.source(plan.cache)
+        )
+        self.name = name or _best(Run.read(folder, manifest))
+        self._spec, self._data_name = self._find(self.name), problem.data_name
+        self.encoder = source.encoder.with_notation(notation_of(problem.sheet(plan.cache)))
+
+    def _find(self, name: str) -> PolicyBase:
+        policies, arms = self._plan.config.policies, self._source.arms
+        if name in policies:
+            return policies[name]
+        if name.startswith(ALWAYS) and (arm := find_arm(name.removeprefix(ALWAYS), arms)) is not None:
+            return AlwaysSpec(arm=arms[arm])
+        known = [*policies, *(ALWAYS + arm for arm in arms)]
+        raise InputError(f"--policy {name}: the run has no such policy. {suggest(name, known)}")
+
+    def train(self, seed: int | None, tell: Callable[[str], None]) -> Policy:
+        """Training draws from the run's seed, so it repeats. `seed` is for the choices after it."""
+        plan, source, problem = self._plan, self._source, self._plan.config.environment
+        rows, streams, support = self._rows(), Streams(plan.config.seed, 0), None
+        terms = Terms(source.arms, (0.0,) * len(source.arms))
+        if isinstance(source, Log):
+            terms = Terms(source.arms, tuple(source.costs.tolist()), source.sign)
+        if isinstance(self._spec, AlwaysSpec):
+            tell(f"Every row gets one arm: {self.name}.")
+        if self._spec.learns:
+            tell(f"Training {self.name} on all {len(source.contexts):,} rows of {self._data_name}.")
+            if isinstance(problem, LogSpec) and problem.support(plan.cache).binds:
+                support = problem.support(plan.cache)
+
+        shown = (len(rows), 0) if isinstance(source, Log) else (0, len(rows))
+        limits.check_model(self.name, self._spec, problem.outline(plan.cache), plan.cache, *shown)
+        blueprint, spec = draw_up(
+            self.name, self._spec, terms, self.encoder, plan.cache, streams, support=support
+        )
+        with one_thread(), careful_interrupts(), policy_errors(self.name):
+            training = source.shown(rows, spec.wants_raw(plan.cache))
+            trainer = Trainer(blueprint.setup(plan.cache, streams, training.offers.contexts))
+            return Policy.assemble(blueprint, trainer.agent(self.name, spec, training), seed)
+
+    def _rows(self) -> Ints:
+        """Oldest first where the order counts. Otherwise shuffled, since a file may be sorted by anything."""
+        source, problem = self._source, self._plan.config.environment
+        rows = np.arange(len(source.contexts)) if isinstance(source, Table) else source.order
+        if isinstance(source, Log) and source.counts is not None:
+            rows = rows[single_rows(source.counts[rows])]
+        if self._spec.forgets or (isinstance(problem, TableSpec) and not problem.shuffle):
+            return rows
+        return Streams(self._plan.config.seed, 0)("rows").permutation(rows)
+
+
+def _best(run: Run) -> str:
+    findings = run_findings(run)
+    if findings.best is None:
+        raise InputError(
+            f'{run.folder.path} has no policy to recommend. Its verdict: "{" ".join(findings.verdict.split())}" '
+            "To use a policy all the same, name it with --policy."
+        )
+    return findings.best

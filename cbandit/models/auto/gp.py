@@ -1,0 +1,132 @@
+"""A GP for each arm, on a bounded set of the rows that told it something new.
+
+The covariance is a Matérn 3/2 plus a constant. Callers ask for `gp_mean` first: the other functions use the
+covariances that it leaves.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.compiling import compiled
+from cbandit.models.auto.history import Singles
+from cbandit.models.gp.kernels import matern32
+
+CONSTANT, NUGGET = 0.1, 0.02
+
+_MOST_POINTS = 500  # for an arm
+_MOST_ENTRIES = 1 << 21  # in all arms' factors
+
+
+class CappedGP(NamedTuple):
+    points: Singles  # (K, d, room)
+    payoffs: Floats  # (K, room)
+    sizes: Ints  # (K,)
+    inverses: Singles  # (K, room, room): L⁻¹, where L Lᵀ is the points' covariance with the nugget
+    duals: Floats  # (K, room): (L Lᵀ)⁻¹ (payoffs - prior_mean)
+    k: Singles  # (K, room): the points' covariances with the context last given to `gp_mean`
+    v: Singles  # (room,): L⁻¹ k, for the arm last given to `gp_sd`
+    r2: Floats  # (room,): scratch
+    metric: Singles  # (d,): 1 / ℓ² for each feature
+    prior_mean: float
+
+
+def new_gp(n_arms: int, metric: Floats, prior_mean: float) -> CappedGP:
+    room = min(_MOST_POINTS, math.isqrt(_MOST_ENTRIES // n_arms))
+    return CappedGP(
+        np.zeros((n_arms, len(metric), room), np.float32),
+        np.zeros((n_arms, room)),
+        np.zeros(n_arms, np.int64),
+        np.zeros((n_arms, room, room), np.float32),
+        np.zeros((n_arms, room)),
+        np.zeros((n_arms, room), np.float32),
+        np.zeros(room, np.float32),
+        np.zeros(room),
+        metric.astype(np.float32),
+        prior_mean,
+    )
+
+
+def refitted_gp(old: CappedGP, metric: Floats, prior_mean: float) -> CappedGP:
+    """A GP on another's points."""
+    gp = new_gp(len(old.sizes), metric, prior_mean)
+    for arm, size in enumerate(old.sizes):
+        _add_points(gp, arm, old.points[arm, :, :size].T.copy(), old.payoffs[arm])
+    return gp
+
+
+@compiled
+def gp_mean(gp: CappedGP, arm: int, x: Singles) -> float:
+    points, k, duals, n = gp.points, gp.k, gp.duals, gp.sizes[arm]
+    r2 = gp.r2[:n]
+    for i in range(n):
+        k[arm, i] = 0
+    for j in range(len(x)):
+        weight, value = gp.metric[j], x[j]
+        for i in range(n):
+            step = points[arm, j, i] - value
+            k[arm, i] += weight * step * step
+    for i in range(n):
+        r2[i] = k[arm, i]
+    matern32(r2)
+    mean = gp.prior_mean
+    for i in range(n):
+        k[arm, i] = r2[i] + CONSTANT
+        mean += k[arm, i] * duals[arm, i]
+    return mean
+
+
+@compiled
+def gp_sd(gp: CappedGP, arm: int) -> float:
+    """The posterior standard deviation, for a Matérn part of unit variance."""
+    inverses, k, v, variance = gp.inverses, gp.k, gp.v, 1 + CONSTANT
+    for i in range(gp.sizes[arm]):
+        total = np.float32(0)
+        for j in range(i + 1):
+            total += inverses[arm, i, j] * k[arm, j]
+        v[i] = total
+        variance -= float(total * total)
+    return math.sqrt(max(variance, 0.0))
+
+
+@compiled
+def gp_sd_bound(gp: CappedGP, arm: int) -> float:
+    """What the nearest point alone would leave of the standard deviation: an upper bound that costs n, not n²."""
+    k, nearest = gp.k, np.float32(0)
+    for i in range(gp.sizes[arm]):
+        nearest = max(nearest, k[arm, i])
+    return math.sqrt(1 + CONSTANT - nearest * nearest / (1 + CONSTANT + NUGGET))
+
+
+@compiled
+def add_to_gp(gp: CappedGP, arm: int, x: Singles, payoff: float, mean: float, least_sd: float) -> None:
+    """Keep a point if there is room, and the standard deviation there reaches `least_sd`.
+
+    L⁻¹ gains the row (-vᵀL⁻¹, 1) / s, where s² is the variance of the payoff about `mean`.
+    """
+    inverses, n = gp.inverses, gp.sizes[arm]
+    if n == len(gp.v):
+        return
+    sd = gp_sd(gp, arm)
+    if sd < least_sd:
+        return
+    s, new = math.sqrt(sd * sd + NUGGET), inverses[arm, n]
+    for i in range(n):
+        row, factor = inverses[arm, i], np.float32(-gp.v[i] / s)
+        for j in range(i + 1):
+            new[j] += factor * row[j]
+    new[n] = 1 / s
+    for j in range(n + 1):
+        gp.duals[arm, j] += new[j] * (payoff - mean) / s
+    for j in range(len(x)):
+        gp.points[arm, j, n] = x[j]
+    gp.payoffs[arm, n] = payoff
+    gp.sizes[arm] += 1
+
+
+@compiled
+def _add_points(gp: CappedGP, arm: int, points: Singles, payoffs: Floats) -> None:
+    for i in range(len(points)):
+        add_to_gp(gp, arm, points[i], payoffs[i], gp_mean(gp, arm, points[i]), 0.0)

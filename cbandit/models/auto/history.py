@@ -1,0 +1,92 @@
+"""The rows that `auto` remembers, and the units in which its experts see them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.compiling import compiled
+
+Singles = NDArray[np.float32]
+
+_FAR = 10.0  # in standard deviations
+
+
+class History(NamedTuple):
+    """The latest rows, then room for those that arrive before the next refit.
+
+    Experts see a reward only as its payoff, (reward - low) / (high - low), so none depends on the rewards'
+    origin or unit.
+    """
+
+    contexts: Singles  # (room, d), scaled
+    arms: Ints  # (room,)
+    rewards: Floats  # (room,)
+    payoffs: Floats  # (room,)
+    size: Ints  # (1,): the rows in use
+    low: float  # the least and greatest reward up to the last refit
+    high: float
+    binary: bool  # whether every payoff is 0 or 1
+
+
+def new_history(contexts: Singles, arms: Ints, rewards: Floats, room: int, known: list[float]) -> History:
+    """These rows and room for more, in units that also cover the `known` rewards."""
+    every = np.append(rewards, known)
+    low, high = float(every.min()), float(every.max())
+    return History(
+        np.pad(contexts, ((0, room), (0, 0))),
+        np.pad(arms, (0, room)),
+        np.pad(rewards, (0, room)),
+        np.pad((rewards - low) / (high - low or 1.0), (0, room)),
+        np.array([len(arms)]),
+        low,
+        high,
+        bool(((every == low) | (every == high)).all()),
+    )
+
+
+def conversion(old: History, new: History) -> tuple[float, float]:
+    """The factor and the shift that turn old payoffs into new ones."""
+    span = new.high - new.low
+    return ((old.high - old.low) / span, (old.low - new.low) / span) if span else (1.0, 0.0)
+
+
+@compiled
+def remember(history: History, x: Singles, arm: int, reward: float) -> bool:
+    """Append a row, unless there is no room or the units do not suit its reward."""
+    row, low, high = history.size[0], history.low, history.high
+    span = high - low
+    suits = (reward == low) | (reward == high) if history.binary else low - span <= reward <= high + span
+    if row == len(history.arms) or not suits:
+        return False
+    for j in range(len(x)):
+        history.contexts[row, j] = x[j]
+    history.arms[row], history.rewards[row] = arm, reward
+    # Compiled division may round, and a win must be exactly 1.
+    history.payoffs[row] = 1.0 if span and reward == high else (reward - low) / (span if span else 1.0)
+    history.size[0] += 1
+    return True
+
+
+class Scaler(NamedTuple):
+    """Centres each column, and divides it by its standard deviation, or by its range if it has two values.
+
+    Standardising the flag of a rare category would put its rows far from every other. Outliers are drawn in
+    by a logarithm, which keeps their order for the trees.
+    """
+
+    centre: Floats
+    spread: Floats
+
+    @classmethod
+    def fit(cls, sample: Floats) -> "Scaler":
+        low, high = sample.min(axis=0), sample.max(axis=0)
+        spread = np.where(((sample == low) | (sample == high)).all(axis=0), high - low, sample.std(axis=0))
+        return cls(sample.mean(axis=0), np.where(spread == 0, 1.0, spread))
+
+    def __call__(self, contexts: Floats) -> Singles:
+        z = (contexts - self.centre) / self.spread
+        if (far := np.abs(z) > _FAR).any():
+            z[far] = np.sign(z[far]) * (_FAR + np.log1p(np.abs(z[far]) - _FAR))
+        return np.ascontiguousarray(z, np.float32)

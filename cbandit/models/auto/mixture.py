@@ -1,0 +1,33 @@
+"""Stacking: the convex mixture of the experts that best predicted the payoffs before they were shown."""
+
+from typing import NamedTuple
+
+from cbandit.core.arrays import Floats
+from cbandit.core.compiling import compiled
+
+
+class Mixture(NamedTuple):
+    weights: Floats  # (experts,)
+    products: Floats  # (experts, experts): Σ e eᵀ, for the experts' errors e
+    prior: Floats  # (experts,): added to that diagonal. Alone, it gives weights in proportion to 1 / prior
+
+
+@compiled
+def reweigh(mixture: Mixture, errors: Floats) -> None:
+    """Add one round's errors, and move towards the least wᵀ (Σ e eᵀ + prior) w.
+
+    One sweep of exact line searches between pairs of weights is enough, as the optimum moves slowly.
+    """
+    w, products, prior = mixture
+    for i in range(len(w)):
+        for j in range(len(w)):
+            products[i, j] += errors[i] * errors[j]
+    for i in range(len(w)):
+        for j in range(i):
+            slope = prior[i] * w[i] - prior[j] * w[j]
+            for k in range(len(w)):
+                slope += (products[i, k] - products[j, k]) * w[k]
+            curvature = max(products[i, i] + products[j, j] - 2 * products[i, j], 0.0) + prior[i] + prior[j]
+            step = min(max(-slope / curvature, -w[i]), w[j])
+            w[i] += step
+            w[j] -= step

@@ -1,0 +1,133 @@
+"""What every model and its settings provide."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cbandit.core.arrays import Floats
+from cbandit.core.blocks import Block, shown_by
+from cbandit.core.cache import Cache
+from cbandit.core.choosing import Needs, Prediction, Rule
+from cbandit.core.offers import Catalogue, Logged, Offers
+from cbandit.core.outline import Outline
+from cbandit.core.settings import Spec
+from cbandit.core.state import Plain, plain, rebuilt
+from cbandit.core.streams import Streams
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a policy may know before the first round. It holds no reward."""
+
+    catalogue: Catalogue
+    sample: Floats  # (n, d): the first contexts, for scales and inducing points
+    feature_names: tuple[str, ...]
+    horizon: int | None  # the rounds that it will play, where that is known
+    cache: Cache
+    streams: Streams
+
+    @property
+    def n_arms(self) -> int:
+        return len(self.catalogue)
+
+    @property
+    def n_features(self) -> int:
+        return int(self.sample.shape[1])
+
+
+class Model(ABC):
+    """Beliefs about each option's expected reward. All that it has learned is in `state`."""
+
+    block_size = 1 << 13
+    """The most events, or rows to predict, that it wants at once."""
+    estimates_rewards = True
+    """False for a baseline whose means only rank the arms."""
+    state: Any  # a named tuple or a dataclass of arrays and numbers
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.catalogue = catalogue
+
+    @abstractmethod
+    def fit(self, logged: Logged) -> None:
+        """Learn from these rows, in place of anything learned before."""
+
+    @abstractmethod
+    def update(self, logged: Logged) -> None:
+        """Learn from these rows too, just as if they came one by one."""
+
+    @abstractmethod
+    def predict(self, offers: Offers, needs: Needs) -> Prediction:
+        """Changes nothing."""
+
+    def play(self, offers: Offers, block: Block, rule: Rule) -> None:
+        """Carry out a block. A model may have a faster loop of its own, which must make the same choices."""
+        for events in np.split(block.events, np.flatnonzero(np.diff(block.events < 0)) + 1):
+            if events[0] >= 0:
+                self.choose(offers, block._replace(events=events), rule)
+            elif logged := shown_by(offers, block, events):
+                self.update(logged)
+
+    def choose(self, offers: Offers, block: Block, rule: Rule) -> None:
+        """Make all of a block's choices at once, and learn nothing."""
+        rows = block.events[block.events >= 0]
+        if not len(rows):
+            return
+        asked = offers if len(rows) == len(offers) else offers[rows]
+        slots, told = block.slots[rows], rows if len(block.probabilities) else rows[:0]
+        probabilities = block.probabilities[told]
+        rule.choose(self.predict(asked, rule.needs), asked.counts, block.rounds[rows], slots, probabilities)
+        block.slots[rows], block.probabilities[told] = slots, probabilities
+
+    def predict_row(self, context: Floats, needs: Needs) -> Prediction:
+        """For every arm in one round. Its arrays may be overwritten by the next call."""
+        return self.predict(Offers(context[None], self.catalogue), needs)
+
+    def update_row(self, context: Floats, arm: int, reward: float) -> None:
+        self.update(Logged(Offers(context[None], self.catalogue), np.array([arm]), np.array([reward])))
+
+    def saved(self) -> Plain:
+        return plain(self.state)
+
+    def restore(self, saved: Plain) -> None:
+        """Carry on from what `saved` gave, in a model with the same settings. Bad data raises ValueError."""
+        state = rebuilt(type(self.state), saved)
+        self.check_state(state)
+        self.state = state
+
+    @abstractmethod
+    def check_state(self, state: Any) -> None:
+        """Raise ValueError unless it suits this model's arms and features."""
+
+
+def has_fast_path(offers: Offers, block: Block, rule: Rule) -> bool:
+    """Whether a compiled loop over every arm can play the block, and has any learning to do in it."""
+    return offers.offered is None and rule.chooser is not None and bool(block.events.min() < 0)
+
+
+class ModelSpec(Spec):
+    shareable: ClassVar[bool] = False
+    """Whether frozen policies should share one fit and its predictions, as these are slow."""
+
+    if_too_large: ClassVar[str] = "Use fewer features or arms, or leave it out with --policy."
+
+    @abstractmethod
+    def build(self, setup: Setup, rng: np.random.Generator) -> Model:
+        """`rng` is the policy's own, and is saved with it."""
+
+    @abstractmethod
+    def memory(self, outline: Outline, rewards: int, trained: int) -> float:
+        """Bytes at the peak, with this many rewards learned in play after this many training rounds."""
+
+    def check(self, outline: Outline, cache: Cache) -> None:
+        """Raise InputError if the model does not suit the problem."""
+
+    def binary(self, cache: Cache) -> str | None:
+        """What to call the model in a refusal, if it takes only rewards of 0 or 1."""
+        return None
+
+    @property
+    def sample_rows(self) -> int:
+        """How many of the first contexts it needs to see, if that is more than usual."""
+        return 0

@@ -1,0 +1,42 @@
+"""The model of a baseline that learns nothing."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cbandit.core.arrays import Floats
+from cbandit.core.blocks import Block
+from cbandit.core.choosing import Needs, Prediction, Rule
+from cbandit.core.offers import Catalogue, Logged, Offers
+from cbandit.core.state import require
+from cbandit.models.base import Model
+
+
+class Preferences(NamedTuple):
+    by_arm: Floats  # (K,)
+
+
+class FixedModel(Model):
+    block_size = 1 << 20
+    estimates_rewards = False
+    state: Preferences
+
+    def __init__(self, catalogue: Catalogue, preferences: Floats) -> None:
+        super().__init__(catalogue)
+        self.state = Preferences(preferences)
+
+    def fit(self, logged: Logged) -> None:
+        """It learns nothing."""
+
+    def update(self, logged: Logged) -> None:
+        """It learns nothing."""
+
+    def predict(self, offers: Offers, needs: Needs) -> Prediction:
+        mean = self.state.by_arm[offers.arms]
+        return Prediction(np.ascontiguousarray(mean), np.zeros(mean.shape))
+
+    def play(self, offers: Offers, block: Block, rule: Rule) -> None:
+        self.choose(offers, block, rule)
+
+    def check_state(self, state: Preferences) -> None:
+        require(state.by_arm.shape == self.state.by_arm.shape)

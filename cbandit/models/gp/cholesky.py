@@ -1,0 +1,63 @@
+"""A Cholesky factor that grows by rows without being copied."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from cbandit.core.arrays import Floats
+from cbandit.core.errors import RunError
+
+_PANEL_ROWS = 96
+
+
+def factorise(matrix: Floats) -> Floats:
+    """The lower Cholesky factor of a symmetric C-ordered matrix, which is overwritten."""
+    upper, failed = lapack.dpotrf(matrix.T, lower=0, clean=1, overwrite_a=1)
+    if failed:
+        raise RunError("the kernel matrix is singular to rounding error. Raise the model's nugget.")
+    return np.asarray(upper.T)
+
+
+class Panel(NamedTuple):
+    left: Floats  # (m, k): m rows of L, up to the diagonal block
+    inverse: Floats  # (m, m): that block's inverse, since BLAS multiplies by a triangle faster than it solves
+
+
+@dataclass(frozen=True, eq=False)
+class Cholesky:
+    """A lower triangle L, in panels of rows. It is never changed, so arms with the same rows share one."""
+
+    panels: tuple[Panel, ...] = ()
+
+    def solve(self, columns: Floats) -> Floats:
+        """Overwrite a C-ordered (n, b) array with L⁻¹ times it, by blocked forward substitution."""
+        v = columns.T  # BLAS sees the transpose, in which a run of rows is contiguous
+        for left, inverse in self.panels:
+            m, k = left.shape
+            if k:
+                blas.dgemm(-1.0, v[:, :k], left.T, 1.0, v[:, k : k + m], overwrite_c=1)
+            blas.dtrmm(1.0, inverse.T, v[:, k : k + m], side=1, lower=0, overwrite_b=1)
+        return columns
+
+    def extended(self, left: Floats, corner: Floats) -> "Cholesky":
+        """The factor [[L, 0], [left, corner]]."""
+        panels = list(self.panels)
+        for start in range(0, len(corner), _PANEL_ROWS):
+            rows = slice(start, start + _PANEL_ROWS)
+            inverse = lapack.dtrtri(corner[rows, rows].T, lower=0)[0].T
+            panel = Panel(np.hstack([left[rows], corner[rows, :start]]), inverse)
+            short = panels and len(panels[-1].inverse) < _PANEL_ROWS
+            panels.append(_merge(panels.pop(), panel) if short else panel)
+        return Cholesky(tuple(panels))
+
+
+def _merge(top: Panel, bottom: Panel) -> Panel:
+    """[[A, 0], [B, C]]⁻¹ = [[A⁻¹, 0], [-C⁻¹ B A⁻¹, C⁻¹]]."""
+    m, k = top.left.shape
+    size = m + len(bottom.inverse)
+    inverse = np.zeros((size, size))
+    inverse[:m, :m], inverse[m:, m:] = top.inverse, bottom.inverse
+    inverse[m:, :m] = -bottom.inverse @ bottom.left[:, k:] @ top.inverse
+    return Panel(np.vstack([top.left, bottom.left[:, :k]]), inverse)

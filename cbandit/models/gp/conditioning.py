@@ -1,0 +1,75 @@
+"""Plays a block against each arm's joint Gaussian over the block's rows.
+
+Conditioning that small Gaussian on each reward as it is shown gives the same posterior as updating the whole
+model, and reads nothing of the rewards to come.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.blocks import Block, record
+from cbandit.core.choosing import Beliefs, Chooser, choose
+from cbandit.core.compiling import compiled
+from cbandit.models.prior import VARIANCE, absorb, with_prior_mean
+
+
+class JointGaussians(NamedTuple):
+    """At unit signal variance."""
+
+    means: Floats  # (K, n, 2): the predictions from the rewards and from ones; updated in place
+    covariances: Floats  # (K, n, n)
+    nuggets: Floats  # (K,)
+    variances: Floats  # (K,): each arm's signal variance, over the prior's
+
+
+class Shown(NamedTuple):
+    """The m rewards that were shown, in order."""
+
+    rows: Ints  # (m,)
+    columns: Floats  # (m, n): column j of the arm's next Cholesky rows, the diagonal entry at rows[j]
+    z: Floats  # (m, 2): the standardised errors of the two predictions
+
+
+@compiled
+def condition(block: Block, joint: JointGaussians, prior: Floats, chooser: Chooser) -> Shown:
+    means, covariances, nuggets, variances = joint
+    n_arms, n, _ = covariances.shape
+    rows, columns, z = np.empty(n, np.int64), np.empty((n, n)), np.empty((n, 2))
+    explained = np.zeros((n_arms, n))
+    mean, sd, p = np.empty(n_arms), np.empty(n_arms), np.empty(n_arms)
+    beliefs = Beliefs(mean, sd, np.zeros((0, 0)), np.zeros(2))
+    fill, m = len(block.probabilities) > 0, 0
+    for event in block.events:
+        if event >= 0:
+            for a in range(n_arms):
+                left = max(covariances[a, event, event] - explained[a, event], 0.0)
+                mean[a] = with_prior_mean(prior, means[a, event, 0], means[a, event, 1])
+                sd[a] = math.sqrt(left * variances[a] * prior[VARIANCE])
+            record(block, event, choose(chooser, beliefs, block.rounds[event], p, fill), p)
+            continue
+        row = ~event
+        a = block.slots[row]
+        reward = block.rewards[row, a]
+        if math.isnan(reward):
+            continue
+        for i in range(n):
+            columns[m, i] = covariances[a, row, i]
+        for j in range(m):
+            if block.slots[rows[j]] == a:
+                overlap = columns[j, row]
+                for i in range(n):
+                    columns[m, i] -= overlap * columns[j, i]
+        pivot = math.sqrt(max(columns[m, row], 0.0) + nuggets[a])
+        z_y, z_1 = (reward - means[a, row, 0]) / pivot, (1 - means[a, row, 1]) / pivot
+        for i in range(n):
+            columns[m, i] /= pivot
+            means[a, i, 0] += columns[m, i] * z_y
+            means[a, i, 1] += columns[m, i] * z_1
+            explained[a, i] += columns[m, i] ** 2
+        absorb(prior, reward, 1.0, z_y, z_1)
+        rows[m], columns[m, row], z[m, 0], z[m, 1] = row, pivot, z_y, z_1
+        m += 1
+    return Shown(rows[:m], columns[:m], z[:m])

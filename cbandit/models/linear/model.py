@@ -1,0 +1,193 @@
+"""Ridge regression, and logistic regression by a Laplace step for each reward, on any feature map."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from cbandit.core.arrays import Floats
+from cbandit.core.blocks import Block
+from cbandit.core.cache import Cache
+from cbandit.core.choosing import Needs, Prediction, Rule
+from cbandit.core.offers import Logged, Offers
+from cbandit.core.outline import Outline
+from cbandit.core.state import Plain, require, same_shapes
+from cbandit.models.base import Model, Setup, has_fast_path
+from cbandit.models.features import FeatureMap, FeaturesSpec, RandomArmFeaturesSpec
+from cbandit.models.linear.potter import RIDGE, Design, Posterior, learn_rows, play_block, predict_first_row
+from cbandit.models.prior import MEAN, VARIANCE, PriorMean, fixed, new_prior
+from cbandit.models.refitting import ForgettingSpec
+
+_SMALLEST_RIDGE = 1e-12  # stands for none: unexplored directions get a vast but finite bonus
+_FEATURES_AT_ONCE = 1 << 20
+
+
+class _OnFeatures(ForgettingSpec, FeaturesSpec):
+    def check(self, outline: Outline, cache: Cache) -> None:
+        self.check_arms(outline.arms, cache)
+
+    def memory(self, outline: Outline, rewards: int, trained: int) -> float:
+        n_arms, p = len(outline.arms), len(outline.features) + 1
+        if self.features == "per_arm":
+            return 8.0 * n_arms * (p + 2) * (p + 256)
+        if self.features == "interaction" and isinstance(self.arm_features, RandomArmFeaturesSpec):
+            p *= self.arm_features.random
+        return 8.0 * p * (p + 64 * n_arms) if self.features == "interaction" else 0.0
+
+    def _basis(self, setup: Setup) -> "Basis":
+        if self.features == "per_arm":
+            return ContextBasis(self.feature_map(setup.n_arms, None, setup.cache), setup.n_features)
+        own = self.draw_arm_features(setup.catalogue.ids, setup.cache, setup.streams)
+        return Basis(
+            self.feature_map(setup.n_arms, setup.catalogue.features if own is None else own, setup.cache)
+        )
+
+
+class LinearSpec(_OnFeatures):
+    """Ridge regression."""
+
+    kind: Literal["linear"] = "linear"
+    ridge: NonNegativeFloat = 1.0
+    """λ, the penalty on the weights."""
+    mean: PriorMean = "zero"
+    """The prior mean of the rewards: zero, a number, or pooled to estimate it from all arms."""
+    variance: PositiveFloat | Literal["pooled"] = 1.0
+    """The variance of the noise: a number, or pooled to estimate it from all arms."""
+
+    def plain_model(self, setup: Setup, rng: np.random.Generator) -> Model:
+        prior = new_prior(fixed(self.mean), fixed(self.variance))
+        return LinearModel(setup, self._basis(setup), self.ridge, prior)
+
+
+class LogisticSpec(_OnFeatures):
+    """Logistic regression, for rewards of 0 or 1."""
+
+    kind: Literal["logistic"] = "logistic"
+    ridge: Annotated[float, Field(ge=1e-3)] = 1.0
+    """λ, the penalty on the weights."""
+
+    def binary(self, cache: Cache) -> str:
+        return "the logistic model"
+
+    def plain_model(self, setup: Setup, rng: np.random.Generator) -> Model:
+        return LinearModel(setup, self._basis(setup), self.ridge, new_prior(0.0, 1.0), logistic=True)
+
+
+class Basis:
+    """The textbook model on a feature map: unit noise, and nothing that the features miss."""
+
+    def __init__(self, features: FeatureMap) -> None:
+        self._features = features
+
+    def __call__(self, contexts: Floats) -> Design:
+        return Design(self._features(contexts), np.ones(len(contexts)), np.zeros(len(contexts)))
+
+    def row(self, context: Floats) -> Design:
+        return self(context[None])
+
+
+class ContextBasis(Basis):
+    """Features that start with the context itself. One row is then a copy, with nothing to allocate."""
+
+    def __init__(self, features: FeatureMap, n_features: int) -> None:
+        super().__init__(features)
+        self._row = self(np.zeros((1, n_features)))
+        self._context = self._row.features[0, 0, :n_features]
+
+    def row(self, context: Floats) -> Design:
+        self._context[:] = context
+        return self._row
+
+
+class LinearModel(Model):
+    """θ = V⁻¹ Σ φ r with V = λ I + Σ φ φᵀ. The standard deviation is ‖φ‖ in V⁻¹, times the noise's."""
+
+    state: Posterior
+
+    def __init__(
+        self, setup: Setup, basis: Basis, ridge: float, prior: Floats, logistic: bool = False
+    ) -> None:
+        super().__init__(setup.catalogue)
+        self._basis, self._first_prior = basis, prior
+        ellipsoid = np.array([max(ridge, _SMALLEST_RIDGE), 0.0])
+        _, per_row, p = basis(setup.sample[:1]).features.shape
+        self._adopt(
+            Posterior(np.empty((p, setup.n_arms // per_row, p + 2)), prior.copy(), ellipsoid, logistic)
+        )
+        self._reset()
+        self._row_arm, self._row_reward, self._row_weight = np.zeros(1, np.int64), np.zeros(1), np.ones(1)
+
+    def _adopt(self, state: Posterior) -> None:
+        self.state, n_arms = state, len(self.catalogue)
+        p, n_groups, _ = state.roots.shape
+        self._shared = n_groups == 1
+        self.block_size = max(_FEATURES_AT_ONCE // (n_arms // n_groups * p), 2)
+        # Looking further makes the matrix product more efficient, and each correction longer.
+        self._look_ahead = int(np.clip(p // 4, 2, 32) if self._shared else np.clip(p, 32, 128))
+        self._row = Prediction(np.zeros((1, n_arms)), np.zeros((1, n_arms)), ellipsoid=state.ellipsoid)
+
+    def _reset(self) -> None:
+        roots, prior, ellipsoid, _ = self.state
+        roots[:] = np.eye(len(roots), len(roots) + 2)[:, None] / np.sqrt(ellipsoid[RIDGE])
+        prior[:], ellipsoid[1:] = self._first_prior, 0
+
+    @property
+    def weights(self) -> Floats:
+        """θ: (K, p), or (1, p) where the arms share it."""
+        roots = self.state.roots
+        return np.asarray(roots[..., -2] - self.state.prior[MEAN] * roots[..., -1]).T
+
+    def fit(self, logged: Logged) -> None:
+        self._reset()
+        self.update(logged)
+
+    def update(self, logged: Logged) -> None:
+        for start in range(0, len(logged), self.block_size):
+            part = logged[start : start + self.block_size]
+            learn_rows(self.state, self._basis(part.contexts), part.arms, part.rewards, part.weights)
+
+    def update_row(self, context: Floats, arm: int, reward: float) -> None:
+        self._row_arm[0], self._row_reward[0] = arm, reward
+        learn_rows(self.state, self._basis.row(context), self._row_arm, self._row_reward, self._row_weight)
+
+    def predict(self, offers: Offers, needs: Needs) -> Prediction:
+        """A logistic model gives log-odds to a rule that needs deviations, and probabilities to any other."""
+        roots, prior, ellipsoid, logistic = self.state
+        n, n_arms, p = len(offers), len(self.catalogue), len(roots)
+        wanted = np.ascontiguousarray(roots if needs.sd else roots[..., p:]).reshape(p, -1)
+        mean, variance = np.zeros((2, n, n_arms))
+        root = np.empty((n if needs.joint and self._shared else 0, n_arms, p))
+        step = max(self.block_size // roots.shape[1], 1)
+        for start in range(0, n, step):
+            rows = slice(start, start + step)
+            features, _, unexplained = self._basis(offers.contexts[rows])
+            f = (features.reshape(-1, p) @ wanted).reshape(len(features), n_arms, -1)
+            mean[rows] = f[..., -2] + prior[MEAN] * (1 - f[..., -1])
+            variance[rows] = np.einsum("nkp,nkp->nk", f[..., :-2], f[..., :-2]) + unexplained[:, None]
+            if len(root):
+                root[rows] = np.sqrt(prior[VARIANCE]) * f[..., :-2]
+        if logistic and not needs.sd:
+            mean = np.exp(-np.logaddexp(0, -mean))
+        sd = np.sqrt(variance * prior[VARIANCE])
+        root = offers.by_slot(root) if len(root) else root
+        return Prediction(offers.by_slot(mean), offers.by_slot(sd), root, ellipsoid, logistic and needs.sd)
+
+    def predict_row(self, context: Floats, needs: Needs) -> Prediction:
+        if self.state.logistic or (needs.joint and self._shared):
+            return super().predict_row(context, needs)
+        row = self._row
+        predict_first_row(self.state, self._basis.row(context), row.mean, row.sd)
+        return row
+
+    def play(self, offers: Offers, block: Block, rule: Rule) -> None:
+        if rule.chooser and has_fast_path(offers, block, rule):
+            play_block(self.state, self._basis(offers.contexts), block, self._look_ahead, rule.chooser)
+        else:
+            super().play(offers, block, rule)
+
+    def restore(self, saved: Plain) -> None:
+        super().restore(saved)
+        self._adopt(self.state)
+
+    def check_state(self, state: Posterior) -> None:
+        require(same_shapes(state, self.state))

@@ -1,0 +1,202 @@
+"""Any scikit-learn estimator as a model: one for each arm, with uncertainty from an ensemble."""
+
+import importlib
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.blocks import Block
+from cbandit.core.cache import Cache
+from cbandit.core.choosing import Needs, Prediction, Rule
+from cbandit.core.errors import InputError, RunError, suggest
+from cbandit.core.offers import Logged, Offers
+from cbandit.core.outline import Outline
+from cbandit.core.state import Plain, require
+from cbandit.models.base import Model, Setup
+from cbandit.models.refitting import ForgettingSpec
+
+_FORESTS = ("RandomForestRegressor", "RandomForestClassifier", "ExtraTreesRegressor", "ExtraTreesClassifier")
+_FEWEST_ROWS = 5  # below this an arm is predicted by its average
+_ENOUGH_ROWS = 100  # below this an estimator may reject its data, as k neighbours does with fewer than k rows
+_TRIAL_ROWS = 300
+
+
+class SklearnSpec(ForgettingSpec):
+    """A scikit-learn regressor, or a classifier where rewards are 0 or 1, for each arm."""
+
+    kind: Literal["sklearn"] = "sklearn"
+    estimator: str = "ExtraTreesRegressor"
+    """A class's name, or a full one such as sklearn.svm.SVR."""
+    params: dict[str, Any] = Field(default_factory=dict)
+    """The estimator's arguments."""
+    resamples: Annotated[int, Field(ge=1)] = 5
+    """Bootstrap fits. Random forests and extra trees use their own trees."""
+    growth: PositiveFloat = 0.1
+    """Refit when the rewards have grown by this share."""
+
+    shareable: ClassVar[bool] = True
+
+    def unused_keys(self) -> dict[str, str]:
+        return {"discount": "not every estimator takes weights. Use `window`."}
+
+    @property
+    def refit_growth(self) -> tuple[float, int]:
+        return self.growth, 10
+
+    @property
+    def _module_and_name(self) -> tuple[str, str]:
+        module, _, name = self.estimator.replace(":", ".").rpartition(".")
+        return module, name
+
+    def named_code(self) -> list[str]:
+        """Its params can name folders to write pickles to, so only numbers and words pass unasked."""
+        foreign = self._module_and_name[0].partition(".")[0] not in ("", "sklearn")
+        return [self.estimator] if foreign or "memory" in self.params else []
+
+    def _class(self) -> Any:
+        from sklearn.utils import all_estimators
+
+        module, name = self._module_and_name
+        try:
+            found = getattr(importlib.import_module(module), name, None) if module else None
+        except ImportError as error:
+            raise InputError(f"the estimator {self.estimator} cannot be imported: {error}") from error
+        if isinstance(found, type) and all(hasattr(found, method) for method in ("fit", "get_params")):
+            return found
+        known = dict(all_estimators(["regressor", "classifier"]))
+        if module or name not in known:
+            raise InputError(f"there is no estimator {self.estimator!r}. {suggest(name, known)}")
+        return known[name]
+
+    def _maker(self, cache: Cache) -> Callable[[], Any]:
+        kind = cache.once(("estimator", self.estimator), self._class)
+        return lambda: kind(**self.params)
+
+    def binary(self, cache: Cache) -> str | None:
+        return f"the classifier {self.estimator}" if _classifies(self._maker(cache)()) else None
+
+    def check(self, outline: Outline, cache: Cache) -> None:
+        make = self._maker(cache)
+        try:
+            estimator = make()
+            getattr(estimator, "_validate_params", lambda: None)()
+        except (TypeError, ValueError) as error:
+            raise InputError(f"the params do not suit {self.estimator}: {error}") from error
+        method = "predict_proba" if _classifies(estimator) else "predict"
+        if not hasattr(estimator, method):
+            raise InputError(f"{self.estimator} has no {method}, so it gives no expected reward.")
+
+    def memory(self, outline: Outline, rewards: int, trained: int) -> float:
+        rows = min(rewards + trained * len(outline.arms), self.remembered or float("inf"))
+        return 24.0 * rows * (len(outline.features) + 3)
+
+    def plain_model(self, setup: Setup, rng: np.random.Generator) -> Model:
+        return EstimatorModel(setup, self._maker(setup.cache), self.resamples)
+
+
+class FittedRows(NamedTuple):
+    """Estimators cannot be saved without pickling, so their rows and seeds are, and they are fitted again."""
+
+    contexts: Floats
+    arms: Ints
+    rewards: Floats
+    generator: dict[str, Any]  # its state before the fit
+
+
+class EstimatorModel(Model):
+    """A forest's trees are its ensemble. Any other estimator is fitted to `resamples` bootstrap samples."""
+
+    state: FittedRows
+
+    def __init__(self, setup: Setup, make: Callable[[], Any], resamples: int) -> None:
+        super().__init__(setup.catalogue)
+        self._make, self._resamples, self._rng = make, resamples, setup.streams("estimator")
+        self._members: list[list[Any]] = [[] for _ in range(setup.n_arms)]
+        self._averages, self._sds = np.zeros(setup.n_arms), np.ones(setup.n_arms)
+        self.state = FittedRows(setup.sample[:0], np.empty(0, np.int64), np.empty(0), self._generator_state())
+
+    def _generator_state(self) -> dict[str, Any]:
+        return dict(self._rng.bit_generator.state)
+
+    def fit(self, logged: Logged) -> None:
+        self.state = FittedRows(logged.contexts, logged.arms, logged.rewards, self._generator_state())
+        pooled, spread = logged.rewards.mean(), logged.rewards.std() or 1.0
+        for arm in range(len(self._members)):
+            x, y = logged.contexts[logged.arms == arm], logged.rewards[logged.arms == arm]
+            self._averages[arm] = (pooled + y.sum()) / (1 + len(y))
+            # An ensemble agrees with itself when an arm's few rewards do, which alone would starve that arm.
+            self._sds[arm] = spread / np.sqrt(1 + len(y))
+            self._members[arm] = []
+            if len(y) >= _FEWEST_ROWS and np.ptp(y) > 0:
+                try:
+                    self._members[arm] = self._fit_members(x, y, self._rng)
+                except ValueError as error:
+                    if len(y) >= _ENOUGH_ROWS or not self._wants_more_rows(x, y):
+                        raise RunError(f"{type(self._make()).__name__} cannot be fitted: {error}") from None
+
+    def _wants_more_rows(self, x: Floats, y: Floats) -> bool:
+        """Whether rows that it rejects would do if there were more of them."""
+        rows = np.arange(_TRIAL_ROWS) % len(y)
+        try:
+            self._fit_members(x[rows], y[rows], np.random.default_rng(0))
+        except ValueError:
+            return False
+        return True
+
+    def _fit_members(self, x: Floats, y: Floats, rng: np.random.Generator) -> list[Any]:
+        def fitted(rows: Any) -> Any:
+            estimator = self._make()
+            unseeded = [
+                k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None
+            ]
+            estimator.set_params(**{key: int(rng.integers(2**31)) for key in unseeded})
+            if _classifies(estimator) and np.ptp(y[rows]) == 0:
+                rows = slice(None)  # a classifier needs both outcomes
+            return estimator.fit(x[rows], y[rows])
+
+        if any(kind.__name__ in _FORESTS for kind in type(self._make()).__mro__):
+            return list(fitted(slice(None)).estimators_)
+        members = [fitted(rng.integers(len(y), size=len(y))) for _ in range(self._resamples)]
+        _estimate(members[0], x[:1])  # some estimators reject too few rows only when they predict
+        return members
+
+    def update(self, logged: Logged) -> None:
+        """It learns only when it is refitted."""
+
+    def play(self, offers: Offers, block: Block, rule: Rule) -> None:
+        self.choose(offers, block, rule)
+
+    def predict(self, offers: Offers, needs: Needs) -> Prediction:
+        from sklearn import config_context
+
+        mean, variance = np.tile(self._averages, (len(offers), 1)), np.tile(self._sds**2, (len(offers), 1))
+        with config_context(assume_finite=True):
+            for arm, members in enumerate(self._members):
+                if members:
+                    votes = np.array([_estimate(member, offers.contexts) for member in members])
+                    mean[:, arm] = votes.mean(axis=0)
+                    variance[:, arm] += votes.var(axis=0)
+        return Prediction(offers.by_slot(mean), offers.by_slot(np.sqrt(variance)))
+
+    def restore(self, saved: Plain) -> None:
+        super().restore(saved)
+        contexts, arms, rewards, self._rng.bit_generator.state = self.state
+        if len(arms):
+            self.fit(Logged(Offers(contexts, self.catalogue), arms, rewards))
+
+    def check_state(self, state: FittedRows) -> None:
+        require(state.contexts.shape == (len(state.rewards), self.state.contexts.shape[1]))
+        require(state.arms.shape == state.rewards.shape)
+
+
+def _classifies(estimator: Any) -> bool:
+    from sklearn.base import is_classifier
+
+    return bool(is_classifier(estimator))
+
+
+def _estimate(member: Any, contexts: Floats) -> Floats:
+    return np.ravel(member.predict_proba(contexts)[:, 1] if _classifies(member) else member.predict(contexts))

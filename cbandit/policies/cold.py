@@ -1,0 +1,105 @@
+"""A policy that has learned nothing yet, from the arguments of `Policy`."""
+
+import math
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError
+from cbandit.core.memory import refuse_beyond_memory
+from cbandit.core.offers import MAX_ARMS
+from cbandit.core.outline import Outline
+from cbandit.core.streams import Streams
+from cbandit.lists.reading import notation_of
+from cbandit.policies.agent import Agent
+from cbandit.policies.blueprint import Blueprint, draw_up, read_settings
+from cbandit.policies.frames import as_frame
+from cbandit.policies.policy import check_seed
+from cbandit.policies.terms import Terms
+from cbandit.policies.training import MOST_SAMPLE_ROWS, Trainer
+from cbandit.tables.encoding import Encoder
+from cbandit.tables.reading import read_sheet, sheet_from_frame
+
+_FEWEST_EXAMPLES = 2
+
+
+def cold_start(
+    policy: str | Mapping[str, Any] | type,
+    arms: Sequence[Any],
+    example: Any,
+    seed: int | None,
+    explore: float,
+    minimize: bool,
+    costs: Mapping[Any, float],
+    horizon: int | None,
+) -> tuple[Blueprint, Agent]:
+    streams = Streams(check_seed(seed), 0)
+    cache, terms = Cache(streams.seed), _terms(arms, minimize, costs)
+    name = policy if isinstance(policy, str) else getattr(policy, "__name__", "policy")
+    if isinstance(policy, type):
+        kind, policy = policy, {"python": f"{policy.__module__}:{policy.__name__}"}
+        cache.once(("code", policy["python"]), lambda: kind)
+    spec = read_settings(policy if isinstance(policy, str) else dict(policy), cache)
+
+    encoder, sample = _encoding(example, streams("rows"))
+    outline = Outline(
+        len(sample), terms.names, encoder.features, binary=True
+    )  # each reward is checked as it comes
+    spec.check(outline, cache)
+    refuse_beyond_memory(spec.memory(outline, 0, 0), f"The policy {name}", "Use fewer columns or arms.")
+    blueprint, spec = draw_up(name, spec, terms, encoder, cache, streams, explore=explore, horizon=horizon)
+    return blueprint, Trainer(blueprint.setup(cache, streams, sample)).agent(name, spec)
+
+
+def _terms(arms: Sequence[Any], minimize: bool, costs: Mapping[Any, float]) -> Terms:
+    actions = (
+        ()
+        if isinstance(arms, str | int)
+        else tuple(a.item() if isinstance(a, np.generic) else a for a in arms)
+    )
+    if not 2 <= len(actions) <= MAX_ARMS or not all(
+        isinstance(arm, str | int | float) and arm == arm for arm in actions
+    ):
+        raise InputError(f"arms: list from 2 to {MAX_ARMS} names or numbers.")
+    if min(len(set(actions)), len(set(map(str, actions)))) < len(actions):
+        raise InputError("arms: an arm is listed twice.")
+    terms, charges = Terms(actions, (), -1 if minimize else 1), [0.0] * len(actions)
+    for arm, cost in costs.items():
+        if not isinstance(cost, int | float | np.number) or not math.isfinite(cost):
+            raise InputError(f"costs: the cost of {arm!r} is {cost!r}, which is not a finite number.")
+        charges[terms.place(arm)] = float(cost)
+    return replace(terms, costs=tuple(charges))
+
+
+def _encoding(example: Any, rng: np.random.Generator) -> tuple[Encoder, Any]:
+    """And some of the example's contexts, in a random order, since it may be sorted by anything."""
+    if example is None:
+        return Encoder.fit(pd.DataFrame()), np.zeros((1, 0))
+    sheet = (
+        read_sheet(Path(example))
+        if isinstance(example, str | os.PathLike)
+        else sheet_from_frame(as_frame(example))
+    )
+    encoder = Encoder.fit(sheet.frame).with_notation(notation_of(sheet))
+    if len(sheet.frame) < _FEWEST_EXAMPLES or not encoder.columns:
+        raise InputError(
+            " ".join(
+                [
+                    "example: no column can serve as the context. Give more rows, which show how each varies.",
+                    *encoder.notes,
+                ]
+            )
+        )
+    for column, reason in encoder.omissions:
+        warnings.warn(
+            f"example: the policy will ignore {column!r}, which was left out as {reason}.", stacklevel=4
+        )
+    rows = rng.permutation(len(sheet.frame))[:MOST_SAMPLE_ROWS]
+    return encoder, encoder.encode(sheet.frame.iloc[rows])

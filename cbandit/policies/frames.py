@@ -1,0 +1,104 @@
+"""A policy's decisions and outcomes as the columns of a data frame."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.errors import InputError
+from cbandit.lists.writing import with_columns
+from cbandit.policies.policy import Decisions
+from cbandit.policies.terms import Terms
+from cbandit.tables.cells import read_rewards, refuse_rows
+from cbandit.tables.columns import find_column, fold, numbers
+from cbandit.tables.reading import sheet_from_frame
+
+Read = TypeVar("Read")
+
+
+def as_frame(rows: Any) -> pd.DataFrame:
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    if isinstance(rows, list) and all(isinstance(row, Mapping) for row in rows):
+        return pd.DataFrame(rows)
+    raise InputError(
+        f"Give the rows as a pandas data frame or a list of dicts, and not a {type(rows).__name__}."
+    )
+
+
+def availability(terms: Terms, frame: pd.DataFrame, available: Iterable[Any] | None) -> Bools | None:
+    """(n, K), from the arms for every row, or the name of a column."""
+    if available is None:
+        return None
+    if not isinstance(available, str):
+        return np.broadcast_to(terms.mask(available), (len(frame), len(terms.actions)))
+    cells = _column(frame, available, "available").map(lambda cell: tuple(cell) if np.ndim(cell) else cell)
+    refuse_rows(cells, cells.isna().to_numpy(), "no arm is available", "List the row's arms, joined by |.")
+    masks = _each_distinct(cells, lambda cell: terms.mask(cell if isinstance(cell, tuple | str) else [cell]))
+    return np.reshape(masks, (len(frame), len(terms.actions)))
+
+
+def with_decisions(rows: pd.DataFrame, terms: Terms, made: Decisions) -> pd.DataFrame:
+    """Scores replace those of an earlier list."""
+    actions = pd.Series(terms.actions).array.take(made.arms)
+    scores = {f"score:{name}": column for name, column in zip(terms.names, made.scores.T, strict=False)}
+    return with_columns(rows, {"action": actions, "propensity": made.propensities}).assign(**scores)
+
+
+def latest_column(frame: pd.DataFrame, name: str) -> str | None:
+    """The `action` or `propensity` that `with_decisions` added last, if there is one."""
+    found = [str(own) for own in frame.columns if fold(str(own)).replace("new_", "") == name]
+    return max(found, key=len, default=None)
+
+
+def read_outcomes(
+    terms: Terms, frame: pd.DataFrame, action: str, reward: str, propensity: str | None
+) -> tuple[Ints, Floats, Floats | None]:
+    """Each row's arm, its reward as the policy learns it, and its propensity."""
+    actions = _column(frame, action, "action")
+    refuse_rows(actions, actions.isna().to_numpy(), "the action is missing", "Fill it in, or remove the row.")
+    arms = _each_distinct(actions, terms.place).astype(np.int64)
+    rewards = _interpreted(_column(frame, reward, "reward"))
+    net = terms.sign * read_rewards(rewards) - np.array(terms.costs)[arms]
+    if terms.binary:
+        refuse_rows(
+            rewards, ~np.isin(net, (0, 1)), "the reward is not 0 or 1", f"That does not suit {terms.binary}."
+        )
+    if propensity is None:
+        return arms, net, None
+    stated = _interpreted(_column(frame, propensity, "propensity"))
+    chances = numbers(stated)
+    refuse_rows(stated, (chances <= 0) | (chances > 1), "the propensity is outside (0, 1]", "Correct it.")
+    return arms, net, chances
+
+
+def _column(frame: pd.DataFrame, name: str, setting: str) -> pd.Series:
+    named = frame.rename(columns=str)
+    column = named[find_column(named, str(name), setting)]
+    if isinstance(column, pd.DataFrame):
+        raise InputError(f"{setting}: there are two columns named {name!r}. Rename one of them.")
+    return column
+
+
+def _interpreted(column: pd.Series) -> pd.Series:
+    """As numbers, if it holds them in any of the ways that a file might."""
+    if pd.api.types.is_numeric_dtype(column):
+        return pd.Series(column.to_numpy(np.float64, na_value=np.nan), column.index, name=column.name)
+    sheet = sheet_from_frame(column.reset_index(drop=True).to_frame(), keep_rows=True)
+    return sheet.frame.iloc[:, 0].set_axis(column.index)
+
+
+def _each_distinct(column: pd.Series, read: Callable[[Any], Any]) -> Any:
+    """An array of what `read` makes of each cell. Its refusal gains the row."""
+    codes, distinct = column.factorize()
+    found = []
+    for code, cell in enumerate(distinct.tolist()):
+        try:
+            found.append(read(cell))
+        except InputError as error:
+            raise InputError(
+                f"Column {column.name!r}, row {column.index[codes == code][0]}: {error}"
+            ) from None
+    return np.array(found)[codes]

@@ -1,0 +1,189 @@
+"""The kinds of policy: a model with a rule, a baseline, or a user's class."""
+
+import inspect
+from abc import abstractmethod
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from cbandit.core.cache import Cache
+from cbandit.core.code import CodeSpec
+from cbandit.core.errors import InputError, suggest
+from cbandit.core.outline import Outline
+from cbandit.core.settings import BareWord, Spec, refuse
+from cbandit.models.auto.model import AutoSpec
+from cbandit.models.base import Model, Setup
+from cbandit.models.fixed import FixedModel
+from cbandit.models.gp.exact import GPSpec
+from cbandit.models.gp.sparse import SparseGPSpec
+from cbandit.models.linear.model import LinearSpec, LogisticSpec
+from cbandit.models.refitting import ForgettingSpec
+from cbandit.models.sklearn import SklearnSpec
+from cbandit.policies.agent import Agent, ModelAgent
+from cbandit.policies.rules import Generators, GreedySpec, RuleSpec, Uniform
+from cbandit.policies.transforms import PlainTransformSpec, TransformSpec
+from cbandit.policies.user import Call, UserAgent
+
+AnyModelSpec = Annotated[
+    AutoSpec | GPSpec | SparseGPSpec | LinearSpec | LogisticSpec | SklearnSpec,
+    Field(discriminator="kind"),
+    BareWord,
+]
+
+
+def _generators(rng: np.random.Generator) -> Generators:
+    return rng, rng.spawn(1)[0]
+
+
+class PolicyBase(Spec):
+    transform: TransformSpec = Field(default_factory=PlainTransformSpec)
+    """What is done to the contexts before the policy sees them."""
+
+    @abstractmethod
+    def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
+        """An agent with no transform yet. `setup.sample` is already transformed."""
+
+    def check(self, outline: Outline, cache: Cache) -> None:
+        """Raise InputError, which starts with the key at fault, if the policy does not suit the problem."""
+
+    def memory(self, outline: Outline, rewards: int, trained: int) -> float:
+        """Bytes at the peak, with this many rewards learned in play after this many training rounds."""
+        return 0.0
+
+    def wants_raw(self, cache: Cache) -> bool:
+        """Whether its offers must carry their values from before encoding."""
+        return False
+
+    @property
+    def learns(self) -> bool:
+        return True
+
+    @property
+    def forgets(self) -> bool:
+        """Whether it must be trained on the oldest rows first."""
+        return False
+
+    @property
+    def contextual(self) -> bool:
+        """Whether its choice can depend on the context."""
+        return True
+
+    @property
+    def sample_rows(self) -> int:
+        """How many of the first contexts it needs to see, if that is more than usual."""
+        return 0
+
+
+class ComposedSpec(PolicyBase):
+    """A model and a rule."""
+
+    model: AnyModelSpec
+    """What estimates each arm's reward."""
+    rule: RuleSpec
+    """What turns the estimates into a choice."""
+
+    @model_validator(mode="after")
+    def _check_pair(self) -> Self:
+        if self.rule.kind == "ucb" and self.rule.alpha == "ellipsoid":
+            model = self.model
+            if model.kind != "linear":
+                raise refuse(
+                    "rule.alpha", "only the linear model has an ellipsoid. Allowed: a number, or log."
+                )
+            if not model.ridge or "pooled" in (model.mean, model.variance) or model.variance != 1:
+                reason = "the ellipsoid's bound needs a positive ridge, a fixed mean and a variance of 1."
+                raise refuse("rule.alpha", reason)
+        return self
+
+    def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
+        return self.with_model(self.model.build(setup, rng), rng)
+
+    def with_model(self, model: Model, rng: np.random.Generator) -> ModelAgent:
+        generators, trained = _generators(rng), self.rule.after_training()
+        stand_in = None if trained is self.rule else trained.build(generators)
+        return ModelAgent(model, self.rule.build(generators), generators, stand_in)
+
+    def check(self, outline: Outline, cache: Cache) -> None:
+        try:
+            self.model.check(outline, cache)
+            if user := self.model.binary(cache):
+                outline.require_binary(user)
+        except InputError as error:
+            raise InputError(f"model = {self.model.kind}: {error}") from error
+
+    def memory(self, outline: Outline, rewards: int, trained: int) -> float:
+        return self.model.memory(outline, rewards, trained)
+
+    @property
+    def forgets(self) -> bool:
+        return isinstance(self.model, ForgettingSpec) and self.model.remembered is not None
+
+    @property
+    def contextual(self) -> bool:
+        return getattr(self.model, "features", None) != "arms"
+
+    @property
+    def sample_rows(self) -> int:
+        return self.model.sample_rows
+
+
+class _Baseline(PolicyBase):
+    def unused_keys(self) -> dict[str, str]:
+        return {"transform": "this policy does not look at the context."}
+
+    @property
+    def learns(self) -> bool:
+        return False
+
+    @property
+    def contextual(self) -> bool:
+        return False
+
+
+class RandomSpec(_Baseline):
+    """Any arm with equal probability."""
+
+    kind: Literal["random"] = "random"
+
+    def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
+        return ModelAgent(FixedModel(setup.catalogue, np.zeros(setup.n_arms)), Uniform(rng), _generators(rng))
+
+
+class AlwaysSpec(_Baseline):
+    """One arm wherever it is offered, and elsewhere any other."""
+
+    kind: Literal["always"] = "always"
+    arm: str
+    """The arm's name."""
+
+    def check(self, outline: Outline, cache: Cache) -> None:
+        if self.arm not in outline.arms:
+            raise InputError(f"arm = {self.arm}: there is no such arm. {suggest(self.arm, outline.arms)}")
+
+    def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
+        model = FixedModel(setup.catalogue, np.array([float(arm == self.arm) for arm in setup.catalogue.ids]))
+        generators = _generators(rng)
+        return ModelAgent(model, GreedySpec().build(generators), generators)
+
+
+class UserPolicySpec(CodeSpec, PolicyBase):
+    """Your own class, with `choose` and `update` methods."""
+
+    params: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the class."""
+
+    def preload(self, cache: Cache) -> None:
+        kind = self.code(cache)
+        for method in ("choose", "update"):
+            if not hasattr(kind, method):
+                raise InputError(f"{self.python} needs `choose` and `update` methods, and has no `{method}`.")
+        call = Call(kind, "__init__", self.params)
+        self.check_call(cache, *call.by_place, **dict.fromkeys(call.by_name), **self.params)
+
+    def wants_raw(self, cache: Cache) -> bool:
+        methods = (getattr(self.code(cache), method) for method in ("choose", "update"))
+        return any("row" in inspect.signature(method).parameters for method in methods)
+
+    def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
+        return UserAgent(self.code(setup.cache), self.params, setup, _generators(rng))

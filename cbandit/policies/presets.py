@@ -1,0 +1,62 @@
+"""Policies by name, and the union that a config's policy is read as."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Discriminator, Tag
+
+from cbandit.core.errors import suggest
+from cbandit.core.settings import Spec, spell_out
+from cbandit.policies.kinds import AlwaysSpec, ComposedSpec, RandomSpec, UserPolicySpec
+
+ALWAYS = "always:"
+
+_SCALE_FREE = {"kind": "linear", "mean": "pooled", "variance": "pooled"}
+PRESETS: dict[str, dict[str, Any]] = {
+    "auto": {"model": "auto", "rule": {"kind": "ucb", "frozen": "greedy"}},
+    "linucb": {"model": "linear", "rule": "ucb"},
+    "lints": {"model": _SCALE_FREE, "rule": "thompson"},
+    "gp_ucb": {"model": "gp", "rule": {"kind": "ucb", "alpha": 2}},
+    "gp_thompson": {"model": "gp", "rule": "thompson"},
+    "greedy": {"model": _SCALE_FREE, "rule": "greedy"},
+    "context_free": {"model": _SCALE_FREE | {"features": "arms"}, "rule": "thompson"},
+    "random": {"kind": "random"},
+}
+DEFAULT_POLICIES = ("auto", "linucb", "lints", "gp_thompson", "greedy", "context_free", "random")
+
+
+def preset(name: object) -> dict[str, Any] | None:
+    if isinstance(name, str) and name.startswith(ALWAYS):
+        return {"kind": "always", "arm": name.removeprefix(ALWAYS)}
+    return PRESETS.get(name) if isinstance(name, str) else None
+
+
+def _expand_preset(given: Any) -> Any:
+    """A preset, with any of its keys changed. A part of another `kind` replaces the preset's whole part."""
+    given = spell_out(given)
+    if not isinstance(given, dict) or given.get("kind", "always") == "always":
+        return given
+    if (found := preset(given["kind"])) is None:
+        known = suggest(given["kind"], [*PRESETS, f"{ALWAYS}ARM"])
+        raise ValueError(f"there is no such preset. {known} Or give a `model` and a `rule`.")
+    policy = dict(found)
+    for key, change in given.items():
+        old, new = spell_out(policy.get(key)), spell_out(change)
+        if key != "kind":
+            merge = isinstance(old, dict) and isinstance(new, dict) and new.get("kind") in (None, old["kind"])
+            policy[key] = old | new if merge else change
+    return policy
+
+
+def _form(given: Any) -> str:
+    keys = vars(given) if isinstance(given, Spec) else given if isinstance(given, dict) else {}
+    return "python" if "python" in keys else keys.get("kind", "composed")
+
+
+PolicySpec = Annotated[
+    Annotated[ComposedSpec, Tag("composed")]
+    | Annotated[RandomSpec, Tag("random")]
+    | Annotated[AlwaysSpec, Tag("always")]
+    | Annotated[UserPolicySpec, Tag("python")],
+    Discriminator(_form),
+    BeforeValidator(_expand_preset),
+]

@@ -1,0 +1,83 @@
+"""How a policy's arms and rewards appear to its user."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cbandit.core.arrays import Bools, Floats
+from cbandit.core.errors import InputError, suggest
+
+LARGEST_REWARD = 1e100
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A policy learns sign × reward - cost, which is better when higher."""
+
+    actions: tuple[Any, ...]  # text or numbers, as the user gave them
+    costs: tuple[float, ...]
+    sign: int = 1  # -1 if a lower reward is better
+    binary: str | None = None  # what needs rewards of 0 or 1, if anything does
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(map(str, self.actions))
+
+    @cached_property
+    def _places(self) -> dict[object, int]:
+        return {action: place for arms in (self.names, self.actions) for place, action in enumerate(arms)}
+
+    def place(self, action: object) -> int:
+        try:
+            return self._places[action]
+        except (KeyError, TypeError):
+            from cbandit.tables.cells import find_arm
+
+            if (place := find_arm(str(action), self.names)) is None:
+                raise InputError(f"The policy has no arm {action!r}. {suggest(action, self.names)}") from None
+            return place
+
+    def mask(self, available: Iterable[object]) -> Bools:
+        """(K,), from some arms, or from their names joined by |."""
+        if isinstance(available, str):
+            available = (
+                [available]
+                if available in self._places
+                else filter(None, map(str.strip, available.split("|")))
+            )
+        mask = np.zeros(len(self.actions), bool)
+        mask[[self.place(action) for action in available]] = True
+        if not mask.any():
+            raise InputError("No arm is available. A decision needs at least one.")
+        return mask
+
+    def net(self, arm: int, reward: Any) -> float:
+        try:
+            number = float(reward)
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        if not abs(number) <= LARGEST_REWARD:
+            raise InputError(f"The reward {reward!r} is not a number within ±{LARGEST_REWARD:g}.")
+        net = self.sign * number - self.costs[arm]
+        if self.binary and net not in (0, 1):
+            raise InputError(f"The reward is {reward!r}, and {self.binary} needs 0 or 1.")
+        return net
+
+    def scores(self, net: Floats) -> Floats:
+        """Expected rewards in the user's own sign, with costs."""
+        return net if self.sign > 0 else 0 - net
+
+
+def check_propensity(propensity: Any) -> float:
+    """NaN where it is not known."""
+    try:
+        chance = math.nan if propensity is None else float(propensity)
+    except (TypeError, ValueError):
+        chance = 0.0
+    if chance <= 0 or chance > 1:
+        raise InputError(f"The propensity {propensity!r} is not a number in (0, 1].")
+    return chance

@@ -1,0 +1,180 @@
+"""Runs a user's own class, which has `choose(context)` and `update(context, arm, reward)`."""
+
+import inspect
+import math
+from collections.abc import Callable, Container, Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.blocks import Block
+from cbandit.core.errors import RunError
+from cbandit.core.offers import NO_ARM, Logged, Offers
+from cbandit.core.state import Plain
+from cbandit.models.base import Setup
+from cbandit.policies.agent import Agent, Choices
+from cbandit.policies.rules import Generators
+from cbandit.policies.user_state import restore_attributes, saved_attributes
+
+# For each method: what it gets by place, and what it gets only if its signature names it.
+ARGUMENTS = {
+    "__init__": (("n_arms", "n_features", "rng"), ("arm_names", "feature_names", "horizon", "arm_features")),
+    "choose": (("context",), ("row", "round", "available")),
+    "update": (("context", "arm", "reward"), ("row", "round", "propensity")),
+}
+
+
+class Call:
+    """Calls a function with what its signature names. Parameters of other names get the rest by place."""
+
+    def __init__(self, function: Callable[..., Any], method: str, params: Container[str] = ()) -> None:
+        usual, extra = ARGUMENTS[method]
+        self._function = function
+        self.by_place: list[str] = []
+        self.by_name: list[str] = []
+        parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in params]
+        known = {p.name for p in parameters} & {*usual, *extra}
+        stands_in = "row" in known and "context" not in known  # as in choose(row)
+        unnamed = [name for name in usual if name not in known and not (stands_in and name == "context")]
+        for p in parameters:
+            if p.kind is p.VAR_POSITIONAL:
+                self.by_place += unnamed
+            elif p.name in known:
+                in_order = (
+                    p.kind is not p.KEYWORD_ONLY
+                    and not self.by_name
+                    and _leads(function, p.name, self.by_place)
+                )
+                (self.by_place if in_order else self.by_name).append(p.name)
+            elif unnamed and not self.by_name and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD):
+                self.by_place.append(unnamed.pop(0))
+
+    def wants(self, name: str) -> bool:
+        return name in self.by_place or name in self.by_name
+
+    def __call__(self, given: Mapping[str, Any], **params: Any) -> Any:
+        named = {name: given[name] for name in self.by_name}
+        return self._function(*[given[name] for name in self.by_place], **named, **params)
+
+
+def _leads(function: Callable[..., Any], name: str, filled: Sequence[str]) -> bool:
+    """Whether every parameter before this one is passed by place."""
+    return list(inspect.signature(function).parameters).index(name) == len(filled)
+
+
+class UserAgent(Agent):
+    def __init__(self, kind: type, params: dict[str, Any], setup: Setup, generators: Generators) -> None:
+        super().__init__(setup.catalogue, generators)
+        given = {
+            "n_arms": setup.n_arms,
+            "n_features": setup.n_features,
+            "rng": generators[1],
+            "arm_names": list(setup.catalogue.ids),
+            "feature_names": list(setup.feature_names),
+            "horizon": setup.horizon,
+            "arm_features": deepcopy(setup.catalogue.features),
+        }
+        self.user = Call(kind, "__init__", params)(given, **deepcopy(params))
+        self._choose, self._update = Call(self.user.choose, "choose"), Call(self.user.update, "update")
+        self.wants_raw = self._choose.wants("row") or self._update.wants("row")
+        self._unshown: dict[
+            int, float
+        ] = {}  # the propensities of choices whose rewards are to come, by round
+
+    def _given(self, offers: Offers, row: int, t: int) -> dict[str, Any]:
+        """Copies of one row: other policies read the same contexts, and later rows are the future."""
+        given = {"context": offers.contexts[row].copy(), "round": t}
+        if self.wants_raw:
+            assert offers.raw is not None
+            given["row"] = dict(offers.raw[row])
+        return given
+
+    def fit(self, logged: Logged, n_rounds: int) -> None:
+        self._show(logged, np.zeros(len(logged), np.int64))
+        self.clock = n_rounds
+
+    def _learn(self, logged: Logged) -> None:
+        self._show(logged, self.clock + 1 + np.arange(len(logged)))
+
+    def _show(self, logged: Logged, rounds: Ints) -> None:
+        chances = np.full(len(logged), np.nan) if logged.propensities is None else logged.propensities
+        columns = (logged.arms.tolist(), logged.rewards.tolist(), chances.tolist(), rounds.tolist())
+        for row, (arm, reward, chance, t) in enumerate(zip(*columns, strict=True)):
+            self._show_one(logged.offers, row, t, arm, reward, chance)
+
+    def _show_one(self, offers: Offers, row: int, t: int, arm: int, reward: float, chance: float) -> None:
+        outcome = {"arm": arm, "reward": reward, "propensity": None if math.isnan(chance) else chance}
+        self._update(self._given(offers, row, t) | outcome)
+
+    def play(self, offers: Offers, block: Block) -> None:
+        arms, remembers = offers.arms, self._update.wants("propensity")
+        for event in block.events.tolist():
+            row = event if event >= 0 else ~event
+            t = block.rounds.item(row)
+            try:
+                if event >= 0:
+                    slot = block.slots[row] = self._choose_one(
+                        offers, row, t, chances := np.zeros(offers.width)
+                    )
+                    if len(block.probabilities):
+                        block.probabilities[row] = chances
+                    if remembers:
+                        self._unshown[t] = chances.item(slot)
+                    continue
+                slot, chance = block.slots.item(row), self._unshown.pop(t, math.nan)
+                if not math.isnan(reward := block.rewards.item(row, slot)):
+                    self._show_one(offers, row, t, arms.item(row, slot), reward, chance)
+            except (Exception, SystemExit) as error:
+                raise RunError(f"in round {t}") from error
+
+    def _decide(self, offers: Offers, rounds: Ints, choices: Choices) -> None:
+        for row, t in enumerate(rounds.tolist()):
+            choices.slots[row] = self._choose_one(offers, row, t, choices.probabilities[row])
+
+    def _choose_one(self, offers: Offers, row: int, t: int, chances: Floats) -> int:
+        """A slot. `chances` gets each slot's probability, or NaN if the class may have drawn the arm itself.
+
+        What it gives to arms that are not offered goes to those that are.
+        """
+        n_arms, given = len(self.catalogue), self._given(offers, row, t)
+        offered = None if offers.offered is None else offers.offered[row][offers.offered[row] != NO_ARM]
+        if self._choose.wants("available"):
+            given["available"] = list(range(n_arms)) if offered is None else offered.tolist()
+        answer = self._read(self._choose(given))
+        if isinstance(answer, int):
+            chances[:] = math.nan
+            if offered is None:
+                return answer
+            found = np.flatnonzero(offered == answer)
+            return int(found[0] if len(found) else self.rng.integers(len(offered)))
+        if offered is not None:
+            answer = answer[offered] if answer[offered].any() else np.ones(len(offered))
+            answer /= answer.sum()
+        chances[: len(answer)], edges = answer, answer.cumsum()
+        return int(edges.searchsorted(self.rng.random() * edges[-1], side="right"))
+
+    def _read(self, answer: object) -> int | Floats:
+        n_arms = len(self.catalogue)
+        if isinstance(answer, int | np.integer):
+            if 0 <= answer < n_arms and not isinstance(answer, bool):
+                return int(answer)
+        elif isinstance(answer, str):
+            if answer in self.catalogue.ids:
+                return self.catalogue.ids.index(answer)
+        elif isinstance(answer, list | tuple | np.ndarray):
+            chances = np.asarray(answer, dtype=float)
+            if chances.shape == (n_arms,) and chances.min() >= 0 and abs(chances.sum() - 1) < 1e-6:
+                return chances
+        raise ValueError(
+            f"choose returned {answer!r}. Allowed: an integer from 0 to {n_arms - 1}, an arm's name, "
+            f"or {n_arms} probabilities that sum to 1."
+        )
+
+    def saved(self) -> Plain:
+        return super().saved() | {"attributes": saved_attributes(self.user, self.generators[1])}
+
+    def restore(self, saved: Plain) -> None:
+        super().restore(saved)
+        restore_attributes(self.user, saved["attributes"], self.generators[1])

@@ -1,0 +1,1 @@
+"""A log of past decisions: in each row a context, the one action taken, and its reward."""

@@ -1,0 +1,63 @@
+"""The columns that have a role in a log, as arrays. A bad cell is refused with its row."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.errors import InputError, suggest
+from cbandit.problems.table.loading import labels_as_arms
+from cbandit.tables.cells import find_arm, read_rewards, refuse_rows
+from cbandit.tables.columns import numbers
+
+_MOST_DECISIONS = 1e15  # beyond this a float no longer counts exactly
+
+
+def read_actions(labels: "pd.Series[str]", counts: Ints) -> tuple[Ints, tuple[str, ...]]:
+    remedy = "Give every row its action, with a name such as 'none' for doing nothing, or remove the row."
+    refuse_rows(labels, labels.isna().to_numpy(), "the action is missing", remedy)
+    if labels.nunique() == 1:
+        raise InputError(
+            f"environment.action: {labels.name!r} is {labels.iloc[0]!r} in every row. The log must show at "
+            "least two arms."
+        )
+    # The limit on arms asks for two rows each, and a weighted row may be both.
+    copies = np.minimum(counts, 2)
+    actions, arms = labels_as_arms(
+        labels.iloc[np.repeat(np.arange(len(labels)), copies)], "environment.action"
+    )
+    return actions[np.cumsum(copies) - 1], arms
+
+
+def read_outcomes(column: pd.Series) -> Floats:
+    values = read_rewards(column)
+    if np.ptp(values) == 0:
+        raise InputError(
+            f"environment.reward: {column.name!r} is {values[0]:g} in every row, so the log cannot tell one "
+            "policy from another. Choose another column, or a longer log."
+        )
+    return values
+
+
+def read_counts(column: pd.Series) -> Ints:
+    values = numbers(column)
+    remedy = "A weight says how many identical rows this one stands for."
+    refuse_rows(column, np.isnan(values), "the weight is missing", remedy)
+    odd = (values < 0) | (values != np.round(values))
+    refuse_rows(column, odd, f"the weight {values[odd.argmax()]:g} is not a whole number from 0 up", remedy)
+    if values.sum() > _MOST_DECISIONS:
+        raise InputError(f"environment.weight: {column.name!r} adds up to over {_MOST_DECISIONS:g}. {remedy}")
+    return values.astype(np.int64)
+
+
+def read_costs(costs: Mapping[str, float], arms: tuple[str, ...]) -> Floats:
+    charges = np.zeros(len(arms))
+    for arm, cost in costs.items():
+        if (place := find_arm(arm, arms)) is None:
+            raise InputError(
+                f"environment.costs: the log never shows the arm {arm!r}, so it cannot tell what that arm "
+                f"earns. {suggest(arm, arms)}"
+            )
+        charges[place] = cost
+    return charges

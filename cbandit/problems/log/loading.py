@@ -1,0 +1,234 @@
+"""From a sheet and the user's settings to a log."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.errors import InputError
+from cbandit.problems.log import design
+from cbandit.problems.log.cells import read_actions, read_costs, read_counts, read_outcomes
+from cbandit.problems.log.confounders import Confounders, ConfounderSearch
+from cbandit.problems.log.record import Log
+from cbandit.problems.log.roles import Roles
+from cbandit.problems.log.times import Times, named_times, read_times, unasked_times
+from cbandit.problems.log.units import MIN_UNITS, Unit, UnitSearch, independent_draws, kind_of, named_unit
+from cbandit.tables.column_fitting import ID_NAME, MAX_LEVELS
+from cbandit.tables.columns import fold, listing
+from cbandit.tables.encoding import Category, Encoder
+from cbandit.tables.reading import Sheet
+
+_TRACE_COLUMNS = {"round", "action", "reward", "propensity"}
+_PROPENSITY_NAME = re.compile(r"propensity|pscore|^prob(ability)?$", re.IGNORECASE)
+_UNNAMED_PROPENSITY = (
+    "{!r} is used as a feature. If it is the probability of the action taken, give it as --propensity "
+    "(environment.propensity)."
+)
+_SETTLED = (
+    "{!r} all but settles the action. The arms were given at different times, so their difference cannot be told "
+    "from change over time."
+)
+_AVERAGED = (
+    "Rows with the same features and arm never differ in {!r}. If it is an average, the intervals are too narrow: "
+    "give each outcome a row and a weight of its own."
+)
+
+Propensity = str | float | Mapping[str, float] | None
+Group = str | Literal[False] | None
+
+
+def load_log(
+    sheet: Sheet,
+    action: str,
+    reward: str,
+    *,
+    propensity: Propensity = None,
+    group: Group = None,
+    weight: str | None = None,
+    time: str | None = None,
+    drop: Sequence[str] = (),
+    features: Sequence[str] = (),
+    minimize: bool = False,
+    costs: Mapping[str, float] | None = None,
+) -> Log:
+    """No row is ever skipped: rows that lack a reward are seldom a fair sample of the rest."""
+    if set(sheet.frame.columns) >= _TRACE_COLUMNS and (fold(action), fold(reward)) == ("action", "reward"):
+        propensity, drop = "propensity" if propensity is None else propensity, (*drop, "round")
+    given = {"action": action, "reward": reward, "propensity": propensity, "weight": weight}
+    roles = Roles.assign(sheet.frame, drop, features, **given, group=group, time=time)
+    sheet, counts = _counted(sheet, roles)
+    frame = sheet.frame
+    actions, arms = read_actions(sheet.labels(roles.named["action"]), counts)
+    outcomes = read_outcomes(frame[roles.named["reward"]])
+    sign, charges = -1 if minimize else 1, read_costs(costs or {}, arms)
+
+    encoder = Encoder.fit(frame[roles.features])
+    named_time = named_times(frame[roles.named["time"]]) if "time" in roles.named else None
+    dates = {
+        name: read_times(frame[name]) for name, why in encoder.left_out.items() if why == "dates or times"
+    }
+    times, time_notes = (named_time, []) if named_time else unasked_times(dates)
+    dates |= {named_time.column: named_time} if named_time else {}
+
+    assignment = _Assignment(sheet, roles, encoder, dates, actions, arms, counts.astype(np.float64))
+    unit, draws, propensities, caveats = assignment.work_out(propensity, group)
+    grouped = unit.column if unit else None
+    if grouped not in roles.asked_for and any(part.column == grouped for part in _categories(encoder)):
+        encoder = Encoder.fit(frame[[name for name in roles.features if name != grouped]])
+    search = ConfounderSearch(actions, outcomes, draws)
+    ids = _ids(frame, encoder, search) if propensities is None else []
+    confounders = search.find(
+        {name: frame[name] for name in ids if name != grouped},
+        {name: found for name, found in dates.items() if name != grouped},
+        times,
+    )
+    caveats += [_SETTLED.format(name) for name in confounders.settling]
+    kept = frame[list(encoder.columns)]
+    if counts.mean() >= MIN_UNITS and not kept.assign(**{roles.named["action"]: actions}).duplicated().any():
+        caveats.append(_AVERAGED.format(roles.named["reward"]))
+
+    notes = [*sheet.notes, _sizes(arms, assignment.sizes, len(frame))]
+    if unit:
+        notes.append(f"{unit.groups.max() + 1:,} groups by {unit.column}, kept whole in folds and intervals.")
+    notes += [*caveats, *time_notes]
+    if propensities is None:
+        notes += _adjusted(confounders)
+    if propensity is None:
+        notes += [_UNNAMED_PROPENSITY.format(name) for name in kept.columns if _PROPENSITY_NAME.search(name)]
+    notes += encoder.notes
+    if not encoder.columns:
+        notes.append("No column is left to serve as the context, so no policy can personalise.")
+    return Log(
+        frame=kept,
+        encoder=encoder,
+        contexts=encoder.encode(kept),
+        actions=actions,
+        rewards=sign * outcomes - charges[actions],
+        propensities=propensities,
+        groups=unit.groups if unit else None,
+        counts=counts if counts.max() > 1 else None,
+        draws=draws,
+        times=times,
+        confounders=confounders,
+        arms=arms,
+        tried=design.tried_arms(assignment.sizes),
+        notes=tuple(notes),
+        caveats=tuple(caveats),
+        sign=sign,
+        costs=charges,
+        outcomes=outcomes,
+    )
+
+
+def _counted(sheet: Sheet, roles: Roles) -> tuple[Sheet, Ints]:
+    """The rows that stand for any decision, and for how many."""
+    counts = np.ones(len(sheet.frame), np.int64)
+    if "weight" in roles.named:
+        counts = read_counts(sheet.frame[roles.named["weight"]])
+    if counts.sum() < MIN_UNITS:
+        raise InputError(f"The log has {counts.sum()} rows. It needs at least {MIN_UNITS}.")
+    return sheet.only(sheet.frame.index[counts > 0]), counts[counts > 0]
+
+
+@dataclass(frozen=True)
+class _Assignment:
+    """How the arms were given out: to what unit, and with what chances."""
+
+    sheet: Sheet
+    roles: Roles
+    encoder: Encoder
+    dates: Mapping[str, Times]
+    actions: Ints
+    arms: tuple[str, ...]
+    counts: Floats
+
+    @property
+    def sizes(self) -> Floats:
+        return np.bincount(self.actions, self.counts).astype(np.float64)
+
+    def work_out(
+        self, propensity: Propensity, group: Group
+    ) -> tuple[Unit | None, Floats, Floats | None, list[str]]:
+        """The unit, the rows' independent draws, the propensities unless they must be estimated, and caveats."""
+        column = self.sheet.frame[self.roles.named["propensity"]] if isinstance(propensity, str) else None
+        chances = stated = None
+        if column is not None:
+            stated = design.read_propensities(column, self.actions, self.arms)
+        elif isinstance(propensity, Mapping):
+            chances = design.chances_by_arm(propensity, self.arms, self.sizes)
+        elif propensity is not None:
+            chances = design.equal_chances(float(propensity), self.arms, self.sizes)
+
+        unit, draws, caveats = self._unit(group, stated if chances is None else chances[self.actions])
+        if chances is not None:
+            checked = design.check_counts(chances, self.actions, self.arms, draws, self.sizes)
+        elif column is not None and stated is not None:
+            checked = design.check_column(column, stated, self.actions, self.arms, draws, self.sizes)
+        else:
+            return unit, draws, None, caveats
+        if checked.propensities is None:
+            unit, draws, caveats = self._unit(group, None)
+        return unit, draws, checked.propensities, [*checked.caveats, *caveats]
+
+    def _unit(self, group: Group, propensities: Floats | None) -> tuple[Unit | None, Floats, list[str]]:
+        unit = None
+        caveats: list[str] = []
+        if group:
+            unit = named_unit(self.sheet.cells[self.roles.named["group"]], self.counts)
+        elif group is None:
+            columns, ids = self._possible_units()
+            kinds = {name: (column, kind_of(name, column, ids)) for name, column in columns.items()}
+            unit, caveats = UnitSearch(self.actions, self.counts, propensities).find(kinds)
+            if unit:
+                caveats.append(
+                    f"Rows with the same {unit.column} share an arm far more than chance allows, so it was taken as "
+                    "the unit of assignment and its rows as a group. `group: false` turns that off."
+                )
+        return unit, independent_draws(unit.groups if unit else None, self.actions, self.counts), caveats
+
+    def _possible_units(self) -> tuple[dict[str, pd.Series], set[str]]:
+        """The columns, and those of them that are ids. A customer's id is the unit even if the user dropped it."""
+        frame = self.sheet.frame
+        ids = {name for name, why in self.encoder.left_out.items() if why in ("ids", "free text")}
+        ids |= {name for name in self.roles.features + self.roles.unused if ID_NAME.search(name)}
+        many = [name for name in self.roles.unused if frame[name].nunique() > MAX_LEVELS]
+        ids |= {name for name in many if not pd.api.types.is_numeric_dtype(frame[name])}
+        wanted = {*ids, *many, *self.encoder.columns}
+        columns = {name: frame[name] for name in frame.columns if name in wanted}
+        # As written, since two long ids may be the same float.
+        columns |= {name: self.sheet.cells[name].where(frame[name].notna()) for name in ids}
+        return columns | {name: pd.Series(times.values) for name, times in self.dates.items()}, ids
+
+
+def _ids(frame: pd.DataFrame, encoder: Encoder, search: ConfounderSearch) -> list[str]:
+    """The columns with levels that the features do not tell apart."""
+    ids = [name for name, why in encoder.left_out.items() if why == "ids"]
+    ids += [part.column for part in _categories(encoder) if part.pooled]
+    others = [name for name, why in encoder.left_out.items() if why == "free text"]
+    others += [part.column for part in encoder.parts if not isinstance(part, Category)]
+    return ids + [name for name in others if search.disguised_id(frame[name])]
+
+
+def _categories(encoder: Encoder) -> list[Category]:
+    return [part for part in encoder.parts if isinstance(part, Category)]
+
+
+def _sizes(arms: tuple[str, ...], sizes: Floats, written: int) -> str:
+    each = listing(f"{arm} ({size:,.0f})" for arm, size in zip(arms, sizes, strict=True))
+    rows = f"{written:,} rows" + (f" that stand for {sizes.sum():,.0f}," if sizes.sum() > written else "")
+    note = f"{rows} and {len(arms)} arms, with their rows: {each}."
+    if strays := [arm for arm, tried in zip(arms, design.tried_arms(sizes), strict=True) if not tried]:
+        note += f" Too rare to judge, and so never chosen by a trained policy: {listing(strays)}."
+    return note
+
+
+def _adjusted(confounders: Confounders) -> list[str]:
+    lists = {
+        "Also adjusted for in the estimates, level by level": confounders.columns,
+        "Not adjusted for, as they may have been recorded after the action": confounders.suspects,
+    }
+    return [f"{what}: {listing(names)}." for what, names in lists.items() if names]

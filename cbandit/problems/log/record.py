@@ -1,0 +1,62 @@
+"""A log as arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.offers import Catalogue, Logged, Offers
+from cbandit.problems.log.confounders import Confounders
+from cbandit.problems.log.times import Times
+from cbandit.tables.encoding import Encoder
+from cbandit.tables.raw import raw_rows_of
+
+
+@dataclass(frozen=True)
+class Log:
+    """Every row of the file, in its order, but for those with a weight of 0."""
+
+    frame: pd.DataFrame  # the source columns that the encoder kept
+    encoder: Encoder
+    contexts: Floats  # (n, d); d is 0 if no column is left
+    actions: Ints  # (n,): places in `arms`
+    rewards: Floats  # (n,): sign * the outcome - the arm's cost, so that higher is better
+    propensities: Floats | None  # (n,): the probability with which the row's action was taken
+    groups: Ints | None  # (n,), numbered from 0
+    counts: Ints | None  # (n,): how many identical rows each stands for
+    draws: Floats  # (n,): how many independent draws of the action each row is worth
+    times: Times | None
+    confounders: Confounders
+    arms: tuple[str, ...]
+    tried: Bools  # (K,): false for an arm with only a few stray rows
+    notes: tuple[str, ...]
+    caveats: tuple[str, ...]  # the notes that belong beside the verdict
+    sign: int  # -1 if lower is better. Times a reward, it gives the user's own units
+    costs: Floats  # (K,)
+    outcomes: Floats  # (n,): the rewards as written
+
+    @property
+    def binary(self) -> bool:
+        return bool(np.isin(self.rewards, (0, 1)).all())
+
+    @property
+    def size(self) -> int:
+        """The number of decisions."""
+        return len(self.actions) if self.counts is None else int(self.counts.sum())
+
+    def offers(self, rows: Ints, raw: bool = False) -> Offers:
+        values = raw_rows_of(self.encoder, self.frame.iloc[rows]) if raw else None
+        return Offers(self.contexts[rows], Catalogue(self.arms), raw=values)
+
+    def shown(self, rows: Ints, raw: bool = False) -> Logged:
+        """What a policy can learn from these rows."""
+        propensities = None if self.propensities is None else self.propensities[rows]
+        return Logged(self.offers(rows, raw), self.actions[rows], self.rewards[rows], propensities)
+
+    @property
+    def order(self) -> Ints:
+        """The rows, oldest first: by their time if that is known, and otherwise as in the file."""
+        if self.times is None:
+            return np.arange(len(self.actions))
+        return np.argsort(self.times.values, kind="stable")

@@ -1,0 +1,46 @@
+"""Which column of a log does what."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import pandas as pd
+
+from cbandit.core.errors import InputError
+from cbandit.tables.columns import find_column
+
+_SCORES = "score:"  # `recommend --scores` writes these, after it has seen the features
+_MAY_BE_FEATURES = ("group", "time")
+
+
+@dataclass(frozen=True)
+class Roles:
+    named: dict[str, str]  # the column for each setting that names one
+    features: list[str]
+    asked_for: set[str]  # the features that the user listed
+    unused: list[str]  # dropped, or not among those listed
+
+    @classmethod
+    def assign(
+        cls, frame: pd.DataFrame, drop: Sequence[str], features: Sequence[str], **given: object
+    ) -> Self:
+        named: dict[str, str] = {}
+        for role, name in given.items():
+            if isinstance(name, str):
+                column = find_column(frame, name, f"environment.{role}")
+                _refuse_taken(column, named, role)
+                named[role] = column
+        dropped = {find_column(frame, name, "environment.drop") for name in drop}
+        asked_for = {find_column(frame, name, "environment.features") for name in features}
+        for column in sorted(asked_for):
+            _refuse_taken(column, named, "features")
+        rest = [name for name in frame.columns if name not in named.values() and not name.startswith(_SCORES)]
+        wanted = (asked_for or set(rest)) - dropped
+        kept = [name for name in frame.columns if name in wanted]
+        return cls(named, kept, asked_for, [name for name in rest if name not in wanted])
+
+
+def _refuse_taken(column: str, named: dict[str, str], setting: str) -> None:
+    for role, taken in named.items():
+        if column == taken and not (role in _MAY_BE_FEATURES and setting in (*_MAY_BE_FEATURES, "features")):
+            raise InputError(f"environment.{setting}: {column!r} is already the {role}. Name another column.")

@@ -1,0 +1,119 @@
+"""A log of past decisions, to be evaluated."""
+
+from fractions import Fraction
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from cbandit.core.cache import Cache
+from cbandit.core.outline import Outline
+from cbandit.core.settings import OneOrMore
+from cbandit.problems.data import DataSpec
+
+if TYPE_CHECKING:
+    from cbandit.core.support import Support
+    from cbandit.offpolicy.leaks import Leak
+    from cbandit.problems.log.record import Log
+
+
+def _number(given: object) -> float | None:
+    """Also 1/3, and a number typed on the command line."""
+    try:
+        return float(Fraction(str(given)))
+    except (ValueError, ArithmeticError):
+        return None
+
+
+def _probability(given: object) -> float:
+    if (number := _number(given)) is None or not 0 < number <= 1:
+        raise ValueError("a propensity must be above 0 and at most 1")
+    return number
+
+
+class LogSpec(DataSpec):
+    kind: Literal["log"] = "log"
+    action: str
+    """The column of actions. Its values are the arms."""
+    reward: str
+    """The column of rewards: numbers, or yes and no."""
+    propensity: float | str | dict[str, float] | None = None
+    """The probability with which each row's action was taken: a column, one number for every arm, or a number
+    for each arm. Estimated if left out."""
+    features: OneOrMore[str] = ()
+    """The only columns that policies may see. By default, all that have no other role."""
+    minimize: bool = False
+    """A lower reward is better."""
+    costs: dict[str, float] = Field(default_factory=dict)
+    """A cost for any arm, in the reward's units."""
+    group: str | bool | None = None
+    """An id whose rows stay together in folds and intervals. Unless false, one is looked for."""
+    weight: str | None = None
+    """A column that says how many identical rows each row stands for."""
+    time: str | None = None
+    """The column that says when each decision was made. By default, a date by which the file is sorted."""
+    folds: Annotated[int, Field(ge=2, le=20)] | None = None
+    """Each row is scored by what was trained on the other folds. By default 5, or 3 from 20,000 rows."""
+
+    @field_validator("propensity", mode="plain")
+    @classmethod
+    def _number_column_or_mapping(cls, given: object) -> float | str | dict[str, float] | None:
+        if isinstance(given, dict):
+            chances = {str(arm): _probability(chance) for arm, chance in given.items()}
+            # Thirds and the like are often rounded.
+            if abs((total := sum(chances.values())) - 1) > 0.011 + 0.0005 * len(chances):
+                raise ValueError(f"the arms' probabilities add up to {total:g}, and not to 1")
+            return chances
+        if given is None or (isinstance(given, str) and _number(given) is None):
+            return given
+        return _probability(given)
+
+    @field_validator("group", mode="before")
+    @classmethod
+    def _column_or_false(cls, given: object) -> object:
+        if given is True:
+            raise ValueError("name a column, or write false. Left out, the unit of assignment is looked for")
+        return False if given == "false" else given  # as --group hands it over
+
+    def n_folds(self, rows: int) -> int:
+        """Two thirds of a long log train a policy about as well as four fifths, in half the time."""
+        return self.folds or (5 if rows < 20_000 else 3)
+
+    def log(self, cache: Cache) -> "Log":
+        from cbandit.problems.log.loading import load_log
+
+        settings = self.model_dump(exclude={"kind", "data", "read", "folds"})
+        key = ("log", self.model_dump(exclude={"folds"}))
+        return cache.once(key, lambda: load_log(self.sheet(cache), **settings))
+
+    def support(self, cache: Cache) -> "Support":
+        """Where each arm can be judged, by the features alone."""
+        from cbandit.offpolicy.regions import Assignments
+
+        log = self.log(cache)
+        assignments = Assignments(log.actions, log.tried, log.draws, log.propensities)
+        key = ("support", self.model_dump(exclude={"folds"}))
+        return cache.once(key, lambda: assignments.support(log.contexts))
+
+    def leaks(self, cache: Cache) -> "list[Leak]":
+        """The features that all but determine the action or the reward."""
+        from cbandit.offpolicy.folds import single_rows
+        from cbandit.offpolicy.leaks import find_leaks
+
+        def find() -> "list[Leak]":
+            log = self.log(cache)
+            rows = slice(None) if log.counts is None else single_rows(log.counts)
+            known = None if log.propensities is None else log.propensities[rows]
+            groups = None if log.groups is None else log.groups[rows]
+            return find_leaks(
+                log.frame.iloc[rows], log.actions[rows], log.arms, log.outcomes[rows], known, groups
+            )
+
+        return cache.once(("leaks", self.model_dump(exclude={"folds"})), find)
+
+    def outline(self, cache: Cache) -> Outline:
+        from cbandit.offpolicy.folds import single_rows
+
+        log = self.log(cache)
+        notes = (*log.notes, *(leak.note for leak in self.leaks(cache)))
+        rounds = len(log.actions if log.counts is None else single_rows(log.counts))
+        return Outline(rounds, log.arms, log.encoder.features, log.binary, notes)

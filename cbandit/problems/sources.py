@@ -1,0 +1,107 @@
+"""Where rows come from: files, and data frames, of which a config holds only the hash."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+from pydantic import Field, ValidationInfo
+
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError
+from cbandit.core.settings import Spec, beside_config
+
+if TYPE_CHECKING:
+    from cbandit.tables.grid import Grid, ReadOptions
+    from cbandit.tables.reading import Sheet
+
+
+class FrameSpec(Spec):
+    """A data frame that was given in Python. Its rows travel on the cache, and are never saved."""
+
+    frame: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    """The SHA-256 of its content."""
+
+    def grid(self, cache: Cache) -> "Grid":
+        def refuse() -> NoReturn:
+            raise InputError(
+                "environment.data: this run was made from a data frame, and its folder keeps only the frame's "
+                "hash, not its rows. Pass the frame to cbandit in Python again, or save it as a file and "
+                "run that."
+            )
+
+        return cache.once(("frame", self.frame), refuse)
+
+
+Source = Path | FrameSpec
+
+
+def detach_frames(content: dict[str, Any]) -> tuple[dict[str, Any], dict[str, "Grid"]]:
+    """A config with `{frame: HASH}` in place of each data frame, and the frames' cells by hash."""
+    grids = {}
+
+    def detach(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: detach(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [detach(item) for item in value]
+        if not hasattr(value, "__arrow_c_stream__"):  # pandas, Polars and Arrow tables all have it
+            return value
+        from cbandit.tables.frames import frame_grid, sha256
+
+        grid = frame_grid(value)
+        digest = sha256(grid)
+        grids[digest] = grid
+        return {"frame": digest}
+
+    return detach(content), grids
+
+
+def preload_frame(cache: Cache, digest: str, grid: "Grid") -> None:
+    cache.once(("frame", digest), lambda: grid)
+
+
+def validate_sources(given: object, info: ValidationInfo) -> Source | tuple[Source, ...]:
+    if not isinstance(given, list | tuple):
+        return _validate_source(given, info)
+    sources = tuple(_validate_source(each, info) for each in given)
+    if not sources:
+        raise ValueError("name at least one file")
+    for place, source in enumerate(sources):
+        if source in sources[:place]:
+            raise ValueError(f"{source_names([source])[0]} is listed twice, which would count its rows twice")
+    return sources if len(sources) > 1 else sources[0]
+
+
+def _validate_source(given: object, info: ValidationInfo) -> Source:
+    if isinstance(given, FrameSpec) or (isinstance(given, dict) and "frame" in given):
+        return FrameSpec.model_validate(given)
+    if not isinstance(given, str | PathLike):
+        raise ValueError("give a file, a data frame, or a list of those")
+    path = beside_config(Path(given), info)
+    if not (path.is_file() or path.is_dir()):
+        raise ValueError(f"there is no file at {path}")
+    return path
+
+
+def source_names(sources: Sequence[Source]) -> list[str]:
+    """Short names that tell the sources apart."""
+    names = [source.name if isinstance(source, Path) else "the data frame" for source in sources]
+    return [
+        name if names.count(name) == 1 else f"{name} (number {place})" for place, name in enumerate(names, 1)
+    ]
+
+
+def read_sources(
+    sources: Sequence[Source], options: "ReadOptions", optional: Sequence[str], cache: Cache
+) -> "Sheet":
+    """One table of them all. Only the `optional` columns may be absent from some."""
+    from cbandit.tables.formats import read_grid
+    from cbandit.tables.joining import join
+    from cbandit.tables.reading import Sheet
+
+    grids = [read_grid(each, options) if isinstance(each, Path) else each.grid(cache) for each in sources]
+    if len(grids) == 1:
+        return Sheet.interpret(grids[0], options)
+    named = dict(zip(source_names(sources), grids, strict=True))
+    return Sheet.interpret(join(named, options, optional), options)

@@ -1,0 +1,1 @@
+"""A labelled table as a bandit."""

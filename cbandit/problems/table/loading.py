@@ -1,0 +1,243 @@
+"""A labelled table as a bandit: each row is a round, and each class or reward column is an arm."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.errors import InputError
+from cbandit.core.offers import MAX_ARMS, Catalogue, Offers, Rounds
+from cbandit.core.streams import Streams
+from cbandit.problems.base import CHUNK
+from cbandit.problems.table.giveaways import find_giveaways
+from cbandit.tables.columns import find_column, listing, natural_order, numbers, refuse_stray_words
+from cbandit.tables.encoding import Encoder
+from cbandit.tables.raw import raw_rows_of
+from cbandit.tables.reading import Sheet
+
+MIN_ROWS = 10
+# A numeric target with more values than these is a measurement.
+MAX_NUMBERED_CLASSES = 30
+MAX_FRACTIONAL_CLASSES = 10
+DEFAULT_BINS = 3
+LARGEST_REWARD = 1e100
+CLASS_NAME = re.compile(r"(^|[\W_])(class|label|category|id)$", re.IGNORECASE)
+
+Bins = int | Sequence[float]
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows that have a target, in the file's order."""
+
+    frame: pd.DataFrame  # the source columns that the encoder kept
+    encoder: Encoder
+    contexts: Floats  # (n, d)
+    rewards: Floats  # (n, K)
+    arms: tuple[str, ...]
+    notes: tuple[str, ...]
+    labelled: bool  # in each row exactly one arm pays 1, and the others 0
+    caveats: tuple[str, ...] = ()
+
+    @property
+    def binary(self) -> bool:
+        return bool(np.isin(self.rewards, (0, 1)).all())
+
+    def chunks(self, rounds: int, shuffle: bool, streams: Streams, raw: bool = False) -> Iterator[Rounds]:
+        """One replication, in which no row comes twice. Fewer rounds are the start of more."""
+        n = len(self.contexts)
+        order = (streams("rows").permutation(n) if shuffle else np.arange(n))[:rounds]
+        for start in range(0, len(order), CHUNK):
+            yield self.shown(order[start : start + CHUNK], raw)
+
+    def shown(self, rows: Ints, raw: bool = False) -> Rounds:
+        """What a policy can learn from these rows."""
+        values = raw_rows_of(self.encoder, self.frame.iloc[rows]) if raw else None
+        return Rounds(Offers(self.contexts[rows], Catalogue(self.arms), raw=values), self.rewards[rows])
+
+
+@dataclass(frozen=True)
+class _Outcomes:
+    rows: pd.Index
+    rewards: Floats
+    arms: tuple[str, ...]
+    note: str
+
+
+def load_table(
+    sheet: Sheet,
+    target: str | None = None,
+    rewards: Sequence[str] = (),
+    bins: Bins | None = None,
+    drop: Sequence[str] = (),
+    features: Sequence[str] = (),
+) -> Table:
+    """The bandit whose arms are the classes or bins of `target`, or else the columns named in `rewards`."""
+    frame = sheet.frame
+    if target is None:
+        answers = [find_column(frame, name, "environment.rewards") for name in rewards]
+        outcomes = _reward_columns(frame, answers)
+    else:
+        answers = [find_column(frame, target, "environment.target")]
+        outcomes = _target(sheet, answers[0], bins)
+    sheet = sheet.only(outcomes.rows)
+    source = sheet.frame[_feature_columns(frame, answers, drop, features)]
+    encoder = Encoder.fit(source)
+    notes = [*sheet.notes_on([*answers, *encoder.columns]), outcomes.note]
+    if lost := len(frame) - len(source):
+        notes.append(f"Rows dropped for lack of {listing(answers)}: {lost:,} of {len(frame):,}.")
+    notes += encoder.notes
+    if not encoder.columns:
+        notes.append("No column is left to serve as the context, so no policy can personalise.")
+    paid = outcomes.rewards
+    labelled = bool(np.isin(paid, (0, 1)).all() and (paid.sum(axis=1) == 1).all())
+    kept = source[list(encoder.columns)]
+    caveats = _giveaway_caveats(find_giveaways(kept, paid), "the best arm" if target is None else answers[0])
+    return Table(kept, encoder, encoder.encode(kept), paid, outcomes.arms, tuple(notes), labelled, caveats)
+
+
+def _feature_columns(
+    frame: pd.DataFrame, answers: list[str], drop: Sequence[str], features: Sequence[str]
+) -> list[str]:
+    dropped = {find_column(frame, name, "environment.drop") for name in drop}
+    named = {find_column(frame, name, "environment.features") for name in features}
+    if taken := [name for name in answers if name in named]:
+        raise InputError(
+            f"environment.features: {taken[0]!r} tells what the arms pay, so no policy may see it. Take it out."
+        )
+    wanted = (named or set(frame.columns)) - dropped - set(answers)
+    return [name for name in frame.columns if name in wanted]
+
+
+def _giveaway_caveats(columns: list[str], answer: str) -> tuple[str, ...]:
+    if not columns:
+        return ()
+    subject = "The column {} alone" if len(columns) == 1 else "Each of the columns {}"
+    return (
+        f"{subject.format(listing(map(repr, columns)))} all but gives {answer} away. If it is not known when "
+        "the choice is made, these results are too good: leave it out with --drop.",
+    )
+
+
+def _reward_columns(frame: pd.DataFrame, names: list[str]) -> _Outcomes:
+    if len(set(names)) < len(names):
+        raise InputError(f"environment.rewards names a column twice: {listing(names)}.")
+    rewards = np.column_stack([numbers(frame[name]) for name in names])
+    complete = np.flatnonzero(~np.isnan(rewards).any(axis=1))
+    _require_rows(len(complete), "a reward for every arm")
+    _require_scale(rewards[complete], frame.index[complete], names)
+    note = f"{len(names)} arms, one for each reward column: {listing(names)}."
+    return _Outcomes(frame.index[complete], rewards[complete], tuple(names), note)
+
+
+def _require_scale(rewards: Floats, rows: pd.Index, names: list[str]) -> None:
+    """Variances square the rewards, which must neither overflow nor vanish."""
+    row, arm = divmod(int(np.abs(rewards).argmax()), len(names))
+    if abs(rewards[row, arm]) > LARGEST_REWARD:
+        raise InputError(
+            f"Column {names[arm]!r}, row {rows[row]}: the reward is beyond ±1e100. Rescale the reward columns."
+        )
+    if 0 < (gap := np.ptp(rewards, axis=1).max()) < 1 / LARGEST_REWARD:
+        raise InputError(
+            f"environment.rewards: the arms differ by at most {gap:g}, and must by 1e-100 in some row. "
+            "Rescale the reward columns."
+        )
+
+
+def _target(sheet: Sheet, name: str, bins: Bins | None) -> _Outcomes:
+    column = sheet.frame[name]
+    advice = ""
+    if bins is None and column.dtype != np.float64:
+        refuse_stray_words(column)
+    elif bins is None and _is_measurement(name, numbers(column.dropna())):
+        bins = DEFAULT_BINS
+        advice = " It has many values, so it was cut at its tertiles. Set environment.bins for other cuts."
+    column = (sheet.labels(name) if bins is None else column).dropna()
+    _require_rows(len(column), f"a value for {name!r}")
+    if column.nunique() == 1:
+        only = sheet.text(name)[column.index[0]]
+        raise InputError(
+            f"environment.target: {name!r} is {only!r} in every row. A bandit needs two classes."
+        )
+    codes, arms = (
+        labels_as_arms(column, "environment.target") if bins is None else _cut(name, numbers(column), bins)
+    )
+    if isinstance(bins, int) and len(arms) < bins:
+        advice += f" Tied values leave no room for {bins} bins."
+    if "NA" in arms:
+        advice += " If NA means that the class is unknown, list it under environment.read.missing."
+    sizes = listing(f"{arm} ({size:,})" for arm, size in zip(arms, np.bincount(codes), strict=True))
+    note = f"{len(arms)} arms from {name}, with their rows: {sizes}.{advice}"
+    return _Outcomes(column.index, np.eye(len(arms))[codes], arms, note)
+
+
+def _require_rows(rows: int, what: str) -> None:
+    if rows < MIN_ROWS:
+        raise InputError(f"Too few rows have {what}: {rows}. A table needs at least {MIN_ROWS}.")
+
+
+def _limit_arms(arms: int, rows: int, what: str, remedy: str) -> None:
+    if arms > min(MAX_ARMS, rows / 2):
+        raise InputError(
+            f"{what} would make {arms:,} arms from {rows:,} rows. The limit is {MAX_ARMS} arms, "
+            f"with two rows for each on average. {remedy}"
+        )
+
+
+def _is_measurement(name: str, values: Floats) -> bool:
+    distinct = np.unique(values)
+    if (distinct != np.round(distinct)).any():
+        most = MAX_FRACTIONAL_CLASSES
+    else:
+        most = MAX_ARMS if CLASS_NAME.search(name) else MAX_NUMBERED_CLASSES
+    return len(distinct) > min(most, len(values) / 2)
+
+
+def labels_as_arms(labels: "pd.Series[str]", setting: str) -> tuple[Ints, tuple[str, ...]]:
+    """Each row's arm, and the arms' names in their natural order."""
+    what = f"{setting}: the values of {labels.name!r}"
+    _limit_arms(labels.nunique(), len(labels), what, "Choose another column, or merge its values.")
+    arms = natural_order(labels.unique())
+    return pd.Index(arms).get_indexer(pd.Index(labels)).astype(np.int64), arms
+
+
+def _cut(name: str, values: Floats, bins: Bins) -> tuple[Ints, tuple[str, ...]]:
+    """Bins closed on the left: a value equal to an edge goes to the upper one."""
+    count = bins if isinstance(bins, int) else len(bins) + 1
+    _limit_arms(count, len(values), "environment.bins", "Ask for fewer.")
+    edges = _quantile_edges(values, bins) if isinstance(bins, int) else np.array(bins, dtype=np.float64)
+    codes = np.searchsorted(edges, values, side="right")
+    arms = _bin_names(edges)
+    if not (sizes := np.bincount(codes, minlength=len(arms))).all():
+        raise InputError(
+            f"environment.bins: no row has {name!r} in the bin '{arms[sizes.argmin()]}'. "
+            f"Its values run from {values.min():g} to {values.max():g}: move or remove an edge."
+        )
+    return codes, arms
+
+
+def _quantile_edges(values: Floats, bins: int) -> Floats:
+    """The quantiles, less those that ties would leave with an empty bin."""
+    distinct = np.unique(values)
+    # A quantile at the least value moves up to the next, so that a mass of zeros is a bin of its own.
+    edges = np.quantile(values, np.arange(1, bins) / bins)
+    edges[edges == distinct[0]] = distinct[1]
+    edges.sort()
+    kept: Floats = edges[np.unique(np.searchsorted(distinct, edges), return_index=True)[1]]
+    return kept
+
+
+def _bin_names(edges: Floats) -> tuple[str, ...]:
+    digits = next(
+        count for count in range(6, 18) if len({f"{edge:.{count}g}" for edge in edges}) == len(edges)
+    )
+    marks = [np.format_float_positional(edge, digits, fractional=False, trim="-") for edge in edges]
+    return (
+        f"under {marks[0]}",
+        *(f"{low} to under {high}" for low, high in pairwise(marks)),
+        f"{marks[-1]} or more",
+    )

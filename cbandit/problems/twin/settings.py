@@ -1,0 +1,109 @@
+"""The twin: a simulator that is fitted to a labelled table or to a log."""
+
+import json
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import model_validator
+
+from cbandit.core.cache import Cache
+from cbandit.core.named_files import content_key
+from cbandit.core.offers import Catalogue
+from cbandit.core.outline import Outline
+from cbandit.core.settings import refuse
+from cbandit.problems.data import DataSpec
+from cbandit.problems.log.settings import LogSpec
+from cbandit.problems.simulator.change import ChangeSpec
+from cbandit.problems.table.settings import LabelledSpec, TableSpec
+from cbandit.tables.raw import decoded_rows
+
+if TYPE_CHECKING:
+    from cbandit.core.streams import Streams
+    from cbandit.problems.base import Environment
+    from cbandit.problems.log.record import Log
+    from cbandit.problems.table.loading import Table
+    from cbandit.problems.twin.fitting import Twin
+
+TABLE_KEYS = ("target", "rewards", "bins")
+LOG_KEYS = ("action", "reward", "propensity", "minimize")
+
+
+class TwinSpec(ChangeSpec, LabelledSpec):
+    kind: Literal["twin"] = "twin"
+    action: str | None = None
+    """A log's column of actions. Left out, the data is a labelled table."""
+    reward: str | None = None
+    """A log's column of rewards."""
+    propensity: str | None = None
+    """A log's column of propensities, to keep out of the context."""
+    minimize: bool = False
+    """A lower reward in the log is better."""
+
+    @model_validator(mode="after")
+    def _needs_arms(self) -> Self:
+        if self.action is not None and self.reward is None:
+            raise refuse("reward", "name the log's column of rewards.")
+        if self.action is None and self.target is None and not self.rewards:
+            raise refuse("target", "name a table's column of classes, or a log's `action` and `reward`.")
+        return self
+
+    def unused_keys(self) -> dict[str, str]:
+        if self.action is None:
+            return dict.fromkeys(LOG_KEYS, "this key is for a log, so name its `action` column too.")
+        return dict.fromkeys(TABLE_KEYS, "this key is for a labelled table, and `action` is for a log.")
+
+    def _log(self) -> LogSpec:
+        return LogSpec(**{key: getattr(self, key) for key in (*DataSpec.model_fields, *LOG_KEYS, "features")})
+
+    def source(self, cache: Cache) -> "Table | Log":
+        return self.table(cache) if self.action is None else self._log().log(cache)
+
+    def _key(self, cache: Cache) -> str:
+        """Specs that differ only in T or in change over time share a twin."""
+        unchanging = self.but(**{key: field.default for key, field in ChangeSpec.model_fields.items()})
+        # Through the cache, as a worker may not have the files.
+        return cache.once(("twin key", unchanging.plain()), lambda: f"twin-{content_key(unchanging, cache)}")
+
+    def twin(self, cache: Cache) -> "Twin":
+        """It holds rows of the data, so it is never saved. The seed gives the same one again."""
+        return cache.once(self._key(cache), lambda: self._fit(cache))
+
+    def fidelity(self, cache: Cache) -> dict[str, Any]:
+        """All that a run's folder keeps of the twin. With that on the cache, an outline needs no fit."""
+        path = f"{self._key(cache)}/fidelity.json"
+        if path not in cache.files:
+            cache.files[path] = json.dumps(self.twin(cache).fidelity, allow_nan=False).encode()
+        return dict(json.loads(cache.files[path]))
+
+    def _fit(self, cache: Cache) -> "Twin":
+        from cbandit.core.streams import Streams
+        from cbandit.problems.twin.fitting import fit_twin
+
+        return fit_twin(self.source(cache), Streams(cache.seed, 0))
+
+    @property
+    def scope(self) -> str:
+        return "The intervals cover draws from the twin, not how far the twin is from the real data."
+
+    def outline(self, cache: Cache) -> Outline:
+        from cbandit.problems.twin.fidelity import sentences
+
+        if self.action is None:
+            table = TableSpec.model_construct(
+                **{key: getattr(self, key) for key in LabelledSpec.model_fields}
+            )
+            source = table.outline(cache)
+        else:
+            source = self._log().outline(cache)
+        return replace(source, rounds=self.T, notes=source.notes + sentences(self.fidelity(cache)))
+
+    def open(self, cache: Cache, streams: "Streams", raw: bool = False) -> "Environment":
+        from cbandit.problems.base import Environment
+        from cbandit.problems.simulator.rounds import Simulator
+
+        mixture, rewards = self.twin(cache).mixture, self.twin(cache).rewards
+        simulator = Simulator(mixture, mixture.contexts, rewards.surface, rewards.noise, self.change())
+        source = self.source(cache)
+        describe = partial(decoded_rows, source.encoder) if raw else None
+        return Environment(simulator.chunks(self.T, streams, Catalogue(source.arms), describe))

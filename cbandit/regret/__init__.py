@@ -1,0 +1,1 @@
+"""Scoring policies that play rounds: curves, paired tests and verdicts."""

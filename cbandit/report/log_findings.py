@@ -1,0 +1,185 @@
+"""The findings of a run on a log, in the user's own units and sign."""
+
+from functools import partial
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from cbandit.core.wording import counted, figure, span
+from cbandit.offpolicy.estimators import ESTIMATORS
+from cbandit.offpolicy.leaks import Leak
+from cbandit.offpolicy.periods import Change
+from cbandit.offpolicy.pooling import Pooled, pool
+from cbandit.offpolicy.study import ALWAYS, LOGGED, is_baseline
+from cbandit.offpolicy.verdict import (
+    correction_note,
+    judge,
+    overlap_notes,
+    period_name,
+    replay_notes,
+    signed_text,
+    with_interval,
+)
+from cbandit.report import plots
+from cbandit.report.findings import Findings, Picture, TextTable
+from cbandit.runs.folder import Run
+
+_ARMS_SHOWN = 6
+_ARMS_DRAWN = 40
+_ESTIMATED = (
+    "The propensities were estimated. That assumes that the features hold everything that swayed both the "
+    "action and the reward, and that all were known before the action. The log cannot confirm it."
+)
+
+
+def log_findings(run: Run) -> Findings:
+    reports: list[tuple[str, Any]] = []
+    for records in zip(*run.records.values(), strict=True):
+        own = {record.name: record.results["report"] for record in records}
+        reports += (records[0].results["baselines"] | own).items()
+    facts = records[0].results["log"]
+    leaks = [Leak(**leak) for leak in facts["leaks"]]
+    contextual = {record.name for record in records if record.results["contextual"]}
+    mixes = {record.name for record in records} - contextual
+    pooled = pool(reports, any(leak.contradicts for leak in leaks), mixes)
+    manifest = run.manifest
+    rows = round(facts.get("rows", manifest.cells[0].rounds))
+    sign = facts["sign"]
+    verdict = judge(pooled, contextual, leaks, rows, facts["events"], sign)
+    measure = facts["reward"] + (" less costs" if sign > 0 else " plus costs") * facts["costs"]
+    direction = "" if sign > 0 else ", lower is better"
+    estimates = _signed(pooled.estimates, "value", sign)
+    weights = pooled.overlap.drop(columns=["effective_sample_size", "unjudged"]).rename(
+        columns={"fault": "overlap"}
+    )
+    estimates = estimates.join(weights.replace({"overlap": {"": "ok"}}), on="policy")
+
+    shown, every = _leaders(pooled, _ARMS_SHOWN), list(pooled.overlap.index)
+    notes = [_ESTIMATED] * facts["estimated"] + overlap_notes(pooled) + replay_notes(pooled)
+    notes += correction_note(pooled)
+    if hidden := len(every) - len(shown):
+        notes.insert(
+            0, f"The tables leave out {counted(hidden, 'arm')}. estimates.csv and the report have all."
+        )
+    tables = [
+        TextTable(
+            f"Mean {measure}{direction}: doubly robust, with 95% intervals", _headline(pooled, shown, sign)
+        ),
+        TextTable("Overlap with the log, and replay from a cold start", _support(pooled, estimates, shown)),
+        TextTable("Every estimator, with 95% intervals", _by_estimator(estimates, every), detail=True),
+    ]
+    if len(pooled.comparisons):
+        tables.append(TextTable("Every comparison, corrected", _comparisons(pooled), labels=2, detail=True))
+    if pooled.change:
+        tables.insert(
+            1, TextTable(f"Mean {measure}{direction}, by period", _periods(pooled.change, shown, sign))
+        )
+    caption = (
+        f"Mean {measure}, doubly robust, with 95% intervals: trained policies in blue, single arms in orange. "
+        "The verdict rests on paired differences from the log, and not on whether these intervals overlap."
+    )
+    drawn = [name for name in _leaders(pooled, _ARMS_DRAWN) if name in pooled.supported]
+    draw = partial(_forest, _signed(pooled.estimator("dr"), "value", sign).loc[drawn], measure + direction)
+    return Findings(
+        f"{manifest.name}: {counted(rows, 'row')}, {counted(manifest.replications, 'replication')}",
+        "\n".join([*verdict.sentences, *facts.get("caveats", [])]),
+        notes,
+        tables,
+        {"estimates": estimates, "comparisons": _signed(pooled.comparisons, "difference", sign)},
+        [Picture("estimates", caption, draw)],
+        best=verdict.winner,
+    )
+
+
+def _signed(frame: pd.DataFrame, value: str, sign: int) -> pd.DataFrame:
+    if sign > 0:
+        return frame
+    return frame.assign(**{value: 0 - frame[value]}, low=0 - frame["high"], high=0 - frame["low"])
+
+
+def _leaders(pooled: Pooled, n_arms: int) -> list[str]:
+    """Every policy in order, but only the first few arms."""
+    rest = pooled.arms[n_arms:]
+    return [name for name in pooled.overlap.index if name not in rest]
+
+
+def _texts(frame: pd.DataFrame, value: str = "value") -> "pd.Series[str]":
+    rows = zip(frame[value], frame["low"], frame["high"], strict=True)
+    widths = frame["high"] - frame["low"]
+    width = max(widths.min(), widths.median() / 10)  # one number of places for the whole column
+    return pd.Series([with_interval(*row, width) for row in rows], frame.index, dtype="str")
+
+
+def _table(columns: dict[str, Any], policies: list[str]) -> pd.DataFrame:
+    return pd.DataFrame(columns).reindex(policies).fillna("").reset_index(names="policy")
+
+
+def _headline(pooled: Pooled, policies: list[str], sign: int) -> pd.DataFrame:
+    robust = _signed(pooled.estimator("dr"), "value", sign)
+    values = _texts(robust)
+    for name in policies:
+        fault = pooled.overlap["fault"][name]
+        if fault == "unseen actions":
+            values[name] = f"only bounds: {span(robust['low'][name], robust['high'][name])}"
+        elif fault:
+            values[name] = "poor overlap"
+    columns = {
+        "estimate": values,
+        "gain over the log (corrected)": _texts(pooled.against(LOGGED), "difference"),
+    }
+    return _table(columns, policies)
+
+
+def _periods(change: Change, policies: list[str], sign: int) -> pd.DataFrame:
+    periods = change["periods"]
+    columns = {
+        period_name(period): {arm: signed_text(found, sign) for arm, found in period["values"].items()}
+        for period in periods
+    }
+    judged = {arm for period in periods for arm in period["values"]}
+    arms = [*(name for name in policies if name in judged), *(period["leader"] for period in periods)]
+    return _table(columns, list(dict.fromkeys(arms)))
+
+
+def _comparisons(pooled: Pooled) -> pd.DataFrame:
+    pairs = pooled.comparisons.sort_values("other", ascending=False, kind="stable")
+    sizes = map(pooled.families.size, pairs["policy"], pairs["other"])
+    columns = {
+        "policy": pairs["policy"],
+        "against": pairs["other"],
+        "gain": _texts(pairs, "difference"),
+        "p-value": pairs["p_value"].map("{:.2g}".format),
+        "corrected for": [counted(size, "comparison") for size in sizes],
+    }
+    return pd.DataFrame(columns)
+
+
+def _support(pooled: Pooled, estimates: pd.DataFrame, policies: list[str]) -> pd.DataFrame:
+    overlap, replay = pooled.overlap, estimates[estimates["estimator"] == "replay"].set_index("policy")
+    columns = {
+        "effective rows": overlap["effective_sample_size"].map("{:,.0f}".format),
+        "mean weight": overlap["mean_weight"].map("{:,.2f}".format),
+        "largest": overlap["largest_weight"].map(figure),
+    }
+    if len(replay):
+        columns["replay"] = _texts(replay).replace("", "none")
+        columns["rows kept"] = replay["effective_sample_size"].map("{:,.0f}".format)
+    return _table(columns, [name for name in policies if name != LOGGED])
+
+
+def _by_estimator(estimates: pd.DataFrame, policies: list[str]) -> pd.DataFrame:
+    rows = {name: estimates[estimates["estimator"] == name].set_index("policy") for name in ESTIMATORS}
+    return _table(
+        {name: _texts(found) for name, found in rows.items()} | {"overlap": rows["dr"]["overlap"]}, policies
+    )
+
+
+def _forest(estimates: pd.DataFrame, label: str) -> Figure:
+    drawing, ax = plots.rows_figure(list(estimates.index))
+    ax.axvline(estimates["value"][LOGGED], color="#333333", linewidth=0.8, linestyle="--")
+    for row, (name, value, low, high) in enumerate(estimates[["value", "low", "high"]].itertuples()):
+        colour = "#0072B2" if not is_baseline(name) else "#D55E00" if name.startswith(ALWAYS) else "#333333"
+        ax.errorbar(value, row, xerr=[[value - low], [high - value]], fmt="o", color=colour, markersize=4)
+    ax.set_xlabel(f"mean {label}")
+    return drawing

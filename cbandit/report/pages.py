@@ -1,0 +1,103 @@
+"""Writes findings as CSV files, plots, Markdown, LaTeX and one offline page."""
+
+import base64
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from cbandit.report.findings import Findings, TextTable
+from cbandit.report.run_findings import run_findings
+from cbandit.runs.folder import CONFIG, Run, write_file
+from cbandit.tables.spreadsheet import to_csv
+
+_LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a line break it would start an optional argument
+    "*": "{*}",
+    "∞": r"$\infty$",
+    "≥": r"$\geq$",
+    "≤": r"$\leq$",
+}
+
+
+def _markdown(text: object) -> str:
+    """An underscore inside a word means nothing in Markdown, so policy names stay readable."""
+    return re.sub(r"[\\`*\[\]<>|$~&#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(text).split()))
+
+
+def _latex(table: TextTable) -> str:
+    rows = [list(table.frame.columns), *table.frame.itertuples(index=False)]
+    header, *body = [
+        " & ".join(str(cell).translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in rows
+    ]
+    alignment = "l" * table.labels + "r" * (table.frame.shape[1] - table.labels)
+    lines = [
+        "% Needs the booktabs package.",
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        header,
+        r"\midrule",
+    ]
+    return "\n".join([*lines, *body, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def _template(name: str) -> Template:
+    templates = Environment(
+        loader=PackageLoader("cbandit.report"),
+        autoescape=name.endswith(".html"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["md"] = _markdown
+    return templates.get_template(name)
+
+
+def notebook_html(findings: Findings, folder: Path, notes: Sequence[str]) -> str:
+    """The verdict and the main tables, with the first plot if the folder has it."""
+    plots = [folder / f"{picture.name}.png" for picture in findings.pictures[:1]]
+    image = base64.b64encode(plots[0].read_bytes()).decode() if plots and plots[0].is_file() else None
+    return _template("notebook.html").render(findings=findings, folder=folder, notes=notes, image=image)
+
+
+def write_tables(folder: Path, findings: Findings) -> None:
+    for name, frame in findings.frames.items():
+        write_file(folder / f"{name}.csv", to_csv(frame))
+
+
+def write_report(folder: Path, findings: Findings, data_notes: Sequence[str] = (), config: str = "") -> None:
+    from cbandit.report.plots import render
+
+    images = {}
+    for picture in findings.pictures:
+        files = {"png": picture.source} if isinstance(picture.source, bytes) else render(picture.source)
+        images[picture.name] = base64.b64encode(files["png"]).decode()
+        for suffix, content in files.items() if callable(picture.source) else ():
+            write_file(folder / f"{picture.name}.{suffix}", content)
+
+    for name in ("summary.md", "report.html"):
+        template = _template(name)
+        write_file(
+            folder / name,
+            template.render(findings=findings, images=images, data_notes=data_notes, config=config),
+        )
+    if findings.tables:
+        write_file(folder / "summary.tex", _latex(findings.tables[0]))
+
+
+def publish(run: Run, out: Path, report: bool = True) -> Findings:
+    """Write everything that is made from a run's jobs."""
+    findings = run_findings(run)
+    write_tables(out, findings)
+    if report:
+        config = run.folder.path / CONFIG
+        write_report(out, findings, run.manifest.notes, config.read_text("utf-8") if config.is_file() else "")
+    return findings

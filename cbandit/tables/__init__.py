@@ -1,0 +1,1 @@
+"""Users' tables: reading files and frames, and encoding their columns."""

@@ -1,0 +1,125 @@
+"""Finding a column by name, and telling what it holds."""
+
+import unicodedata
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from cbandit.core.arrays import Floats
+from cbandit.core.errors import InputError, suggest
+from cbandit.core.folders import pad_numbers
+from cbandit.tables.layout import NUMBER, UNNAMED
+from cbandit.tables.numerals import WHOLE, absent, are_codes, parse, parse_either
+
+TRUTH = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", "f", "no", "n"), 0.0)
+
+
+def fold(name: str) -> str:
+    """A name without its case, its padding or the way its accents are stored."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def find_column(frame: pd.DataFrame, name: str, setting: str) -> str:
+    """The column that the user means by `name`, which they gave under `setting`."""
+    if name in frame.columns:
+        return name
+    matches = [column for column in frame.columns if fold(column) == fold(name)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise InputError(
+            f"{setting}: {name!r} could be {' or '.join(map(repr, matches))}. Give its exact name."
+        )
+    hint = ""
+    if len(frame.columns) == 1:
+        hint = " The file was read as one column: set environment.read.separator."
+    elif _seems_headless(frame):
+        hint = " The first row looks like data. If the file has no header, set environment.read.header to 0."
+    elif any(UNNAMED.fullmatch(column) for column in frame.columns[1:]):
+        hint = " If these are not the columns' names, set environment.read.header to their row."
+    raise InputError(f"{setting}: there is no column {name!r}. {suggest(name, frame.columns)}{hint}")
+
+
+def _seems_headless(frame: pd.DataFrame) -> bool:
+    """Whether a third of the names are numbers, or are among the cells below them."""
+    like_cells = sum(bool(NUMBER.fullmatch(name) or frame[name].isin([name]).any()) for name in frame.columns)
+    return 3 * like_cells >= len(frame.columns)
+
+
+def holds_codes(column: pd.Series) -> bool:
+    """Whether a column of text is whole numbers that were kept as names, such as postcodes."""
+    return column.dtype == "str" and bool(_words(column.drop_duplicates()).str.fullmatch(WHOLE).all())
+
+
+def numbers(column: pd.Series) -> Floats:
+    """A column that must hold finite numbers, with NaN where missing. Yes, true, Y and t are 1."""
+    if pd.api.types.is_numeric_dtype(column):
+        values = column.to_numpy(np.float64)
+    elif _words(column).str.lower().isin(TRUTH).all():
+        values = column.astype("str").str.lower().map(TRUTH).to_numpy(np.float64)
+    elif holds_codes(column):
+        values = parse(column, ".")
+    else:
+        raise _not_numbers(column)
+    if (infinite := np.isinf(values)).any():
+        raise InputError(
+            f"Column {column.name!r}, row {column.index[infinite][0]}: the value is infinite. "
+            "Correct it, list it under environment.read.missing, or drop the column."
+        )
+    return values
+
+
+def refuse_stray_words(column: pd.Series) -> None:
+    """Stop numbers with a few words among them from passing for categories, unless they were declared so."""
+    if isinstance(column.dtype, pd.CategoricalDtype) or holds_codes(column):
+        return
+    counts = _words(column).value_counts()
+    if are_codes(counts.index.to_series()):
+        return
+    numeric = ~np.isnan(parse_either(counts.index.to_series()))
+    strays = counts[~numeric].sum()
+    # A common word among a few numbers is a level of a scale, as in 1, 2, 3+.
+    few = strays <= max(1, 0.05 * counts.sum()) or numeric.sum() >= max(10, 4 * (~numeric).sum())
+    if few and counts[numeric].sum() > min(strays, 10):
+        raise _not_numbers(column)
+
+
+def _words(column: pd.Series) -> "pd.Series[str]":
+    words = column.astype("str")
+    return words[~absent(words)]
+
+
+def _not_numbers(column: pd.Series) -> InputError:
+    """Why a column was not read as numbers."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return InputError(
+            f"Column {column.name!r} must hold numbers. Take it out of environment.read.categories."
+        )
+    words = _words(column)
+    culprits = words[np.isnan(parse_either(words))]
+    problem = (
+        "is not a number. Correct it, list it under environment.read.missing, "
+        "or list the column under environment.read.categories if it holds names."
+    )
+    if culprits.empty:
+        culprits = words[parse(words, ".") != parse(words, ",")]
+        problem = "may have a decimal mark or a thousands mark. Set environment.read.decimal to '.' or ','."
+    if culprits.empty:
+        culprits = words
+        problem = "is among words in other rows. Correct those, or list them under environment.read.missing."
+    return InputError(f"Column {column.name!r}, row {culprits.index[0]}: {culprits.iloc[0]!r} {problem}")
+
+
+def natural_order(labels: Iterable[str]) -> tuple[str, ...]:
+    """Distinct labels with numbers first, by value, and then text, with arm2 before arm10."""
+    distinct = pd.Series(list(set(labels)), dtype="str")
+    values = dict(zip(distinct, np.nan_to_num(parse_either(distinct), nan=np.inf), strict=True))
+    return tuple(sorted(values, key=lambda label: (values[label], pad_numbers(label.casefold()), label)))
+
+
+def listing(names: Iterable[str], shown: int = 6) -> str:
+    """A few of the names, for a note."""
+    every = list(names)
+    more = f" and {len(every) - shown:,} more" if len(every) > shown else ""
+    return ", ".join(every[:shown]) + more

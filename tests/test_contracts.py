@@ -1,0 +1,146 @@
+"""What every model and every rule must do. They are found from the unions, so a new one is tested unasked."""
+
+from copy import deepcopy
+from typing import get_args
+
+import building
+import numpy as np
+import pytest
+
+from cbandit.core.offers import Offers, Rounds
+from cbandit.models.base import Model
+from cbandit.policies.archive import read_archive, write_archive
+from cbandit.policies.driver import Driver, Feedback
+from cbandit.policies.kinds import AnyModelSpec
+from cbandit.policies.rules import RuleSpec
+
+
+def kinds(union):
+    return [member.model_fields["kind"].default for member in get_args(get_args(union)[0])]
+
+
+SHARED = {
+    "kind": "linear",
+    "features": "interaction",
+    "arm_features": [[1, 0, 0.3], [0, 1, 0], [-0.4, 0.2, 1]],
+}
+QUICKER = {"sklearn": {"params": {"n_estimators": 3}, "growth": 1.5}, "sparse_gp": {"inducing": 20}}
+MODELS = {kind: {"kind": kind} | QUICKER.get(kind, {}) for kind in kinds(AnyModelSpec)} | {
+    "shared": SHARED,
+    "window": {"kind": "gp", "window": 200},
+    "discount": {"kind": "linear", "discount": 0.99},
+    "learned": {"kind": "gp", "lengthscale": "learn"},
+    "neighbours": {"kind": "sklearn", "estimator": "KNeighborsClassifier", "growth": 1.5, "resamples": 2},
+}
+# Each model with a rule that draws and one that does not, and each rule on the two kinds of compiled loop.
+PAIRS = {(model, rule) for model in MODELS for rule in ("thompson", "ucb")}
+PAIRS |= {(model, rule) for model in ("auto", "linear") for rule in kinds(RuleSpec)}
+POLICIES = {f"{model}-{rule}": {"model": MODELS[model], "rule": rule} for model, rule in sorted(PAIRS)}
+every_policy = pytest.mark.parametrize("spec", POLICIES.values(), ids=POLICIES)
+N = 300
+
+
+@pytest.fixture(scope="module")
+def world():
+    contexts, scores = building.linear_world(N, 3, 2, noise=0.1)
+    return contexts, np.eye(3)[scores.argmax(axis=1)]
+
+
+def trained(spec, world, n=100):
+    """On arms in turn, so that no model is left with ties."""
+    agent = building.agent(spec, world[0], 3)
+    agent.fit(building.pulled(world[0], np.arange(n) % 3, world[1]), n)
+    return agent
+
+
+@every_policy
+def test_it_learns_and_its_probabilities_leave_its_choices_alone(spec, world):
+    arms, *_ = building.play(spec, *world)
+    again, probabilities, _ = building.play(spec, *world, probabilities=True)
+    np.testing.assert_array_equal(arms, again)
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1)
+    assert probabilities[np.arange(N), arms].min() > 0
+    assert world[1][np.arange(N), arms][200:].mean() > 0.6
+
+
+@every_policy
+def test_rewards_that_were_not_shown_change_no_choice(spec, world):
+    contexts, rewards = world
+    feedback = Feedback(batch=3, delays=lambda n: np.full(n, 5))
+    arms, *_ = building.play(spec, contexts, rewards, feedback)
+    changed = 1 - rewards
+    changed[np.arange(100), arms[:100]] = rewards[np.arange(100), arms[:100]]
+    other, *_ = building.play(spec, contexts, changed, feedback)
+    np.testing.assert_array_equal(arms[:108], other[:108])  # round 101's reward is shown after round 108
+    assert (arms != other).any()
+
+
+@every_policy
+def test_saving_and_carrying_on_changes_nothing(spec, world, tmp_path):
+    rounds = building.rounds(*world)
+    unbroken = building.agent(spec, world[0], 3)
+    Driver(unbroken, Feedback()).play(rounds[:130])
+    write_archive(tmp_path / "saved", unbroken.saved())
+    restored = building.agent(spec, np.zeros((1, 2)), 3, seed=9)
+    restored.restore(read_archive(tmp_path / "saved"))
+    first, second = (Driver(agent, Feedback(), True).play(rounds[130:]) for agent in (unbroken, restored))
+    np.testing.assert_array_equal(first[0], second[0])
+    np.testing.assert_allclose(first[1], second[1], atol=1e-9)
+
+
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_state_for_other_features_or_arms_is_refused(model, world):
+    saved = trained({"model": model, "rule": "ucb"}, world).saved()
+    with pytest.raises(ValueError):
+        building.agent({"model": model, "rule": "ucb"}, np.zeros((1, 5)), 3).restore(deepcopy(saved))
+
+
+@every_policy
+def test_predicting_and_updating_equal_the_fast_path_and_one_row_at_a_time(spec, world):
+    contexts, rewards = world[0][100:180], world[1][100:180]
+    fast, general, by_row = (trained(spec, world) for _ in range(3))
+    general.model.play = lambda *given: Model.play(general.model, *given)
+    for agent in (fast, general, by_row):
+        agent.clock = 0
+    arms, chances = Driver(fast, Feedback(), True).play(building.rounds(contexts, rewards))
+    same, their_chances = Driver(general, Feedback(), True).play(building.rounds(contexts, rewards))
+    np.testing.assert_array_equal(same, arms)
+    np.testing.assert_allclose(their_chances, chances, atol=1e-5)
+    for x, reward, arm, row in zip(contexts, rewards, arms, chances, strict=True):
+        chosen, own, _ = by_row.decide_row(x)
+        assert (chosen, own) == (arm, pytest.approx(row, abs=1e-5))
+        by_row.update_row(x, arm, reward[arm])
+
+
+@pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
+def test_a_block_of_updates_equals_its_rows_and_predicting_changes_nothing(model, world):
+    block, rows = (building.model(model, world[0], 3) for _ in range(2))
+    logged = building.pulled(world[0], np.arange(120) % 3, world[1])
+    block.update(logged)
+    for x, arm, reward in zip(logged.contexts, logged.arms, logged.rewards, strict=True):
+        building.predict(rows, x[None])
+        rows.update_row(x, arm, reward)
+    np.testing.assert_allclose(building.predict(block, world[0]), building.predict(rows, world[0]), atol=1e-5)
+
+
+@every_policy
+def test_only_offered_arms_are_chosen(spec, world):
+    allowed = np.random.default_rng(0).random((N, 3)) < 0.5
+    allowed[~allowed.any(axis=1), 1] = True
+    offers = Offers(world[0], building.catalogue(3)).only(allowed)
+    agent, feedback = building.agent(spec, world[0], 3), Feedback(batch=20)
+    slots, chances = Driver(agent, feedback, True).play(Rounds(offers, offers.by_slot(world[1])))
+    for slots_, chances_ in ((slots, chances), agent.decide(offers)[:2]):
+        assert (slots_ < offers.counts).all() and allowed[np.arange(N), offers.arms_at(slots_)].all()
+        np.testing.assert_allclose(offers.by_arm(chances_).sum(axis=1), 1)
+    best_is_offered = (allowed * world[1]).any(axis=1)
+    assert world[1][np.arange(N), offers.arms_at(slots_)][best_is_offered].mean() > 0.7
+
+
+@every_policy
+def test_probabilities_are_those_of_the_draws_in_any_row(spec, world):
+    slots, chances, _ = trained(spec, world, 12).decide(
+        Offers(np.full((1500, 2), 0.2), building.catalogue(3))
+    )
+    np.testing.assert_allclose(np.bincount(slots, minlength=3) / 1500, chances.mean(axis=0), atol=0.045)
+    np.testing.assert_allclose(chances[0], chances[-1], atol=0.07 if spec["model"] is SHARED else 1e-9)
