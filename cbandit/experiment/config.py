@@ -2,13 +2,14 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from cbandit.core.settings import Spec, default_kind, refuse, spell_out
 from cbandit.models.features import FeaturesSpec
 from cbandit.policies.kinds import ComposedSpec
 from cbandit.policies.presets import DEFAULT_POLICIES, PolicySpec
 from cbandit.policies.protocol import ProtocolSpec
+from cbandit.problems import named
 from cbandit.problems.log.settings import LogSpec
 from cbandit.problems.simulator.environment import CopulaSpec
 from cbandit.problems.table.settings import TableSpec
@@ -19,6 +20,12 @@ MOST_REPLICATIONS = 1_000_000
 SWEEPABLE = ("environment", "protocol", "policies")
 
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")]
+EnvironmentSpec = Annotated[
+    CopulaSpec | TableSpec | TwinSpec | LogSpec,
+    Field(discriminator="kind"),
+    default_kind("copula"),
+    BeforeValidator(named.expand),  # the last is applied first
+]
 
 
 def name_presets(given: Any) -> Any:
@@ -30,7 +37,7 @@ def name_presets(given: Any) -> Any:
 
 
 def _kind_of_environment(given: dict[str, Any]) -> str:
-    environment = spell_out(given.get("environment"))
+    environment = spell_out(named.expand(given.get("environment")))
     return str(environment.get("kind", "copula")) if isinstance(environment, dict) else "copula"
 
 
@@ -44,9 +51,7 @@ class Config(Spec):
     name: Name = "experiment"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
     replications: Annotated[int, Field(ge=1, le=MOST_REPLICATIONS)]
-    environment: Annotated[
-        CopulaSpec | TableSpec | TwinSpec | LogSpec, Field(discriminator="kind"), default_kind("copula")
-    ] = Field(default_factory=CopulaSpec)
+    environment: EnvironmentSpec = Field(default_factory=CopulaSpec)
     protocol: ProtocolSpec = Field(default_factory=ProtocolSpec)
     policies: Annotated[dict[Name, PolicySpec], Field(min_length=1)]
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)

@@ -90,6 +90,7 @@ class Plan:
                 rounds=outline.rounds - config.protocol.training_rounds(outline.rounds),
                 arms=list(outline.arms),
                 policies=keys,
+                marks=[name for name, policy in config.policies.items() if policy.is_mark],
             )
         )
 

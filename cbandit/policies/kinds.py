@@ -60,6 +60,11 @@ class PolicyBase(Spec):
         return True
 
     @property
+    def is_mark(self) -> bool:
+        """Whether it is shown only for reference, and left out of verdicts, scores and wins."""
+        return False
+
+    @property
     def forgets(self) -> bool:
         """Whether it must be trained on the oldest rows first."""
         return False

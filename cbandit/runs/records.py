@@ -24,6 +24,7 @@ class CellRecord(_Record):
     rounds: int  # scored; for a log, its rows
     arms: list[str]
     policies: dict[str, str]  # from each name to the key of its results, which cells may share
+    marks: list[str] = Field(default_factory=list)  # policies, such as an oracle, that do not compete
 
     @property
     def setting(self) -> dict[str, Label]:
