@@ -17,7 +17,7 @@ from cbandit.experiment.jobs import Entry, Job, Outcome
 from cbandit.experiment.splitting import Split, split_log
 from cbandit.models.base import Setup
 from cbandit.offpolicy.estimators import replay_estimate, thin
-from cbandit.offpolicy.folds import SINGLE_ROWS, cross_fit_policy, single_rows
+from cbandit.offpolicy.folds import cross_fit_policy
 from cbandit.offpolicy.study import ALWAYS, RANDOM, Report, Study, is_baseline
 from cbandit.policies.agent import Agent
 from cbandit.policies.driver import Driver
@@ -92,13 +92,10 @@ class _Trials:
 
     def choose(self, entry: Entry, train: Bools, asked: Bools) -> Floats:
         """The probabilities for the pieces that are asked, of a policy trained on others and then frozen."""
-        log, split = self.log, self.split
-        rows = split.rows[self._single(train)]
-        if entry.policy.forgets:
-            rows = rows[np.argsort(np.argsort(log.order)[rows], kind="stable")]
+        pieces = self.split.single(train, oldest_first=entry.policy.forgets)
         with self.stopwatch.charging(entry.key):
-            agent = self._agent(entry, rows, trained=True)
-            offers = log.offers(split.rows[asked], agent.wants_raw).only(split.offered[asked])
+            agent = self._agent(entry, pieces, trained=True)
+            offers = self.split.offers(asked, agent.wants_raw)
             slots, chances, _ = agent.decide(offers)
         # The arm that a policy drew stands in, without bias, for probabilities that it does not tell.
         return offers.by_arm(np.where(np.isnan(chances), np.arange(offers.width) == slots[:, None], chances))
@@ -106,15 +103,13 @@ class _Trials:
     def replay(self, entry: Entry) -> Ints:
         """The pieces in which a policy that starts cold chose the logged action. It learns from those alone."""
         log, split = self.log, self.split
-        every = self._single(log.tried[split.evaluator.actions])
+        every = split.single(log.tried[split.evaluator.actions])
         pieces = every[thin(split.evaluator.propensities[every], self.streams("thinning"))]
         groups = None if log.groups is None else log.groups[split.rows[pieces]]
         places, scored, shown = replay_schedule(len(pieces), groups, self.streams("groups"))
         rows, chosen = split.rows[pieces[places]], []
         with self.stopwatch.charging(entry.key):
-            driver = Driver(
-                self._agent(entry, split.rows[every], trained=False), entry.protocol.feedback(self.streams)
-            )
+            driver = Driver(self._agent(entry, every, trained=False), entry.protocol.feedback(self.streams))
             for start in range(0, len(rows), CHUNK):
                 part, visible = rows[start : start + CHUNK], shown[start : start + CHUNK]
                 rewards = np.full((len(part), len(log.arms)), np.nan)
@@ -124,18 +119,10 @@ class _Trials:
                 chosen.append(driver.play(Rounds(log.offers(part, driver.agent.wants_raw), rewards))[0])
         return np.compress(scored & (np.concatenate(chosen) == log.actions[rows]), pieces[places])
 
-    def _single(self, wanted: Bools) -> Ints:
-        """The wanted pieces as single decisions, shuffled."""
-        pieces = np.flatnonzero(wanted)
-        if self.split.counts is not None:
-            most = max(SINGLE_ROWS, len(self.log.actions))
-            pieces = pieces[single_rows(self.split.counts[wanted], most)]
-        return self.streams("rows").permutation(pieces)
-
-    def _agent(self, entry: Entry, rows: Ints, trained: bool) -> Agent:
-        """Trained on these rows, or else cold, with the first of them as its sample."""
-        log, spec = self.log, entry.policy
-        training = log.shown(rows, spec.wants_raw(self.cache)) if trained else None
+    def _agent(self, entry: Entry, pieces: Ints, trained: bool) -> Agent:
+        """Trained on these pieces, or else cold, with the first of them as its sample."""
+        log, spec, rows = self.log, entry.policy, self.split.rows[pieces]
+        training = self.split.shown(pieces, spec.wants_raw(self.cache)) if trained else None
         sample = log.contexts[rows[: max(sample_rows(spec, len(rows) * trained))]]
         setup = Setup(Catalogue(log.arms), sample, log.encoder.features, None, self.cache, self.streams)
         return Trainer(setup, self.stopwatch).agent(entry.name, spec, training, payer=entry.key)

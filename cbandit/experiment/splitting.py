@@ -1,14 +1,16 @@
 """One split of a log into folds, with the models that were fitted across them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from cbandit.core.arrays import Bools, Ints
+from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.offers import Logged, Offers
 from cbandit.core.streams import Streams
 from cbandit.core.support import Support
 from cbandit.offpolicy.estimators import Evaluator
-from cbandit.offpolicy.folds import deal
+from cbandit.offpolicy.folds import SINGLE_ROWS, deal, single_rows
 from cbandit.offpolicy.intervals import Sample
 from cbandit.offpolicy.models import Logger, Models
 from cbandit.offpolicy.regions import Assignments
@@ -25,12 +27,43 @@ _RULE = (
 class Split:
     """The log's rows as pieces. A row is one piece, unless it stands for many and so lies in several folds."""
 
+    log: Log
     rows: Ints  # each piece's row of the log
     counts: Ints | None
     folds: Ints
-    evaluator: Evaluator
+    sample: Sample
+    propensities: Floats  # as stated, or else estimated
     offered: Bools  # (pieces, K): the arms that can be judged, among which trained policies choose
     caveats: list[str]
+    models: Models
+    streams: Streams
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        """It fits the reward model, which training alone does not need."""
+        expected = self.models.expected_rewards(self.sample.rewards, self.streams("reward model"))
+        return Evaluator(self.sample, self.log.actions[self.rows], self.propensities, expected, self.offered)
+
+    def offers(self, pieces: Ints | Bools, raw: bool = False) -> Offers:
+        return self.log.offers(self.rows[pieces], raw).only(self.offered[pieces])
+
+    def shown(self, pieces: Ints, raw: bool = False) -> Logged:
+        """What a policy learns from. Each row offers the arms that can be judged there, and its own."""
+        rows, every = self.rows[pieces], np.arange(len(pieces))
+        actions, offered = self.log.actions[rows], self.offered[pieces]
+        offered[every, actions] = True
+        slots = offered.cumsum(axis=1)[every, actions] - 1
+        offers = self.log.offers(rows, raw).only(offered)
+        return Logged(offers, slots, self.log.rewards[rows], self.propensities[pieces])
+
+    def single(self, wanted: Bools | None = None, oldest_first: bool = False) -> Ints:
+        """The wanted pieces, or all, as single decisions. They are shuffled: a file may be sorted by anything."""
+        pieces = np.arange(len(self.rows)) if wanted is None else np.flatnonzero(wanted)
+        if self.counts is not None:
+            pieces = pieces[single_rows(self.counts[pieces], max(SINGLE_ROWS, len(self.log.actions)))]
+        if oldest_first:
+            return pieces[np.argsort(np.argsort(self.log.order)[self.rows[pieces]], kind="stable")]
+        return self.streams("rows").permutation(pieces)
 
 
 def split_log(log: Log, support: Support, n_folds: int, streams: Streams) -> Split:
@@ -54,10 +87,8 @@ def split_log(log: Log, support: Support, n_folds: int, streams: Streams) -> Spl
     offered = assignments.judged(~support.closed(contexts), dated if dates.size else dates, logger.chances)
     if logger.follows_rule:
         offered = np.eye(len(log.arms), dtype=bool)[actions]
-    expected = models.expected_rewards(rewards, streams("reward model"))
-    evaluator = Evaluator(sample, actions, logger.propensities, expected, offered)
     caveats = [_RULE] if logger.follows_rule else _limits(log, offered, sample)
-    return Split(rows, counts, folds, evaluator, offered, caveats)
+    return Split(log, rows, counts, folds, sample, logger.propensities, offered, caveats, models, streams)
 
 
 def _limits(log: Log, offered: Bools, sample: Sample) -> list[str]:

@@ -12,9 +12,9 @@ from cbandit.experiment.interrupts import careful_interrupts
 from cbandit.experiment.jobs import policy_errors
 from cbandit.experiment.plan import Plan
 from cbandit.experiment.runner import reopen
+from cbandit.experiment.splitting import Split, split_log
 from cbandit.experiment.worker import one_thread
 from cbandit.lists.reading import notation_of
-from cbandit.offpolicy.folds import single_rows
 from cbandit.policies.blueprint import draw_up
 from cbandit.policies.kinds import AlwaysSpec, PolicyBase
 from cbandit.policies.policy import Policy
@@ -62,7 +62,8 @@ class Trainee:
     def train(self, seed: int | None, tell: Callable[[str], None]) -> Policy:
         """Training draws from the run's seed, so it repeats. `seed` is for the choices after it."""
         plan, source, problem = self._plan, self._source, self._plan.config.environment
-        rows, streams, support = self._rows(), Streams(plan.config.seed, 0), None
+        streams, support = Streams(plan.config.seed, 0), None
+        teacher, rows = self._lessons(streams)
         terms = Terms(source.arms, (0.0,) * len(source.arms))
         if isinstance(source, Log):
             terms = Terms(source.arms, tuple(source.costs.tolist()), source.sign)
@@ -79,19 +80,24 @@ class Trainee:
             self.name, self._spec, terms, self.encoder, plan.cache, streams, support=support
         )
         with one_thread(), careful_interrupts(), policy_errors(self.name):
-            training = source.shown(rows, spec.wants_raw(plan.cache))
+            training = teacher.shown(rows, spec.wants_raw(plan.cache))
             trainer = Trainer(blueprint.setup(plan.cache, streams, training.offers.contexts))
             return Policy.assemble(blueprint, trainer.agent(self.name, spec, training), seed)
 
-    def _rows(self) -> Ints:
-        """Oldest first where the order counts. Otherwise shuffled, since a file may be sorted by anything."""
+    def _lessons(self, streams: Streams) -> tuple[Table | Split, Ints]:
+        """The rows are oldest first where the order counts, and otherwise shuffled."""
         source, problem = self._source, self._plan.config.environment
-        rows = np.arange(len(source.contexts)) if isinstance(source, Table) else source.order
-        if isinstance(source, Log) and source.counts is not None:
-            rows = rows[single_rows(source.counts[rows])]
+        if isinstance(source, Log):
+            assert isinstance(problem, LogSpec)
+            with one_thread():
+                split = split_log(
+                    source, problem.support(self._plan.cache), problem.n_folds(source.size), streams
+                )
+            return split, split.single(oldest_first=self._spec.forgets)
+        rows = np.arange(len(source.contexts))
         if self._spec.forgets or (isinstance(problem, TableSpec) and not problem.shuffle):
-            return rows
-        return Streams(self._plan.config.seed, 0)("rows").permutation(rows)
+            return source, rows
+        return source, streams("rows").permutation(rows)
 
 
 def _best(run: Run) -> str:

@@ -91,7 +91,10 @@ def load_log(
     if counts.mean() >= MIN_UNITS and not kept.assign(**{roles.named["action"]: actions}).duplicated().any():
         caveats.append(_AVERAGED.format(roles.named["reward"]))
 
-    notes = [*sheet.notes, _sizes(arms, assignment.sizes, len(frame))]
+    notes = [
+        *sheet.notes_on([*roles.named.values(), *encoder.columns]),
+        _sizes(arms, assignment.sizes, len(frame)),
+    ]
     if unit:
         notes.append(f"{unit.groups.max() + 1:,} groups by {unit.column}, kept whole in folds and intervals.")
     notes += [*caveats, *time_notes]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cbandit.core.arrays import Bools, Floats, Ints
-from cbandit.core.offers import Catalogue, Logged, Offers
+from cbandit.core.offers import Catalogue, Offers
 from cbandit.problems.log.confounders import Confounders
 from cbandit.problems.log.times import Times
 from cbandit.tables.encoding import Encoder
@@ -48,11 +48,6 @@ class Log:
     def offers(self, rows: Ints, raw: bool = False) -> Offers:
         values = raw_rows_of(self.encoder, self.frame.iloc[rows]) if raw else None
         return Offers(self.contexts[rows], Catalogue(self.arms), raw=values)
-
-    def shown(self, rows: Ints, raw: bool = False) -> Logged:
-        """What a policy can learn from these rows."""
-        propensities = None if self.propensities is None else self.propensities[rows]
-        return Logged(self.offers(rows, raw), self.actions[rows], self.rewards[rows], propensities)
 
     @property
     def order(self) -> Ints:
