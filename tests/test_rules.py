@@ -22,6 +22,8 @@ def choices(rule, mean, sd, n=1, t=4):
     [
         ("greedy", [0.5, 0, 0.5, 0]),
         ({"kind": "epsilon_greedy", "epsilon": 0.2}, [0.45, 0.05, 0.45, 0.05]),
+        ({"kind": "decaying_epsilon", "scale": 0.8, "power": 0.5}, [0.4, 0.1, 0.4, 0.1]),  # 0.8 / √4
+        ({"kind": "decaying_epsilon", "scale": 9, "power": 1}, [0.25] * 4),
         ({"kind": "ucb", "alpha": 0.5}, [0.5, 0, 0.5, 0]),  # 0.55 against 0.45
         ({"kind": "ucb", "alpha": 1}, [0, 1, 0, 0]),  # 0.6 against 0.7
         ({"kind": "softmax", "temperature": 0.1}, np.exp([0, -3, 0, -5]) / np.exp([0, -3, 0, -5]).sum()),

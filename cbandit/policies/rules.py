@@ -93,6 +93,25 @@ def _epsilon_greedy(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill:
     return _mostly_highest(beliefs.mean, chooser.numbers[0], chooser.rng, p, fill)
 
 
+class DecayingEpsilonSpec(RuleBase):
+    """Epsilon-greedy that explores less as it goes: in round t with probability min(1, scale / t^power)."""
+
+    kind: Literal["decaying_epsilon"] = "decaying_epsilon"
+    scale: PositiveFloat = 5.0
+    """With a power of 1, the rounds that are wholly random."""
+    power: PositiveFloat = 0.75
+    """How fast exploring falls."""
+
+    def build(self, generators: Generators) -> Rule:
+        return CompiledRule(_decaying_epsilon, [self.scale, self.power], Needs(), *generators)
+
+
+@compiled
+def _decaying_epsilon(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
+    scale, power = chooser.numbers[0], chooser.numbers[1]
+    return _mostly_highest(beliefs.mean, min(1.0, scale / t**power), chooser.rng, p, fill)
+
+
 class ThompsonSpec(RuleBase):
     """The highest draw from the model's posterior."""
 
@@ -245,7 +264,13 @@ class Uniform(Rule):
 
 
 RuleSpec = Annotated[
-    GreedySpec | EpsilonGreedySpec | ThompsonSpec | UCBSpec | SoftmaxSpec | SquareCBSpec,
+    GreedySpec
+    | EpsilonGreedySpec
+    | DecayingEpsilonSpec
+    | ThompsonSpec
+    | UCBSpec
+    | SoftmaxSpec
+    | SquareCBSpec,
     Field(discriminator="kind"),
     BareWord,
 ]
