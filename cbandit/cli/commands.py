@@ -315,3 +315,11 @@ def check(config: Config, settings: Settings = None, policy: Policies = None) ->
         for note in plan.notes:
             tell(note)
         print(dump_yaml(plan.config.plain()), end="")
+
+
+@app.command(cls=StrictCommand)
+def schema() -> None:
+    """Print the JSON schema of a config, from which editors complete and explain its keys."""
+    from cbandit.experiment.schema import schema_text
+
+    print(schema_text())

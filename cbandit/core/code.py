@@ -74,6 +74,7 @@ def _load(name: str) -> Any:
 
 class CodeSpec(Spec):
     python: PythonName
+    """Your class or function, as file.py:name or module:name."""
 
     def code(self, cache: Cache) -> Any:
         cache.once("fresh modules", _forget_earlier_runs)

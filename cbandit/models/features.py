@@ -78,7 +78,8 @@ class FeatureFunctionSpec(CodeSpec):
 
 
 class RandomArmFeaturesSpec(Spec):
-    random: PositiveInt  # how many features each arm gets
+    random: PositiveInt
+    """How many random features each arm gets."""
 
 
 def _form(given: Any) -> str:
@@ -93,6 +94,7 @@ class FeaturesSpec(Spec):
         | Annotated[FeatureFunctionSpec, Tag("mapping")],
         Discriminator(lambda given: "mapping" if _form(given) == "mapping" else "word"),
     ] = "per_arm"
+    """The feature map φ(x, a): one of these, or {python: "module:function"}."""
     arm_features: (
         Annotated[
             Annotated[tuple[tuple[float, ...], ...], Tag("list")]
@@ -102,7 +104,9 @@ class FeaturesSpec(Spec):
         ]
         | None
     ) = None
+    """A list of numbers for each arm, a file with a row for each, or {random: COUNT}."""
     intercept: bool = True
+    """Append a 1 to the context."""
 
     @property
     def uses_arm_features(self) -> bool:

@@ -25,12 +25,19 @@ class ReadSpec(Spec):
     """Settings for a file that can be read in more than one way."""
 
     separator: str | None = None
+    """The one character between cells, or the word tab."""
     decimal: Literal[".", ","] | None = None
+    """The decimal mark, for numbers that could be read both ways."""
     encoding: str | None = None
+    """Any text encoding that Python knows, such as cp1252."""
     header: NonNegativeInt | None = None
+    """The row of the columns' names, or 0 if there is none."""
     sheet: str | None = None
+    """A workbook's sheet. By default, the largest visible one."""
     missing: OneOrMore[str] = ()
+    """More words or codes for a missing value."""
     categories: OneOrMore[str] = ()
+    """Columns whose cells are levels exactly as written."""
 
     @field_validator("separator")
     @classmethod

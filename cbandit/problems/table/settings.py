@@ -32,8 +32,11 @@ class LabelledSpec(DataSpec, PlayedSpec):
     """A table that tells what every arm would pay in each row."""
 
     target: str | None = None
+    """The column whose classes, or bins, are the arms."""
     rewards: OneOrMore[str] = ()
+    """In place of a target: a column for each arm, with what it pays in each row."""
     bins: int | tuple[float, ...] | None = None
+    """Cut the target into this many quantile bins, or at these edges."""
     features: OneOrMore[str] = ()
     """The only columns to serve as the context. By default, every other one."""
 
@@ -96,8 +99,10 @@ class LabelledSpec(DataSpec, PlayedSpec):
 
 class TableSpec(LabelledSpec):
     kind: Literal["table"] = "table"
-    T: PositiveInt | None = None  # all the rows
+    T: PositiveInt | None = None
+    """The rounds to play. By default, all the rows."""
     shuffle: bool = True
+    """Give each replication its own order. false keeps the file's."""
 
     @model_validator(mode="after")
     def _needs_arms(self) -> Self:
