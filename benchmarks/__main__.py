@@ -5,7 +5,19 @@ import importlib
 import os
 from pathlib import Path
 
-NAMES = ("paper", "linear", "gp", "tables", "regret", "jobs", "drawing", "twin", "logs", "commands")
+NAMES = (
+    "paper",
+    "linear",
+    "gp",
+    "tables",
+    "regret",
+    "jobs",
+    "drawing",
+    "twin",
+    "logs",
+    "serving",
+    "commands",
+)
 
 
 def main() -> None:

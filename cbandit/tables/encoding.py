@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_VALUES = 500_000_000  # 4 GB of contexts
+_LARGEST = 1e300
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,45 @@ class Encoder:
             part.write(frame[name], out[:, start : start + len(part.features)])
         return out
 
-    def encode_row(self, row: Mapping[str, object]) -> Floats:
+    def encode_row(self, row: Mapping[str, Any]) -> Floats:
         """(features,), as `encode` would give for this row, in a few microseconds."""
+        out = np.zeros(len(self.features))
+        cells = out.data
+        try:  # the usual values under their own names, without a call for each
+            for name, start, low, high, mean, sd in self._usual_numbers:
+                if not low <= (value := row[name]) <= high:
+                    return self._encode_any_row(row)
+                cells[start] = (float(value) - mean) / sd
+            for name, places in self._usual_levels:
+                cells[places[row[name]]] = 1.0
+        except (LookupError, TypeError, ValueError, ArithmeticError):
+            return self._encode_any_row(row)
+        return out
+
+    @cached_property
+    def _usual_numbers(self) -> list[tuple[str, int, float, float, float, float]]:
+        """Each numeric column's range of values that need only be standardised."""
+        usual = []
+        for part, start in self._layout:
+            if isinstance(part, Number):
+                low, high = max(part.floor, -_LARGEST), min(part.ceiling, _LARGEST)
+                for code in part.notation.codes:
+                    if isinstance(code, int | float):
+                        below = code < part.mean
+                        low, high = (max(low, code + 1), high) if below else (low, min(high, code - 1))
+                usual.append((part.column, start, low, high, part.mean, part.sd))
+        return usual
+
+    @cached_property
+    def _usual_levels(self) -> list[tuple[str, dict[object, int]]]:
+        """Each category's levels as they were spelt in training, with their features."""
+        return [
+            (part.column, {level: start + place for place, level in enumerate(part.levels)})
+            for part, start in self._layout
+            if isinstance(part, Category)
+        ]
+
+    def _encode_any_row(self, row: Mapping[str, object]) -> Floats:
         out = np.zeros(len(self.features))
         for (part, start), name in zip(self._layout, self.find(tuple(row)), strict=False):
             try:
