@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_VALUES = 500_000_000  # 4 GB of contexts
-_LARGEST = 1e300
+_LARGEST = 1e38  # any NumPy float can be compared with it
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Encoder:
     def encode_row(self, row: Mapping[str, Any]) -> Floats:
         """(features,), as `encode` would give for this row, in a few microseconds."""
         out = np.zeros(len(self.features))
-        cells = out.data
+        cells: Any = out.data
         try:  # the usual values under their own names, without a call for each
             for name, start, low, high, mean, sd in self._usual_numbers:
                 if not low <= (value := row[name]) <= high:
