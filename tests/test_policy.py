@@ -69,7 +69,7 @@ def test_linucb_gives_the_textbook_choice_and_scores():
     )
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", [name for name in PRESETS if name not in ("uplift", "tree")])
 def test_every_preset_learns_and_carries_on_from_a_file(preset, tmp_path):
     unbroken = taught(preset, 200)
     unbroken.save(tmp_path / "p")

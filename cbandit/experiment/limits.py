@@ -47,6 +47,11 @@ def check_policy(name: str, config: Config, outline: Outline, cache: Cache) -> f
     """Raise InputError if the policy cannot run in this environment. Returns the bytes that it needs."""
     policy, trained = config.policies[name], _training_rounds(config, outline)
     scored = outline.rounds - trained
+    if policy.batch and config.environment.kind != "log":
+        raise InputError(
+            f"policies.{name}: it learns from a whole log at once and never explores, so it cannot play a "
+            "simulation or a table. Use it with `evaluate`, or play auto here."
+        )
     if policy.transform.kind == "vine" and outline.rounds < FEWEST_VINE_ROWS:
         reason = f"a vine needs {FEWEST_VINE_ROWS} contexts, and there are {outline.rounds}."
         raise InputError(f"policies.{name}.transform = vine: {reason}")

@@ -47,6 +47,11 @@ def cold_start(
         kind, policy = policy, {"python": f"{policy.__module__}:{policy.__name__}"}
         cache.once(("code", policy["python"]), lambda: kind)
     spec = read_settings(policy if isinstance(policy, str) else dict(policy), cache)
+    if spec.batch:
+        raise InputError(
+            f"{name}: it learns from a whole log at once and never explores, so it cannot start cold. Train it "
+            "with `evaluate` and then `train`, or start with auto."
+        )
 
     encoder, sample = _encoding(example, streams("rows"))
     outline = Outline(

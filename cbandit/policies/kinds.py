@@ -2,6 +2,7 @@
 
 import inspect
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ from cbandit.policies.agent import Agent, ModelAgent
 from cbandit.policies.rules import Generators, GreedySpec, RuleSpec, Uniform
 from cbandit.policies.transforms import PlainTransformSpec, TransformSpec
 from cbandit.policies.user import Call, UserAgent
+from cbandit.tables.encoding import Encoder
 
 AnyModelSpec = Annotated[
     AutoSpec | GPSpec | SparseGPSpec | LinearSpec | LogisticSpec | SklearnSpec,
@@ -55,9 +57,18 @@ class PolicyBase(Spec):
         """Whether its offers must carry their values from before encoding."""
         return False
 
+    def rules(self, agent: Agent, encoder: Encoder, arms: Sequence[Any]) -> list[dict[str, Any]] | None:
+        """A trained agent's policy as rules to read, if it has that form: see `leaf_table`."""
+        return None
+
     @property
     def learns(self) -> bool:
         return True
+
+    @property
+    def batch(self) -> bool:
+        """Whether it learns from a whole log at once, and so cannot start cold or play round by round."""
+        return False
 
     @property
     def is_mark(self) -> bool:

@@ -18,6 +18,7 @@ from cbandit.core.state import plain, rebuilt, require
 from cbandit.core.streams import Streams
 from cbandit.policies.agent import Agent, ModelAgent
 from cbandit.policies.archive import read_archive, refusing_damage, write_archive
+from cbandit.policies.batch import BatchAgent
 from cbandit.policies.blueprint import Blueprint, saved_settings
 from cbandit.policies.terms import check_propensity
 from cbandit.tables.raw import raw_rows, raw_rows_of
@@ -197,13 +198,15 @@ class Policy:
             check_propensity(propensity),
         )
         with self._lock:
-            if isinstance(agent, ModelAgent):
+            if isinstance(agent, ModelAgent) and not isinstance(agent, BatchAgent):
                 agent.update_row(x, arm, net)
             else:
                 offers = self._offers(
                     x[None], raw_rows(self._encoder, [context]) if agent.wants_raw else None
                 )
                 agent.update(Logged(offers, np.array([arm]), np.array([net]), np.array([chance])))
+                if isinstance(agent, BatchAgent):
+                    agent.refit(only_if_stale=True)
 
     def update_many(
         self,
@@ -237,6 +240,8 @@ class Policy:
             for rows in chunks:
                 chances = None if propensities is None else propensities[rows]
                 self._agent.update(Logged(self._offers_in(frame.iloc[rows]), arms[rows], net[rows], chances))
+            if isinstance(self._agent, BatchAgent):
+                self._agent.refit()
 
     def _chunks(self, n: int) -> list[slice]:
         size = max(_VALUES_AT_ONCE // (len(self._encoder.features) + len(self._terms.actions)), 1)

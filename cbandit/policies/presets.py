@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Discriminator, Tag
 
 from cbandit.core.errors import suggest
 from cbandit.core.settings import Spec, spell_out
+from cbandit.policies.batch import TreeSpec, UpliftSpec
 from cbandit.policies.kinds import AlwaysSpec, ComposedSpec, RandomSpec, UserPolicySpec
 
 ALWAYS = "always:"
@@ -20,6 +21,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "greedy": {"model": _SCALE_FREE, "rule": "greedy"},
     "context_free": {"model": _SCALE_FREE | {"features": "arms"}, "rule": "thompson"},
     "random": {"kind": "random"},
+    "uplift": {"kind": "uplift"},
+    "tree": {"kind": "tree"},
 }
 DEFAULT_POLICIES = ("auto", "linucb", "lints", "gp_thompson", "greedy", "context_free", "random")
 
@@ -56,6 +59,8 @@ PolicySpec = Annotated[
     Annotated[ComposedSpec, Tag("composed")]
     | Annotated[RandomSpec, Tag("random")]
     | Annotated[AlwaysSpec, Tag("always")]
+    | Annotated[UpliftSpec, Tag("uplift")]
+    | Annotated[TreeSpec, Tag("tree")]
     | Annotated[UserPolicySpec, Tag("python")],
     Discriminator(_form),
     BeforeValidator(_expand_preset),

@@ -1,0 +1,1 @@
+"""Models that learn each arm's effect from a whole log at once."""

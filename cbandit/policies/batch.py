@@ -1,0 +1,74 @@
+"""The policies that learn from a whole log at once."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from cbandit.core.outline import Outline
+from cbandit.models.base import Setup
+from cbandit.models.uplift.learner import Uplift, learn_uplift
+from cbandit.models.uplift.model import BatchModel, Fit, Learner
+from cbandit.models.uplift.tree import PolicyTree, learn_tree
+from cbandit.policies.agent import Agent, ModelAgent
+from cbandit.policies.kinds import PolicyBase
+from cbandit.policies.leaves import leaf_table
+from cbandit.policies.rules import GreedySpec
+from cbandit.tables.encoding import Encoder
+
+
+class BatchAgent(ModelAgent):
+    """Takes the arm with the highest expected reward. Rows wait for `refit`, or until there are many."""
+
+    model: BatchModel
+
+    def refit(self, only_if_stale: bool = False) -> None:
+        if self.model.stale or not only_if_stale:
+            self.model.refit()
+
+
+class _BatchSpec(PolicyBase):
+    @abstractmethod
+    def _learner(self) -> tuple[Learner, type[Fit]]: ...
+
+    def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
+        generators = rng, rng.spawn(1)[0]
+        model = BatchModel(setup, *self._learner(), int(rng.integers(2**63)))
+        return BatchAgent(model, GreedySpec().build(generators), generators)
+
+    def unused_keys(self) -> dict[str, str]:
+        return {"transform": "this policy looks only at the order of each column's values."}
+
+    def memory(self, outline: Outline, rewards: int, trained: int) -> float:
+        return 8.0 * rewards * (2 * len(outline.features) + len(outline.arms) + 8)
+
+    @property
+    def batch(self) -> bool:
+        return True
+
+
+class UpliftSpec(_BatchSpec):
+    """The arm with the largest estimated effect, from a stack of models that allow for the logger."""
+
+    kind: Literal["uplift"] = "uplift"
+
+    def _learner(self) -> tuple[Learner, type[Fit]]:
+        return learn_uplift, Uplift
+
+
+class TreeSpec(_BatchSpec):
+    """A few rules that can be read, from doubly robust scores."""
+
+    kind: Literal["tree"] = "tree"
+    depth: Annotated[int, Field(ge=1, le=3)] = 3
+    """The most conditions that lead to a leaf."""
+
+    def _learner(self) -> tuple[Learner, type[Fit]]:
+        return partial(learn_tree, self.depth), PolicyTree
+
+    def rules(self, agent: Agent, encoder: Encoder, arms: Sequence[Any]) -> list[dict[str, Any]] | None:
+        tree = agent.model.fitted if isinstance(agent, BatchAgent) else None
+        return leaf_table(tree, encoder, arms) if isinstance(tree, PolicyTree) else None
