@@ -161,6 +161,15 @@ def test_bad_input_is_named_and_teaches_nothing(call, message, monkeypatch):
     assert (policy.choose(OSLO), policy.rounds) == (before, 600)
 
 
+def test_an_example_may_list_each_value_once_and_no_context_is_ignored_in_silence():
+    example = pd.DataFrame({"age": range(20, 28), "city": list("abcdefgh"), "customer_id": range(8)})
+    with pytest.warns(UserWarning, match="ignore 'customer_id'"):
+        assert Policy("linucb", arms=ARMS, example=example).columns == ["age", "city"]
+    with pytest.raises(InputError, match="no `example`"):
+        Policy("linucb", arms=ARMS).choose(OSLO)
+    assert Policy("context_free", arms=ARMS).choose(OSLO).action in ARMS
+
+
 def test_threads_lose_no_outcome():
     policy = Policy("linucb", arms=ARMS, example=people(200))
 

@@ -15,7 +15,7 @@ PARTIAL = ".partial"
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
     """What is written replaces the file only once it is complete, and on disk."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL}")
+    partial = path.parent / f".{path.name}.{secrets.token_hex(4)}{PARTIAL}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as stream:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +40,11 @@ class Blueprint:
     support: Support | None = None  # where a log could judge each arm
     explore: float = 0.0  # the share of decisions that get an arm at random
     horizon: int | None = None
+    lacks_example: bool = False  # it would use a context, but was given none to fix its encoding
     taught: tuple[str, ...] = ()  # the SHA-256 of each file that `cbandit update` has shown it
 
     def __post_init__(self) -> None:
-        if not 0 <= self.explore <= 1:
+        if not (isinstance(self.explore, Real) and 0 <= self.explore <= 1):
             raise InputError(f"explore = {self.explore}: it should be from 0 to 1.")
 
     def setup(self, cache: Cache, streams: Streams, sample: Floats | None = None) -> Setup:

@@ -24,6 +24,7 @@ from cbandit.policies.frames import as_frame
 from cbandit.policies.policy import check_seed
 from cbandit.policies.terms import Terms
 from cbandit.policies.training import MOST_SAMPLE_ROWS, Trainer
+from cbandit.tables.column_fitting import ID_NAME
 from cbandit.tables.encoding import Encoder
 from cbandit.tables.reading import read_sheet, sheet_from_frame
 
@@ -58,8 +59,20 @@ def cold_start(
         len(sample), terms.names, encoder.features, binary=True
     )  # each reward is checked as it comes
     spec.check(outline, cache)
+    if getattr(getattr(spec, "model", None), "variance", None) == "profile":
+        raise InputError("model.variance = profile: it needs training rounds. Allowed: pooled, or a number.")
     refuse_beyond_memory(spec.memory(outline, 0, 0), f"The policy {name}", "Use fewer columns or arms.")
-    blueprint, spec = draw_up(name, spec, terms, encoder, cache, streams, explore=explore, horizon=horizon)
+    blueprint, spec = draw_up(
+        name,
+        spec,
+        terms,
+        encoder,
+        cache,
+        streams,
+        explore=explore,
+        horizon=horizon,
+        lacks_example=example is None and spec.contextual,
+    )
     return blueprint, Trainer(blueprint.setup(cache, streams, sample)).agent(name, spec)
 
 
@@ -92,7 +105,14 @@ def _encoding(example: Any, rng: np.random.Generator) -> tuple[Encoder, Any]:
         if isinstance(example, str | os.PathLike)
         else sheet_from_frame(as_frame(example))
     )
-    encoder = Encoder.fit(sheet.frame).with_notation(notation_of(sheet))
+    encoder = Encoder.fit(sheet.frame)
+    omitted = encoder.left_out
+    unnamed = [name for name, why in omitted.items() if why == "ids" and not ID_NAME.search(name)]
+    if unnamed:  # an example may list each value once, which in a table would mark an id
+        encoder = Encoder.fit(
+            pd.concat([sheet.frame, sheet.frame[[*encoder.columns, *unnamed]]], join="inner")
+        )
+    encoder = encoder.with_notation(notation_of(sheet))
     if len(sheet.frame) < _FEWEST_EXAMPLES or not encoder.columns:
         raise InputError(
             " ".join(
@@ -102,7 +122,8 @@ def _encoding(example: Any, rng: np.random.Generator) -> tuple[Encoder, Any]:
                 ]
             )
         )
-    for column, reason in encoder.omissions:
+    for column in sheet.frame.columns.difference(encoder.columns):
+        reason = encoder.left_out.get(column) or omitted[column]
         warnings.warn(
             f"example: the policy will ignore {column!r}, which was left out as {reason}.", stacklevel=4
         )

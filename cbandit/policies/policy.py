@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -119,7 +119,7 @@ class Policy:
 
     def choose(self, context: Context | None = None, available: Iterable[Any] | None = None) -> Decision:
         """One decision, among the `available` arms or else all. It teaches the policy nothing."""
-        context = _as_mapping(context)
+        context = self._context(context)
         x, agent, terms = self._encoder.encode_row(context), self._agent, self._terms
         if available is None and self._support is None and isinstance(agent, ModelAgent):
             with self._lock:
@@ -191,7 +191,7 @@ class Policy:
         self, context: Context | None, action: Any, reward: float, propensity: float | None = None
     ) -> None:
         """Learn one outcome, in the reward's own units and sign. Outcomes may come late, and in any order."""
-        context, agent, arm = _as_mapping(context), self._agent, self._terms.place(action)
+        context, agent, arm = self._context(context), self._agent, self._terms.place(action)
         x, net, chance = (
             self._encoder.encode_row(context),
             self._terms.net(arm, reward),
@@ -243,6 +243,18 @@ class Policy:
             if isinstance(self._agent, BatchAgent):
                 self._agent.refit()
 
+    def _context(self, given: Any) -> Context:
+        context = given if type(given) is dict else _as_mapping(given)
+        if self.blueprint.lacks_example and context:
+            raise InputError(
+                "This policy was made with no `example`, so it would ignore the context. Give Policy some typical "
+                "contexts as `example`, or pass none here."
+            )
+        return context
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A Policy is not pickled or copied. Use its `save` method, and `Policy.load`.")
+
     def _chunks(self, n: int) -> list[slice]:
         size = max(_VALUES_AT_ONCE // (len(self._encoder.features) + len(self._terms.actions)), 1)
         return [slice(start, start + size) for start in range(0, n, size)]
@@ -291,7 +303,7 @@ def check_seed(seed: object) -> int:
 
 
 def _as_mapping(context: Any) -> Context:
-    if type(context) is dict or isinstance(context, Mapping):
+    if isinstance(context, Mapping):
         return context
     if context is None:
         return {}
