@@ -122,7 +122,7 @@ def _encoding(example: Any, rng: np.random.Generator) -> tuple[Encoder, Any]:
                 ]
             )
         )
-    for column in sheet.frame.columns.difference(encoder.columns):
+    for column in sheet.frame.columns.difference(list(encoder.columns)):
         reason = encoder.left_out.get(column) or omitted[column]
         warnings.warn(
             f"example: the policy will ignore {column!r}, which was left out as {reason}.", stacklevel=4
