@@ -4,7 +4,12 @@ from typing import Any
 
 from cbandit.core.settings import spell_out
 
-NAMED: dict[str, dict[str, Any]] = {}
+_TESTBED = {"kind": "copula", "T": 1000, "d": 0}
+NAMED: dict[str, dict[str, Any]] = {
+    "gaussian_testbed": _TESTBED | {"reward": {"kind": "arms", "means": "norm", "noise": 1}},
+    "bernoulli_testbed": _TESTBED | {"reward": {"kind": "arms", "means": "uniform", "noise": "bernoulli"}},
+    "wheel": {"kind": "copula", "T": 2000, "K": 5, "d": 2, "dependence": "independent", "reward": "wheel"},
+}
 
 
 def expand(given: Any) -> Any:
@@ -13,4 +18,15 @@ def expand(given: Any) -> Any:
     name = keys.get("kind") if isinstance(keys, dict) else None
     if not isinstance(name, str) or name not in NAMED:
         return given
-    return NAMED[name] | {key: value for key, value in keys.items() if key != "kind"}
+    return _changed(NAMED[name], {key: value for key, value in keys.items() if key != "kind"})
+
+
+def _changed(old: Any, change: Any) -> Any:
+    """Keys are changed at any depth. A part of another `kind` replaces the whole part."""
+    keys, new = spell_out(old), spell_out(change)
+    if not (isinstance(keys, dict) and isinstance(new, dict)) or new.get("kind") not in (
+        None,
+        keys.get("kind"),
+    ):
+        return change
+    return keys | {key: _changed(keys.get(key), value) for key, value in new.items()}

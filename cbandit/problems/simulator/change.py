@@ -52,6 +52,22 @@ class Change:
         return np.asarray(before + part * (np.roll(before, -1, axis=1) - before))
 
 
+class RandomWalk:
+    """Parameters that each take a Gaussian step after every round."""
+
+    def __init__(self, start: Floats, sd: float, rng: np.random.Generator) -> None:
+        self._now, self._sd, self._rng = start, sd, rng
+
+    def next(self, n_rounds: int) -> Floats:
+        """(n_rounds, ...): their values in the next rounds."""
+        if not self._sd:
+            return np.repeat(self._now[None], n_rounds, axis=0)
+        steps = self._rng.normal(0, self._sd, (n_rounds, *self._now.shape))
+        path = np.concatenate([self._now[None], steps]).cumsum(axis=0)
+        self._now = path[-1]
+        return path[:-1]
+
+
 class SwitchSpec(Spec):
     kind: Literal["switch"] = "switch"
     """Sudden changes."""

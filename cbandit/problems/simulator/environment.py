@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from cbandit.copulas.base import Copula
-from cbandit.copulas.elliptical import BlockSpec, EllipticalSpec
+from cbandit.copulas.elliptical import BlockSpec, EllipticalSpec, IndependenceCopula
 from cbandit.copulas.margins import MarginSpec, apply_margins
 from cbandit.copulas.vine import FEWEST_VINE_ROWS, Vine
 from cbandit.copulas.vine_dependence import VineSpec
@@ -22,8 +22,9 @@ from cbandit.core.streams import Streams
 from cbandit.models.features import FeaturesSpec
 from cbandit.problems.base import Environment, PlayedSpec
 from cbandit.problems.simulator.change import ChangeSpec
-from cbandit.problems.simulator.rewards import BetaRewardSpec, RewardInputs, RewardSpec
+from cbandit.problems.simulator.rewards import BetaRewardSpec, RewardInputs, RewardSpec, WheelRewardSpec
 from cbandit.problems.simulator.rounds import Simulator
+from cbandit.problems.simulator.world import WorldSpec
 
 DependenceSpec = Annotated[EllipticalSpec | VineSpec, Field(discriminator="kind"), default_kind("block")]
 
@@ -48,8 +49,8 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
     """The simulator: contexts from a copula, and rewards whose expected values are known."""
     K: Annotated[int, Field(ge=2, le=100_000)] = 10
     """The number of arms. They are named from 0."""
-    d: Annotated[int, Field(ge=1, le=100_000)] = 15
-    """The number of features."""
+    d: Annotated[int, Field(ge=0, le=100_000)] = 15
+    """The number of features. 0 gives a bandit with no context."""
     dependence: DependenceSpec = Field(default_factory=BlockSpec)
     """The copula that joins the features."""
     margins: OneOrMore[MarginSpec] = Field(default_factory=lambda: (MarginSpec(),))
@@ -60,11 +61,25 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
     """How the vine of `rosenblatt` is fitted."""
     reward: RewardSpec = Field(default_factory=BetaRewardSpec)
     """How rewards depend on the context and the arm."""
+    world: WorldSpec | None = None
+    """Your own class, which draws the contexts and the rewards in place of the copula and `reward`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _count_given_means(cls, given: Any) -> Any:
+        reward = given.get("reward") if isinstance(given, dict) else None
+        means = reward.get("means") if isinstance(reward, dict) else None
+        return {"K": len(means)} | given if isinstance(means, list | tuple) and len(means) > 1 else given
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        with refusals_under("dependence"):
-            self.dependence.check(self.d)
+        if self.world:
+            return self
+        if self.d:
+            with refusals_under("dependence"):
+                self.dependence.check(self.d)
+        with refusals_under("reward"):
+            self.reward.check(self.K, self.d)
         if self.reward.kind == "beta" and self.d < self.K:
             reason = f"the Beta reward gives each arm a feature of its own, so K may be at most d, which is {self.d}."
             raise refuse("K", f"{reason} The other rewards allow any K.")
@@ -78,8 +93,16 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
         return self
 
     def unused_keys(self) -> dict[str, str]:
+        of_contexts = ("dependence", "margins", "rosenblatt", "vine", "serial", "shift")
+        if self.world:
+            return dict.fromkeys((*of_contexts, "reward", "drift"), "`world` draws the contexts and rewards.")
+        if not self.d:
+            return dict.fromkeys(of_contexts, "with d: 0 there are no features.")
         reason = "these settings are for `rosenblatt: true`. To draw from a vine, see `dependence`."
-        return {} if self.rosenblatt else {"vine": reason}
+        unused = {} if self.rosenblatt else {"vine": reason}
+        if isinstance(self.reward, WheelRewardSpec):
+            unused["margins"] = "the wheel's contexts lie on the unit disc."
+        return unused
 
     @property
     def _arms(self) -> tuple[str, ...]:
@@ -92,25 +115,32 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
     def outline(self, cache: Cache) -> Outline:
         if isinstance(self.reward, FeaturesSpec):
             self.reward.check_arms(self._arms, cache)
-        return Outline(self.T, self._arms, self._features, binary=self.reward.kind == "logistic")
+            self.reward.given_theta(self._reward_inputs(cache, Streams(0, 0)))
+        return Outline(self.T, self._arms, self._features, binary=(self.world or self.reward).binary)
+
+    def _reward_inputs(self, cache: Cache, streams: Streams) -> RewardInputs:
+        arm_features = None
+        if isinstance(self.reward, FeaturesSpec):
+            arm_features = self.reward.draw_arm_features(self._arms, cache, streams)
+        return RewardInputs(self.K, self.d, arm_features, cache, streams("surface"))
 
     def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:
-        copula: Copula = self.dependence.build(self.d, cache)
+        decode = self._named if raw else None
+        if self.world:
+            return Environment(self.world.chunks(self.outline(cache), cache, streams("world"), decode))
+        copula: Copula = self.dependence.build(self.d, cache) if self.d else IndependenceCopula(0)
         change, fitted = self.change(), {}
         if self.rosenblatt:
             # The vine is fitted to the first chunk of the very sample that will be drawn.
             sample = copula.uniforms(next(change.normals(self.T, copula.width, streams("contexts"))))
             vine = Vine.fit(sample, self.vine.settings())
             copula, fitted = _TransformedCopula(copula, vine), {"vine": vine.to_json()}
-        arm_features = None
-        if isinstance(self.reward, FeaturesSpec):
-            arm_features = self.reward.draw_arm_features(self._arms, cache, streams)
-        inputs = RewardInputs(self.K, self.d, arm_features, cache, streams("surface"))
-        margins = partial(apply_margins, self.margins)
+        inputs, on_disc = self._reward_inputs(cache, streams), isinstance(self.reward, WheelRewardSpec)
+        margins = WheelRewardSpec.contexts if on_disc else partial(apply_margins, self.margins)
         simulator = Simulator(
             copula, margins, self.reward.reward_function(inputs), self.reward.sampler(), change
         )
-        catalogue, decode = Catalogue(self._arms, arm_features), self._named if raw else None
+        catalogue = Catalogue(self._arms, inputs.arm_features)
         return Environment(simulator.chunks(self.T, streams, catalogue, decode), fitted)
 
     def _named(self, contexts: Floats) -> object:

@@ -3,20 +3,25 @@
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Discriminator, Field, NonNegativeFloat, PositiveFloat, Tag, model_validator
 from scipy.special import expit
 
+from cbandit.copulas.margins import MarginSpec, apply_margins
 from cbandit.core.arrays import Floats
 from cbandit.core.cache import Cache
 from cbandit.core.code import CodeSpec
-from cbandit.core.errors import RunError
+from cbandit.core.errors import InputError
 from cbandit.core.settings import Spec, default_kind, refuse
 from cbandit.models.features import FeaturesSpec
 from cbandit.problems.simulator.beta_quantiles import beta_quantiles
-from cbandit.problems.simulator.noise import GaussianNoiseSpec, NoiseSpec
+from cbandit.problems.simulator.change import RandomWalk
+from cbandit.problems.simulator.noise import BernoulliNoiseSpec, GaussianNoiseSpec, NoiseSpec
+from cbandit.problems.simulator.own_reward import OwnReward, wants_rng
 from cbandit.problems.simulator.rounds import RewardFunction, RewardSampler
 
 _FOURIER_FEATURES = 512
+
+Parameter = Annotated[float, Field(ge=-1e100, le=1e100)]  # variances square the rewards
 
 
 class RewardInputs(NamedTuple):
@@ -29,22 +34,105 @@ class RewardInputs(NamedTuple):
     rng: np.random.Generator
 
 
-class _Noisy(Spec):
+class _Reward(Spec):
+    def check(self, n_arms: int, d: int) -> None:
+        """Refuse settings that do not suit this many arms and features."""
+
+    @property
+    def binary(self) -> bool:
+        """Whether every reward is 0 or 1."""
+        return False
+
+
+class _Noisy(_Reward):
     noise: NoiseSpec = Field(default_factory=GaussianNoiseSpec)
-    """The noise about the expected reward. A number is the standard deviation of Gaussian noise."""
+    """The noise about the expected reward. A number, or one for each arm, is a Gaussian standard deviation."""
+
+    def check(self, n_arms: int, d: int) -> None:
+        if isinstance(sd := getattr(self.noise, "sd", None), tuple) and len(sd) != n_arms:
+            raise refuse("noise", f"give one standard deviation for all arms, or {n_arms}: one for each.")
+
+    @property
+    def binary(self) -> bool:
+        return self.noise.kind == "bernoulli"
 
     def sampler(self) -> RewardSampler | None:
-        if self.noise.kind == "gaussian" and self.noise.sd == 0:
-            return None
-        return self.noise.draw
+        return None if getattr(self.noise, "sd", None) == 0 else self.noise.draw
 
 
 class _Unbounded(_Noisy):
     @model_validator(mode="after")
     def _check_noise(self) -> Self:
-        if self.noise.kind == "beta":
-            raise refuse("noise", "Beta noise needs rewards in [0, 1]. Allowed here: gaussian, student.")
+        if self.noise.bounded:
+            reason = f"{self.noise.kind.title()} noise needs rewards in [0, 1]."
+            raise refuse("noise", f"{reason} Allowed here: gaussian, student, lognormal.")
         return self
+
+
+class ArmsRewardSpec(_Noisy):
+    kind: Literal["arms"] = "arms"
+    """Each arm has one expected reward, whatever the context."""
+    means: Annotated[
+        Annotated[tuple[Parameter, ...], Tag("list")] | Annotated[MarginSpec, Tag("mapping")],
+        Discriminator(lambda given: "list" if isinstance(given, list | tuple) else "mapping"),
+    ] = Field(default_factory=MarginSpec)
+    """A list with a number for each arm, or the scipy.stats distribution that they are drawn from."""
+    random_walk: Annotated[Parameter, Field(ge=0)] = 0.0
+    """The standard deviation of the Gaussian step that each mean takes after every round."""
+
+    def check(self, n_arms: int, d: int) -> None:
+        super().check(n_arms, d)
+        if isinstance(self.means, tuple) and len(self.means) != n_arms:
+            raise refuse("means", f"give a number for each arm. K is {n_arms}.")
+        if self.noise.bounded:
+            extremes = self._means_at(np.array([0.0, 1.0]))
+            if extremes.min() < 0 or extremes.max() > 1:
+                raise refuse("means", f"{self.noise.kind.title()} noise needs means in [0, 1].")
+
+    def _means_at(self, uniforms: Floats) -> Floats:
+        if isinstance(self.means, tuple):
+            return np.array(self.means)
+        return apply_margins([self.means], uniforms[None])[0]
+
+    def reward_function(self, inputs: RewardInputs) -> RewardFunction:
+        walk = RandomWalk(self._means_at(inputs.rng.random(inputs.n_arms)), self.random_walk, inputs.rng)
+
+        def expected(uniforms: Floats, contexts: Floats) -> Floats:
+            means = walk.next(len(contexts))
+            if self.random_walk and self.noise.bounded:
+                return np.asarray(1 - np.abs(means % 2 - 1))  # reflected at 0 and 1
+            return means
+
+        return expected
+
+
+class WheelRewardSpec(_Unbounded):
+    kind: Literal["wheel"] = "wheel"
+    """The wheel of Riquelme, Tucker and Snoek. Arm 0 pays 1.2 and the rest 1, but on the rim one pays 50."""
+    delta: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """The radius at which the rim starts. A share of 1 - delta² of the contexts lie on it."""
+    noise: NoiseSpec = Field(default_factory=lambda: GaussianNoiseSpec(sd=0.01))
+    """The noise about the expected reward. A number, or one for each arm, is a Gaussian standard deviation."""
+
+    def check(self, n_arms: int, d: int) -> None:
+        super().check(n_arms, d)
+        if (n_arms, d) != (5, 2):
+            raise refuse("kind", "the wheel has 5 arms and 2 features. `environment: wheel` sets them.")
+
+    @staticmethod
+    def contexts(uniforms: Floats) -> Floats:
+        """Independent uniforms give points that are uniform on the unit disc."""
+        radius, angle = np.sqrt(uniforms[:, 0]), 2 * np.pi * uniforms[:, 1]
+        return np.column_stack([radius * np.cos(angle), radius * np.sin(angle)])
+
+    def reward_function(self, inputs: RewardInputs) -> RewardFunction:
+        def expected(uniforms: Floats, contexts: Floats) -> Floats:
+            means = np.tile([1.2, 1, 1, 1, 1], (len(contexts), 1))
+            rim = np.flatnonzero(np.hypot(*contexts.T) > self.delta)
+            means[rim, 1 + 2 * (contexts[rim, 0] < 0) + (contexts[rim, 1] < 0)] = 50
+            return means
+
+        return expected
 
 
 class BetaRewardSpec(_Noisy):
@@ -62,9 +150,24 @@ class BetaRewardSpec(_Noisy):
         return lambda uniforms, contexts: quantiles(uniforms[:, : inputs.n_arms])
 
 
-class _LinearPredictor(FeaturesSpec):
+def _is_nested(given: Any) -> bool:
+    return isinstance(given, list | tuple) and any(isinstance(row, list | tuple) for row in given)
+
+
+class _LinearPredictor(FeaturesSpec, _Reward):
     intercept: bool = False
     """Whether a constant 1 is added to the context."""
+    theta: (
+        Annotated[
+            Annotated[tuple[tuple[Parameter, ...], ...], Tag("rows")]
+            | Annotated[tuple[Parameter, ...], Tag("list")],
+            Discriminator(lambda given: "rows" if _is_nested(given) else "list"),
+        ]
+        | None
+    ) = None
+    """θ: a list for each arm, or one list where the arms share it. By default, random directions of length 1."""
+    random_walk: Annotated[Parameter, Field(ge=0)] = 0.0
+    """The standard deviation of the Gaussian step that each entry of θ takes after every round."""
 
     @model_validator(mode="after")
     def _needs_arm_features(self) -> Self:
@@ -72,26 +175,54 @@ class _LinearPredictor(FeaturesSpec):
             raise refuse("arm_features", "give a list for each arm, a CSV file, or {random: COUNT}.")
         return self
 
-    def reward_function(self, inputs: RewardInputs) -> RewardFunction:
-        """θᵀφ(x, a), where θ, or each arm's θ, is a random direction of length 1."""
-        n_arms = inputs.n_arms
-        features = self.feature_map(n_arms, inputs.arm_features, inputs.cache)
+    def given_theta(self, inputs: RewardInputs) -> Floats | None:
+        """(K, p), or (1, p) where the arms share it. Raises InputError if it does not suit the features."""
+        if self.theta is None:
+            return None
+        n_rows, p = self._shape(inputs)
+        rows = self.theta if _is_nested(self.theta) else (self.theta,)
+        if [np.size(row) for row in rows] != [p] * n_rows:
+            wanted = (
+                "one list, which the arms share," if n_rows == 1 else f"{n_rows} lists, one for each arm,"
+            )
+            raise InputError(f"environment.reward.theta: these features need {wanted} of length {p}.")
+        return np.array(rows)
+
+    def _shape(self, inputs: RewardInputs) -> tuple[int, int]:
+        features = self.feature_map(inputs.n_arms, inputs.arm_features, inputs.cache)
         _, per_row, p = features(np.full((1, inputs.d), 0.5)).shape
-        theta = inputs.rng.standard_normal((n_arms // per_row, p))
-        if p > 1 or per_row > 1:  # arms alone would all have a mean of ±1
-            theta /= np.linalg.norm(theta, axis=1, keepdims=True)
-        step = max((1 << 20) // (per_row * p), 1)  # bounds the memory that wide features take
+        return inputs.n_arms // per_row, p
 
-        def expected(uniforms: Floats, contexts: Floats) -> Floats:
-            parts = [features(contexts[start : start + step]) for start in range(0, len(contexts), step)]
-            return np.concatenate([(part.reshape(-1, p) @ theta.T).reshape(-1, n_arms) for part in parts])
+    def check(self, n_arms: int, d: int) -> None:
+        super().check(n_arms, d)
+        if not (d or self.intercept) and self.features in ("per_arm", "interaction"):
+            raise refuse("features", "with d: 0 these are empty. Set `intercept`, or use the reward `arms`.")
 
-        return expected
+    def reward_function(self, inputs: RewardInputs) -> RewardFunction:
+        """θᵀφ(x, a). Unless it is given, θ, or each arm's θ, is a random direction of length 1."""
+        n_arms, (n_rows, p) = inputs.n_arms, self._shape(inputs)
+        features = self.feature_map(n_arms, inputs.arm_features, inputs.cache)
+        if (theta := self.given_theta(inputs)) is None:
+            theta = inputs.rng.standard_normal((n_rows, p))
+            if p > 1 or n_rows == 1:  # arms alone would all have a mean of ±1
+                theta /= np.linalg.norm(theta, axis=1, keepdims=True)
+        walk = RandomWalk(theta, self.random_walk, inputs.rng)
+        # This bounds the memory that wide features take, or a θ for each round.
+        step = max((1 << 20) // ((n_arms if self.random_walk else n_arms // n_rows) * p), 1)
+
+        def predictor(contexts: Floats) -> Floats:
+            if self.random_walk:
+                return np.asarray((features(contexts) * walk.next(len(contexts))).sum(axis=2))
+            return (features(contexts).reshape(-1, p) @ theta.T).reshape(-1, n_arms)
+
+        return lambda uniforms, contexts: np.concatenate(
+            [predictor(contexts[start : start + step]) for start in range(0, len(contexts), step)]
+        )
 
 
 class LinearRewardSpec(_LinearPredictor, _Unbounded):
     kind: Literal["linear"] = "linear"
-    """The expected reward is θᵀφ(x, a), for a random θ of length 1."""
+    """The expected reward is θᵀφ(x, a), for a given or a random θ."""
 
 
 class LogisticRewardSpec(_LinearPredictor):
@@ -106,8 +237,12 @@ class LogisticRewardSpec(_LinearPredictor):
         linear = super().reward_function(inputs)
         return lambda uniforms, contexts: expit(self.offset + self.scale * linear(uniforms, contexts))
 
+    @property
+    def binary(self) -> bool:
+        return True
+
     def sampler(self) -> RewardSampler:
-        return lambda expected, rng: (rng.random(expected.shape) < expected).astype(float)
+        return BernoulliNoiseSpec().draw
 
 
 class GPRewardSpec(_Unbounded):
@@ -138,28 +273,21 @@ class PythonRewardSpec(CodeSpec, _Noisy):
     """Keyword arguments for the function."""
 
     def preload(self, cache: Cache) -> None:
-        self.check_call(cache, "contexts", **self.params)
+        rng = {"rng": None} if wants_rng(self.code(cache), self.params) else {}
+        self.check_call(cache, "contexts", **rng, **self.params)
 
     def reward_function(self, inputs: RewardInputs) -> RewardFunction:
-        function, name = self.code(inputs.cache), f"the reward function {self.python}"
-
-        def expected(uniforms: Floats, contexts: Floats) -> Floats:
-            try:
-                means = np.array(function(contexts.copy(), **self.params), dtype=float)
-            except Exception as error:
-                raise RunError(f"{name} raised {type(error).__name__}: {error}") from error
-            if means.shape != (shape := (len(contexts), inputs.n_arms)) or not np.isfinite(means).all():
-                raise RunError(
-                    f"{name} must return finite numbers of shape {shape}, "
-                    f"a row for each context and a column for each arm. It returned shape {means.shape}."
-                )
-            return means
-
-        return expected
+        return OwnReward(self.code(inputs.cache), self.python, self.params, inputs.n_arms, inputs.rng)
 
 
 RewardSpec = Annotated[
-    BetaRewardSpec | LinearRewardSpec | LogisticRewardSpec | GPRewardSpec | PythonRewardSpec,
+    BetaRewardSpec
+    | ArmsRewardSpec
+    | WheelRewardSpec
+    | LinearRewardSpec
+    | LogisticRewardSpec
+    | GPRewardSpec
+    | PythonRewardSpec,
     Field(discriminator="kind"),
     default_kind("beta"),
 ]
