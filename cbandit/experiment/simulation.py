@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 
+import numpy as np
+
 from cbandit.core.cache import Cache
 from cbandit.core.offers import Rounds
 from cbandit.core.stopwatch import Stopwatch
@@ -13,6 +15,7 @@ from cbandit.policies.driver import Driver
 from cbandit.policies.training import Trainer, sample_rows
 from cbandit.problems.base import PlayedSpec
 from cbandit.regret.scorecard import Scorecard
+from cbandit.regret.uniform import uniform_regret
 from cbandit.runs.records import JobRecord, PolicyRecord
 from cbandit.runs.trace import Trace
 
@@ -57,10 +60,12 @@ def simulate_job(job: Job, cache: Cache) -> Outcome:
                 _Contestant(entry, n, driver, Scorecard(outline.rounds - n, len(outline.arms)), trace)
             )
 
-    drawn = 0
+    drawn, uniform = 0, {n: np.zeros(2) for n in trained}
     for chunk in chain(head, environment.chunks):
         scored = {n: chunk[max(n - drawn, 0) :] for n in set(trained)}
         drawn += len(chunk)
+        for n, rounds in scored.items():
+            uniform[n] += uniform_regret(rounds) if rounds else 0
         for one in contestants:
             if rounds := scored[one.n_training]:
                 with outcome.isolating(one.entry):
@@ -75,6 +80,7 @@ def simulate_job(job: Job, cache: Cache) -> Outcome:
     for one in contestants:
         card, key = one.scorecard, one.entry.key
         totals = {name: curve[-1] for name, curve in card.curves.items()}
+        totals["uniform_regret"], totals["uniform_variance"] = uniform[one.n_training].tolist()
         results = {"totals": totals, "pulls": card.pulls.tolist(), "rounds": card.rounds.tolist()}
         outcome.record.policies[key] = PolicyRecord(
             name=one.entry.name,

@@ -9,7 +9,7 @@ CURVE_POINTS = 1000
 
 
 class Scorecard:
-    """One policy's cumulative reward and regrets at evenly spaced rounds, and its pulls of each arm."""
+    """One policy's cumulative reward, regrets and optimal actions at evenly spaced rounds, and its pulls."""
 
     def __init__(self, n_rounds: int, n_arms: int) -> None:
         points = min(n_rounds, CURVE_POINTS)
@@ -25,6 +25,7 @@ class Scorecard:
         gains = {"reward": reward, "regret": rounds.best_rewards - reward}
         if rounds.expected is not None:
             gains["pseudo_regret"] = rounds.best_expected - rounds.expected[rows, slots]
+        gains["optimal_actions"] = gains.get("pseudo_regret", gains["regret"]) <= 0
         first, last = self.rounds.searchsorted([self._played, self._played + len(slots)], side="right")
         marked = self.rounds[first:last] - self._played - 1
         for name, values in gains.items():

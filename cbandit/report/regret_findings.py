@@ -37,7 +37,9 @@ class _Cell:
 def _curves(records: list[PolicyRecord]) -> Curves:
     first = records[0].results
     values = {
-        name: np.array([record.results["curves"][name] for record in records]) for name in first["curves"]
+        name: np.array([record.results["curves"][name] for record in records])
+        for name in first["curves"]
+        if name != "optimal_actions"
     }
     return Curves(np.array(first["rounds"]), values)
 
