@@ -15,6 +15,7 @@ import cbandit
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
 from cbandit.core.streams import Streams
+from cbandit.problems.copies import groups_of_copies
 from cbandit.problems.twin import fidelity, fitting, models, selection
 from cbandit.problems.twin.levels import pooled
 from cbandit.problems.twin.mixture import VineMixture
@@ -144,10 +145,10 @@ def test_a_poor_twin_is_called_poor():
 def test_copies_of_a_row_are_not_held_out_from_it():
     rng = np.random.default_rng(0)
     rows = rng.random((100, 2))
-    groups = fitting._groups(np.r_[rows, rows[:50]], rng)
+    groups = groups_of_copies(np.r_[rows, rows[:50]], rng)
     assert groups[100:].tolist() == groups[:50].tolist()
-    assert len(set(fitting._groups(rows.round(), rng))) == 100
-    assert len(set(fitting._groups(np.r_[rows, np.zeros((60, 2))], rng))) == 160
+    assert len(set(groups_of_copies(rows.round(), rng))) == 100
+    assert len(set(groups_of_copies(np.r_[rows, np.zeros((60, 2))], rng))) == 160
 
 
 def test_lucky_arms_are_pooled():

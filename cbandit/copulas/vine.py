@@ -79,7 +79,7 @@ class Vine:
                 f"a vine needs at least {FEWEST_VINE_ROWS} rows to be fitted to, and got {len(u)}"
             )
         _check_uniform(u)
-        columns = _columns_to_join(u, discrete)
+        columns = columns_to_join(u, discrete)
         if len(columns) < 2:
             return cls.independent(u.shape[1])
         model = _library().Vinecop.from_data(
@@ -150,6 +150,12 @@ class Vine:
         """(n, d) independent uniforms to draws from the vine, row by row."""
         return self._map(self.model.inverse_rosenblatt, w)
 
+    def log_density(self, u: Floats) -> Floats:
+        _check_uniform(u)
+        if not len(self.columns):
+            return np.zeros(len(u))
+        return np.asarray(self.model.logpdf(np.asfortranarray(u[:, self.columns])))
+
     def _map(self, transform: Any, values: Floats) -> Floats:
         _check_uniform(values)
         result = np.array(values, dtype=np.float64, order="C")
@@ -178,7 +184,8 @@ def _check_uniform(u: Floats) -> None:
         raise ValueError("a vine takes values in [0, 1], with none missing")
 
 
-def _columns_to_join(u: Floats, discrete: Bools | None) -> Ints:
+def columns_to_join(u: Floats, discrete: Bools | None = None) -> Ints:
+    """All but the discrete ones, constant ones, and those with the same or reversed ranks as an earlier one."""
     columns, seen = [], set()
     for column, values in enumerate(u.T):
         _, ranks, counts = np.unique(values, return_inverse=True, return_counts=True)

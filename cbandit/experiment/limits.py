@@ -52,9 +52,9 @@ def check_policy(name: str, config: Config, outline: Outline, cache: Cache) -> f
             f"policies.{name}: it learns from a whole log at once and never explores, so it cannot play a "
             "simulation or a table. Use it with `evaluate`, or play auto here."
         )
-    if policy.transform.kind == "vine" and outline.rounds < FEWEST_VINE_ROWS:
-        reason = f"a vine needs {FEWEST_VINE_ROWS} contexts, and there are {outline.rounds}."
-        raise InputError(f"policies.{name}.transform = vine: {reason}")
+    if (kind := policy.transform.kind) in ("vine", "mixture", "flow") and outline.rounds < FEWEST_VINE_ROWS:
+        reason = f"a {kind} needs {FEWEST_VINE_ROWS} contexts, and there are {outline.rounds}."
+        raise InputError(f"policies.{name}.transform = {kind}: {reason}")
     size = float(_TRACE_BYTES * scored * (len(outline.features) + 4) * config.trace)
     refuse_beyond_memory(size, f"trace: {scored:,} rounds", "Lower T, or leave out --trace.")
     learns = config.protocol.learn or config.environment.kind == "log"

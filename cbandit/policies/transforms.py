@@ -7,9 +7,13 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from cbandit.copulas.vine import Vine
+from cbandit.copulas.fitted import ScoreCopula, fit_score_copula
+from cbandit.copulas.scores import random_ranks
+from cbandit.copulas.vine import Vine, columns_to_join
 from cbandit.copulas.vine_settings import VineFitSpec
-from cbandit.core.arrays import Floats
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.cache import Cache
+from cbandit.core.descent import require_extra
 from cbandit.core.settings import BareWord, Spec
 
 
@@ -127,7 +131,21 @@ class VineRosenblatt(_Map):
         return {"vine": self.vine}
 
 
-Transform = Identity | Standardize | Ranks | Whiten | VineRosenblatt
+@dataclass(frozen=True, eq=False)
+class ScoreRosenblatt(_Map):
+    """The ranks, then the Rosenblatt transform of some columns under a mixture or a flow."""
+
+    margins: Ranks
+    columns: Ints
+    copula: ScoreCopula
+
+    def __call__(self, contexts: Floats) -> Floats:
+        u = self.margins(contexts)
+        u[:, self.columns] = self.copula.rosenblatt(u[:, self.columns])
+        return u
+
+
+Transform = Identity | Standardize | Ranks | Whiten | VineRosenblatt | ScoreRosenblatt
 
 
 class PlainTransformSpec(Spec):
@@ -158,4 +176,24 @@ class VineTransformSpec(VineFitSpec):
         return VineRosenblatt(margins, vine.to_json(), self.test_rows_only)
 
 
-TransformSpec = Annotated[PlainTransformSpec | VineTransformSpec, Field(discriminator="kind"), BareWord]
+class ScoreTransformSpec(Spec):
+    """Independent uniform features, under a Gaussian mixture or a neural flow that is fitted to the first contexts."""
+
+    kind: Literal["mixture", "flow"] = "mixture"
+
+    def preload(self, cache: Cache) -> None:
+        if self.kind == "flow":
+            require_extra("transform = flow: a flow")
+
+    def fit(self, sample: Floats) -> Transform:
+        margins, columns = Ranks.fit(sample), columns_to_join(sample)
+        if len(columns) < 2:
+            return margins
+        rng = np.random.default_rng(0)  # policies share a transform, so it depends on the sample alone
+        copula = fit_score_copula(self.kind, random_ranks(sample[:, columns], rng), rng)
+        return ScoreRosenblatt(margins, columns, copula)
+
+
+TransformSpec = Annotated[
+    PlainTransformSpec | VineTransformSpec | ScoreTransformSpec, Field(discriminator="kind"), BareWord
+]

@@ -62,7 +62,7 @@ class ReadSpec(Spec):
         return ReadOptions(**dict(self))
 
 
-class DataSpec(ProblemSpec):
+class RowsSpec(Spec):
     data: Source | Literal["wine", "boston"] | tuple[Source, ...]
     """A file, a folder of Parquet files, a data frame, a list of those, or a bundled table's name."""
     drop: OneOrMore[str] = ()
@@ -99,3 +99,7 @@ class DataSpec(ProblemSpec):
         optional = self.drop if len(self.sources) > 1 else ()
         key = ("sheet", self.model_dump(include={"data", "read"}), optional)
         return cache.once(key, lambda: read_sources(self.sources, self.read.build(), optional, cache))
+
+
+class DataSpec(RowsSpec, ProblemSpec):
+    """A problem that is made from rows."""

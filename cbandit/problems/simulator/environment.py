@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
+from pydantic_core import PydanticCustomError
 
 from cbandit.copulas.base import Copula
 from cbandit.copulas.elliptical import BlockSpec, EllipticalSpec, IndependenceCopula
@@ -15,6 +16,7 @@ from cbandit.copulas.vine_dependence import VineSpec
 from cbandit.copulas.vine_settings import VineFitSpec
 from cbandit.core.arrays import Floats
 from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError
 from cbandit.core.offers import Catalogue
 from cbandit.core.outline import Outline
 from cbandit.core.settings import OneOrMore, default_kind, refusals_under, refuse
@@ -22,11 +24,14 @@ from cbandit.core.streams import Streams
 from cbandit.models.features import FeaturesSpec
 from cbandit.problems.base import Environment, PlayedSpec
 from cbandit.problems.simulator.change import ChangeSpec
+from cbandit.problems.simulator.fitted import FittedSpec
 from cbandit.problems.simulator.rewards import BetaRewardSpec, RewardInputs, RewardSpec, WheelRewardSpec
 from cbandit.problems.simulator.rounds import Simulator
 from cbandit.problems.simulator.world import WorldSpec
 
-DependenceSpec = Annotated[EllipticalSpec | VineSpec, Field(discriminator="kind"), default_kind("block")]
+DependenceSpec = Annotated[
+    EllipticalSpec | VineSpec | FittedSpec, Field(discriminator="kind"), default_kind("block")
+]
 
 
 @dataclass(frozen=True)
@@ -49,8 +54,8 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
     """The simulator: contexts from a copula, and rewards whose expected values are known."""
     K: Annotated[int, Field(ge=2, le=100_000)] = 10
     """The number of arms. They are named from 0."""
-    d: Annotated[int, Field(ge=0, le=100_000)] = 15
-    """The number of features. 0 gives a bandit with no context."""
+    d: Annotated[int, Field(ge=0, le=100_000)] | None = 15
+    """The number of features. 0 gives a bandit with no context. A fitted dependence has its data's, unasked."""
     dependence: DependenceSpec = Field(default_factory=BlockSpec)
     """The copula that joins the features."""
     margins: OneOrMore[MarginSpec] = Field(default_factory=lambda: (MarginSpec(),))
@@ -71,20 +76,22 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
         means = reward.get("means") if isinstance(reward, dict) else None
         return {"K": len(means)} | given if isinstance(means, list | tuple) and len(means) > 1 else given
 
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_d_to_data(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("d") is not None:
+            return given
+        dependence = given.get("dependence")
+        if isinstance(dependence, dict) and dependence.get("kind") == "fitted":
+            return given | {"d": None}
+        return {key: value for key, value in given.items() if key != "d"}
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.world:
             return self
-        if self.d:
-            with refusals_under("dependence"):
-                self.dependence.check(self.d)
-        with refusals_under("reward"):
-            self.reward.check(self.K, self.d)
-        if self.reward.kind == "beta" and self.d < self.K:
-            reason = f"the Beta reward gives each arm a feature of its own, so K may be at most d, which is {self.d}."
-            raise refuse("K", f"{reason} The other rewards allow any K.")
-        if len(self.margins) not in (1, self.d):
-            raise refuse("margins", f"give one margin for all features, or {self.d}: one for each.")
+        if self.d is not None:
+            self._check_size(self.d)
         if self.rosenblatt and self.T < FEWEST_VINE_ROWS:
             raise refuse(
                 "T",
@@ -92,11 +99,39 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
             )
         return self
 
+    def _check_size(self, d: int) -> None:
+        if d:
+            with refusals_under("dependence"):
+                self.dependence.check(d)
+        with refusals_under("reward"):
+            self.reward.check(self.K, d)
+        if self.reward.kind == "beta" and d < self.K:
+            reason = (
+                f"the Beta reward gives each arm a feature of its own, so K may be at most d, which is {d}."
+            )
+            raise refuse("K", f"{reason} The other rewards allow any K.")
+        if len(self.margins) not in (1, d):
+            raise refuse("margins", f"give one margin for all features, or {d}: one for each.")
+
+    def _size(self, cache: Cache) -> int:
+        """d, which under a fitted dependence is known only once the data is read."""
+        if not isinstance(self.dependence, FittedSpec):
+            return self.d or 0
+        d, data = len(self.dependence.columns(cache).names), self.dependence.data_name
+        if self.d not in (None, d):
+            reason = f"{data} gives {d} features. Leave d out, or list columns under dependence.drop."
+            raise InputError(f"environment.d = {self.d}: {reason}")
+        try:
+            self._check_size(d)
+        except PydanticCustomError as error:
+            raise InputError(f"environment.{(error.context or {})['key']}: {error.message()}") from None
+        return d
+
     def unused_keys(self) -> dict[str, str]:
         of_contexts = ("dependence", "margins", "rosenblatt", "vine", "serial", "shift")
         if self.world:
             return dict.fromkeys((*of_contexts, "reward", "drift"), "`world` draws the contexts and rewards.")
-        if not self.d:
+        if self.d == 0:
             return dict.fromkeys(of_contexts, "with d: 0 there are no features.")
         reason = "these settings are for `rosenblatt: true`. To draw from a vine, see `dependence`."
         unused = {} if self.rosenblatt else {"vine": reason}
@@ -108,27 +143,25 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
     def _arms(self) -> tuple[str, ...]:
         return tuple(map(str, range(self.K)))
 
-    @property
-    def _features(self) -> tuple[str, ...]:
-        return tuple(f"x{j + 1}" for j in range(self.d))
-
     def outline(self, cache: Cache) -> Outline:
+        features = _feature_names(self._size(cache))
         if isinstance(self.reward, FeaturesSpec):
             self.reward.check_arms(self._arms, cache)
             self.reward.given_theta(self._reward_inputs(cache, Streams(0, 0)))
-        return Outline(self.T, self._arms, self._features, binary=(self.world or self.reward).binary)
+        notes = self.dependence.fit(cache).notes if isinstance(self.dependence, FittedSpec) else ()
+        return Outline(self.T, self._arms, features, (self.world or self.reward).binary, notes)
 
     def _reward_inputs(self, cache: Cache, streams: Streams) -> RewardInputs:
         arm_features = None
         if isinstance(self.reward, FeaturesSpec):
             arm_features = self.reward.draw_arm_features(self._arms, cache, streams)
-        return RewardInputs(self.K, self.d, arm_features, cache, streams("surface"))
+        return RewardInputs(self.K, self._size(cache), arm_features, cache, streams("surface"))
 
     def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:
-        decode = self._named if raw else None
+        d, decode = self._size(cache), _named if raw else None
         if self.world:
             return Environment(self.world.chunks(self.outline(cache), cache, streams("world"), decode))
-        copula: Copula = self.dependence.build(self.d, cache) if self.d else IndependenceCopula(0)
+        copula: Copula = self.dependence.build(d, cache) if d else IndependenceCopula(0)
         change, fitted = self.change(), {}
         if self.rosenblatt:
             # The vine is fitted to the first chunk of the very sample that will be drawn.
@@ -143,6 +176,11 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
         catalogue = Catalogue(self._arms, inputs.arm_features)
         return Environment(simulator.chunks(self.T, streams, catalogue, decode), fitted)
 
-    def _named(self, contexts: Floats) -> object:
-        names = self._features
-        return np.array([dict(zip(names, row, strict=True)) for row in contexts.tolist()], dtype=object)
+
+def _feature_names(d: int) -> tuple[str, ...]:
+    return tuple(f"x{j + 1}" for j in range(d))
+
+
+def _named(contexts: Floats) -> object:
+    names = _feature_names(contexts.shape[1])
+    return np.array([dict(zip(names, row, strict=True)) for row in contexts.tolist()], dtype=object)

@@ -12,6 +12,7 @@ from cbandit.copulas.vine import FEWEST_VINE_ROWS
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError
 from cbandit.core.streams import Streams
+from cbandit.problems.copies import groups_of_copies
 from cbandit.problems.log.record import Log
 from cbandit.problems.table.loading import Table
 from cbandit.problems.twin import fidelity, selection
@@ -23,7 +24,6 @@ from cbandit.problems.twin.variables import Variables
 MOST_FEATURES = 2000
 MOST_VARIABLES = 300
 HELD_OUT_ROWS = 3000
-MOST_COPIES = 5
 # Larger tables are sampled: to so many rows, or fewer if they are wide.
 VINE_ROWS, VINE_CELLS = 8000, 300_000
 SURFACE_ROWS, SURFACE_CELLS = 20_000, 1_500_000
@@ -46,7 +46,7 @@ def fit_twin(source: Table | Log, streams: Streams) -> Twin:
         warnings.filterwarnings(
             "ignore", "The number of unique classes"
         )  # the table's reader has judged that
-        groups = _groups(source.contexts, streams("twin rows"))
+        groups = groups_of_copies(source.contexts, streams("twin rows"))
         mixture, report = fit_contexts(source.contexts, _classes(source), groups, variables, streams)
         rewards, surface = _fit_rewards(source, groups, streams("twin rewards"))
     return Twin(mixture, rewards, {"verdict": fidelity.verdict(report["auc"]), "surface": surface, **report})
@@ -74,17 +74,6 @@ def _classes(source: Table | Log) -> Ints:
     if isinstance(source, Table) and source.labelled:
         return np.asarray(source.rewards.argmax(axis=1))
     return np.zeros(len(source.contexts), dtype=np.int64)
-
-
-def _groups(contexts: Floats, rng: np.random.Generator) -> Ints:
-    """A random number for each row, the same for its copies: a row whose copy was fitted is not held out.
-
-    Where a row has many copies, or most rows have some, new rows would be copies too. Then each stands alone.
-    """
-    n = len(contexts)
-    _, which, counts = np.unique(contexts, axis=0, return_inverse=True, return_counts=True)
-    alone = (counts[which] > MOST_COPIES) | (len(counts) < n / 2)
-    return np.asarray(rng.permutation(2 * n)[np.where(alone, np.arange(n), n + which)])
 
 
 def fit_contexts(
