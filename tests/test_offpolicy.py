@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, stats
 
 from cbandit.offpolicy.estimators import Evaluator, replay_estimate, thin
-from cbandit.offpolicy.folds import assign_folds, cross_fit_policy
+from cbandit.offpolicy.folds import assign_folds, gathered, instability_of, probe_rows
 from cbandit.offpolicy.intervals import Sample, Scores
 from cbandit.offpolicy.models import Models
 from cbandit.offpolicy.study import Study
@@ -168,7 +168,11 @@ def test_on_pure_noise_few_runs_declare_anything_better_than_the_log():
             return np.eye(2)[totals.argmax(axis=1)[sides[asked]]]
 
         study = Study(Evaluator(Sample(rewards, None), actions, np.full(n, 0.5), np.zeros((n, 2))), "ab")
-        trained = study.trained("greedy", *cross_fit_policy(assign_folds(actions, None, 5, rng), 2, greedy))
+        folds, probe = assign_folds(actions, None, 5, rng) == np.arange(5)[:, None], probe_rows(n)
+        answers = [greedy(~fold, fold | probe) for fold in folds]
+        trained = study.trained(
+            "greedy", gathered(folds, probe, answers), instability_of(folds, probe, answers)
+        )
         comparisons = [c for report in [trained, *study.baselines.values()] for c in report["comparisons"]]
         # Corrected for four policies, a claim needs a p-value under 0.05 / 4.
         claims.append(

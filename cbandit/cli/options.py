@@ -66,6 +66,17 @@ def parse_settings(settings: list[str] | None) -> dict[str, Any]:
     return values
 
 
+def parse_candidates(given: list[str] | None) -> dict[str, str] | None:
+    """The columns of --candidate, by name. A bare column lends its own."""
+    columns: dict[str, str] = {}
+    for text in given or ():
+        name, _, column = text.partition("=")
+        if name in columns:
+            raise InputError(f"--candidate {name} is given more than once. Give each its own name.")
+        columns[name] = column or name
+    return columns or None
+
+
 @dataclass(frozen=True)
 class RunOptions:
     out: Annotated[

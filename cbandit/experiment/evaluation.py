@@ -1,32 +1,33 @@
-"""Runs a job on a log: one split into folds, and one replay."""
+"""Runs a job on a log: one split into folds, and every policy's trials on it."""
 
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Hashable
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.arrays import Bools, Floats
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
-from cbandit.core.offers import Catalogue, Rounds
 from cbandit.core.stopwatch import Stopwatch
-from cbandit.core.streams import Streams
 from cbandit.experiment.jobs import Entry, Job, Outcome
+from cbandit.experiment.sharing import SharedTasks
 from cbandit.experiment.splitting import Split, split_log
-from cbandit.models.base import Setup
-from cbandit.offpolicy.estimators import replay_estimate, thin
-from cbandit.offpolicy.folds import cross_fit_policy
-from cbandit.offpolicy.study import ALWAYS, RANDOM, Report, Study, is_baseline
-from cbandit.policies.agent import Agent
-from cbandit.policies.driver import Driver
+from cbandit.experiment.trials import Answer, Trials
+from cbandit.offpolicy import breakdown
+from cbandit.offpolicy.estimators import replay_estimate
+from cbandit.offpolicy.folds import gathered, instability_of, probe_rows
+from cbandit.offpolicy.study import ALWAYS, LOGGED, RANDOM, Report, Study, is_baseline
+from cbandit.policies.batch import TreeSpec, UpliftSpec
+from cbandit.policies.descriptions import describe_policy
 from cbandit.policies.kinds import AlwaysSpec, RandomSpec
-from cbandit.policies.training import Trainer, sample_rows
-from cbandit.problems.base import CHUNK
-from cbandit.problems.log.record import Log
 from cbandit.problems.log.settings import LogSpec
 from cbandit.runs.records import JobRecord, PolicyRecord
+
+_ROWS_FOR_SPARE_CORES = 5000  # a shorter log is done before a worker has started
+
+Task = Callable[[Stopwatch], Any]
 
 
 def evaluate_job(job: Job, cache: Cache) -> Outcome:
@@ -37,108 +38,160 @@ def evaluate_job(job: Job, cache: Cache) -> Outcome:
 
 def _evaluate(job: Job, cache: Cache) -> Outcome:
     """Each policy's record also holds the baselines, so that it stands alone when a run resumes."""
-    spec, streams = cast(LogSpec, job.environment), job.streams
+    spec = cast(LogSpec, job.environment)
     log = spec.log(cache)
-    split = split_log(log, spec.support(cache), spec.n_folds(log.size), streams)
-    evaluator, times = split.evaluator, log.times
-    study = Study(evaluator, log.arms, *((times.values[split.rows], times.label) if times else ()))
-    trials = _Trials(log, split, cache, streams, Stopwatch())
+    split = split_log(log, spec.support(cache), spec.n_folds(log.size), job.streams)
+    evaluation = _Evaluation(split, cache)
+    # The default comes first, as the others are set against it. The rest are in an order of their own.
+    entries = sorted(job.entries, key=lambda entry: (not isinstance(entry.policy, UpliftSpec), entry.name))
+    tasks = {entry.key: evaluation.tasks(entry) for entry in entries}
+    timed: dict[Hashable, Any] = {
+        (key, name): partial(_timed, task) for key, own in tasks.items() for name, task in own.items()
+    }
+    outcome = Outcome(JobRecord(replication=job.replication, policies={}))
+    with SharedTasks(timed, job.spare_cores * (len(split.rows) >= _ROWS_FOR_SPARE_CORES)) as shared:
+        common = {"baselines": evaluation.baselines(), "log": _facts(spec, cache, split)}
+        for entry in entries:
+            with outcome.isolating(entry):
+                done = {name: shared.result((entry.key, name)) for name in tasks[entry.key]}
+                default = entry is entries[0] and isinstance(entry.policy, UpliftSpec)
+                results = {
+                    "report": evaluation.report(
+                        entry, {name: made for name, (made, _) in done.items()}, default
+                    ),
+                    "contextual": entry.policy.contextual and bool(log.encoder.features),
+                    "description": describe_policy(entry.policy),
+                    **common,
+                }
+                outcome.record.policies[entry.key] = PolicyRecord(
+                    name=entry.name, seconds=sum(seconds for _, seconds in done.values()), results=results
+                )
+    return outcome
 
-    def report(entry: Entry) -> Report:
+
+def _timed(task: Task) -> tuple[Any, float]:
+    stopwatch = Stopwatch()
+    with stopwatch.charging(""):
+        made = task(stopwatch)
+    return made, stopwatch.seconds("")
+
+
+class _Evaluation:
+    """What is asked of each policy, and what is made of its answers."""
+
+    def __init__(self, split: Split, cache: Cache) -> None:
+        self._split, self._log, self._cache = split, split.log, cache
+        self._folds = [split.folds == fold for fold in np.unique(split.folds)]
+        self._probe = probe_rows(len(split.rows))
+        self._times = split.log.times.values[split.rows] if split.log.times else None
+        self._later = None if self._times is None else breakdown.latest_rows(self._times, split.sample.counts)
+
+    @cached_property
+    def _study(self) -> Study:
+        log = self._log
+        candidates = {name: chances[self._split.rows] for name, chances in log.candidates.items()}
+        label = log.times.label if log.times else str
+        return Study(self._split.evaluator, log.arms, self._times, label, candidates, log.budget)
+
+    @cached_property
+    def _futures(self) -> list[tuple[Bools, Bools]]:
+        """The earlier pieces to train on, and the later ones to score. No group is in both."""
+        if self._later is None:
+            return []
+        if self._log.groups is None:
+            return [(~self._later, self._later)]
+        pairs = [(~self._later & ~fold, self._later & fold) for fold in self._folds]
+        pairs = [(past, future) for past, future in pairs if future.any()]
+        return pairs if all(past.any() for past, _ in pairs) else []
+
+    def tasks(self, entry: Entry) -> dict[Hashable, Task]:
+        """They need no reward model, so other cores can start on them while it is fitted."""
+        trials, budget = Trials(self._split, self._cache, entry), self._log.budget
+        tasks: dict[Hashable, Task] = {}
+        if not is_baseline(entry.name):
+            for number, fold in enumerate(self._folds):
+                tasks["fold", number] = partial(trials.answer, train=~fold, scored=fold, probe=self._probe)
+            for number, (past, future) in enumerate(self._futures):
+                tasks["future", number] = partial(trials.answer, train=past, scored=future, probe=future)
+            if isinstance(entry.policy, TreeSpec):
+                tasks["rules"] = trials.rules
+        has_choice = (self._split.offered.sum(axis=1) > 1).any()
+        if entry.protocol.learn and has_choice and not entry.policy.batch and not (budget and budget.binds):
+            tasks["replay"] = trials.replay
+        return tasks
+
+    def baselines(self) -> dict[str, Report]:
+        reports = self._study.baselines
+        for name, policy in self._study.fixed.items():
+            every = np.broadcast_to(policy, self._split.evaluator.expected.shape)
+            if name in self._log.candidates or not reports[name]["overlap"]["fault"]:
+                reports[name] |= self._parts(every, every, 0.0)
+        if self._futures and self._log.times and self._times is not None and self._later is not None:
+            reports[LOGGED]["past_ends"] = self._log.times.label(self._times[~self._later].max())
+        return reports
+
+    def report(self, entry: Entry, made: dict[Hashable, Any], default: bool) -> Report:
         if _is_its_baseline(entry):
-            found = study.baselines[entry.name]
+            found = self._study.baselines[entry.name]
         elif is_baseline(entry.name):
             raise InputError("on a log that name belongs to a baseline. Give the policy another")
         else:
-            found = study.trained(
-                entry.name, *cross_fit_policy(split.folds, len(log.arms), partial(trials.choose, entry))
-            )
-        if not entry.protocol.learn:
+            found = self._trained(entry, made, default)
+        if "replay" not in made:
             return found
-        replayed = replay_estimate(evaluator.sample, *np.unique(trials.replay(entry), return_counts=True))
+        replayed = replay_estimate(self._split.sample, *np.unique(made["replay"], return_counts=True))
         return found | {"estimates": [*found["estimates"], replayed._asdict()]}
 
-    outcome = Outcome(JobRecord(replication=job.replication, policies={}))
-    shared = {"baselines": study.baselines, "log": _facts(spec, cache, split)}
-    for entry in job.entries:
-        with outcome.isolating(entry):
-            results = {
-                "report": report(entry),
-                "contextual": entry.policy.contextual and bool(log.encoder.features),
-                **shared,
-            }
-            seconds = trials.stopwatch.seconds(entry.key)
-            outcome.record.policies[entry.key] = PolicyRecord(
-                name=entry.name, seconds=seconds, results=results
+    def _trained(self, entry: Entry, made: dict[Hashable, Any], default: bool) -> Report:
+        split, log = self._split, self._log
+        answers: list[Answer] = [made["fold", number] for number in range(len(self._folds))]
+        whole = partial(gathered, self._folds, self._probe)
+        policy = whole([answer.probabilities for answer in answers])
+        instability = instability_of(self._folds, self._probe, [answer.probabilities for answer in answers])
+        frozen_early = np.zeros(policy.shape)
+        for number, (_, future) in enumerate(self._futures):
+            frozen_early[future] = made["future", number].probabilities
+
+        found = self._study.trained(entry.name, policy, instability, default)
+        found |= self._parts(policy, frozen_early, instability)
+        changes = np.mean([answer.drivers for answer in answers], axis=0).tolist()
+        found["drivers"] = [
+            {"column": column, "change": change}
+            for column, change in zip(log.encoder.columns, changes, strict=True)
+        ]
+        found["rules"] = made.get("rules")
+        priorities = whole([answer.priorities for answer in answers])
+        if log.budget and entry.policy.contextual and not np.isnan(priorities).any():
+            treatments = whole([answer.treatments for answer in answers])
+            found["curve"] = breakdown.gain_curve(
+                split.evaluator, log.budget, treatments, priorities, split.folds, instability
             )
-    return outcome
+        return found
+
+    def _parts(self, policy: Floats, frozen_early: Floats, instability: float) -> Report:
+        """Who gets what, and the gain by segment and in the latest rows, where `frozen_early` chooses."""
+        split, log, evaluator = self._split, self._log, self._split.evaluator
+        shares = breakdown.arm_shares(split.sample.counts, policy).tolist()
+        baseline = np.eye(len(log.arms))[log.budget.baseline] if log.budget else None
+        parts: Report = {"shares": {arm: share for arm, share in zip(log.arms, shares, strict=True) if share}}
+        parts["segments"] = [
+            {"column": column} | row | {"arm": log.arms[row["arm"]]}
+            for column, (names, members) in log.segments.items()
+            for row in breakdown.by_segment(
+                evaluator, policy, baseline, instability, names, members[split.rows]
+            )
+        ]
+        if self._futures and self._later is not None:
+            later = evaluator.subset(np.flatnonzero(self._later))
+            gain = breakdown.gain(later, frozen_early[self._later], baseline)
+            parts["future"] = [{"rows": later.sample.rows} | gain]
+        return parts
 
 
 def _is_its_baseline(entry: Entry) -> bool:
     if isinstance(entry.policy, AlwaysSpec):
         return entry.name == ALWAYS + entry.policy.arm
     return entry.name == RANDOM and isinstance(entry.policy, RandomSpec)
-
-
-@dataclass(frozen=True)
-class _Trials:
-    """Puts policies to a log's pieces, in a random order, as a file may be sorted by anything."""
-
-    log: Log
-    split: Split
-    cache: Cache
-    streams: Streams
-    stopwatch: Stopwatch
-
-    def choose(self, entry: Entry, train: Bools, asked: Bools) -> Floats:
-        """The probabilities for the pieces that are asked, of a policy trained on others and then frozen."""
-        pieces = self.split.single(train, oldest_first=entry.policy.forgets)
-        with self.stopwatch.charging(entry.key):
-            agent = self._agent(entry, pieces, trained=True)
-            offers = self.split.offers(asked, agent.wants_raw)
-            slots, chances, _ = agent.decide(offers)
-        # The arm that a policy drew stands in, without bias, for probabilities that it does not tell.
-        return offers.by_arm(np.where(np.isnan(chances), np.arange(offers.width) == slots[:, None], chances))
-
-    def replay(self, entry: Entry) -> Ints:
-        """The pieces in which a policy that starts cold chose the logged action. It learns from those alone."""
-        log, split = self.log, self.split
-        every = split.single(log.tried[split.evaluator.actions])
-        pieces = every[thin(split.evaluator.propensities[every], self.streams("thinning"))]
-        groups = None if log.groups is None else log.groups[split.rows[pieces]]
-        places, scored, shown = replay_schedule(len(pieces), groups, self.streams("groups"))
-        rows, chosen = split.rows[pieces[places]], []
-        with self.stopwatch.charging(entry.key):
-            driver = Driver(self._agent(entry, every, trained=False), entry.protocol.feedback(self.streams))
-            for start in range(0, len(rows), CHUNK):
-                part, visible = rows[start : start + CHUNK], shown[start : start + CHUNK]
-                rewards = np.full((len(part), len(log.arms)), np.nan)
-                rewards[np.arange(len(part)), log.actions[part]] = np.where(
-                    visible, log.rewards[part], np.nan
-                )
-                chosen.append(driver.play(Rounds(log.offers(part, driver.agent.wants_raw), rewards))[0])
-        return np.compress(scored & (np.concatenate(chosen) == log.actions[rows]), pieces[places])
-
-    def _agent(self, entry: Entry, pieces: Ints, trained: bool) -> Agent:
-        """Trained on these pieces, or else cold, with the first of them as its sample."""
-        log, spec, rows = self.log, entry.policy, self.split.rows[pieces]
-        training = self.split.shown(pieces, spec.wants_raw(self.cache)) if trained else None
-        sample = log.contexts[rows[: max(sample_rows(spec, len(rows) * trained))]]
-        setup = Setup(Catalogue(log.arms), sample, log.encoder.features, None, self.cache, self.streams)
-        return Trainer(setup, self.stopwatch).agent(entry.name, spec, training, payer=entry.key)
-
-
-def replay_schedule(n: int, groups: Ints | None, rng: np.random.Generator) -> tuple[Ints, Bools, Bools]:
-    """The rows to play in turn, whether each is scored, and whether its reward may be shown.
-
-    A group is played twice: first to be scored, and then to be learned from. A policy that had seen one of a
-    customer's rewards would otherwise pick the logged arm in the rest just when that customer does well.
-    """
-    if groups is None:
-        return np.arange(n), np.ones(n, bool), np.ones(n, bool)
-    turns = 2 * rng.permutation(groups.max() + 1)[groups]
-    order = np.argsort(np.concatenate([turns, turns + 1]), kind="stable")
-    return order % n, order < n, order >= n
 
 
 def _facts(spec: LogSpec, cache: Cache, split: Split) -> dict[str, Any]:
@@ -153,5 +206,6 @@ def _facts(spec: LogSpec, cache: Cache, split: Split) -> dict[str, Any]:
         "rows": log.size,
         "events": log.size - int(commonest),
         "leaks": [leak._asdict() for leak in spec.leaks(cache)],
+        "columns": log.uses,
         "caveats": [*log.caveats, *split.caveats],
     }

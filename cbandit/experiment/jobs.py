@@ -33,6 +33,7 @@ class Job:
     seed: int
     replication: int
     trace: bool
+    spare_cores: int = 0  # that no other job needs. They change no number
 
     @property
     def streams(self) -> "Streams":

@@ -17,6 +17,7 @@ from cbandit.experiment.trained import Trainee
 from cbandit.lists.reading import NewRows, read_list
 from cbandit.policies.frames import latest_column, with_decisions
 from cbandit.policies.policy import Policy
+from cbandit.policies.terms import read_budget
 from cbandit.problems.data import DataSpec
 from cbandit.runs.folder import RunFolder
 from cbandit.tables.encoding import Encoder
@@ -53,6 +54,8 @@ class Request:
     seed: int | None = None  # a fresh one: lists that share their draws would have false propensities
     scores: bool = False
     allow_code: bool = False
+    baseline: str | None = None  # by default the run's or the saved policy's, as is the budget
+    budget: float | None = None
 
 
 def recommend(source: Path, new_file: ListFile, request: Request, tell: Tell) -> pd.DataFrame:
@@ -65,9 +68,11 @@ def recommend(source: Path, new_file: ListFile, request: Request, tell: Tell) ->
             )
         with policy_errors(source.name):
             policy = Policy.load(source, seed, request.allow_code)
+        policy.set_budget(request.budget, request.baseline)
         rows = new_file.read(policy.blueprint.encoder, tell)
     else:
         trainee = Trainee(RunFolder(source), request.policy)
+        trainee.budget = read_budget(trainee.arms, request.baseline, request.budget, trainee.budget)
         rows = new_file.read(trainee.encoder, tell)  # first, so that a bad file is refused at once
         policy = trainee.train(seed, tell)
     if request.explore is not None:
@@ -75,6 +80,13 @@ def recommend(source: Path, new_file: ListFile, request: Request, tell: Tell) ->
     tell(f"Seed {seed}. To repeat this list, give --seed {seed}.")
     with policy_errors(policy.name):
         made = policy.decide_rows(rows.values, None, request.scores)
+    if budget := policy.blueprint.budget:
+        treated, limit = (
+            (made.arms != budget.baseline).sum(),
+            f" The budget is {budget.share:g}." * budget.binds,
+        )
+        baseline = policy.arms[budget.baseline]
+        tell(f"{treated:,} of the {len(made.arms):,} rows get another arm than {baseline!r}.{limit}")
     if np.mean(made.propensities > 0.999) > 0.5:
         tell("Most actions are certain, so their log could not show what others would earn. See --explore.")
     return with_decisions(rows.written, policy.blueprint.terms, made)

@@ -15,10 +15,10 @@ from cbandit.experiment.runner import reopen
 from cbandit.experiment.splitting import Split, split_log
 from cbandit.experiment.worker import one_thread
 from cbandit.lists.reading import notation_of
-from cbandit.policies.blueprint import draw_up
+from cbandit.policies.blueprint import draw_up, read_settings
 from cbandit.policies.kinds import AlwaysSpec, PolicyBase
 from cbandit.policies.policy import Policy
-from cbandit.policies.presets import ALWAYS
+from cbandit.policies.presets import ALWAYS, PRESETS
 from cbandit.policies.terms import Terms
 from cbandit.policies.training import Trainer
 from cbandit.problems.log.record import Log
@@ -46,6 +46,7 @@ class Trainee:
         self._source = source = (
             problem.log(plan.cache) if isinstance(problem, LogSpec) else problem.source(plan.cache)
         )
+        self.arms, self.budget = source.arms, source.budget if isinstance(source, Log) else None
         self.name = name or _best(Run.read(folder, manifest))
         self._spec, self._data_name = self._find(self.name), problem.data_name
         self.encoder = source.encoder.with_notation(notation_of(problem.sheet(plan.cache)))
@@ -56,18 +57,25 @@ class Trainee:
             return policies[name]
         if name.startswith(ALWAYS) and (arm := find_arm(name.removeprefix(ALWAYS), arms)) is not None:
             return AlwaysSpec(arm=arms[arm])
-        known = [*policies, *(ALWAYS + arm for arm in arms)]
-        raise InputError(f"--policy {name}: the run has no such policy. {suggest(name, known)}")
+        if isinstance(self._source, Log) and name in self._source.candidates:
+            raise InputError(
+                f"--policy {name}: a candidate is a column of the log, and has no rule for new rows."
+            )
+        if name not in PRESETS:
+            known = dict.fromkeys([*policies, *PRESETS, *(ALWAYS + arm for arm in arms)])
+            raise InputError(f"--policy {name}: the run has no such policy. {suggest(name, list(known))}")
+        return read_settings(name, self._plan.cache)
 
     def train(self, seed: int | None, tell: Callable[[str], None]) -> Policy:
         """Training draws from the run's seed, so it repeats. `seed` is for the choices after it."""
         plan, source, problem = self._plan, self._source, self._plan.config.environment
-        streams, support = Streams(plan.config.seed, 0), None
+        # On a log, those of the first replication, so that a tree is the one that the run printed.
+        streams, support = Streams(plan.config.seed, int(isinstance(source, Log))), None
         teacher, rows = self._lessons(streams)
         terms = Terms(source.arms, (0.0,) * len(source.arms))
         if isinstance(source, Log):
             terms = Terms(source.arms, tuple(source.costs.tolist()), source.sign)
-        if isinstance(self._spec, AlwaysSpec):
+        if isinstance(self._spec, AlwaysSpec) and not (self.budget and self.budget.binds):
             tell(f"Every row gets one arm: {self.name}.")
         if self._spec.learns:
             tell(f"Training {self.name} on all {len(source.contexts):,} rows of {self._data_name}.")
@@ -77,7 +85,14 @@ class Trainee:
         shown = (len(rows), 0) if isinstance(source, Log) else (0, len(rows))
         limits.check_model(self.name, self._spec, problem.outline(plan.cache), plan.cache, *shown)
         blueprint, spec = draw_up(
-            self.name, self._spec, terms, self.encoder, plan.cache, streams, support=support
+            self.name,
+            self._spec,
+            terms,
+            self.encoder,
+            plan.cache,
+            streams,
+            support=support,
+            budget=self.budget,
         )
         with one_thread(), careful_interrupts(), policy_errors(self.name):
             training = teacher.shown(rows, spec.wants_raw(plan.cache))

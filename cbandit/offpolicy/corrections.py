@@ -4,7 +4,7 @@ Arms are corrected for the arms alone, so a two-arm trial gets its plain p-value
 trained beside it. Those policies are corrected for everything that was tried.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from math import comb
 from typing import Any
@@ -25,14 +25,16 @@ class Families:
     arm_with_log: int
     policy_with_arm: int
     policy_with_log: int
+    candidates: tuple[str, ...] = ()  # named before the log was read, so they pay only for each other
 
     @classmethod
     def count(
-        cls, policies: Collection[str], judged: Collection[str], logs: Collection[Report]
+        cls, policies: Collection[str], judged: Collection[str], logs: Sequence[Report], default: bool = False
     ) -> "Families":
         """From the policies' names, those of them that the log supports, and the logging policy's reports.
 
-        Policies meet only the arm that looks best, but every arm that might have looked best counts.
+        Policies meet only the arm that looks best, but every arm that might have looked best counts. Their
+        comparisons with the candidates, and with the `default` if there is one, join that family.
         """
         n_policies = len(set(policies) - {LOGGED})
         n_arms = sum(name.startswith(ALWAYS) for name in policies)
@@ -43,9 +45,16 @@ class Families:
         arms = sum(name.startswith(ALWAYS) for name in judged)
         # A blind logger earns a mix of the arms' values, so with two arms there is but one question.
         with_log = 1 if arms == 2 and all(log["blind"] for log in logs) else arms
-        return cls(max(comb(arms, 2), 1), max(with_log, 1), with_an_arm, n_policies)
+        candidates = tuple(logs[-1].get("candidates", ()))
+        trained = n_policies - n_arms - len(candidates) - 1
+        with_an_arm += trained * len(candidates) + (trained - 1) * default
+        return cls(max(comb(arms, 2), 1), max(with_log, 1), with_an_arm, n_policies, candidates)
 
     def size(self, policy: str, other: str) -> int:
+        if policy in self.candidates and other == LOGGED:
+            return len(self.candidates)
+        if policy in self.candidates and other in self.candidates:
+            return comb(len(self.candidates), 2)
         if policy.startswith(ALWAYS):
             return self.arm_with_log if other == LOGGED else self.arm_with_arm
         return self.policy_with_log if other == LOGGED else self.policy_with_arm
@@ -61,6 +70,18 @@ def corrected(comparison: dict[str, Any], family: int) -> tuple[float, float, fl
     return low, high, min(1.0, family * comparison["p_value"])
 
 
+def rows_to_settle(rows: float, difference: float, low: float, high: float, family: int) -> float:
+    """How many rows would show a gain like this one four times in five, from its corrected interval.
+
+    With z for the interval's level and s = (the distance to its end nearer zero) / z, that is
+    rows × ((z + z₀.₈) s / difference)². It is infinite where the two did alike.
+    """
+    if not difference:
+        return np.inf
+    z, reach = -ndtri(ALPHA / family / 2), difference - low if difference > 0 else high - difference
+    return float(rows * ((z + ndtri(0.8)) * reach / z / difference) ** 2)
+
+
 def gated(comparisons: pd.DataFrame, mixes: Collection[str]) -> pd.DataFrame:
     """Under a blind logger, holds back claims that could be true only if the arms differ, until they are shown to.
 
@@ -69,7 +90,7 @@ def gated(comparisons: pd.DataFrame, mixes: Collection[str]) -> pd.DataFrame:
     """
     arms = comparisons["policy"].str.startswith(ALWAYS)
     between = arms & (comparisons["other"] != LOGGED)
-    if between.sum() == 1:
+    if len({*comparisons["policy"][between], *comparisons["other"][between]}) == 2:
         comparisons = _held(comparisons, arms, comparisons["p_value"][between].min())
     if between.any():
         comparisons = _held(

@@ -60,36 +60,47 @@ class Evaluator:
         sample = self.sample.subset(rows)
         return Evaluator(sample, self.actions[rows], self.propensities[rows], self.expected[rows], supported)
 
+    @property
+    def observed(self) -> Scores:
+        """The logging policy's scores."""
+        return Scores(self.sample.rewards, np.ones(len(self.actions)))
+
     def logged(self) -> Assessment:
         """The logging policy. Its weights are 1, so every estimator is the mean reward."""
-        rewards, rows = self.sample.rewards, self.sample.rows
-        scores = Scores(rewards, np.ones(len(rewards)))
-        mean = _bounded(self.sample, scores)
+        mean, rows = _bounded(self.sample, self.observed), self.sample.rows
         estimates = [Estimate(name, *mean, rows) for name in ESTIMATORS]
-        return Assessment(estimates, Overlap(rows, 1.0, 1.0, 0.0, ""), scores)
+        return Assessment(estimates, Overlap(rows, 1.0, 1.0, 0.0, ""), self.observed)
 
-    def assess(self, policy: Floats, instability: float = 0.0) -> Assessment:
-        """A policy's probabilities, (n, K) or one (K,) for all rows, set without the rows' rewards.
+    def robust(self, policy: Floats, instability: float = 0.0) -> tuple[Scores, Overlap]:
+        """The doubly robust scores of a policy's probabilities, (n, K) or one (K,), set without the rows' rewards.
 
         Where it picks an arm that cannot be judged, the values take the reward model's guess and the intervals
-        allow any reward (Manski's bounds). `instability` is that of `folds.cross_fit_policy`.
+        allow any reward (Manski's bounds). `instability` is that of `folds.instability_of`.
         """
         sample, rows = self.sample, np.arange(len(self.actions))
-        policy = np.broadcast_to(policy, self.expected.shape)
-        inside = policy if self.supported is None else policy * self.supported
-        r, q = sample.rewards, self.expected[rows, self.actions]
+        inside, direct, guessed, outside = self._modelled(policy)
         w = inside[rows, self.actions] / self.propensities
-        direct = np.einsum("nk,nk->n", policy, self.expected)
-        guessed = direct - np.einsum("nk,nk->n", inside, self.expected)
-        outside = sample.average(policy.sum(axis=1) - inside.sum(axis=1))
+        correction = w * (sample.rewards - self.expected[rows, self.actions])
         overlap = self._overlap(w, outside)
-
         # Weights that fall short do not say where, so what the model guessed there is not known either.
         guess, missing = sample.average(guessed), (overlap.unjudged - outside) * sample.span
         slack = guess - outside * sample.worst + missing, outside * sample.best - guess + missing
-        echo = instability * sample.variance(w * (r - q))
+        return Scores(direct + correction, w, slack, instability * sample.variance(correction)), overlap
 
-        robust = Scores(direct + w * (r - q), w, slack, echo)
+    def _modelled(self, policy: Floats) -> tuple[Floats, Floats, Floats, float]:
+        """The choices that can be judged, the modelled reward of all and of the rest, and the share of the rest."""
+        policy = np.broadcast_to(policy, self.expected.shape)
+        inside = policy if self.supported is None else policy * self.supported
+        direct = np.einsum("nk,nk->n", policy, self.expected)
+        guessed = direct - np.einsum("nk,nk->n", inside, self.expected)
+        return inside, direct, guessed, self.sample.average(policy.sum(axis=1) - inside.sum(axis=1))
+
+    def assess(self, policy: Floats, instability: float = 0.0) -> Assessment:
+        """Every estimator, for a policy as `robust` takes it."""
+        sample, (robust, overlap) = self.sample, self.robust(policy, instability)
+        inside, direct, guessed, outside = self._modelled(policy)
+        r, q = sample.rewards, self.expected[np.arange(len(self.actions)), self.actions]
+        w, slack, echo = robust.slopes, robust.slack, robust.echo
         dr = _bounded(sample, robust)
         # IPS counts the missing weight as earning zero, which may lie outside the rewards' range.
         beyond = (overlap.unjudged - outside) * max(0.0, sample.worst, -sample.best)

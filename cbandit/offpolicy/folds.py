@@ -1,8 +1,10 @@
 """Splitting a log so that no row is scored by anything that was trained on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cbandit.core.arrays import Bools, Floats, Ints
 
@@ -59,24 +61,25 @@ def cross_fit(folds: Ints, n_arms: int, predict: Callable[[Bools, Bools], Floats
     return predictions
 
 
-def cross_fit_policy(
-    folds: Ints, n_arms: int, choose: Callable[[Bools, Bools], Floats]
-) -> tuple[Floats, float]:
-    """(n, K) probabilities from a policy trained on each row's other folds, and the policy's instability.
+def probe_rows(n: int) -> Bools:
+    """A few rows that every fold's policy is asked about, besides its own."""
+    return np.asarray(np.arange(n) % -(-n // _PROBE_ROWS) == 0)
+
+
+def gathered(folds: Sequence[Bools], probe: Bools, answers: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Each row's answer from its own fold. An answer covers the fold's rows and the probe's, in order."""
+    whole = np.empty((len(probe), *answers[0].shape[1:]), answers[0].dtype)
+    for fold, answer in zip(folds, answers, strict=True):
+        whole[fold] = answer[fold[fold | probe]]
+    return whole
+
+
+def instability_of(folds: Sequence[Bools], probe: Bools, probabilities: Sequence[Floats]) -> float:
+    """From 0 to 1: the jackknife variance of the probabilities on the probe, as a share of their square.
 
     Each fold helps to train the policy that the others score, so where training follows noise the folds'
-    errors go together, and plain intervals are too narrow. The instability, from 0 to 1, is the jackknife
-    variance of the probabilities as a share of their square, on a few rows that every fold's policy is asked.
+    errors go together, and plain intervals are too narrow.
     """
-    probe = np.arange(len(folds)) % -(-len(folds) // _PROBE_ROWS) == 0
-    answers = []
-
-    def predict(train: Bools, held_out: Bools) -> Floats:
-        asked = held_out | probe
-        probabilities = choose(train, asked)
-        answers.append(probabilities[probe[asked]])
-        return np.compress(held_out[asked], probabilities, axis=0)
-
-    probabilities = cross_fit(folds, n_arms, predict)
-    variance = (len(answers) - 1) * np.var(answers, axis=0).mean()
-    return probabilities, min(1.0, float(variance / np.square(answers).mean()))
+    probed = [answer[probe[fold | probe]] for fold, answer in zip(folds, probabilities, strict=True)]
+    variance = (len(probed) - 1) * np.var(probed, axis=0).mean()
+    return min(1.0, float(variance / np.square(probed).mean()))

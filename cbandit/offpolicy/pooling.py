@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cbandit.offpolicy.corrections import Families, corrected, gated
+from cbandit.offpolicy.corrections import Families, corrected, gated, rows_to_settle
 from cbandit.offpolicy.estimators import Estimate, Overlap
 from cbandit.offpolicy.periods import Change
 from cbandit.offpolicy.study import ALWAYS, LOGGED, RANDOM, Report
@@ -27,6 +27,11 @@ class Pooled:
     families: Families  # what the comparisons are corrected for
     favourite: str | None  # the `always:` policy of an arm that the logger gave to most rows
     change: Change | None  # in the arms' order over time
+    default: str | None  # the policy that wins unless another is shown to beat it
+    baseline: str | None  # the `always:` policy that stands for doing nothing
+    budget: float  # the share of rows that may get another arm
+    over_budget: list[str]
+    reports: dict[str, list[Report]]  # each policy's, by replication
 
     @property
     def supported(self) -> list[str]:
@@ -36,6 +41,40 @@ class Pooled:
     def arms(self) -> list[str]:
         """Every `always:` policy, supported or not."""
         return [name for name in self.overlap.index if name.startswith(ALWAYS)]
+
+    def gain(self, policy: str, other: str) -> "pd.Series[float] | None":
+        """The difference, low, high and p_value of one over the other, whichever way round they were compared."""
+        if policy in (found := self.against(other)).index:
+            return found.drop(columns="other").T[policy]
+        if other in (found := self.against(policy)).index:
+            row = found.drop(columns="other").T[other]
+            return pd.Series([-row["difference"], -row["high"], -row["low"], row["p_value"]], row.index)
+        return None
+
+    def rows_to_settle(self, policy: str, other: str, rows: int) -> float | None:
+        """To two figures, or None if the comparison is settled or was not made."""
+        if (gain := self.gain(policy, other)) is None or not gain["low"] <= 0 <= gain["high"]:
+            return None
+        pair = (policy, other) if policy in self.against(other).index else (other, policy)
+        needed = rows_to_settle(
+            rows, gain["difference"], gain["low"], gain["high"], self.families.size(*pair)
+        )
+        return float(f"{needed:.2g}")
+
+    def part(self, policy: str, name: str, keys: Sequence[str] = ()) -> pd.DataFrame:
+        """A table of a policy's breakdown, with the replications' median for each of the `keys`."""
+        frame = pd.DataFrame([row for report in self.reports[policy] for row in report.get(name) or ()])
+        if frame.empty:
+            return frame
+        frame = frame.assign(policy=policy)
+        rest = frame.drop(columns=["policy", *keys])
+        how = {key: "median" if pd.api.types.is_numeric_dtype(rest[key]) else "first" for key in rest}
+        return frame.groupby(["policy", *keys], sort=False, as_index=False).agg(how)
+
+    def shares(self, policy: str) -> "pd.Series[float]":
+        """Of the rows, for each arm that it gives, from the greatest."""
+        shares = pd.DataFrame([report.get("shares", {}) for report in self.reports[policy]]).fillna(0).mean()
+        return shares.sort_values(ascending=False, kind="stable")
 
     def estimator(self, name: str) -> pd.DataFrame:
         return self.estimates[self.estimates["estimator"] == name].set_index("policy")
@@ -62,15 +101,18 @@ def pool(
     overlap["fault"] = by_policy["fault"].agg(lambda faults: faults.mode().max())  # a tie goes to the fault
     if contradicted:
         overlap.loc[overlap.index != LOGGED, "fault"] = "contradicted"
-    if overlap["fault"][RANDOM] not in ("", "few rows"):  # replay needs every arm to have had its chance
-        estimates.loc[estimates["estimator"] == "replay", ["value", "low", "high"]] = np.nan
+    logs = [report for name, report in reports if name == LOGGED]
+    # In format 1 replay chose among all the arms, and so stands or falls with `random`.
+    judged_as = estimates["policy"] if "blind" in logs[-1] else [RANDOM] * len(estimates)
+    unsound = ~overlap["fault"][judged_as].isin(["", "few rows"]).to_numpy()
+    estimates.loc[unsound & (estimates["estimator"] == "replay"), ["value", "low", "high"]] = np.nan
 
     values = estimates[estimates["estimator"] == "dr"].set_index("policy")["value"]
     order = sorted(overlap.index, key=lambda name: (overlap["fault"][name] != "", -values[name], name))
     supported = [name for name in order if not overlap["fault"][name]]
     arms = [name for name in supported if name.startswith(ALWAYS)]
-    logs = [report for name, report in reports if name == LOGGED]
-    families = Families.count(order, supported, logs)
+    default = next((name for name, report in reports if report.get("default")), None)
+    families = Families.count(order, supported, logs, default is not None)
     comparisons = _medians(
         [
             (name, row["other"], row["difference"], *corrected(row, families.size(name, row["other"])))
@@ -81,9 +123,9 @@ def pool(
     )
     # Replications may disagree on a near tie, and each has compared the policies with its own choice.
     best = next(iter([arm for arm in arms if arm in set(comparisons["other"])] or arms), None)
-    comparisons = comparisons[
-        comparisons["policy"].isin(supported) & comparisons["other"].isin([LOGGED, best])
-    ]
+    baseline = logs[-1].get("baseline")
+    rivals = {LOGGED, best, baseline, default, *families.candidates} & set(supported)
+    comparisons = comparisons[comparisons["policy"].isin(supported) & comparisons["other"].isin(rivals)]
     if all(log.get("blind") for log in logs):
         comparisons = gated(comparisons, {RANDOM, *mixes})
 
@@ -95,7 +137,18 @@ def pool(
 
     favourite, change = logs[-1].get("favourite"), None if contradicted else _median_change(logs)
     return Pooled(
-        ordered(estimates), overlap.loc[order], ordered(comparisons), best, families, favourite, change
+        ordered(estimates),
+        overlap.loc[order],
+        ordered(comparisons),
+        best,
+        families,
+        favourite,
+        change,
+        default,
+        baseline,
+        logs[-1].get("budget", 1.0),
+        logs[-1].get("over_budget", []),
+        {name: [report for own, report in reports if own == name] for name in order},
     )
 
 

@@ -1,12 +1,14 @@
 """One split of a log: the baselines, and each policy's estimates and paired comparisons."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from cbandit.core.arrays import Floats
+from cbandit.core.budget import Budget
 from cbandit.offpolicy.estimators import Assessment, Evaluator
+from cbandit.offpolicy.intervals import Scores
 from cbandit.offpolicy.periods import order_change
 
 LOGGED = "logged"
@@ -16,6 +18,8 @@ ALWAYS = "always:"
 LEVELS = (5e-2, 2e-2, 3e-3, 1e-4, 1e-7)
 """A comparison keeps its interval at each, as a job cannot know how many policies the verdict will weigh."""
 
+_SLIP = 0.005
+"""A policy may treat this much more than the budget's share of the log, as by chance, and count as within it."""
 _MOST = 2 / 3
 """An arm with this share of the rows is the one in use."""
 
@@ -28,7 +32,7 @@ def is_baseline(policy: str) -> bool:
 
 
 class Study:
-    """Sets each policy against the log, and against the single arm that looks best."""
+    """Sets each policy against the log, the arm that looks best, the baseline, the candidates and the default."""
 
     def __init__(
         self,
@@ -36,26 +40,56 @@ class Study:
         arms: Sequence[str],
         times: Floats | None = None,
         time_label: Callable[[float], str] = str,
+        candidates: Mapping[str, Floats] | None = None,
+        budget: Budget | None = None,
     ):
-        self._evaluator = evaluator
-        n_arms = len(arms)
-        always = {ALWAYS + arm: evaluator.assess(one) for arm, one in zip(arms, np.eye(n_arms), strict=True)}
-        uniform = evaluator.assess(np.full(n_arms, 1 / n_arms))
-        baselines = {LOGGED: evaluator.logged(), RANDOM: uniform} | always
-        supported = [name for name, found in always.items() if not found.overlap.fault]
-        best = sorted(supported, key=lambda name: -evaluator.sample.average(always[name].scores.values))[:1]
-        self._rivals = {name: baselines[name].scores for name in [LOGGED, *best]}
-        self.baselines = {name: self._report(name, found) for name, found in baselines.items()}
-        shares = np.bincount(evaluator.actions, evaluator.sample.counts, n_arms) / evaluator.sample.rows
+        """`candidates` are the user's own policies, as (n, K) probabilities."""
+        self._evaluator, sample, n_arms, candidates = evaluator, evaluator.sample, len(arms), candidates or {}
+        names = [ALWAYS + arm for arm in arms]
+        self.fixed = {RANDOM: np.full(n_arms, 1 / n_arms), **dict(zip(names, np.eye(n_arms), strict=True))}
+        self.fixed |= candidates
+        found = {LOGGED: evaluator.logged()} | {
+            name: evaluator.assess(one) for name, one in self.fixed.items()
+        }
+        always = {name: found[name] for name in names}
+        supported = [name for name in names if not found[name].overlap.fault]
+        best = sorted(supported, key=lambda name: -sample.average(found[name].scores.values))[:1]
+        baseline = [names[budget.baseline]] if budget else []
+
+        def rivals(*wanted: str) -> dict[str, Scores]:
+            return {name: found[name].scores for name in wanted if not found[name].overlap.fault}
+
+        self._rivals = rivals(LOGGED, *best, *baseline)
+        self.baselines = {
+            name: self._report(name, one) for name, one in found.items() if name not in candidates
+        }
+        self._rivals |= rivals(*candidates)
+        self.baselines |= {name: self._report(name, found[name]) for name in candidates}
+
+        shares = np.bincount(evaluator.actions, sample.counts, n_arms) / sample.rows
         self.baselines[LOGGED] |= {
-            "favourite": ALWAYS + arms[int(shares.argmax())] if shares.max() > _MOST else None,
+            "favourite": names[int(shares.argmax())] if shares.max() > _MOST else None,
             "blind": _is_blind(evaluator),
             "change": None if times is None else order_change(evaluator, always, times, time_label),
+            "shares": dict(zip(arms, shares.tolist(), strict=True)),
+            "candidates": list(candidates),
         }
+        if budget:
+            spent = {name: budget.treated(one) for name, one in ({LOGGED: shares} | self.fixed).items()}
+            over = [
+                name
+                for name, one in spent.items()
+                if sample.average(np.broadcast_to(one, len(sample.counts))) > budget.share + _SLIP
+            ]
+            self.baselines[LOGGED] |= {"baseline": baseline[0], "budget": budget.share, "over_budget": over}
 
-    def trained(self, name: str, probabilities: Floats, instability: float) -> Report:
-        """A policy that was trained on the log, as `folds.cross_fit_policy` gives it."""
-        return self._report(name, self._evaluator.assess(probabilities, instability))
+    def trained(self, name: str, probabilities: Floats, instability: float, default: bool = False) -> Report:
+        """A policy that was cross-fitted on the log. Those that come after the `default` are set against it."""
+        found = self._evaluator.assess(probabilities, instability)
+        report = self._report(name, found) | {"default": default}
+        if default and not found.overlap.fault:
+            self._rivals[name] = found.scores
+        return report
 
     def _report(self, name: str, found: Assessment) -> Report:
         rivals = [] if name == LOGGED or found.overlap.fault else [o for o in self._rivals if o != name]

@@ -1,38 +1,37 @@
 """What a log shows, in plain sentences. A gain is an improvement, whichever way the user's reward runs."""
 
 from collections.abc import Container, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from cbandit.core.wording import joined
-from cbandit.offpolicy.estimators import LEAST_ROWS
 from cbandit.offpolicy.leaks import Leak
 from cbandit.offpolicy.periods import Change
+from cbandit.offpolicy.phrases import (
+    arm_name,
+    gain_text,
+    gives,
+    outlook,
+    p_text,
+    percent,
+    period_name,
+    signed_text,
+    some,
+    with_interval,
+)
 from cbandit.offpolicy.pooling import Pooled
 from cbandit.offpolicy.study import ALWAYS, LOGGED, RANDOM
+from cbandit.offpolicy.winner import beats, best_guess, contenders
 
 _FEW_EVENTS = 200
 _COPY = 0.9
 """A policy with this share of the log's rows as effective rows does little but copy the logger."""
-_FAULTS = {
-    "few rows": f"under {LEAST_ROWS} effective rows",
-    "unseen actions": (
-        "in some rows the log never takes the action in question, as for a protected segment or under a "
-        "deterministic logger, or else the propensities are too large. The bounds allow any reward there"
-    ),
-    "excess weight": (
-        "a mean weight well over 1. The propensities are too small, or the log lacks the rows of some arm, "
-        "or a feature was recorded after the action"
-    ),
-    "contradicted": "a feature settles the action in rows whose propensities say that it was left to chance",
-}
 
 
 class LogVerdict(NamedTuple):
     sentences: list[str]
     winner: str | None  # the policy to take away
+    doubts: list[str]  # those of the sentences that limit the others
 
 
 def judge(
@@ -40,109 +39,145 @@ def judge(
 ) -> LogVerdict:
     """`contextual` has the policies that can personalise. `events` counts the rows whose reward is not the
     commonest one, such as the clicks. `sign` is -1 where the user's reward is better when lower."""
-    over_log, best = pooled.against(LOGGED), pooled.best_arm
+    field, candidates = contenders(pooled, contextual), _candidates(pooled, rows)
+    doubts = [] if pooled.change is None else [_change(pooled.change, sign)]
+    over_log = pooled.against(LOGGED).drop(
+        [*pooled.families.candidates, *pooled.over_budget], errors="ignore"
+    )
     better = list(over_log.index[over_log["low"] > 0])
-    # A policy that ignores the row is a mix of the arms, and cannot earn more than the best of them.
-    contenders = [name for name in over_log.index if name.startswith(ALWAYS) or name in contextual]
-    contenders = [name for name in contenders if name != RANDOM]
-    proven = [name for name in contenders if name in better]
-    change = [] if pooled.change is None else [_change(pooled.change, sign)]
-    departs = pooled.overlap["effective_sample_size"][contenders] < _COPY * rows
-    if best is None and not proven and not departs.any():
+    proven = [name for name in field if name in better]
+    departs = pooled.overlap["effective_sample_size"][field] < _COPY * rows
+    if not field or (pooled.best_arm is None and not proven and not departs.any()):
         refusal = "No verdict: the overlap is too poor. The log supports an estimate for none of the arms."
-        return LogVerdict([refusal, *change, *(leak.note for leak in leaks)], None)
+        if pooled.best_arm is not None:
+            refusal = "No verdict: the log supports an estimate for no policy that is within the budget."
+        doubts += [leak.note for leak in leaks]
+        if set(pooled.families.candidates) & set(pooled.supported):
+            refusal = refusal.replace("No verdict", "No verdict but on your candidates")
+        return LogVerdict([refusal, *candidates, *doubts], None, [refusal, *doubts])
 
-    winner, details = (proven or contenders)[0], ["No single arm can be judged in every row."]
-    if best is not None:
-        over_arm = pooled.against(best)
-        trained = [name for name in over_arm.index if name in contextual]
-        personal = [name for name in trained if over_arm["low"][name] > 0]
-        winner = next(iter(personal or ([] if best in better else proven)), best)
-        keep = winner == best == pooled.favourite and over_log["high"].get(best, 0) >= 0
-        details = [_best_arm(pooled, best, keep), *_personalising(over_arm, trained, personal)]
-
-    sentences = [*_against_log(over_log, better, proven, winner), *details, *change]
-    worse = over_log["high"].get(winner, 0) < 0
+    guess = best_guess(pooled, field)
+    affordable = LOGGED not in pooled.over_budget  # or else keeping the logging policy is no option
+    worse = affordable and over_log["high"][guess] < 0
     if worse:
-        sentences.append(
-            f"There is no winner, so keep the logging policy: {winner} is shown to be worse than it, with "
-            f"{_gain(over_log, winner)}."
-        )
+        sentences = [
+            f"There is no winner, so keep the logging policy: {guess} is shown to be worse than it, with "
+            f"{gain_text(pooled, guess, LOGGED)}."
+        ]
+    else:
+        sentences = [_guess(pooled, guess)]
+    sentences += _against_baseline(pooled, guess, rows)
+    if affordable:
+        sentences += _against_log(pooled, better, proven, guess, rows)
+    else:
+        sentences.append("The logging policy treated more rows than the budget allows, so it is no rival.")
+    sentences += [*_arms(pooled, contextual, guess, rows), *candidates]
+    if guess == pooled.default:
+        sentences += [
+            f"Your candidate {name} is shown to beat {guess}, so prefer it. It cannot be the winner, as it has no "
+            "rule for new rows."
+            for name in pooled.families.candidates
+            if name not in pooled.over_budget and beats(pooled, name, guess)
+        ]
+    for _, later in pooled.part(guess, "future").dropna().iterrows():
+        (doubts if later["high"] < 0 else sentences).append(_future(pooled, guess, later))
     if not better and events < min(_FEW_EVENTS, rows / 10):
-        sentences.append(
+        doubts.append(
             f"This log can tell little: the reward differs from its usual value in only {events:,} of "
             f"{rows:,} rows. Large gains and large losses both remain possible."
         )
     if suspects := [repr(leak.column) for leak in leaks]:
+        doubts.append(f"All this holds only if {some(suspects)} could be known before the action was chosen.")
+    return LogVerdict([*sentences, *doubts], None if worse else guess, doubts)
+
+
+def _guess(pooled: Pooled, guess: str) -> str:
+    if guess == pooled.default:
+        return f"The best guess is {guess}, as no policy that was tried is shown to beat it. {gives(pooled, guess)}"
+    reason = f", which is shown to beat {pooled.default}" if pooled.default in pooled.supported else ""
+    if reason and not beats(pooled, guess, str(pooled.default)):
+        reason = ""
+    return f"The best guess is {guess}{reason}."
+
+
+def _against_baseline(pooled: Pooled, guess: str, rows: int) -> list[str]:
+    baseline, sentences = pooled.baseline, []
+    if baseline and pooled.gain(guess, baseline) is not None:
+        within = (
+            f"Within the budget of {percent(pooled.budget)}, and against" if pooled.budget < 1 else "Against"
+        )
+        gain, more = gain_text(pooled, guess, baseline), outlook(pooled, guess, baseline, rows)
+        sentences.append(f"{within} {arm_name(baseline)} for all, {guess} has {gain}. {more}".strip())
+    curve = pooled.part(guess, "curve", ["treated"]).reindex(columns=["lead", "lead_low", "lead_high"])
+    for lead in curve.dropna().itertuples(index=False):
         sentences.append(
-            f"All this holds only if {_some(suspects)} could be known before the action was chosen."
+            f"Treating the {percent(pooled.budget)} that it ranks highest, against as many at random, has a gain "
+            f"of {with_interval(*lead)}."
         )
-    return LogVerdict(sentences, None if worse else winner)
+    return sentences
 
 
-def correction_note(pooled: Pooled) -> list[str]:
-    """Which intervals are corrected, and for how many comparisons."""
-    pairs, sizes = pooled.comparisons, {}
-    for policy, other in zip(pairs["policy"], pairs["other"], strict=True):
-        kind = "an arm" if policy.startswith(ALWAYS) else "other policies"
-        sizes[f"{kind} against {'the log' if other == LOGGED else 'the best arm'}"] = pooled.families.size(
-            policy, other
-        )
-    plain = [kind for kind in sorted(sizes) if sizes[kind] == 1]
-    corrected = [f"{sizes[kind]:,} for {kind}" for kind in sorted(sizes) if sizes[kind] > 1]
-    note = "The estimates have plain 95% intervals"
-    note += f", as has the gain of {joined(plain)}." if plain else "."
-    if corrected:
-        note += (
-            f" {'Other gains' if plain else 'Gains'} are corrected (Bonferroni) for the number of comparisons "
-            f"of their kind: {joined(corrected)}."
-        )
-    return [note] if sizes else []
+def _candidates(pooled: Pooled, rows: int) -> list[str]:
+    """Each against the log, and the best against the next."""
+    judged = [name for name in pooled.supported if name in pooled.families.candidates]
+    pairs = [(name, LOGGED) for name in judged] + [(judged[0], name) for name in judged[1:2]]
+    sentences = []
+    for name, other in pairs:
+        if (gain := pooled.gain(name, other)) is not None:
+            found = "better than" if gain["low"] > 0 else "worse than" if gain["high"] < 0 else ""
+            rival = "the logging policy" if other == LOGGED else other
+            over = " It is over the budget." * (name in pooled.over_budget and other == LOGGED)
+            sentences.append(
+                f"Your candidate {name} is {found or 'not shown to differ from'} {rival}, with "
+                f"{gain_text(pooled, name, other)}.{over} {outlook(pooled, name, other, rows)}".strip()
+            )
+    if unjudged := [name for name in pooled.families.candidates if name not in judged]:
+        sentences.append(f"The log overlaps these candidates too little to judge them: {some(unjudged)}.")
+    return sentences
 
 
-def overlap_notes(pooled: Pooled) -> list[str]:
-    """Which policies the log cannot speak for, and why."""
-    notes = []
-    for fault, reason in _FAULTS.items():
-        if names := list(pooled.overlap.index[pooled.overlap["fault"] == fault]):
-            notes.append(f"The overlap is too poor to support an estimate for {_some(names)}: {reason}.")
-    return notes
+def _future(pooled: Pooled, guess: str, later: "pd.Series[Any]") -> str:
+    ends = pooled.reports[LOGGED][0]["past_ends"]
+    trained = "" if guess.startswith(ALWAYS) else ", and trained only on the earlier ones"
+    over = "the log" if pooled.baseline is None else f"{arm_name(pooled.baseline)} for all"
+    gain = with_interval(later["gain"], later["low"], later["high"])
+    return f"In the rows after {ends}{trained}, {guess} has a gain of {gain} over {over}."
 
 
-def replay_notes(pooled: Pooled) -> list[str]:
-    replay = pooled.estimator("replay")
-    kept = replay["effective_sample_size"][replay["value"].isna()]
-    if kept.empty:
+def _arms(pooled: Pooled, contextual: Container[str], guess: str, rows: int) -> list[str]:
+    if (best := pooled.best_arm) is None:
+        return ["No single arm can be judged in every row."]
+    if pooled.budget < 1:
         return []
-    counts = _some([f"{name} {count:,.0f}" for name, count in kept.items()])
-    if kept.max() < LEAST_ROWS:
-        return [f"Replay kept too few rows for an estimate, which needs {LEAST_ROWS}: {counts}."]
-    return [
-        f"Replay gives no estimate, as it needs a log in which every arm had a chance. Rows kept: {counts}."
-    ]
+    keep = best == pooled.favourite and pooled.against(LOGGED)["high"].get(best, 0) >= 0
+    keep &= guess == best or (guess == pooled.default and not beats(pooled, guess, best))
+    trained = [name for name in pooled.against(best).index if name in contextual]
+    trained.sort(key=lambda name: name != guess)
+    return [_best_arm(pooled, best, keep, rows), *_personalising(pooled, best, trained, rows)]
 
 
-def _against_log(over_log: pd.DataFrame, better: list[str], proven: list[str], winner: str) -> list[str]:
+def _against_log(pooled: Pooled, better: list[str], proven: list[str], guess: str, rows: int) -> list[str]:
     if proven:
-        lead = winner if winner in proven else proven[0]
+        lead = guess if guess in proven else proven[0]
         others = [name for name in better if name not in (lead, RANDOM)]
-        sentence = f"{lead} is better than the logging policy, with {_gain(over_log, lead)}."
-        return [sentence, *([f"Also better than it: {_some(others)}."] if others else [])]
+        sentence = f"{lead} is better than the logging policy, with {gain_text(pooled, lead, LOGGED)}."
+        return [sentence, *([f"Also better than it: {some(others)}."] if others else [])]
     if better:
         return [
             "No arm and no personalised policy is shown to be better than the logging policy. A mix of the arms "
-            f"is ({_some(better)}), and no mix can earn more than the best arm."
+            f"is ({some(better)}), and no mix can earn more than the best arm."
         ]
-    lead = next(name for name in over_log.index if name != RANDOM)
-    return [
-        "No policy is shown to be better than the logging policy. "
-        f"The most promising, {lead}, has {_gain(over_log, lead)}."
-    ]
+    subject = "No arm and no trained policy" if pooled.families.candidates else "No policy"
+    sentence = f"{subject} is shown to be better than the logging policy."
+    if pooled.against(LOGGED)["high"][guess] < 0:
+        return [sentence]
+    gain, more = gain_text(pooled, guess, LOGGED), outlook(pooled, guess, LOGGED, rows)
+    return [f"{sentence} Against it, {guess} has {gain}. {more}".strip()]
 
 
-def _best_arm(pooled: Pooled, best: str, keep: bool) -> str:
+def _best_arm(pooled: Pooled, best: str, keep: bool, rows: int) -> str:
     """`keep` says that it is the winner, and what the logger gave to most rows."""
-    name, over_arm = _arm(best), pooled.against(best)
+    name, over_arm = arm_name(best), pooled.against(best)
     others = [arm for arm in pooled.arms if arm != best and arm in pooled.supported]
     if not others and keep:
         return (
@@ -153,77 +188,40 @@ def _best_arm(pooled: Pooled, best: str, keep: bool) -> str:
         return f"The only single arm that can be judged in every row is {name}."
     among = f" of the {len(others) + 1} that the log supports" if len(others) + 1 < len(pooled.arms) else ""
     beaten = over_arm.index[over_arm["high"] < 0]
-    if close := [_arm(arm) for arm in others if arm not in beaten]:
-        rivals = "any of the others" if len(close) == len(others) > 1 else _some(close)
+    if close := [arm_name(arm) for arm in others if arm not in beaten]:
+        rivals = "any of the others" if len(close) == len(others) > 1 else some(close)
         sentence = f"The best single arm{among} looks to be {name}, but it is not shown to beat {rivals}."
     else:
         sentence = f"The best single arm{among} is {name}."
     if others[0] not in over_arm.index:
         return sentence
-    difference, low, high, p_value = (
-        over_arm[key][others[0]] for key in ("difference", "low", "high", "p_value")
-    )
-    gain = with_interval(-difference, -high, -low)
-    return f"{sentence} Against {_arm(others[0])} it has a gain of {gain}, with {_p(p_value)}."
+    gain, p_value = gain_text(pooled, best, others[0]), over_arm["p_value"][others[0]]
+    more = outlook(pooled, best, others[0], rows)
+    return f"{sentence} Against {arm_name(others[0])} it has {gain}, with {p_text(p_value)}. {more}".strip()
 
 
-def _personalising(over_arm: pd.DataFrame, trained: list[str], personal: list[str]) -> list[str]:
-    if personal:
+def _personalising(pooled: Pooled, best: str, trained: list[str], rows: int) -> list[str]:
+    over_arm = pooled.against(best)
+    if personal := [name for name in trained if over_arm["low"][name] > 0]:
         return [
-            f"Personalising beats that arm. Against it, {personal[0]} has {_gain(over_arm, personal[0])}."
+            f"Personalising beats that arm. Against it, {personal[0]} has {gain_text(pooled, personal[0], best)}."
         ]
-    if trained and over_arm["low"][trained[0]] == over_arm["high"][trained[0]] == 0:
-        return [
-            f"Personalising is not shown to beat that arm. The best attempt, {trained[0]}, gives it to every row."
-        ]
-    if trained:
-        return [
-            "Personalising is not shown to beat that arm. "
-            f"Against it the best attempt, {trained[0]}, has {_gain(over_arm, trained[0])}."
-        ]
-    return []
+    if not trained:
+        return []
+    name, sentence = trained[0], "Personalising is not shown to beat that arm."
+    attempt = name if name == pooled.default else f"The best attempt, {name},"
+    if over_arm["low"][name] == over_arm["high"][name] == 0:
+        return [f"{sentence} {attempt} gives it to every row."]
+    more = outlook(pooled, name, best, rows) if over_arm["difference"][name] > 0 else ""
+    return [f"{sentence} {attempt} has {gain_text(pooled, name, best)} against it. {more}".strip()]
 
 
 def _change(change: Change, sign: int) -> str:
     leaders = [period["leader"] for period in change["periods"]]
-    sentences = [f"The arms' order changed over time ({_p(change['p_value'])}, corrected for the search)."]
+    sentences = [
+        f"The arms' order changed over time ({p_text(change['p_value'])}, corrected for the search)."
+    ]
     for period, order in zip(change["periods"], (leaders, leaders[::-1]), strict=True):
-        ahead, behind = (f"{_arm(arm)} at {signed_text(period['values'][arm], sign)}" for arm in order)
+        ahead, behind = (f"{arm_name(arm)} at {signed_text(period['values'][arm], sign)}" for arm in order)
         sentences.append(f"In the rows of {period_name(period)}, {ahead} beat {behind}.")
     return " ".join([*sentences, "The other figures are means over the whole log, and may not hold now."])
-
-
-def period_name(period: dict[str, str]) -> str:
-    return period["start"] if period["start"] == period["end"] else f"{period['start']} to {period['end']}"
-
-
-def signed_text(estimate: Sequence[float], sign: int) -> str:
-    """A mean reward and the ends of its interval, in the user's own sign."""
-    value, low, high = estimate
-    return with_interval(value, low, high) if sign > 0 else with_interval(-value, -high, -low)
-
-
-def _arm(policy: str) -> str:
-    return repr(policy.removeprefix(ALWAYS))
-
-
-def _p(p_value: float) -> str:
-    return f"p = {p_value:.2g}" if p_value >= 1e-4 else "p < 0.0001"
-
-
-def _gain(comparisons: pd.DataFrame, policy: str) -> str:
-    return f"a gain of {with_interval(*comparisons.loc[policy, ['difference', 'low', 'high']])}"
-
-
-def with_interval(value: float, low: float, high: float, width: float | None = None) -> str:
-    """To as many places as show a width, by default its own, to two figures, however large the value."""
-    if np.isnan(value):
-        return ""
-    width = width or high - low
-    places = int(np.clip(1 - np.floor(np.log10(width)), 0, 15)) if width > 0 else 3
-    style = f"z,.{places}f" if width < 1e12 else ".3g"
-    return "{} ({} to {})".format(*(f"{number:{style}}" for number in (value, low, high)))
-
-
-def _some(names: Sequence[str], shown: int = 4) -> str:
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")

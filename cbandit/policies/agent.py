@@ -26,6 +26,12 @@ class Choices(NamedTuple):
     probabilities: Floats  # NaN in a row where a user's class returned a bare arm
     scores: Floats  # expected rewards. NaN from a policy that does not estimate them
 
+    def by_arm(self, offers: Offers) -> tuple[Floats, Floats]:
+        """Probabilities and scores. A drawn arm stands in, without bias, for probabilities that are not told."""
+        drawn = np.arange(offers.width) == self.slots[:, None]
+        chances = np.where(np.isnan(self.probabilities), drawn, self.probabilities)
+        return offers.by_arm(chances), offers.by_arm(self.scores, np.nan)
+
 
 class Agent(ABC):
     """Asking for probabilities changes no choice, and choosing teaches it nothing."""

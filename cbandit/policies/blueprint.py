@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from cbandit.core.arrays import Floats
+from cbandit.core.budget import Budget
 from cbandit.core.cache import Cache
 from cbandit.core.code import CodeSpec
 from cbandit.core.errors import InputError
@@ -39,6 +40,7 @@ class Blueprint:
     encoder: Encoder
     support: Support | None = None  # where a log could judge each arm
     explore: float = 0.0  # the share of decisions that get an arm at random
+    budget: Budget | None = None  # for each list
     horizon: int | None = None
     lacks_example: bool = False  # it would use a context, but was given none to fix its encoding
     taught: tuple[str, ...] = ()  # the SHA-256 of each file that `cbandit update` has shown it

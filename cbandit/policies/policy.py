@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Self
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.budget import Budget
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
 from cbandit.core.offers import Logged, Offers
@@ -20,7 +21,7 @@ from cbandit.policies.agent import Agent, ModelAgent
 from cbandit.policies.archive import read_archive, refusing_damage, write_archive
 from cbandit.policies.batch import BatchAgent
 from cbandit.policies.blueprint import Blueprint, saved_settings
-from cbandit.policies.terms import check_propensity
+from cbandit.policies.terms import check_propensity, read_budget
 from cbandit.tables.raw import raw_rows, raw_rows_of
 
 if TYPE_CHECKING:  # a server that decides one row at a time starts sooner without pandas
@@ -114,11 +115,25 @@ class Policy:
         with self._lock:
             self.blueprint = replace(self.blueprint, explore=share)
 
+    def set_budget(self, share: float | None, baseline: Any = None) -> None:
+        """From now on at most this share of each list gets another arm than the baseline. 1 lifts the limit.
+
+        What is None stays as it was.
+        """
+        with self._lock:
+            budget = read_budget(self._terms.names, baseline, share, self.blueprint.budget)
+            self.blueprint = replace(self.blueprint, budget=budget)
+
     def __repr__(self) -> str:
         return f"Policy({self.name!r}, arms={self.arms!r}, columns={self.columns!r}, rounds={self.rounds:,})"
 
     def choose(self, context: Context | None = None, available: Iterable[Any] | None = None) -> Decision:
         """One decision, among the `available` arms or else all. It teaches the policy nothing."""
+        if (budget := self.blueprint.budget) and budget.binds:
+            raise InputError(
+                f"The policy has a budget of {budget.share:g}, which is a share of a list. Give the whole list to "
+                "choose_many, or lift the budget with set_budget(1)."
+            )
         context = self._context(context)
         x, agent, terms = self._encoder.encode_row(context), self._agent, self._terms
         if available is None and self._support is None and isinstance(agent, ModelAgent):
@@ -152,6 +167,8 @@ class Policy:
 
     def decide_rows(self, frame: "pd.DataFrame", available: Bools | None, scores: bool) -> Decisions:
         """`choose_many`, as arrays."""
+        if (budget := self.blueprint.budget) and budget.binds and len(frame):
+            return self._decide_within(budget, frame, available, scores)
         n, n_arms = len(frame), len(self._terms.actions)
         made = Decisions(np.zeros(n, np.int64), np.zeros(n), np.zeros((n, n_arms if scores else 0)))
         for rows in self._chunks(n):
@@ -163,19 +180,38 @@ class Policy:
                 made.scores[rows] = part.scores
         return made
 
-    def _decide(self, offers: Offers, available: Bools | None) -> tuple[Decisions, Offers]:
-        """And what was open to the policy itself: the available arms that its log could judge, if there are any.
-
-        Exploring reaches every available arm, so that the next log can judge the others.
-        """
-        opened = available
-        if self._support is not None:
-            opened = self._support.allowed(offers.contexts)
-            if available is not None:
-                opened = np.where(
-                    (opened & available).any(axis=1, keepdims=True), opened & available, available
+    def _decide_within(
+        self, budget: Budget, frame: "pd.DataFrame", available: Bools | None, scores: bool
+    ) -> Decisions:
+        """Every row is scored before any is decided, since they compete for the budget."""
+        chances, net = np.zeros((2, len(frame), len(self._terms.actions)))
+        told = np.ones(len(frame), bool)
+        with self._lock:
+            self._keep_draws_apart()
+            for rows in self._chunks(len(frame)):
+                own = self._opened(
+                    self._offers_in(frame.iloc[rows]), None if available is None else available[rows]
                 )
-        own, every, agent = offers.only(opened), offers.only(available), self._agent
+                choices = self._agent.decide(own)
+                told[rows] = ~np.isnan(choices.probabilities[:, 0])
+                chances[rows], net[rows] = choices.by_arm(own)
+            available = np.ones(chances.shape, bool) if available is None else available
+            arms, propensities = budget.spend(chances, net, available, self.explore, self._agent.rng)
+        shown = self._terms.scores(net if scores else net[:, :0])
+        return Decisions(arms, np.where(told | (self.explore == 1), propensities, np.nan), shown)
+
+    def _opened(self, offers: Offers, available: Bools | None) -> Offers:
+        """What is open to the policy itself: the available arms that its log could judge, if there are any."""
+        if self._support is None:
+            return offers.only(available)
+        opened = self._support.allowed(offers.contexts)
+        if available is not None:
+            opened = np.where((opened & available).any(axis=1, keepdims=True), opened & available, available)
+        return offers.only(opened)
+
+    def _decide(self, offers: Offers, available: Bools | None) -> tuple[Decisions, Offers]:
+        """And what was open. Exploring reaches every available arm, so that the next log can judge the others."""
+        own, every, agent = self._opened(offers, available), offers.only(available), self._agent
         with self._lock:
             self._keep_draws_apart()
             choices, share = agent.decide(own), self.blueprint.explore
@@ -284,6 +320,7 @@ class Policy:
         with refusing_damage(path):
             blueprint: Blueprint = rebuilt(Blueprint, saved["blueprint"])
             require(len(blueprint.terms.costs) == len(blueprint.terms.actions) > 1)
+            require(not blueprint.budget or 0 <= blueprint.budget.baseline < len(blueprint.terms.actions))
             spec = saved_settings(blueprint, path, allow_code)
         setup = blueprint.setup(Cache(0), Streams(0, 0))
         agent = spec.build(setup, np.random.default_rng(0))

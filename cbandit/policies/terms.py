@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats
+from cbandit.core.budget import Budget
 from cbandit.core.errors import InputError, suggest
 
 LARGEST_REWARD = 1e100
@@ -70,6 +71,34 @@ class Terms:
     def scores(self, net: Floats) -> Floats:
         """Expected rewards in the user's own sign, with costs."""
         return net if self.sign > 0 else 0 - net
+
+
+def read_budget(
+    arms: tuple[str, ...],
+    baseline: object,
+    share: float | None,
+    usual: Budget | None = None,
+    prefix: str = "",
+) -> Budget | None:
+    """What is not given is as in `usual`. `prefix` leads the settings' names in a message."""
+    if share is not None and not 0 <= share <= 1:
+        raise InputError(f"{prefix}budget = {share:g}: it should be a share from 0 to 1, such as 0.2.")
+    place = usual.baseline if usual else None
+    if baseline is not None:
+        from cbandit.tables.cells import find_arm
+
+        if (place := find_arm(str(baseline), arms)) is None:
+            raise InputError(
+                f"{prefix}baseline = {baseline}: there is no such arm. {suggest(baseline, arms)}"
+            )
+    if place is not None:
+        return Budget(place, float(share) if share is not None else usual.share if usual else 1.0)
+    if share is not None:
+        raise InputError(
+            f"{prefix}budget = {share:g}: a budget needs a baseline, the arm that the other rows get. Name it "
+            "with --baseline, or the key `baseline`."
+        )
+    return None
 
 
 def check_propensity(propensity: Any) -> float:

@@ -9,20 +9,16 @@ from matplotlib.figure import Figure
 from cbandit.core.wording import counted, figure, span
 from cbandit.offpolicy.estimators import ESTIMATORS
 from cbandit.offpolicy.leaks import Leak
+from cbandit.offpolicy.notes import correction_note, overlap_notes, replay_notes
 from cbandit.offpolicy.periods import Change
+from cbandit.offpolicy.phrases import percent, period_name, signed_text, with_interval
 from cbandit.offpolicy.pooling import Pooled, pool
 from cbandit.offpolicy.study import ALWAYS, LOGGED, is_baseline
-from cbandit.offpolicy.verdict import (
-    correction_note,
-    judge,
-    overlap_notes,
-    period_name,
-    replay_notes,
-    signed_text,
-    with_interval,
-)
+from cbandit.offpolicy.verdict import judge
 from cbandit.report import plots
 from cbandit.report.findings import Findings, Picture, TextTable
+from cbandit.report.log_breakdown import break_down
+from cbandit.report.log_page import LogFindings, advice, gains, glossary
 from cbandit.runs.folder import Run
 
 _ARMS_SHOWN = 6
@@ -30,6 +26,9 @@ _ARMS_DRAWN = 40
 _ESTIMATED = (
     "The propensities were estimated. That assumes that the features hold everything that swayed both the "
     "action and the reward, and that all were known before the action. The log cannot confirm it."
+)
+_ALWAYS_TRUE = (
+    "The figures are for rows like the log's, in the log's own period. They do not cover later change."
 )
 
 
@@ -56,8 +55,11 @@ def log_findings(run: Run) -> Findings:
     estimates = estimates.join(weights.replace({"overlap": {"": "ok"}}), on="policy")
 
     shown, every = _leaders(pooled, _ARMS_SHOWN), list(pooled.overlap.index)
-    notes = [_ESTIMATED] * facts["estimated"] + overlap_notes(pooled) + replay_notes(pooled)
-    notes += correction_note(pooled)
+    limits = [_ESTIMATED] * facts["estimated"] + overlap_notes(pooled)
+    notes = limits + replay_notes(pooled) + correction_note(pooled)
+    if pooled.budget < 1:
+        notes.append(f"Each trained policy is held to the budget of {percent(pooled.budget)}.")
+    parts = break_down(pooled, verdict.winner, measure)
     if hidden := len(every) - len(shown):
         notes.insert(
             0, f"The tables leave out {counted(hidden, 'arm')}. estimates.csv and the report have all."
@@ -67,28 +69,39 @@ def log_findings(run: Run) -> Findings:
             f"Mean {measure}{direction}: doubly robust, with 95% intervals", _headline(pooled, shown, sign)
         ),
         TextTable("Overlap with the log, and replay from a cold start", _support(pooled, estimates, shown)),
+        *parts.tables,
         TextTable("Every estimator, with 95% intervals", _by_estimator(estimates, every), detail=True),
     ]
     if len(pooled.comparisons):
-        tables.append(TextTable("Every comparison, corrected", _comparisons(pooled), labels=2, detail=True))
+        tables.append(
+            TextTable("Every comparison, corrected", _comparisons(pooled, rows), labels=2, detail=True)
+        )
     if pooled.change:
         tables.insert(
             1, TextTable(f"Mean {measure}{direction}, by period", _periods(pooled.change, shown, sign))
         )
+    descriptions = {record.name: record.results.get("description", "") for record in records}
+    tables += glossary(pooled, descriptions, facts.get("columns", {}))
     caption = (
-        f"Mean {measure}, doubly robust, with 95% intervals: trained policies in blue, single arms in orange. "
-        "The verdict rests on paired differences from the log, and not on whether these intervals overlap."
+        f"Mean {measure}, doubly robust, with 95% intervals: trained policies and candidates in blue, single arms "
+        "in orange. The verdict rests on paired differences, and not on whether these intervals overlap."
     )
     drawn = [name for name in _leaders(pooled, _ARMS_DRAWN) if name in pooled.supported]
     draw = partial(_forest, _signed(pooled.estimator("dr"), "value", sign).loc[drawn], measure + direction)
-    return Findings(
+    return LogFindings(
         f"{manifest.name}: {counted(rows, 'row')}, {counted(manifest.replications, 'replication')}",
         "\n".join([*verdict.sentences, *facts.get("caveats", [])]),
         notes,
         tables,
-        {"estimates": estimates, "comparisons": _signed(pooled.comparisons, "difference", sign)},
-        [Picture("estimates", caption, draw)],
+        {"estimates": estimates, "comparisons": _signed(pooled.comparisons, "difference", sign)}
+        | parts.frames,
+        [Picture("estimates", caption, draw), *parts.pictures],
         best=verdict.winner,
+        advice=advice(pooled, verdict.winner),
+        gains=gains(pooled, verdict.winner, measure, rows),
+        who=parts.tables,
+        curves=parts.pictures,
+        doubts=[*verdict.doubts, *facts.get("caveats", []), *limits, _ALWAYS_TRUE],
     )
 
 
@@ -124,10 +137,15 @@ def _headline(pooled: Pooled, policies: list[str], sign: int) -> pd.DataFrame:
             values[name] = f"only bounds: {span(robust['low'][name], robust['high'][name])}"
         elif fault:
             values[name] = "poor overlap"
+    over_log = _texts(pooled.against(LOGGED), "difference")
     columns = {
         "estimate": values,
-        "gain over the log (corrected)": _texts(pooled.against(LOGGED), "difference"),
+        "gain over the log (corrected)": over_log,
     }
+    if pooled.baseline:
+        columns["gain over the baseline"] = _texts(pooled.against(pooled.baseline), "difference")
+    for name in set(pooled.over_budget) & set(pooled.supported):
+        values[name] = f"over budget: {values[name]}"
     return _table(columns, policies)
 
 
@@ -142,7 +160,7 @@ def _periods(change: Change, policies: list[str], sign: int) -> pd.DataFrame:
     return _table(columns, list(dict.fromkeys(arms)))
 
 
-def _comparisons(pooled: Pooled) -> pd.DataFrame:
+def _comparisons(pooled: Pooled, rows: int) -> pd.DataFrame:
     pairs = pooled.comparisons.sort_values("other", ascending=False, kind="stable")
     sizes = map(pooled.families.size, pairs["policy"], pairs["other"])
     columns = {
@@ -151,6 +169,10 @@ def _comparisons(pooled: Pooled) -> pd.DataFrame:
         "gain": _texts(pairs, "difference"),
         "p-value": pairs["p_value"].map("{:.2g}".format),
         "corrected for": [counted(size, "comparison") for size in sizes],
+        "rows to settle it": [
+            "" if needed is None else figure(needed) if needed < 1e12 else "no number"
+            for needed in map(partial(pooled.rows_to_settle, rows=rows), pairs["policy"], pairs["other"])
+        ],
     }
     return pd.DataFrame(columns)
 
@@ -170,9 +192,13 @@ def _support(pooled: Pooled, estimates: pd.DataFrame, policies: list[str]) -> pd
 
 def _by_estimator(estimates: pd.DataFrame, policies: list[str]) -> pd.DataFrame:
     rows = {name: estimates[estimates["estimator"] == name].set_index("policy") for name in ESTIMATORS}
-    return _table(
-        {name: _texts(found) for name, found in rows.items()} | {"overlap": rows["dr"]["overlap"]}, policies
-    )
+    table = _table({name: _texts(found) for name, found in rows.items()}, policies)
+    faults = rows["dr"]["overlap"][policies].to_numpy()
+    marked = [
+        name if fault == "ok" else f"{name} (not to be trusted: {fault})"
+        for name, fault in zip(policies, faults, strict=True)
+    ]
+    return table.assign(policy=marked)
 
 
 def _forest(estimates: pd.DataFrame, label: str) -> Figure:

@@ -10,13 +10,17 @@ import pandas as pd
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError
+from cbandit.policies.terms import read_budget
 from cbandit.problems.log import design
+from cbandit.problems.log.candidates import Candidate, candidate_columns, read_candidate
 from cbandit.problems.log.cells import read_actions, read_costs, read_counts, read_outcomes
 from cbandit.problems.log.confounders import Confounders, ConfounderSearch
 from cbandit.problems.log.record import Log
 from cbandit.problems.log.roles import Roles
+from cbandit.problems.log.segments import cut_segments
 from cbandit.problems.log.times import Times, named_times, read_times, unasked_times
 from cbandit.problems.log.units import MIN_UNITS, Unit, UnitSearch, independent_draws, kind_of, named_unit
+from cbandit.problems.log.uses import column_uses
 from cbandit.tables.column_fitting import ID_NAME, MAX_LEVELS
 from cbandit.tables.columns import fold, listing
 from cbandit.tables.encoding import Category, Encoder
@@ -54,17 +58,27 @@ def load_log(
     features: Sequence[str] = (),
     minimize: bool = False,
     costs: Mapping[str, float] | None = None,
+    candidates: Mapping[str, Candidate] | None = None,
+    baseline: str | None = None,
+    budget: float | None = None,
+    by: Sequence[str] = (),
 ) -> Log:
     """No row is ever skipped: rows that lack a reward are seldom a fair sample of the rest."""
     if set(sheet.frame.columns) >= _TRACE_COLUMNS and (fold(action), fold(reward)) == ("action", "reward"):
         propensity, drop = "propensity" if propensity is None else propensity, (*drop, "round")
     given = {"action": action, "reward": reward, "propensity": propensity, "weight": weight}
-    roles = Roles.assign(sheet.frame, drop, features, **given, group=group, time=time)
+    candidates = candidates or {}
+    written = {
+        column: name for name, one in candidates.items() for column in candidate_columns(sheet, name, one)
+    }
+    roles = Roles.assign(sheet.frame, drop, features, list(written), **given, group=group, time=time)
     sheet, counts = _counted(sheet, roles)
     frame = sheet.frame
     actions, arms = read_actions(sheet.labels(roles.named["action"]), counts)
     outcomes = read_outcomes(frame[roles.named["reward"]])
     sign, charges = -1 if minimize else 1, read_costs(costs or {}, arms)
+    limit = read_budget(arms, baseline, budget, prefix="environment.")
+    policies = {name: read_candidate(sheet, name, one, arms) for name, one in candidates.items()}
 
     encoder = Encoder.fit(frame[roles.features])
     named_time = named_times(frame[roles.named["time"]]) if "time" in roles.named else None
@@ -124,6 +138,13 @@ def load_log(
         sign=sign,
         costs=charges,
         outcomes=outcomes,
+        candidates=policies,
+        budget=limit,
+        segments={
+            name: cut_segments(frame[name], sheet.labels(name), counts, dates.get(name))
+            for name in (roles.segment(frame, name) for name in by)
+        },
+        uses=column_uses(list(frame.columns), roles, written, encoder, confounders, grouped, times),
     )
 
 

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 
 from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.budget import Budget
 from cbandit.core.offers import Catalogue, Offers
 from cbandit.problems.log.confounders import Confounders
+from cbandit.problems.log.segments import Segments
 from cbandit.problems.log.times import Times
 from cbandit.tables.encoding import Encoder
 from cbandit.tables.raw import raw_rows_of
@@ -35,6 +37,10 @@ class Log:
     sign: int  # -1 if lower is better. Times a reward, it gives the user's own units
     costs: Floats  # (K,)
     outcomes: Floats  # (n,): the rewards as written
+    candidates: dict[str, Floats]  # (n, K) probabilities, by name
+    budget: Budget | None  # there is one wherever there is a baseline
+    segments: dict[str, Segments]  # by column
+    uses: dict[str, str]  # what was done with each column of the file
 
     @property
     def binary(self) -> bool:

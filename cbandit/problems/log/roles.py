@@ -22,22 +22,37 @@ class Roles:
 
     @classmethod
     def assign(
-        cls, frame: pd.DataFrame, drop: Sequence[str], features: Sequence[str], **given: object
+        cls,
+        frame: pd.DataFrame,
+        drop: Sequence[str],
+        features: Sequence[str],
+        policies: Sequence[str] = (),
+        **given: object,
     ) -> Self:
+        """`policies` are the columns that hold candidates."""
         named: dict[str, str] = {}
         for role, name in given.items():
             if isinstance(name, str):
                 column = find_column(frame, name, f"environment.{role}")
                 _refuse_taken(column, named, role)
                 named[role] = column
+        for column in policies:
+            _refuse_taken(column, {role: named[role] for role in ("action", "reward")}, "candidates")
         dropped = {find_column(frame, name, "environment.drop") for name in drop}
         asked_for = {find_column(frame, name, "environment.features") for name in features}
         for column in sorted(asked_for):
-            _refuse_taken(column, named, "features")
-        rest = [name for name in frame.columns if name not in named.values() and not name.startswith(_SCORES)]
+            _refuse_taken(column, named | {"candidate": column if column in policies else ""}, "features")
+        taken = {*named.values(), *policies}
+        rest = [name for name in frame.columns if name not in taken and not name.startswith(_SCORES)]
         wanted = (asked_for or set(rest)) - dropped
         kept = [name for name in frame.columns if name in wanted]
         return cls(named, kept, asked_for, [name for name in rest if name not in wanted])
+
+    def segment(self, frame: pd.DataFrame, name: str) -> str:
+        """The column that `by` names. It may be any that was known before the action."""
+        column = find_column(frame, name, "environment.by")
+        _refuse_taken(column, {role: self.named[role] for role in ("action", "reward")}, "by")
+        return column
 
 
 def _refuse_taken(column: str, named: dict[str, str], setting: str) -> None:

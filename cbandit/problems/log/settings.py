@@ -30,6 +30,11 @@ def _probability(given: object) -> float:
     return number
 
 
+def rounding_error(n_terms: int) -> float:
+    """How far from 1 a sum of probabilities may be, since thirds and the like are often rounded."""
+    return 0.011 + 0.0005 * n_terms
+
+
 class LogSpec(DataSpec):
     kind: Literal["log"] = "log"
     action: str
@@ -51,6 +56,14 @@ class LogSpec(DataSpec):
     """A column that says how many identical rows each row stands for."""
     time: str | None = None
     """The column that says when each decision was made. By default, a date by which the file is sorted."""
+    candidates: dict[str, str | dict[str, str]] = Field(default_factory=dict)
+    """Your own policies, by name: a column of actions, or for each arm a column of probabilities."""
+    baseline: str | None = None
+    """The arm that stands for doing nothing."""
+    budget: float | None = None
+    """The greatest share of the rows that may get another arm than the baseline."""
+    by: OneOrMore[str] = ()
+    """Columns in whose segments the winner's gain is reported."""
     folds: Annotated[int, Field(ge=2, le=20)] | None = None
     """Each row is scored by what was trained on the other folds. By default 5, or 3 from 20,000 rows."""
 
@@ -59,13 +72,22 @@ class LogSpec(DataSpec):
     def _number_column_or_mapping(cls, given: object) -> float | str | dict[str, float] | None:
         if isinstance(given, dict):
             chances = {str(arm): _probability(chance) for arm, chance in given.items()}
-            # Thirds and the like are often rounded.
-            if abs((total := sum(chances.values())) - 1) > 0.011 + 0.0005 * len(chances):
+            if abs((total := sum(chances.values())) - 1) > rounding_error(len(chances)):
                 raise ValueError(f"the arms' probabilities add up to {total:g}, and not to 1")
             return chances
         if given is None or (isinstance(given, str) and _number(given) is None):
             return given
         return _probability(given)
+
+    @field_validator("candidates")
+    @classmethod
+    def _own_names(cls, given: dict[str, object]) -> dict[str, object]:
+        for name in given:
+            if name in ("logged", "random") or name.startswith("always:"):
+                raise ValueError(f"{name!r} is a policy that every log has. Give the candidate another name")
+            if not name.strip() or not name.isprintable():
+                raise ValueError(f"{name!r} cannot be a candidate's name")
+        return given
 
     @field_validator("group", mode="before")
     @classmethod

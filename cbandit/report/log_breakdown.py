@@ -1,0 +1,127 @@
+"""Who gets what under a log's winner, and where its gain comes from."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from cbandit.core.wording import figure
+from cbandit.offpolicy.phrases import arm_name, percent, with_interval
+from cbandit.offpolicy.pooling import Pooled
+from cbandit.offpolicy.study import LOGGED
+from cbandit.report.findings import Picture, TextTable
+
+_ARMS_SHOWN = 8
+_DRIVERS_SHOWN = 5
+_LEAST_CHANGE = 0.01
+_UNSUPPORTED = "cannot be judged"
+
+
+@dataclass
+class Breakdown:
+    tables: list[TextTable] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
+    frames: dict[str, pd.DataFrame] = field(default_factory=dict)  # a gain is an improvement in them too
+
+
+def break_down(pooled: Pooled, winner: str | None, measure: str) -> Breakdown:
+    """Segments are also shown for the candidates, and rules for every tree."""
+    found = Breakdown()
+    over = f"gain over {'the log' if pooled.baseline is None else arm_name(pooled.baseline) + ' for all'}"
+    if winner and len(shares := pooled.shares(winner)):
+        found.tables += [_shares(pooled, winner, shares), *_drivers(pooled, winner)]
+    for name in pooled.reports:
+        if rules := pooled.reports[name][0].get("rules"):
+            found.tables.append(_rules(name, pd.DataFrame(rules)))
+    for name in filter(None, [winner, *pooled.families.candidates]):
+        segments = pooled.part(name, "segments", ["column", "segment"])
+        for column, own in segments.groupby("column", sort=False) if len(segments) else ():
+            found.tables.append(_segments(name, str(column), own, over))
+    for name, keys in {"segments": ["column", "segment"], "curve": ["treated"], "future": []}.items():
+        if parts := [part for policy in pooled.supported if len(part := pooled.part(policy, name, keys))]:
+            found.frames["gain_curve" if name == "curve" else name] = pd.concat(parts, ignore_index=True)
+    if "future" in found.frames:
+        found.tables.append(_future(pooled, found.frames["future"], winner, over))
+    if "gain_curve" in found.frames:
+        curves = found.frames["gain_curve"].dropna(subset="gain")
+        found.frames["gain_curve"] = found.frames["gain_curve"].filter(regex="^(?!lead)")
+        drawn = set(curves["policy"])
+        if name := next(
+            (str(one) for one in (winner, pooled.default, *curves["policy"]) if one in drawn), ""
+        ):
+            caption = (
+                f"The {over}, in {measure} for each row of the whole list, as more rows are treated in the order "
+                f"in which {name} ranks them. The band holds each point's 95% interval."
+            )
+            draw = partial(_curve, curves[curves["policy"] == name], pooled.budget, over)
+            found.pictures.append(Picture("gain_curve", caption, draw))
+    return found
+
+
+def _gains(frame: pd.DataFrame) -> list[str]:
+    width = (frame["high"] - frame["low"]).where(frame["high"] > frame["low"]).min()
+    ends = frame[["gain", "low", "high"]].itertuples(index=False)
+    return [with_interval(gain, low, high, np.nan_to_num(width)) or _UNSUPPORTED for gain, low, high in ends]
+
+
+def _shares(pooled: Pooled, winner: str, shares: "pd.Series[float]") -> TextTable:
+    both = pd.concat({f"under {winner}": shares, "in the log": pooled.shares(LOGGED)}, axis=1).fillna(0)
+    if len(both) > _ARMS_SHOWN + 1:
+        rest = both.iloc[_ARMS_SHOWN:].sum().rename(f"{len(both) - _ARMS_SHOWN} others")
+        both = pd.concat([both.iloc[:_ARMS_SHOWN], rest.to_frame().T])
+    return TextTable("Each arm's share of the rows", both.map(percent).reset_index(names="arm"))
+
+
+def _drivers(pooled: Pooled, winner: str) -> list[TextTable]:
+    drivers = pooled.part(winner, "drivers", ["column"])
+    if drivers.empty or drivers["change"].max() < _LEAST_CHANGE:
+        return []
+    top = drivers[drivers["change"] >= _LEAST_CHANGE].nlargest(_DRIVERS_SHOWN, "change")
+    columns = {"feature": top["column"], "choices that change if it is shuffled": top["change"].map(percent)}
+    return [TextTable(f"What drives {winner}'s choice", pd.DataFrame(columns))]
+
+
+def _rules(name: str, leaves: pd.DataFrame) -> TextTable:
+    columns = {
+        "where": leaves["conditions"],
+        "give": leaves["action"],
+        "rows": leaves["rows"].map("{:,}".format),
+        "gain over the log": leaves["gain"].map(figure),
+    }
+    title = f"The rules of {name}. These gains are on the rows that chose the rules, and so flatter them"
+    return TextTable(title, pd.DataFrame(columns), labels=2)
+
+
+def _segments(name: str, column: str, own: pd.DataFrame, over: str) -> TextTable:
+    given = [f"{arm} ({percent(share)})" for arm, share in zip(own["arm"], own["share"], strict=True)]
+    columns = {"segment": own["segment"], "mostly gets": given, "rows": own["rows"].map("{:,.0f}".format)}
+    title = f"{name} by {column}, with uncorrected 95% intervals"
+    return TextTable(title, pd.DataFrame(columns | {over: _gains(own)}), labels=2)
+
+
+def _future(pooled: Pooled, gains: pd.DataFrame, winner: str | None, over: str) -> TextTable:
+    hidden = {*pooled.arms[_ARMS_SHOWN:], pooled.baseline} - {winner}
+    gains = gains[~gains["policy"].isin(hidden)]
+    title = (
+        f"Trained on the rows up to {pooled.reports[LOGGED][0]['past_ends']}, and scored on the "
+        f"{gains['rows'].max():,.0f} later ones"
+    )
+    return TextTable(title, pd.DataFrame({"policy": gains["policy"], over: _gains(gains)}))
+
+
+def _curve(curve: pd.DataFrame, budget: float, over: str) -> Figure:
+    drawing = Figure(figsize=(6.4, 3.6))
+    ax, treated = drawing.add_subplot(), curve["treated"]
+    ax.fill_between(treated, curve["low"], curve["high"], color="#0072B2", alpha=0.16, linewidth=0)
+    ax.plot(treated, curve["gain"], "o-", color="#0072B2", markersize=3, label="those that gain most first")
+    ax.plot(treated, curve["random"], "--", color="#D55E00", label="random targeting")
+    ax.axhline(0, color="#333333", linewidth=0.6)
+    if budget < 1:
+        ax.axvline(budget, color="#333333", linestyle=":", label="budget")
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(xlabel="share of the rows treated", ylabel=over if len(over) < 50 else "gain", xlim=(0, 1))
+    ax.legend()
+    return drawing

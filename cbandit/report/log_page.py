@@ -1,0 +1,101 @@
+"""The top of a log's page, for whoever decides, and the glossary at its foot."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pandas as pd
+
+from cbandit.offpolicy.phrases import arm_name, gives, outlook, percent, with_interval
+from cbandit.offpolicy.pooling import Pooled
+from cbandit.offpolicy.study import ALWAYS, LOGGED, RANDOM
+from cbandit.offpolicy.winner import beats
+from cbandit.report.findings import Findings, Picture, TextTable
+
+_BASELINES = {
+    LOGGED: "What was really done: the policy that wrote the log.",
+    RANDOM: "Any arm with equal probability.",
+    ALWAYS + "ARM": "That arm in every row.",
+}
+_TERMS = {
+    "dr": "Doubly robust, and the headline: a model of the reward, corrected by the rows in which the log did "
+    "what the policy would.",
+    "dr_shrunk": "The same, with the heaviest rows damped. It is steadier, and a little biased.",
+    "snips": "The mean reward where the log did what the policy would, with more weight on unlikely actions.",
+    "ips": "The same rows and weights, divided by the number of all rows. It is unbiased, and noisy.",
+    "dm": "The model of the reward alone. It is as biased as the model.",
+    "replay": "What the policy earns as it learns from nothing, in the rows where it chose as the log did.",
+    "effective rows": "How many plain rows the weighted ones are worth. An estimate needs 30.",
+    "mean weight": "It is near 1 if the propensities are right and the log tries what the policy does.",
+    "corrected": "The interval is widened for the number of comparisons, so that luck among many is not proof.",
+}
+
+
+class Gain(NamedTuple):
+    figure: str  # with its interval
+    over: str
+    standing: str  # what is proven of it
+
+
+@dataclass(frozen=True)
+class LogFindings(Findings):
+    page: str = "log.html"
+    advice: list[str] = field(default_factory=list)
+    gains: list[Gain] = field(default_factory=list)
+    who: list[TextTable] = field(default_factory=list)  # those of `tables` that say who gets what
+    curves: list[Picture] = field(default_factory=list)  # those of `pictures` that go with the gains
+    doubts: list[str] = field(default_factory=list)  # what cannot be trusted
+
+
+def advice(pooled: Pooled, winner: str | None) -> list[str]:
+    own = [name for name in pooled.families.candidates if name not in pooled.over_budget]
+    if better := [name for name in pooled.supported if name in own and beats(pooled, name, winner or LOGGED)]:
+        return [f"Use your candidate {better[0]}.", f"It is shown to beat {winner or 'what was done'}."]
+    if winner is None:
+        return ["Keep to what you do now.", "This log gives no ground for a change."]
+    if winner.startswith(ALWAYS):
+        return [f"Give {arm_name(winner)} to every row."]
+    within = f" That is within the budget of {percent(pooled.budget)}." * (pooled.budget < 1)
+    return [
+        f"Use the policy {winner}.",
+        f"{gives(pooled, winner)}{within} The command cbandit recommend writes the list.",
+    ]
+
+
+def gains(pooled: Pooled, winner: str | None, measure: str, rows: int) -> list[Gain]:
+    """The winner's, over the log, the baseline and the best single arm, and the candidates' over the log."""
+    found = []
+    others = {LOGGED: "what was done"} | {
+        arm: f"{arm_name(arm)} for all"
+        for arm in (pooled.best_arm, pooled.baseline)
+        if arm and arm not in pooled.over_budget
+    }
+    if pooled.budget < 1 and LOGGED in pooled.over_budget and len(others) > 1:
+        del others[LOGGED]
+    pairs = [(winner, other) for other in others if winner and winner != other]
+    for policy, other in [*pairs, *((name, LOGGED) for name in pooled.families.candidates)]:
+        if (gain := pooled.gain(policy, other)) is not None:
+            standing = "Shown to be a gain." if gain["low"] > 0 else "Shown to be a loss."
+            if gain["low"] <= 0 <= gain["high"]:
+                standing = f"Not proven. {outlook(pooled, policy, other, rows)}"
+            over = f"in {measure} for each row: {policy} against {others.get(other, 'what was done')}"
+            found.append(Gain(with_interval(*gain.iloc[:3]), over, standing))
+    return found
+
+
+def glossary(pooled: Pooled, descriptions: Mapping[str, str], columns: Mapping[str, str]) -> list[TextTable]:
+    candidates = dict.fromkeys(pooled.families.candidates, "Your own candidate, as its columns give it.")
+    trained = {name: line for name, line in descriptions.items() if line and not name.startswith(ALWAYS)}
+    tables = {
+        "The policies. A trained one is scored only on rows that it has not seen": (
+            "policy",
+            trained | candidates | _BASELINES,
+        ),
+        "The estimators, and other terms": ("term", _TERMS),
+        "What was done with each column": ("column", columns),
+    }
+    return [
+        TextTable(title, pd.DataFrame(lines.items(), columns=[name, ""]), labels=2, detail=True)
+        for title, (name, lines) in tables.items()
+        if lines
+    ]
