@@ -5,7 +5,7 @@ from pydantic import TypeAdapter
 
 from cbandit.core.cache import Cache
 from cbandit.core.choosing import Needs
-from cbandit.core.offers import Catalogue, Logged, Offers, Rounds
+from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers, Rounds
 from cbandit.core.streams import Streams
 from cbandit.models.base import Setup
 from cbandit.policies.driver import Driver, Feedback
@@ -60,3 +60,24 @@ def linear_world(n, n_arms, d, noise=0.3, seed=0):
     rng = np.random.default_rng(seed)
     contexts = rng.standard_normal((n, d))
     return contexts, contexts @ rng.normal(0, d**-0.5, (d, n_arms)) + rng.normal(0, noise, (n, n_arms))
+
+
+def item_setup(offers):
+    names = tuple(f"x{j}" for j in range(offers.contexts.shape[1]))
+    return Setup(offers.catalogue, offers.contexts, names, None, Cache(1), Streams(1, 1), offers)
+
+
+def item_agent(spec, offers, seed=0):
+    return POLICIES.validate_python(spec).build(item_setup(offers), np.random.default_rng(seed))
+
+
+def item_world(n, n_items=40, width=5, d=2, m=2, noise=0.1, seed=0):
+    """Rounds that offer from 2 to `width` items of a catalogue. An option pays a · (x + 1), and noise."""
+    rng = np.random.default_rng(seed)
+    features, contexts = rng.standard_normal((n_items, m)), rng.standard_normal((n, d))
+    names = tuple(f"a{k}" for k in range(m))
+    shop = Catalogue(tuple(f"item {k}" for k in range(n_items)), features, names, items=True)
+    offered = rng.random((n, n_items)).argsort(axis=1)[:, :width].copy()
+    offered[np.arange(width) >= rng.integers(2, width + 1, (n, 1))] = NO_ARM
+    expected = (features[offered] @ (contexts[:, :m, None] + 1))[:, :, 0]
+    return Rounds(Offers(contexts, shop, offered), rng.normal(expected, noise), expected)

@@ -1,13 +1,15 @@
 """What every model and every rule must do. They are found from the unions, so a new one is tested unasked."""
 
 from copy import deepcopy
+from dataclasses import replace
 from typing import get_args
 
 import building
 import numpy as np
 import pytest
 
-from cbandit.core.offers import Offers, Rounds
+from cbandit.core.choosing import Needs
+from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers, Rounds
 from cbandit.models.base import Model
 from cbandit.policies.archive import read_archive, write_archive
 from cbandit.policies.driver import Driver, Feedback
@@ -144,3 +146,76 @@ def test_probabilities_are_those_of_the_draws_in_any_row(spec, world):
     )
     np.testing.assert_allclose(np.bincount(slots, minlength=3) / 1500, chances.mean(axis=0), atol=0.045)
     np.testing.assert_allclose(chances[0], chances[-1], atol=0.07 if spec["model"] is SHARED else 1e-9)
+
+
+# The same, where the arms are items.
+ITEM_POLICIES = {
+    name: spec
+    for name, spec in POLICIES.items()
+    if spec["model"] is not SHARED and (spec["rule"] == "ucb" or name in ("linear-thompson", "auto-thompson"))
+}
+every_item_policy = pytest.mark.parametrize("spec", ITEM_POLICIES.values(), ids=ITEM_POLICIES)
+
+
+@pytest.fixture(scope="module")
+def shop():
+    """An option pays 1 where its linear score is positive, so that every model can play."""
+    rounds = building.item_world(200)
+    return Rounds(rounds.offers, (rounds.expected > 0) * 1.0)
+
+
+def share_of_possible_wins(rounds, slots):
+    return rounds.rewards[np.arange(len(slots)), slots].sum() / rounds.best_rewards.sum()
+
+
+@every_item_policy
+def test_it_learns_items_and_scores_a_new_catalogue_and_carries_on_when_saved(spec, shop, tmp_path):
+    agent = building.item_agent(spec, shop.offers)
+    slots, chances = Driver(agent, Feedback(), True).play(shop[:150])
+    assert (slots < shop.offers.counts[:150]).all() and not chances[shop.offers.arms[:150] == NO_ARM].any()
+    np.testing.assert_allclose(chances.sum(axis=1), 1)
+
+    write_archive(tmp_path / "saved", agent.saved())
+    restored = building.item_agent(spec, shop.offers[-1:], seed=9)
+    restored.restore(read_archive(tmp_path / "saved"))
+    new = building.item_world(80, n_items=25, seed=1)
+    strangers = replace(new.offers.catalogue, ids=tuple(f"new {k}" for k in range(25)))
+    new = Rounds(replace(new.offers, catalogue=strangers), (new.expected > 0) * 1.0)
+    first, second = (Driver(each, Feedback(batch=40)).play(new)[0] for each in (agent, restored))
+    np.testing.assert_array_equal(first, second)
+    assert share_of_possible_wins(new, first) > 0.7  # random play has 0.57
+
+    with pytest.raises(ValueError):
+        building.item_agent(spec, building.item_world(5, m=1).offers).restore(agent.saved())
+
+
+@every_item_policy
+def test_items_go_by_id_and_features_wherever_those_are_held(spec, shop):
+    """In the catalogue, in another order, or in the offers. And no reward that was not shown counts."""
+    offers, feedback = shop.offers[:60], Feedback(batch=3, delays=lambda n: np.full(n, 5))
+    slots, _ = Driver(building.item_agent(spec, offers), feedback).play(shop[:60])
+    own = offers.catalogue
+    backwards = Catalogue(own.ids[::-1], None, own.feature_names, items=True)
+    places = np.where(offers.offered == NO_ARM, NO_ARM, len(own) - 1 - offers.offered)
+    moved = Offers(offers.contexts, backwards, places, options=offers.option_features)
+    rewards = np.where(np.arange(5) == slots[:, None], shop.rewards[:60], 1 - shop.rewards[:60])
+    driver = Driver(building.item_agent(spec, offers), feedback)
+    parts = Rounds(offers[:31], rewards[:31]), Rounds(moved[31:], rewards[31:])
+    np.testing.assert_array_equal(np.concatenate([driver.play(part)[0] for part in parts]), slots)
+
+
+@every_item_policy
+def test_playing_items_equals_predicting_and_updating_row_by_row(spec, shop):
+    rounds, (played, taught, at_once) = shop[:60], [building.item_agent(spec, shop.offers) for _ in range(3)]
+    slots, _ = Driver(played, Feedback()).play(rounds)
+    logged = Logged(rounds.offers, slots, rounds.rewards[np.arange(60), slots])
+    for row in range(60):
+        assert taught.decide(rounds.offers[row : row + 1]).slots == slots[row]
+        taught.update(logged[row : row + 1])
+    at_once.update(logged)
+    mine, *others = (a.model.predict(shop.offers, Needs(sd=True))[:2] for a in (played, taught, at_once))
+    filled = shop.offers.arms != NO_ARM
+    for other in others[
+        : 1 + (spec["rule"] == "ucb")
+    ]:  # a rule's draws move the generator that `auto` shares
+        np.testing.assert_allclose(np.array(other)[:, filled], np.array(mine)[:, filled], atol=1e-4)

@@ -97,14 +97,22 @@ def realdata(
         str | None, Option(metavar="COL", help="The column whose classes are the arms.")
     ] = None,
     reward: Annotated[
-        list[str] | None, Option(metavar="COL", help="Instead, a reward column for each arm.")
+        list[str] | None,
+        Option(metavar="COL", help="Instead, a reward column for each arm, or a long table's one."),
+    ] = None,
+    round_by: Annotated[
+        str | None, Option(metavar="COL", help="For a table with a row for each option: what groups a round.")
+    ] = None,
+    item: Annotated[str | None, Option(metavar="COL", help="In such a table, the options' ids.")] = None,
+    expected: Annotated[
+        list[str] | None, Option(metavar="COL", help="Expected rewards, in as many columns as the rewards.")
     ] = None,
     drop: Drop = None,
     feature: Features = None,
     bins: Annotated[
         str | None, Option(metavar="N", help="Cut the target into N bins, or at edges: 21,49.")
     ] = None,
-    rounds: Annotated[int | None, Option(metavar="N", help="How many rows each replication plays.")] = None,
+    rounds: Annotated[int | None, Option(metavar="N", help="How many rounds each replication plays.")] = None,
     keep_order: Annotated[bool, Option("--keep-order", help="Do not shuffle the rows.")] = False,
 ) -> None:
     """Play a labelled table as a bandit."""
@@ -113,12 +121,15 @@ def realdata(
     edges = [edge for edge in bins.strip("[]").split(",") if edge] if bins and not bins.isdigit() else bins
     keys = {
         "target": target,
-        "rewards": reward,
+        "round": round_by,
+        "item": item,
+        "expected": expected,
         "drop": drop,
         "features": feature,
         "bins": edges,
         "T": rounds,
     }
+    keys |= {"reward": reward[0]} if round_by and reward and len(reward) == 1 else {"rewards": reward}
     draft = table_draft(data, keys | {"shuffle": False if keep_order else None})
     _run(draft, options, cap_rounds=True)
 

@@ -63,5 +63,5 @@ def record(block: Block, row: int, slot: int, p: Floats) -> None:
     """Write a choice into its block."""
     block.slots[row] = slot
     if len(block.probabilities):
-        for a in range(len(p)):
+        for a in range(len(p)):  # the slots after a round's options stay at 0
             block.probabilities[row, a] = p[a]

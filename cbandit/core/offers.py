@@ -1,12 +1,13 @@
 """Decisions as data: who is offered in each round, what each option pays, and what was logged.
 
 A round's options sit in slots, counted from 0. Where every arm is always offered, an arm's slot is its place
-in the catalogue.
+in the catalogue. Nothing about items takes time or memory in the catalogue's size, except `only` and `by_arm`.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, chain
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,15 @@ from cbandit.core.arrays import Bools, Floats, Ints
 Index = Ints | Bools | slice
 NO_ARM = -1
 MAX_ARMS = 200
-"""In a user's table or log."""
+"""In a user's table or log, unless the arms are items."""
+MAX_ITEMS = 1_000_000
+MAX_OFFERED = 10_000
+"""In one round."""
+
+
+def rounds_in_chunk(width: int, n_features: int) -> int:
+    """So that a chunk's options stay within a few megabytes, however many a round offers."""
+    return min(max((1 << 20) // (width * (n_features + 1)), 1), 4096)
 
 
 def _stacked(tables: Sequence[NDArray[Any]], filler: float) -> NDArray[Any]:
@@ -25,8 +34,14 @@ def _stacked(tables: Sequence[NDArray[Any]], filler: float) -> NDArray[Any]:
     width = max(table.shape[1] for table in tables)
     return np.concatenate(
         [
-            t if t.shape[1] == width else np.pad(t, ((0, 0), (0, width - t.shape[1])), constant_values=filler)
-            for t in tables
+            table
+            if table.shape[1] == width
+            else np.pad(
+                table,
+                [(0, 0), (0, width - table.shape[1]), (0, 0)][: table.ndim],
+                constant_values=filler,
+            )
+            for table in tables
         ]
     )
 
@@ -36,10 +51,29 @@ class Catalogue:
     """Every arm that can be offered."""
 
     ids: tuple[str, ...]
-    features: Floats | None = None  # (K, m)
+    features: Floats | None = None  # (K, m), unless they change from round to round
+    feature_names: tuple[str, ...] = ()  # an item's, wherever their values are held
+    items: bool = False  # models go by features and ids, and so can be given another catalogue later
+    anonymous: bool = False  # options never come back, and the ids only number a round's slots
+
+    @classmethod
+    def of_slots(cls, width: int, feature_names: tuple[str, ...]) -> Self:
+        return cls(tuple(map(str, range(width))), None, feature_names, items=True, anonymous=True)
+
+    def of_ids(self, ids: tuple[str, ...]) -> Self:
+        """A catalogue of the same kind, for offers that carry their own features."""
+        return replace(self, ids=ids, features=None)
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.feature_names) if self.features is None else int(self.features.shape[1])
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.ids)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,23 +84,64 @@ class Offers:
     catalogue: Catalogue
     offered: Ints | None = None  # (n, slots): places in the catalogue, then NO_ARM. None offers every arm
     raw: NDArray[Any] | None = None  # (n,) dicts of the values before encoding, if a user's class wants them
+    options: Floats | None = None  # (n, slots, m): each option's features, if the catalogue has none
+    average: Floats | None = None  # (n, m): the round's mean option, where `at` has cut the others away
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> "Offers":
-        """Consecutive rounds of one catalogue."""
-        offered = None
-        if any(part.offered is not None for part in parts):
+        """Consecutive rounds. Only items may come from several catalogues."""
+        catalogue, offered, options = parts[0].catalogue, None, None
+        catalogues = list(dict.fromkeys(part.catalogue for part in parts)) if catalogue.items else [catalogue]
+        if len(catalogues) > 1:
+            starts = dict(zip(catalogues, accumulate(map(len, catalogues), initial=0), strict=False))
+            moved = [np.where(p.arms == NO_ARM, NO_ARM, p.arms + starts[p.catalogue]) for p in parts]
+            ids = tuple(chain.from_iterable(each.ids for each in catalogues))
+            catalogue, offered = catalogue.of_ids(ids), _stacked(moved, NO_ARM)
+        elif any(part.offered is not None for part in parts):
             offered = _stacked([part.arms for part in parts], NO_ARM)
+        if len(catalogues) > 1 or any(part.options is not None for part in parts):
+            options = _stacked([part.option_features for part in parts], 0.0)
         raw = [part.raw for part in parts if part.raw is not None]
         contexts = np.concatenate([part.contexts for part in parts])
-        return cls(contexts, parts[0].catalogue, offered, np.concatenate(raw) if raw else None)
+        cut = any(part.average is not None for part in parts)
+        average = np.concatenate([part.mean_option for part in parts]) if cut else None
+        return cls(contexts, catalogue, offered, np.concatenate(raw) if raw else None, options, average)
 
     def __len__(self) -> int:
         return len(self.contexts)
 
     def __getitem__(self, rows: Index) -> "Offers":
-        offered, raw = (None if part is None else part[rows] for part in (self.offered, self.raw))
-        return Offers(self.contexts[rows], self.catalogue, offered, raw)
+        optional: tuple[Any, ...] = (self.offered, self.raw, self.options, self.average)
+        offered, raw, options, average = (None if part is None else part[rows] for part in optional)
+        return Offers(self.contexts[rows], self.catalogue, offered, raw, options, average)
+
+    def at(self, rows: Ints, slots: Ints) -> "Offers":
+        """Each of these options as a round of its own."""
+        return Offers(
+            self.contexts[rows],
+            self.catalogue,
+            self.arms[rows, slots][:, None],
+            None if self.raw is None else self.raw[rows],
+            None if self.options is None else self.options[rows, slots][:, None],
+            self.mean_option[rows],
+        )
+
+    @property
+    def option_features(self) -> Floats:
+        """(n, width, m). What an empty slot holds means nothing."""
+        if self.options is not None:
+            return self.options
+        if self.catalogue.features is None:
+            return np.zeros((len(self), self.width, self.catalogue.n_features))
+        return self.catalogue.features[self.arms]
+
+    @property
+    def mean_option(self) -> Floats:
+        """(n, m): the mean features of each round's options."""
+        if self.average is not None:
+            return self.average
+        shares = (self.arms != NO_ARM) / self.counts[:, None]
+        return np.asarray((shares[:, None] @ self.option_features)[:, 0])
 
     @property
     def width(self) -> int:
@@ -152,6 +227,8 @@ class Rounds:
     def revealed(self) -> "Logged":
         """Training rounds: a row for each option, in the order of the rounds."""
         rows, slots = np.nonzero(self.offers.arms != NO_ARM)
+        if self.offers.catalogue.items:  # a copy of its round for each option would take width² numbers
+            return Logged(self.offers.at(rows, slots), np.zeros_like(rows), self.rewards[rows, slots])
         return Logged(self.offers[rows], np.ascontiguousarray(slots), self.rewards[rows, slots])
 
 
@@ -189,6 +266,18 @@ class Logged:
     @property
     def weights(self) -> Floats:
         return np.ones(len(self)) if self.importance is None else self.importance
+
+    def chosen(self) -> "Logged":
+        """The same rows, offering only what was chosen."""
+        offers = self.offers.at(np.arange(len(self)), self.slots)
+        return replace(self, offers=offers, slots=np.zeros_like(self.slots))
+
+    def detached(self) -> "Logged":
+        """Rows of `chosen`, with a catalogue of only their own items."""
+        own, (used, places) = self.offers.catalogue, np.unique(self.arms, return_inverse=True)
+        catalogue = own.of_ids(tuple(own.ids[arm] for arm in used))
+        offers = Offers(self.contexts, catalogue, places[:, None], options=self.offers.option_features)
+        return replace(self, offers=offers)
 
     def same_rows(self, other: "Logged") -> bool:
         """Whether only the arms and rewards differ."""

@@ -15,6 +15,7 @@ from cbandit.problems.table.settings import TableSpec
 
 ROUND_CAP = 5000  # keeps the default policies within a minute on two cores
 EXACT_GP_ROUNDS = 20_000  # beyond this one replication of it can take minutes, and soon hours
+EXACT_GP_ITEM_ROUNDS = 1000  # with items one GP holds every reward, and is asked about every option
 
 
 def sized_plan(draft: Draft, tell: Callable[[str], None], cap_rounds: bool = False) -> Plan:
@@ -26,29 +27,34 @@ def sized_plan(draft: Draft, tell: Callable[[str], None], cap_rounds: bool = Fal
     for digest, grid in frames.items():
         preload_frame(cache, digest, grid)
     try:
-        rounds = max(cell.config.environment.outline(cache).rounds for cell in cells)
+        outlines = [cell.config.environment.outline(cache) for cell in cells]
     except InputError as error:
         raise draft.refusal(error) from error
 
+    rounds = max(outline.rounds for outline in outlines)
     unbounded = isinstance(table, TableSpec) and "T" not in table.model_fields_set
     by_default = "policies" not in draft.content and not any(
         key.startswith("policies") for key in config.sweep
     )
+    changes = []
     if cap_rounds and unbounded and "environment.T" not in config.sweep and rounds > ROUND_CAP:
-        draft = draft.changed({"environment.T": ROUND_CAP})
-        change = (
-            f"To save time, each replication plays {ROUND_CAP:,} of the {rounds:,} rows. --rounds sets that."
+        draft, unit = (
+            draft.changed({"environment.T": ROUND_CAP}),
+            "rounds" if getattr(table, "round", None) else "rows",
         )
-    elif by_default and "gp_thompson" in config.policies and rounds > EXACT_GP_ROUNDS:
+        changes.append(
+            f"To save time, each replication plays {ROUND_CAP:,} of the {rounds:,} {unit}. --rounds sets that."
+        )
+        rounds = ROUND_CAP
+    most = EXACT_GP_ITEM_ROUNDS if any(outline.items for outline in outlines) else EXACT_GP_ROUNDS
+    if by_default and "gp_thompson" in config.policies and rounds > most:
         draft = draft.changed({}, [name for name in config.policies if name != "gp_thompson"])
-        change = (
+        changes.append(
             f"Over {rounds:,} rounds an exact GP would be very slow, so the defaults leave out gp_thompson."
         )
-    else:
-        change = None
     plan = Plan(draft, cache)  # first, so that a refusal is the only message
     plan.notes += dict.fromkeys(note for cell in cells for note in _arm_feature_notes(cell.config, cache))
-    if change:
+    for change in changes:
         tell(change)
     return plan
 

@@ -4,9 +4,10 @@ from cbandit.copulas.vine import FEWEST_VINE_ROWS
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
 from cbandit.core.memory import refuse_beyond_memory
-from cbandit.core.outline import Outline
+from cbandit.core.outline import ItemsOutline, Outline
 from cbandit.experiment.config import Config
 from cbandit.policies.kinds import ComposedSpec, PolicyBase
+from cbandit.policies.training import SAMPLE_ROWS
 
 _CHUNK_BYTES = 8 * 4096 * 6  # for each feature and arm: a chunk's rounds, and the copies that drawing makes
 _TRACE_BYTES = 2 * 20  # for each number: its digits, and a copy on the way to the file
@@ -28,11 +29,26 @@ def environment_memory(config: Config, outline: Outline) -> float:
     d, n_arms, trained = len(outline.features), len(outline.arms), _training_rounds(config, outline)
     if config.environment.kind == "log":
         return _log_memory(outline.rounds, d, n_arms)
+    if outline.items:
+        return _items_memory(outline.items, d, min(max(trained, SAMPLE_ROWS), outline.rounds), trained)
     size = (d + n_arms) * _CHUNK_BYTES * min(outline.rounds / 4096, 1) + 8 * trained * n_arms * (d + 4)
     size += 24 * d * d if config.environment.kind == "copula" else 0
     what = f"environment: {d:,} features, {n_arms:,} arms and {trained:,} training rounds"
     refuse_beyond_memory(size, what, "Lower d, K or protocol.train.")
     return size
+
+
+def _items_memory(items: ItemsOutline, d: int, held: int, trained: int) -> float:
+    """The first rounds are held whole, for scales and for training. Later ones come in small chunks."""
+    m = len(items.features)
+    size = 8.0 * items.offered * (held * (3 * m + 8) + trained * 2 * (d + m)) + len(items.ids) * (
+        16 * m + 100
+    )
+    what = (
+        f"environment: {held:,} rounds of {items.offered:,} among {len(items.ids):,} items of {m:,} features"
+    )
+    refuse_beyond_memory(size, what, "Use fewer options, features or training rounds.")
+    return size + d * _CHUNK_BYTES
 
 
 def _log_memory(rows: int, d: int, n_arms: int) -> float:
@@ -55,7 +71,8 @@ def check_policy(name: str, config: Config, outline: Outline, cache: Cache) -> f
     if (kind := policy.transform.kind) in ("vine", "mixture", "flow") and outline.rounds < FEWEST_VINE_ROWS:
         reason = f"a {kind} needs {FEWEST_VINE_ROWS} contexts, and there are {outline.rounds}."
         raise InputError(f"policies.{name}.transform = {kind}: {reason}")
-    size = float(_TRACE_BYTES * scored * (len(outline.features) + 4) * config.trace)
+    of_options = len(outline.items.features) + outline.width if outline.items else 0
+    size = float(_TRACE_BYTES * scored * (len(outline.features) + 4 + of_options) * config.trace)
     refuse_beyond_memory(size, f"trace: {scored:,} rounds", "Lower T, or leave out --trace.")
     learns = config.protocol.learn or config.environment.kind == "log"
     return size + check_model(name, policy, outline, cache, scored * learns, trained)
@@ -71,7 +88,11 @@ def check_model(
         raise InputError(f"policies.{name}.{error}") from error
     size = policy.memory(outline, rewards, trained)
     if isinstance(policy, ComposedSpec):
-        what = f"{rewards + trained:,} rounds of {len(outline.features):,} features and {len(outline.arms):,} arms"
+        what = (
+            f"{rewards + trained:,} rounds of {len(outline.features):,} features and {outline.width:,} arms"
+        )
+        if outline.items:
+            what += f" of {len(outline.items.features):,} features"
         key = f"policies.{name}.model = {policy.model.kind}"
         refuse_beyond_memory(size, f"{key}: learning from {what}", policy.model.if_too_large)
     return size

@@ -45,19 +45,23 @@ def simulate_job(job: Job, cache: Cache) -> Outcome:
     trained = [entry.protocol.training_rounds(outline.rounds) for entry in job.entries]
     wanted = max(max(n, *sample_rows(entry.policy, n)) for entry, n in zip(job.entries, trained, strict=True))
     first = Rounds.joined(head := _take(environment.chunks, wanted))
-    setup = Setup(first.offers.catalogue, first.offers.contexts, outline.features, None, cache, streams)
+    setup = Setup(
+        first.offers.catalogue, first.offers.contexts, outline.features, None, cache, streams, first.offers
+    )
     trainers = {n: Trainer(replace(setup, horizon=outline.rounds - n), stopwatch) for n in trained}
 
-    contestants = []
+    contestants, by_rank = [], bool(outline.items and outline.items.by_rank)
     for entry, n in zip(job.entries, trained, strict=True):
         with outcome.isolating(entry), stopwatch.charging(entry.key):
             agent = trainers[n].agent(
                 entry.name, entry.policy, first[:n], not entry.protocol.learn, entry.key
             )
             driver = Driver(agent, entry.protocol.feedback(streams), job.trace)
-            trace = Trace(outline.features, outline.arms) if job.trace else None
+            trace = Trace(outline.features, first.offers.catalogue) if job.trace else None
             contestants.append(
-                _Contestant(entry, n, driver, Scorecard(outline.rounds - n, len(outline.arms)), trace)
+                _Contestant(
+                    entry, n, driver, Scorecard(outline.rounds - n, len(outline.arms), by_rank), trace
+                )
             )
 
     drawn, uniform = 0, {n: np.zeros(2) for n in trained}

@@ -1,7 +1,7 @@
 """What every model and its settings provide."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -27,6 +27,14 @@ class Setup:
     horizon: int | None  # the rounds that it will play, where that is known
     cache: Cache
     streams: Streams
+    first: Offers | None = None  # the rounds that the sample came from, for their options
+
+    @property
+    def offers(self) -> Offers:
+        """The sample with its options. Without `first`, each context is offered one item of the catalogue."""
+        if self.first is None:
+            return Offers(self.sample, self.catalogue, np.arange(len(self.sample))[:, None] % self.n_arms)
+        return replace(self.first[: len(self.sample)], contexts=self.sample[: len(self.first)])
 
     @property
     def n_arms(self) -> int:
@@ -44,6 +52,8 @@ class Model(ABC):
     """The most events, or rows to predict, that it wants at once."""
     estimates_rewards = True
     """False for a baseline whose means only rank the arms."""
+    learns_by_row = True
+    """False if `update` does nothing, and it learns only when it is refitted."""
     state: Any  # a named tuple or a dataclass of arrays and numbers
 
     def __init__(self, catalogue: Catalogue) -> None:

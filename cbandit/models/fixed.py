@@ -32,7 +32,11 @@ class FixedModel(Model):
         """It learns nothing."""
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
-        mean = self.state.by_arm[offers.arms]
+        by_arm = self.state.by_arm
+        if offers.catalogue.items and offers.catalogue is not self.catalogue:  # a new item has no preference
+            places = [self.catalogue.places.get(name, -1) for name in offers.catalogue.ids]
+            by_arm = np.append(by_arm, 0.0)[places]
+        mean = by_arm[offers.arms]
         return Prediction(np.ascontiguousarray(mean), np.zeros(mean.shape))
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:

@@ -40,7 +40,9 @@ class ForgettingSpec(ModelSpec):
         return min(filter(None, (self.window, faded)), default=None)
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Model:
-        model = self.plain_model(setup, rng)
+        return self.with_refits(self.plain_model(setup, rng), setup)
+
+    def with_refits(self, model: Model, setup: Setup) -> Model:
         if self.refit_growth is None and self.remembered is None:
             return model
         growth, fewest = self.refit_growth or (0.0, 1)
@@ -65,6 +67,8 @@ class Remembered(NamedTuple):
     rewards: Floats
     until_refit: int
     model: Plain
+    ids: tuple[str, ...] | None  # of items: the catalogue that `arms` are places in
+    options: Floats | None  # (n, 1, m), of items
 
 
 class Refitted(Model):
@@ -74,6 +78,8 @@ class Refitted(Model):
         super().__init__(model.catalogue)
         self.model, self._schedule, self.block_size = model, schedule, model.block_size
         nothing = Offers(np.empty((0, n_features)), self.catalogue)
+        if self.catalogue.items:
+            nothing = replace(nothing, offered=np.empty((0, 1), np.int64))
         self._parts = [Logged(nothing, np.empty(0, np.int64), np.empty(0))]
         self._until_refit = schedule.fewest
 
@@ -82,7 +88,7 @@ class Refitted(Model):
         logged = logged[-schedule.memory :] if schedule.memory else logged
         n = len(logged)
         self.model.fit(replace(logged, importance=schedule.discount ** np.arange(n - 1.0, -1, -1)))
-        self._parts = [logged]
+        self._parts = [self._kept(logged)]
         self._until_refit = max(math.ceil(n * schedule.growth), schedule.fewest)
 
     def update(self, logged: Logged) -> None:
@@ -102,26 +108,39 @@ class Refitted(Model):
             play_part(offers, block, now, lambda offers, part: self.model.play(offers, part, rule))
             self._remember(shown_by(offers, block, now))
 
+    def _kept(self, logged: Logged) -> Logged:
+        """Of items, only the chosen options, and none of the catalogue that they came from."""
+        return logged.chosen().detached() if self.catalogue.items else logged
+
     def _remember(self, logged: Logged) -> None:
-        self._parts.append(logged)
+        self._parts.append(self._kept(logged))
         self._until_refit -= len(logged)
         if not self._until_refit:
             self.fit(Logged.joined(self._parts))
 
     def saved(self) -> Plain:
         rows = Logged.joined(self._parts)
+        rows = self._kept(rows)
+        items = (rows.offers.catalogue.ids, rows.offers.options) if self.catalogue.items else (None, None)
         return plain(
-            Remembered(rows.contexts, rows.arms, rows.rewards, self._until_refit, self.model.saved())
+            Remembered(rows.contexts, rows.arms, rows.rewards, self._until_refit, self.model.saved(), *items)
         )
 
     def restore(self, saved: Plain) -> None:
         state: Remembered = rebuilt(Remembered, saved)
         self.check_state(state)
         self.model.restore(state.model)
-        self._parts = [Logged(Offers(state.contexts, self.catalogue), state.arms, state.rewards)]
+        offers, slots = Offers(state.contexts, self.catalogue), state.arms
+        if state.ids is not None:
+            catalogue = self.catalogue.of_ids(state.ids)
+            offers = Offers(state.contexts, catalogue, state.arms[:, None], options=state.options)
+            slots = np.zeros_like(slots)
+        self._parts = [Logged(offers, slots, state.rewards)]
         self._until_refit = state.until_refit
 
     def check_state(self, state: Remembered) -> None:
         n, d = len(state.arms), self._parts[0].contexts.shape[1]
         require(state.contexts.shape == (n, d) and state.arms.shape == state.rewards.shape == (n,))
-        require(state.until_refit > 0 and np.isin(state.arms, range(len(self.catalogue))).all())
+        require((state.ids is not None) == self.catalogue.items)
+        require(state.ids is None or getattr(state.options, "shape", ()) == (n, 1, self.catalogue.n_features))
+        require(state.until_refit > 0 and np.isin(state.arms, range(len(state.ids or self.catalogue))).all())

@@ -109,6 +109,7 @@ class FittedRows(NamedTuple):
 class EstimatorModel(Model):
     """A forest's trees are its ensemble. Any other estimator is fitted to `resamples` bootstrap samples."""
 
+    learns_by_row = False
     state: FittedRows
 
     def __init__(self, setup: Setup, make: Callable[[], Any], resamples: int) -> None:

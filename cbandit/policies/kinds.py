@@ -18,6 +18,7 @@ from cbandit.models.base import Model, Setup
 from cbandit.models.fixed import FixedModel
 from cbandit.models.gp.exact import GPSpec
 from cbandit.models.gp.sparse import SparseGPSpec
+from cbandit.models.items.building import build_model, check_model, model_memory
 from cbandit.models.linear.model import LinearSpec, LogisticSpec
 from cbandit.models.refitting import ForgettingSpec
 from cbandit.models.sklearn import SklearnSpec
@@ -113,7 +114,7 @@ class ComposedSpec(PolicyBase):
         return self
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
-        return self.with_model(self.model.build(setup, rng), rng)
+        return self.with_model(build_model(self.model, setup, rng), rng)
 
     def with_model(self, model: Model, rng: np.random.Generator) -> ModelAgent:
         generators, trained = _generators(rng), self.rule.after_training()
@@ -122,14 +123,14 @@ class ComposedSpec(PolicyBase):
 
     def check(self, outline: Outline, cache: Cache) -> None:
         try:
-            self.model.check(outline, cache)
+            check_model(self.model, outline, cache)
             if user := self.model.binary(cache):
                 outline.require_binary(user)
         except InputError as error:
             raise InputError(f"model = {self.model.kind}: {error}") from error
 
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
-        return self.model.memory(outline, rewards, trained)
+        return model_memory(self.model, outline, rewards, trained)
 
     @property
     def forgets(self) -> bool:
@@ -174,8 +175,12 @@ class AlwaysSpec(_Baseline):
     """The arm's name."""
 
     def check(self, outline: Outline, cache: Cache) -> None:
-        if self.arm not in outline.arms:
-            raise InputError(f"arm = {self.arm}: there is no such arm. {suggest(self.arm, outline.arms)}")
+        if not outline.ids:
+            raise InputError(f"arm = {self.arm}: these options have no ids, so none can be named.")
+        if self.arm not in outline.ids:
+            raise InputError(
+                f"arm = {self.arm}: there is no such arm. {suggest(self.arm, outline.ids[:1000])}"
+            )
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
         model = FixedModel(setup.catalogue, np.array([float(arm == self.arm) for arm in setup.catalogue.ids]))

@@ -127,13 +127,13 @@ class ThompsonSpec(RuleBase):
 def _thompson(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
     mean, sd, root, scale = beliefs.mean, beliefs.sd, beliefs.root, chooser.numbers[0]
     if len(root):
-        draw_jointly(mean, root, scale, chooser.rng, p)
+        draw_jointly(mean, sd, root, scale, chooser.rng, p)
     else:
         for a in range(len(p)):
             p[a] = mean[a] + scale * sd[a] * chooser.rng.standard_normal()
     best = _highest(p, chooser.rng)
     if fill and len(root):
-        count_joint_wins(mean, root, scale, best, chooser.spare_rng, p)
+        count_joint_wins(mean, sd, root, scale, best, chooser.spare_rng, p)
     elif fill:
         chances_of_highest(mean, sd, scale, p)
     return best

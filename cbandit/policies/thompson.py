@@ -11,6 +11,7 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
 _REACH = 7.0  # standard deviations beyond which a normal has no mass worth counting
 _PANEL = 1.5  # the width of a panel, in standard deviations
 _JOINT_DRAWS = 999
+_ROUNDING = 1e-9
 
 
 @compiled
@@ -50,10 +51,19 @@ def chances_of_highest(mean: Floats, sd: Floats, scale: float, p: Floats) -> Non
 
 
 @compiled
-def draw_jointly(mean: Floats, root: Floats, scale: float, rng: np.random.Generator, scores: Floats) -> None:
-    """scores = mean + scale · root z, for a (K, p) square root of the covariance of the arms' means."""
+def draw_jointly(
+    mean: Floats, sd: Floats, root: Floats, scale: float, rng: np.random.Generator, scores: Floats
+) -> None:
+    """scores = mean + scale · root z, for a (K, p) square root of the covariance of the arms' means.
+
+    What the root leaves of an arm's variance, such as that of an item's own effect, is independent.
+    """
     for a in range(len(mean)):
-        scores[a] = mean[a]
+        scores[a], left = mean[a], sd[a] * sd[a]
+        for j in range(root.shape[1]):
+            left -= root[a, j] * root[a, j]
+        if left > _ROUNDING * sd[a] * sd[a]:
+            scores[a] += scale * math.sqrt(left) * rng.standard_normal()
     for j in range(root.shape[1]):
         z = scale * rng.standard_normal()
         for a in range(len(mean)):
@@ -62,7 +72,7 @@ def draw_jointly(mean: Floats, root: Floats, scale: float, rng: np.random.Genera
 
 @compiled
 def count_joint_wins(
-    mean: Floats, root: Floats, scale: float, chosen: int, rng: np.random.Generator, p: Floats
+    mean: Floats, sd: Floats, root: Floats, scale: float, chosen: int, rng: np.random.Generator, p: Floats
 ) -> None:
     """Each arm's share of wins over many joint draws, which have no closed form.
 
@@ -73,7 +83,7 @@ def count_joint_wins(
     for a in range(len(p)):
         p[a] = (a == chosen) / (_JOINT_DRAWS + 1)
     for _ in range(_JOINT_DRAWS):
-        draw_jointly(mean, root, scale, rng, scores)
+        draw_jointly(mean, sd, root, scale, rng, scores)
         top, ties = scores.max(), 0
         for a in range(len(p)):
             ties += scores[a] == top

@@ -65,7 +65,7 @@ class Trainer:
         rng = setup.streams(f"policy {name}")
 
         agent: Agent
-        if frozen and isinstance(spec, ComposedSpec) and spec.model.shareable:
+        if frozen and isinstance(spec, ComposedSpec) and spec.model.shareable and not setup.catalogue.items:
             own = (account, n_training, spec.model.model_dump_json())
             model = shared(own, lambda: _SharedModel(spec.model.build(setup, rng), self.stopwatch, own))
             agent = spec.with_model(model, rng)

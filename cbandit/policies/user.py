@@ -20,9 +20,12 @@ from cbandit.policies.user_state import restore_attributes, saved_attributes
 
 # For each method: what it gets by place, and what it gets only if its signature names it.
 ARGUMENTS = {
-    "__init__": (("n_arms", "n_features", "rng"), ("arm_names", "feature_names", "horizon", "arm_features")),
-    "choose": (("context",), ("row", "round", "available")),
-    "update": (("context", "arm", "reward"), ("row", "round", "propensity")),
+    "__init__": (
+        ("n_arms", "n_features", "rng"),
+        ("arm_names", "feature_names", "horizon", "arm_features", "option_feature_names"),
+    ),
+    "choose": (("context",), ("row", "round", "available", "options", "option_ids")),
+    "update": (("context", "arm", "reward"), ("row", "round", "propensity", "option_features", "option_id")),
 }
 
 
@@ -75,10 +78,12 @@ class UserAgent(Agent):
             "feature_names": list(setup.feature_names),
             "horizon": setup.horizon,
             "arm_features": deepcopy(setup.catalogue.features),
+            "option_feature_names": list(setup.catalogue.feature_names),
         }
         self.user = Call(kind, "__init__", params)(given, **deepcopy(params))
         self._choose, self._update = Call(self.user.choose, "choose"), Call(self.user.update, "update")
         self.wants_raw = self._choose.wants("row") or self._update.wants("row")
+        self._sees_options = self._choose.wants("options") or self._choose.wants("option_ids")
         self._unshown: dict[
             int, float
         ] = {}  # the propensities of choices whose rewards are to come, by round
@@ -100,16 +105,24 @@ class UserAgent(Agent):
 
     def _show(self, logged: Logged, rounds: Ints) -> None:
         chances = np.full(len(logged), np.nan) if logged.propensities is None else logged.propensities
-        columns = (logged.arms.tolist(), logged.rewards.tolist(), chances.tolist(), rounds.tolist())
-        for row, (arm, reward, chance, t) in enumerate(zip(*columns, strict=True)):
-            self._show_one(logged.offers, row, t, arm, reward, chance)
+        columns = (logged.slots.tolist(), logged.rewards.tolist(), chances.tolist(), rounds.tolist())
+        for row, (slot, reward, chance, t) in enumerate(zip(*columns, strict=True)):
+            self._show_one(logged.offers, row, t, slot, reward, chance)
 
-    def _show_one(self, offers: Offers, row: int, t: int, arm: int, reward: float, chance: float) -> None:
-        outcome = {"arm": arm, "reward": reward, "propensity": None if math.isnan(chance) else chance}
+    def _show_one(self, offers: Offers, row: int, t: int, slot: int, reward: float, chance: float) -> None:
+        arm = slot if offers.offered is None else offers.offered.item(row, slot)
+        outcome: dict[str, object] = {
+            "arm": arm,
+            "reward": reward,
+            "propensity": None if math.isnan(chance) else chance,
+        }
+        if self._update.wants("option_features"):
+            outcome["option_features"] = offers[row : row + 1].option_features[0, slot].copy()
+        outcome["option_id"] = None if offers.catalogue.anonymous else offers.catalogue.ids[arm]
         self._update(self._given(offers, row, t) | outcome)
 
     def play(self, offers: Offers, block: Block) -> None:
-        arms, remembers = offers.arms, self._update.wants("propensity")
+        remembers = self._update.wants("propensity")
         for event in block.events.tolist():
             row = event if event >= 0 else ~event
             t = block.rounds.item(row)
@@ -125,7 +138,7 @@ class UserAgent(Agent):
                     continue
                 slot, chance = block.slots.item(row), self._unshown.pop(t, math.nan)
                 if not math.isnan(reward := block.rewards.item(row, slot)):
-                    self._show_one(offers, row, t, arms.item(row, slot), reward, chance)
+                    self._show_one(offers, row, t, slot, reward, chance)
             except (Exception, SystemExit) as error:
                 raise RunError(f"in round {t}") from error
 
@@ -136,13 +149,18 @@ class UserAgent(Agent):
     def _choose_one(self, offers: Offers, row: int, t: int, chances: Floats) -> int:
         """A slot. `chances` gets each slot's probability, or NaN if the class may have drawn the arm itself.
 
-        What it gives to arms that are not offered goes to those that are.
+        A class that asks for `options` or `option_ids` answers among those. Any other answers among all arms,
+        and what it gives to arms that are not offered goes to those that are.
         """
-        n_arms, given = len(self.catalogue), self._given(offers, row, t)
+        ids, given = offers.catalogue.ids, self._given(offers, row, t)
         offered = None if offers.offered is None else offers.offered[row][offers.offered[row] != NO_ARM]
         if self._choose.wants("available"):
-            given["available"] = list(range(n_arms)) if offered is None else offered.tolist()
-        answer = self._read(self._choose(given))
+            given["available"] = list(range(len(ids))) if offered is None else offered.tolist()
+        if self._sees_options:
+            ids, offered = ids if offered is None else tuple(ids[arm] for arm in offered.tolist()), None
+            given["options"] = offers[row : row + 1].option_features[0, : len(ids)].copy()
+            given["option_ids"] = None if offers.catalogue.anonymous else list(ids)
+        answer = self._read(self._choose(given), ids)
         if isinstance(answer, int):
             chances[:] = math.nan
             if offered is None:
@@ -155,14 +173,14 @@ class UserAgent(Agent):
         chances[: len(answer)], edges = answer, answer.cumsum()
         return int(edges.searchsorted(self.rng.random() * edges[-1], side="right"))
 
-    def _read(self, answer: object) -> int | Floats:
-        n_arms = len(self.catalogue)
+    def _read(self, answer: object, ids: tuple[str, ...]) -> int | Floats:
+        n_arms = len(ids)
         if isinstance(answer, int | np.integer):
             if 0 <= answer < n_arms and not isinstance(answer, bool):
                 return int(answer)
         elif isinstance(answer, str):
-            if answer in self.catalogue.ids:
-                return self.catalogue.ids.index(answer)
+            if answer in ids:
+                return ids.index(answer)
         elif isinstance(answer, list | tuple | np.ndarray):
             chances = np.asarray(answer, dtype=float)
             if chances.shape == (n_arms,) and chances.min() >= 0 and abs(chances.sum() - 1) < 1e-6:

@@ -1,9 +1,12 @@
 """The score, which the policy never sees."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from cbandit.core.arrays import Ints
-from cbandit.core.offers import Rounds
+from cbandit.core.offers import NO_ARM, Rounds
 
 CURVE_POINTS = 1000
 
@@ -11,7 +14,9 @@ CURVE_POINTS = 1000
 class Scorecard:
     """One policy's cumulative reward, regrets and optimal actions at evenly spaced rounds, and its pulls."""
 
-    def __init__(self, n_rounds: int, n_arms: int) -> None:
+    def __init__(self, n_rounds: int, n_arms: int, by_rank: bool = False) -> None:
+        """`by_rank` counts pulls by how many options were better than the chosen one, up to `n_arms` - 1."""
+        self._by_rank = by_rank
         points = min(n_rounds, CURVE_POINTS)
         self.rounds = -(-np.arange(1, points + 1) * n_rounds // points)
         self.pulls = np.zeros(n_arms, np.int64)
@@ -22,7 +27,7 @@ class Scorecard:
     def add(self, rounds: Rounds, slots: Ints) -> None:
         rows = np.arange(len(slots))
         reward = rounds.rewards[rows, slots]
-        gains = {"reward": reward, "regret": rounds.best_rewards - reward}
+        gains: dict[str, NDArray[Any]] = {"reward": reward, "regret": rounds.best_rewards - reward}
         if rounds.expected is not None:
             gains["pseudo_regret"] = rounds.best_expected - rounds.expected[rows, slots]
         gains["optimal_actions"] = gains.get("pseudo_regret", gains["regret"]) <= 0
@@ -32,5 +37,11 @@ class Scorecard:
             running = self._totals.get(name, 0.0) + values.cumsum()
             self.curves.setdefault(name, []).extend(running[marked].tolist())
             self._totals[name] = running[-1]
-        self.pulls += np.bincount(rounds.offers.arms_at(slots), minlength=len(self.pulls))
+        pulled = self._ranks(rounds, slots) if self._by_rank else rounds.offers.arms_at(slots)
+        self.pulls += np.bincount(pulled, minlength=len(self.pulls))
         self._played += len(slots)
+
+    def _ranks(self, rounds: Rounds, slots: Ints) -> Ints:
+        paid = rounds.rewards if rounds.expected is None else rounds.expected
+        better = (paid > paid[np.arange(len(slots)), slots, None]) & (rounds.offers.arms != NO_ARM)
+        return np.asarray(np.minimum(better.sum(axis=1), len(self.pulls) - 1))

@@ -6,38 +6,52 @@ from collections.abc import Sequence
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
-from cbandit.core.offers import Rounds
+from cbandit.core.offers import NO_ARM, Catalogue, Offers, Rounds
 
 _OWN_COLUMNS = ("round", "action", "reward", "propensity")
+OPTION = "option:"
+"""What the columns of the chosen option's features start with."""
 
 
 class Trace:
     """Arrow writes floats ten times as fast as pandas does, and a trace is almost all floats."""
 
-    def __init__(self, features: Sequence[str], arms: Sequence[str]) -> None:
+    def __init__(self, features: Sequence[str], catalogue: Catalogue) -> None:
         from cbandit.tables.formulas import guard
 
-        names = [f"context {name}" if name.casefold() in _OWN_COLUMNS else guard(name) for name in features]
-        self._names, self._arms = [*names, *_OWN_COLUMNS], np.array([guard(arm) for arm in arms])
+        taken = (*_OWN_COLUMNS, "available")
+        self._names = [f"context {name}" if name.casefold() in taken else guard(name) for name in features]
+        self._names += [*(OPTION + name for name in catalogue.feature_names), *_OWN_COLUMNS]
+        self._catalogue, self._guard = catalogue, guard
         self._file, self._rounds = io.BytesIO(), 0
 
     def add(self, rounds: Rounds, slots: Ints, probabilities: Floats) -> None:
         import pyarrow as pa
         from pyarrow import csv
 
-        rows = np.arange(len(slots))
+        rows, offers, catalogue = np.arange(len(slots)), rounds.offers, self._catalogue
+        used, places = np.unique(offers.arms_at(slots), return_inverse=True)
         propensities = pa.array(probabilities[rows, slots], from_pandas=True)  # an unknown one is left empty
         columns = [
-            *rounds.offers.contexts.T,
+            *offers.contexts.T,
+            *(offers.option_features[rows, slots].T if catalogue.feature_names else ()),
             self._rounds + 1 + rows,
-            self._arms[rounds.offers.arms_at(slots)],
+            np.array([self._guard(catalogue.ids[arm]) for arm in used])[places],
             rounds.rewards[rows, slots],
             propensities,
         ]
-        csv.write_csv(
-            pa.table(columns, self._names), self._file, csv.WriteOptions(include_header=not self._rounds)
-        )
+        names = self._names
+        # Where features change, a list of ids would not say what was on offer.
+        if offers.offered is not None and offers.options is None:
+            columns, names = [*columns, self._available(offers)], [*names, "available"]
+        csv.write_csv(pa.table(columns, names), self._file, csv.WriteOptions(include_header=not self._rounds))
         self._rounds += len(slots)
+
+    def _available(self, offers: Offers) -> list[str]:
+        ids = self._catalogue.ids
+        return [
+            self._guard("|".join(ids[arm] for arm in row if arm != NO_ARM)) for row in offers.arms.tolist()
+        ]
 
     def content(self) -> bytes:
         return self._file.getvalue()

@@ -17,7 +17,7 @@ from cbandit.copulas.vine_settings import VineFitSpec
 from cbandit.core.arrays import Floats
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
-from cbandit.core.offers import Catalogue
+from cbandit.core.offers import MAX_ITEMS, Catalogue
 from cbandit.core.outline import Outline
 from cbandit.core.settings import OneOrMore, default_kind, refusals_under, refuse
 from cbandit.core.streams import Streams
@@ -25,6 +25,7 @@ from cbandit.models.features import FeaturesSpec
 from cbandit.problems.base import Environment, PlayedSpec
 from cbandit.problems.simulator.change import ChangeSpec
 from cbandit.problems.simulator.fitted import FittedSpec
+from cbandit.problems.simulator.items import ItemsSpec, check_reward, item_chunks
 from cbandit.problems.simulator.rewards import BetaRewardSpec, RewardInputs, RewardSpec, WheelRewardSpec
 from cbandit.problems.simulator.rounds import Simulator
 from cbandit.problems.simulator.world import WorldSpec
@@ -32,6 +33,8 @@ from cbandit.problems.simulator.world import WorldSpec
 DependenceSpec = Annotated[
     EllipticalSpec | VineSpec | FittedSpec, Field(discriminator="kind"), default_kind("block")
 ]
+
+_MOST_FIXED_ARMS = 100_000
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,8 @@ class _TransformedCopula:
 class CopulaSpec(ChangeSpec, PlayedSpec):
     kind: Literal["copula"] = "copula"
     """The simulator: contexts from a copula, and rewards whose expected values are known."""
-    K: Annotated[int, Field(ge=2, le=100_000)] = 10
-    """The number of arms. They are named from 0."""
+    K: Annotated[int, Field(ge=2, le=MAX_ITEMS)] = 10
+    """The number of arms, or of live items. They are named from 0."""
     d: Annotated[int, Field(ge=0, le=100_000)] | None = 15
     """The number of features. 0 gives a bandit with no context. A fitted dependence has its data's, unasked."""
     dependence: DependenceSpec = Field(default_factory=BlockSpec)
@@ -66,6 +69,8 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
     """How the vine of `rosenblatt` is fitted."""
     reward: RewardSpec = Field(default_factory=BetaRewardSpec)
     """How rewards depend on the context and the arm."""
+    items: ItemsSpec | None = None
+    """Arms that have features and change every round: `catalogue`, or `fresh`."""
     world: WorldSpec | None = None
     """Your own class, which draws the contexts and the rewards in place of the copula and `reward`."""
 
@@ -86,8 +91,15 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
             return given | {"d": None}
         return {key: value for key, value in given.items() if key != "d"}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _reward_for_items(cls, given: Any) -> Any:
+        return {"reward": "linear"} | given if isinstance(given, dict) and given.get("items") else given
+
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.items is None and self.K > _MOST_FIXED_ARMS:
+            raise refuse("K", f"without `items` it should be at most {_MOST_FIXED_ARMS:,}.")
         if self.world:
             return self
         if self.d is not None:
@@ -103,8 +115,14 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
         if d:
             with refusals_under("dependence"):
                 self.dependence.check(d)
+        if self.items:
+            with refusals_under("items"):
+                self.items.check(self.K, self.T)
         with refusals_under("reward"):
-            self.reward.check(self.K, d)
+            if self.items:
+                check_reward(self.reward)
+            else:
+                self.reward.check(self.K, d)
         if self.reward.kind == "beta" and d < self.K:
             reason = (
                 f"the Beta reward gives each arm a feature of its own, so K may be at most d, which is {d}."
@@ -130,11 +148,14 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
     def unused_keys(self) -> dict[str, str]:
         of_contexts = ("dependence", "margins", "rosenblatt", "vine", "serial", "shift")
         if self.world:
-            return dict.fromkeys((*of_contexts, "reward", "drift"), "`world` draws the contexts and rewards.")
+            return dict.fromkeys(
+                ("items", *of_contexts, "reward", "drift"), "`world` draws the contexts and rewards."
+            )
+        unused = {"drift": "items have no next arm to take over from."} if self.items else {}
         if self.d == 0:
-            return dict.fromkeys(of_contexts, "with d: 0 there are no features.")
+            return unused | dict.fromkeys(of_contexts, "with d: 0 there are no features.")
         reason = "these settings are for `rosenblatt: true`. To draw from a vine, see `dependence`."
-        unused = {} if self.rosenblatt else {"vine": reason}
+        unused |= {} if self.rosenblatt else {"vine": reason}
         if isinstance(self.reward, WheelRewardSpec):
             unused["margins"] = "the wheel's contexts lie on the unit disc."
         return unused
@@ -144,12 +165,15 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
         return tuple(map(str, range(self.K)))
 
     def outline(self, cache: Cache) -> Outline:
-        features = _feature_names(self._size(cache))
+        features, binary = _feature_names(self._size(cache)), (self.world or self.reward).binary
+        notes = self.dependence.fit(cache).notes if isinstance(self.dependence, FittedSpec) else ()
+        if self.items:
+            items = self.items.outline(self.K, self.T)
+            return Outline(self.T, items.tallied, features, binary, notes, items=items)
         if isinstance(self.reward, FeaturesSpec):
             self.reward.check_arms(self._arms, cache)
             self.reward.given_theta(self._reward_inputs(cache, Streams(0, 0)))
-        notes = self.dependence.fit(cache).notes if isinstance(self.dependence, FittedSpec) else ()
-        return Outline(self.T, self._arms, features, (self.world or self.reward).binary, notes)
+        return Outline(self.T, self._arms, features, binary, notes)
 
     def _reward_inputs(self, cache: Cache, streams: Streams) -> RewardInputs:
         arm_features = None
@@ -168,6 +192,12 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
             sample = copula.uniforms(next(change.normals(self.T, copula.width, streams("contexts"))))
             vine = Vine.fit(sample, self.vine.settings())
             copula, fitted = _TransformedCopula(copula, vine), {"vine": vine.to_json()}
+        if self.items:
+            margins_alone, items = partial(apply_margins, self.margins), self.items.outline(self.K, self.T)
+            unpaid = Simulator(copula, margins_alone, lambda _, x: np.zeros((len(x), 1)), None, change)
+            contexts = (chunk.offers for chunk in unpaid.chunks(self.T, streams, Catalogue(("",)), decode))
+            offering = self.items.offering(items, self.K, streams)
+            return Environment(item_chunks(contexts, offering, items, self.reward, cache, streams), fitted)
         inputs, on_disc = self._reward_inputs(cache, streams), isinstance(self.reward, WheelRewardSpec)
         margins = WheelRewardSpec.contexts if on_disc else partial(apply_margins, self.margins)
         simulator = Simulator(

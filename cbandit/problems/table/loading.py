@@ -42,6 +42,7 @@ class Table:
     notes: tuple[str, ...]
     labelled: bool  # in each row exactly one arm pays 1, and the others 0
     caveats: tuple[str, ...] = ()
+    expected: Floats | None = None  # (n, K)
 
     @property
     def binary(self) -> bool:
@@ -57,7 +58,8 @@ class Table:
     def shown(self, rows: Ints, raw: bool = False) -> Rounds:
         """What a policy can learn from these rows."""
         values = raw_rows_of(self.encoder, self.frame.iloc[rows]) if raw else None
-        return Rounds(Offers(self.contexts[rows], Catalogue(self.arms), raw=values), self.rewards[rows])
+        offers = Offers(self.contexts[rows], Catalogue(self.arms), raw=values)
+        return Rounds(offers, self.rewards[rows], None if self.expected is None else self.expected[rows])
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ def load_table(
     bins: Bins | None = None,
     drop: Sequence[str] = (),
     features: Sequence[str] = (),
+    expected: Sequence[str] = (),
 ) -> Table:
     """The bandit whose arms are the classes or bins of `target`, or else the columns named in `rewards`."""
     frame = sheet.frame
@@ -85,7 +88,8 @@ def load_table(
         answers = [find_column(frame, target, "environment.target")]
         outcomes = _target(sheet, answers[0], bins)
     sheet = sheet.only(outcomes.rows)
-    source = sheet.frame[_feature_columns(frame, answers, drop, features)]
+    means = [find_column(frame, name, "environment.expected") for name in expected]
+    source = sheet.frame[feature_columns(frame, [*answers, *means], drop, features)]
     encoder = Encoder.fit(source)
     notes = [*sheet.notes_on([*answers, *encoder.columns]), outcomes.note]
     if lost := len(frame) - len(source):
@@ -96,11 +100,26 @@ def load_table(
     paid = outcomes.rewards
     labelled = bool(np.isin(paid, (0, 1)).all() and (paid.sum(axis=1) == 1).all())
     kept = source[list(encoder.columns)]
-    caveats = _giveaway_caveats(find_giveaways(kept, paid), "the best arm" if target is None else answers[0])
-    return Table(kept, encoder, encoder.encode(kept), paid, outcomes.arms, tuple(notes), labelled, caveats)
+    caveats = giveaway_caveats(find_giveaways(kept, paid), "the best arm" if target is None else answers[0])
+    known = _expected_columns(sheet.frame, means, outcomes.arms) if means else None
+    return Table(
+        kept, encoder, encoder.encode(kept), paid, outcomes.arms, tuple(notes), labelled, caveats, known
+    )
 
 
-def _feature_columns(
+def _expected_columns(frame: pd.DataFrame, names: list[str], arms: tuple[str, ...]) -> Floats:
+    if len(names) != len(arms):
+        raise InputError(
+            f"environment.expected: list a column for each of the {len(arms)} arms, in this order: {listing(arms)}."
+        )
+    means = np.column_stack([numbers(frame[name]) for name in names])
+    for row, arm in np.argwhere(np.isnan(means))[:1]:
+        raise InputError(f"Column {names[arm]!r}, row {frame.index[row]}: the expected reward is blank.")
+    require_scale(means, frame.index, names, np.ptp(means, axis=1).max())
+    return means
+
+
+def feature_columns(
     frame: pd.DataFrame, answers: list[str], drop: Sequence[str], features: Sequence[str]
 ) -> list[str]:
     dropped = {find_column(frame, name, "environment.drop") for name in drop}
@@ -113,7 +132,7 @@ def _feature_columns(
     return [name for name in frame.columns if name in wanted]
 
 
-def _giveaway_caveats(columns: list[str], answer: str) -> tuple[str, ...]:
+def giveaway_caveats(columns: list[str], answer: str) -> tuple[str, ...]:
     if not columns:
         return ()
     subject = "The column {} alone" if len(columns) == 1 else "Each of the columns {}"
@@ -129,19 +148,19 @@ def _reward_columns(frame: pd.DataFrame, names: list[str]) -> _Outcomes:
     rewards = np.column_stack([numbers(frame[name]) for name in names])
     complete = np.flatnonzero(~np.isnan(rewards).any(axis=1))
     _require_rows(len(complete), "a reward for every arm")
-    _require_scale(rewards[complete], frame.index[complete], names)
+    require_scale(rewards[complete], frame.index[complete], names, np.ptp(rewards[complete], axis=1).max())
     note = f"{len(names)} arms, one for each reward column: {listing(names)}."
     return _Outcomes(frame.index[complete], rewards[complete], tuple(names), note)
 
 
-def _require_scale(rewards: Floats, rows: pd.Index, names: list[str]) -> None:
+def require_scale(rewards: Floats, rows: pd.Index, names: list[str], gap: float) -> None:
     """Variances square the rewards, which must neither overflow nor vanish."""
     row, arm = divmod(int(np.abs(rewards).argmax()), len(names))
     if abs(rewards[row, arm]) > LARGEST_REWARD:
         raise InputError(
             f"Column {names[arm]!r}, row {rows[row]}: the reward is beyond ±1e100. Rescale the reward columns."
         )
-    if 0 < (gap := np.ptp(rewards, axis=1).max()) < 1 / LARGEST_REWARD:
+    if 0 < gap < 1 / LARGEST_REWARD:
         raise InputError(
             f"environment.rewards: the arms differ by at most {gap:g}, and must by 1e-100 in some row. "
             "Rescale the reward columns."

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from cbandit.problems.base import Environment
     from cbandit.problems.log.record import Log
     from cbandit.problems.table.loading import Table
+    from cbandit.problems.table.long import LongTable
 
 BUNDLED_BINS = 3
 
@@ -88,11 +89,12 @@ class LabelledSpec(DataSpec, PlayedSpec):
     def table(self, cache: Cache) -> "Table":
         from cbandit.problems.table.loading import load_table
 
-        key = ("table", self.model_dump(include=set(LabelledSpec.model_fields)))
+        expected = getattr(self, "expected", ())
+        key = ("table", self.model_dump(include=set(LabelledSpec.model_fields)), expected)
         return cache.once(
             key,
             lambda: load_table(
-                self.sheet(cache), self.target, self.rewards, self.bins, self.drop, self.features
+                self.sheet(cache), self.target, self.rewards, self.bins, self.drop, self.features, expected
             ),
         )
 
@@ -100,12 +102,37 @@ class LabelledSpec(DataSpec, PlayedSpec):
 class TableSpec(LabelledSpec):
     kind: Literal["table"] = "table"
     T: PositiveInt | None = None
-    """The rounds to play. By default, all the rows."""
+    """The rounds to play. By default, all of them."""
     shuffle: bool = True
     """Give each replication its own order. false keeps the file's."""
+    round: str | None = None
+    """For a long table, with a row for each option: the column that groups the options of one round."""
+    reward: str | None = None
+    """For a long table: the column of what each option pays."""
+    item: str | None = None
+    """For a long table: the column of the options' ids, if they come back in other rounds."""
+    expected: OneOrMore[str] = ()
+    """Expected rewards, for pseudo-regret: one column in a long table, and otherwise one for each arm."""
 
     @model_validator(mode="after")
     def _needs_arms(self) -> Self:
+        if self.round is not None:
+            for key in ("target", "rewards"):
+                if getattr(self, key):
+                    raise refuse(
+                        key, "a long table has a row for each option. Name one column, under `reward`."
+                    )
+            if self.reward is None:
+                raise refuse("reward", "a long table needs the column of what each option pays.")
+            if len(self.expected) > 1:
+                raise refuse("expected", "a long table has one column of expected rewards.")
+            return self
+        for key in ("reward", "item"):
+            if getattr(self, key) is not None:
+                raise refuse(
+                    key,
+                    "only a long table has it. Set `round`, or give --round-by.",
+                )
         if self.target is None and not self.rewards:
             raise refuse("target", "name the column of classes, or each arm's column under `rewards`.")
         return self
@@ -116,7 +143,27 @@ class TableSpec(LabelledSpec):
             return "The intervals cover shuffles of this table, not new data."
         return "The intervals cover only the policies' own draws, on these rows in this order, not new data."
 
+    def long_table(self, cache: Cache) -> "LongTable":
+        from cbandit.problems.table.long import Roles, load_long_table
+
+        assert self.round is not None and self.reward is not None
+        roles = Roles(self.round, self.reward, self.item, *self.expected)
+        key = ("table", self.model_dump(include=set(LabelledSpec.model_fields)), roles)
+        return cache.once(key, lambda: load_long_table(self.sheet(cache), roles, self.drop, self.features))
+
+    def source(self, cache: Cache) -> "Table":
+        if self.round is not None:
+            raise InputError("A policy for use cannot be trained on a long table.")
+        return self.table(cache)
+
     def outline(self, cache: Cache) -> Outline:
+        if self.round is not None:
+            rounds = len((long := self.long_table(cache)).contexts)
+            if self.T is not None and rounds < self.T:
+                raise InputError(
+                    f"environment.T: {self.T:,} rounds, but {self.data_name} has {rounds:,}, each played once."
+                )
+            return long.outline(self.T or rounds)
         table = self.table(cache)
         rows = len(table.contexts)
         if self.T is not None and rows < self.T:
@@ -130,5 +177,5 @@ class TableSpec(LabelledSpec):
     def open(self, cache: Cache, streams: "Streams", raw: bool = False) -> "Environment":
         from cbandit.problems.base import Environment
 
-        table = self.table(cache)
+        table = self.table(cache) if self.round is None else self.long_table(cache)
         return Environment(table.chunks(self.T or len(table.contexts), self.shuffle, streams, raw))

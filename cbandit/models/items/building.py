@@ -1,0 +1,56 @@
+"""Which model a spec stands for where the arms are items."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError
+from cbandit.core.outline import Outline
+from cbandit.models.base import Model, ModelSpec, Setup
+from cbandit.models.items.keys import n_flags
+from cbandit.models.items.linear import ItemLinearModel, reads_context, reads_ids
+from cbandit.models.items.shared import ONE_ARM, SharedRegression
+from cbandit.models.linear.model import LinearSpec, LogisticSpec
+from cbandit.models.refitting import ForgettingSpec
+
+
+def build_model(spec: ModelSpec, setup: Setup, rng: np.random.Generator) -> Model:
+    if not setup.catalogue.items:
+        return spec.build(setup, rng)
+    if isinstance(spec, LinearSpec | LogisticSpec):
+        return spec.with_refits(ItemLinearModel(spec, setup), setup)
+    if isinstance(spec, ForgettingSpec):  # the refits go outside, so that the ids' effects are forgotten too
+        return spec.with_refits(SharedRegression(setup, lambda paired: spec.plain_model(paired, rng)), setup)
+    return SharedRegression(setup, lambda paired: spec.build(paired, rng))
+
+
+def check_model(spec: ModelSpec, outline: Outline, cache: Cache) -> None:
+    if outline.items is None:
+        spec.check(outline, cache)
+    elif getattr(spec, "arm_features", None) is not None:
+        raise InputError("the options bring their own features. Leave out arm_features.")
+    elif isinstance(spec, LinearSpec | LogisticSpec) and not (reads_ids(spec) or outline.items.features):
+        raise InputError("these features need the options to have some, and they have only ids.")
+    else:
+        spec.check(_paired(outline), cache)
+
+
+def model_memory(spec: ModelSpec, outline: Outline, rewards: int, trained: int) -> float:
+    if (items := outline.items) is None:
+        return spec.memory(outline, rewards, trained)
+    paired = _paired(outline)
+    if isinstance(spec, LinearSpec | LogisticSpec):
+        d = len(outline.features)
+        q = len(paired.features) - d + 1
+        p = q * (d + 1 if reads_context(spec) else 1)
+        return 8.0 * p * (2 * p + 16 * q)
+    return spec.memory(paired, rewards, trained * items.offered)
+
+
+def _paired(outline: Outline) -> Outline:
+    """The problem as a shared regression sees it."""
+    items = outline.items
+    assert items
+    flags = items.ids[: n_flags(len(items.ids), items.anonymous)]
+    return replace(outline, arms=ONE_ARM.ids, features=outline.features + items.features + flags, items=None)

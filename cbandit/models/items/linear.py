@@ -1,0 +1,134 @@
+"""The linear and logistic models for items: one weight vector, on the products of option and context."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.blocks import Block
+from cbandit.core.choosing import NO_CHOOSER, Chooser, Needs, Prediction, Rule
+from cbandit.core.offers import NO_ARM, Logged, Offers
+from cbandit.core.state import require, same_shapes
+from cbandit.models.base import Model, Setup
+from cbandit.models.features import FeatureFunctionSpec
+from cbandit.models.items.bilinear import Factors, Posterior, play_rounds, predict_rounds
+from cbandit.models.items.effects import check_effects, new_effects, with_room
+from cbandit.models.items.keys import flagged_keys, keys_of, with_flags
+from cbandit.models.linear.model import LinearSpec, LogisticSpec
+from cbandit.models.prior import fixed, new_prior
+
+_SMALLEST_RIDGE = 1e-6  # stands for none. With less, rounding in the first updates would swamp the later ones
+
+
+def reads_ids(spec: LinearSpec | LogisticSpec) -> bool:
+    """The other feature maps are the textbook's, with nothing added."""
+    return spec.features in ("per_arm", "arms")
+
+
+def reads_context(spec: LinearSpec | LogisticSpec) -> bool:
+    return spec.features in ("per_arm", "interaction")
+
+
+class ItemLinearState(NamedTuple):
+    posterior: Posterior
+    flagged: Ints
+
+
+class ItemLinearModel(Model):
+    state: ItemLinearState
+
+    def __init__(self, spec: LinearSpec | LogisticSpec, setup: Setup) -> None:
+        super().__init__(setup.catalogue)
+        self._spec, self._reads_ids = spec, reads_ids(spec)
+        self._function = (
+            spec.features.code(setup.cache) if isinstance(spec.features, FeatureFunctionSpec) else None
+        )
+        flagged = flagged_keys(setup.catalogue) if spec.features == "per_arm" else np.empty(0, np.int64)
+        factors = self._factors(setup.offers[:1], flagged)
+        self._start(factors.table.shape[1] + self._reads_ids, factors.contexts.shape[1], flagged)
+
+    def _start(self, q: int, d: int, flagged: Ints) -> None:
+        spec, ridge = self._spec, max(self._spec.ridge, _SMALLEST_RIDGE)
+        mean, variance = (fixed(spec.mean), fixed(spec.variance)) if spec.kind == "linear" else (0.0, 1.0)
+        posterior = Posterior(
+            np.eye(q * d).reshape(q, d, q * d) / ridge,
+            np.zeros((2, q * d)),
+            new_prior(mean, variance),
+            np.array([ridge, 0.0]),
+            new_effects(),
+            spec.kind == "logistic",
+        )
+        self.state = ItemLinearState(posterior, flagged)
+
+    def _factors(self, offers: Offers, flagged: Ints) -> Factors:
+        contexts = np.ones((len(offers), 1))
+        if reads_context(self._spec) and offers.contexts.shape[1]:
+            contexts = np.hstack([offers.contexts, contexts]) if self._spec.intercept else offers.contexts
+        arms, table = offers.arms, offers.catalogue.features
+        has_keys = self._reads_ids and not offers.catalogue.anonymous
+        keys = keys_of(offers.catalogue) if has_keys else np.empty(0, np.int64)
+        if table is None or offers.options is not None or len(flagged) or self._function:
+            options = self._mapped(offers) if self._function else with_flags(offers, flagged)
+            table = options.reshape(arms.size, options.shape[2])
+            keys, places = keys[arms].ravel() if has_keys else keys, np.arange(arms.size).reshape(arms.shape)
+            if offers.offered is not None:
+                places[arms == NO_ARM] = NO_ARM
+        else:
+            places = np.require(arms, None, ["C", "W"])
+        return Factors(np.ascontiguousarray(contexts), np.require(table, None, ["C", "W"]), places, keys)
+
+    def _mapped(self, offers: Offers) -> Floats:
+        """A user's φ(x, a), called with each option's features."""
+        assert self._function
+        rows, slots = np.nonzero(offers.arms != NO_ARM)
+        pairs = zip(offers.contexts[rows], offers.option_features[rows, slots], strict=True)
+        features = np.array([self._function(x, a) for x, a in pairs], dtype=float)
+        if features.ndim != 2 or not features.size or not np.isfinite(features).all():
+            raise ValueError("the feature function must return a list of finite numbers")
+        mapped = np.zeros((*offers.arms.shape, features.shape[1]))
+        mapped[rows, slots] = features
+        return mapped
+
+    def fit(self, logged: Logged) -> None:
+        q, d, _ = self.state.posterior.covariance.shape
+        self._start(q, d, self.state.flagged)
+        self.update(logged)
+
+    def update(self, logged: Logged) -> None:
+        for start in range(0, len(logged), self.block_size):
+            part = logged[start : start + self.block_size].chosen()
+            rows = np.arange(len(part))
+            block = Block(~rows, part.rewards[:, None].copy(), rows, part.slots, np.empty((0, 1)))
+            self._play(part.offers, block, part.weights, NO_CHOOSER)
+
+    def play(self, offers: Offers, block: Block, rule: Rule) -> None:
+        if rule.chooser:
+            self._play(offers, block, np.ones(len(offers)), rule.chooser)
+        else:
+            super().play(offers, block, rule)
+
+    def _play(self, offers: Offers, block: Block, importance: Floats, chooser: Chooser) -> None:
+        posterior, factors = self.state.posterior, self._checked_factors(offers)
+        new_ids = min(len(offers), len(factors.keys))
+        posterior = posterior._replace(effects=with_room(posterior.effects, new_ids))
+        self.state = self.state._replace(posterior=posterior)
+        play_rounds(posterior, factors, block, importance, chooser)
+
+    def _checked_factors(self, offers: Offers) -> Factors:
+        factors = self._factors(offers, self.state.flagged)
+        shape = factors.table.shape[1] + self._reads_ids, factors.contexts.shape[1]
+        require(shape == self.state.posterior.covariance.shape[:2], "the number of features has changed")
+        return factors
+
+    def predict(self, offers: Offers, needs: Needs) -> Prediction:
+        posterior, (n, width) = self.state.posterior, offers.arms.shape
+        mean, sd = np.zeros((2, n, width))
+        root = np.zeros((n * needs.joint, width, len(posterior.covariance)))
+        prediction = Prediction(mean, sd, root, posterior.ellipsoid, posterior.logistic and needs.sd)
+        predict_rounds(posterior, self._checked_factors(offers), needs, prediction)
+        return prediction
+
+    def check_state(self, state: ItemLinearState) -> None:
+        require(same_shapes(state.posterior[:4], self.state.posterior[:4]))
+        require(state.flagged.shape == self.state.flagged.shape)
+        check_effects(state.posterior.effects)

@@ -1,0 +1,127 @@
+"""Any model as a model of items: it is shown one arm, whose contexts are rows of (context, option)."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.blocks import Block
+from cbandit.core.choosing import Needs, Prediction, Rule
+from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers
+from cbandit.core.state import Plain, plain, rebuilt, require
+from cbandit.models.base import Model, Setup
+from cbandit.models.items.effects import (
+    Effects,
+    add_errors,
+    check_effects,
+    effects_at,
+    new_effects,
+    with_room,
+)
+from cbandit.models.items.keys import flagged_keys, keys_of, with_flags
+
+ONE_ARM = Catalogue(("any",))
+_SAMPLE_ROWS = 5000
+_WARM_UP = 10  # the first rewards' errors tell of a cold model, and not of their ids
+
+
+def paired_rows(offers: Offers, flagged: Ints) -> Floats:
+    """(options, d + m + flags): every option beside its round's context."""
+    rows, slots = np.nonzero(offers.arms != NO_ARM)
+    return np.hstack([offers.contexts[rows], with_flags(offers, flagged)[rows, slots]])
+
+
+def sample_offers(setup: Setup) -> Offers:
+    """A bounded number of the first options, spread evenly, each as a round of its own."""
+    offers = setup.offers
+    rows, slots = np.nonzero(offers.arms != NO_ARM)
+    kept = np.sort(np.random.default_rng(0).permutation(len(rows))[:_SAMPLE_ROWS])
+    return offers.at(rows[kept], slots[kept])
+
+
+class SharedState(NamedTuple):
+    flagged: Ints
+    effects: Effects
+    rewards: int  # how many it has learned from
+    model: Plain
+
+
+class SharedRegression(Model):
+    """The model's prediction, plus an effect for each id from the errors that it made on rows it had not seen."""
+
+    state: SharedState
+
+    def __init__(self, setup: Setup, build: Callable[[Setup], Model]) -> None:
+        super().__init__(setup.catalogue)
+        flagged = flagged_keys(setup.catalogue)
+        sample = paired_rows(sample_offers(setup), flagged)
+        names = tuple(f"x{j + 1}" for j in range(sample.shape[1]))
+        self.model = build(replace(setup, catalogue=ONE_ARM, sample=sample, feature_names=names, first=None))
+        self.estimates_rewards = self.model.estimates_rewards
+        self.state = SharedState(flagged, new_effects(), 0, None)
+
+    def _paired(self, logged: Logged) -> Logged:
+        chosen = logged.chosen()
+        return replace(chosen, offers=Offers(paired_rows(chosen.offers, self.state.flagged), ONE_ARM))
+
+    def _add_errors(self, rows: Logged, keys: Ints) -> None:
+        errors = rows.rewards - self.model.predict(rows.offers, Needs()).mean[:, 0]
+        self.state = self.state._replace(effects=with_room(self.state.effects, len(rows)))
+        add_errors(self.state.effects, keys, errors, 1 / rows.weights)
+
+    def fit(self, logged: Logged) -> None:
+        rows, keys = self._paired(logged), keys_of(logged.offers.catalogue)[logged.arms]
+        self.state = self.state._replace(effects=new_effects(), rewards=len(rows))
+        if keys.any() and len(rows) >= 2 * _WARM_UP:
+            half = np.random.default_rng(0).permutation(len(rows)) % 2 == 0
+            for held_out in (half, ~half):
+                self.model.fit(rows[~held_out])
+                self._add_errors(rows[held_out], keys[held_out])
+        self.model.fit(rows)
+
+    def update(self, logged: Logged) -> None:
+        if not self.model.learns_by_row:
+            return
+        rows, keys = self._paired(logged), keys_of(logged.offers.catalogue)[logged.arms]
+        if keys.any():
+            for row in range(len(rows)):
+                if self.state.rewards + row >= _WARM_UP:
+                    self._add_errors(rows[row : row + 1], keys[row : row + 1])
+                self.model.update(rows[row : row + 1])
+        else:
+            self.model.update(rows)
+        self.state = self.state._replace(rewards=self.state.rewards + len(rows))
+
+    def play(self, offers: Offers, block: Block, rule: Rule) -> None:
+        if self.model.learns_by_row:
+            super().play(offers, block, rule)
+        else:
+            self.choose(offers, block, rule)
+
+    def predict(self, offers: Offers, needs: Needs) -> Prediction:
+        filled = offers.arms != NO_ARM
+        rows = Offers(paired_rows(offers, self.state.flagged), ONE_ARM)
+        shared = self.model.predict(rows, Needs(needs.sd, needs.joint))
+        own, variance = effects_at(self.state.effects, keys_of(offers.catalogue)[offers.arms[filled]])
+        mean, sd = np.zeros((2, *filled.shape))
+        mean[filled], sd[filled] = shared.mean[:, 0] + own, np.sqrt(shared.sd[:, 0] ** 2 + variance)
+        if not len(shared.root):
+            return Prediction(mean, sd)
+        root = np.zeros((*filled.shape, shared.root.shape[2]))
+        root[filled] = shared.root[:, 0]
+        return Prediction(mean, sd, root)
+
+    def saved(self) -> Plain:
+        return plain(self.state._replace(model=self.model.saved()))
+
+    def restore(self, saved: Plain) -> None:
+        state: SharedState = rebuilt(SharedState, saved)
+        self.check_state(state)
+        self.model.restore(state.model)
+        self.state = state._replace(model=None)
+
+    def check_state(self, state: SharedState) -> None:
+        require(state.flagged.shape == self.state.flagged.shape)
+        check_effects(state.effects)

@@ -1,0 +1,247 @@
+"""A long table as a bandit: a row for each option of each round."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.errors import InputError
+from cbandit.core.offers import MAX_ARMS, MAX_OFFERED, NO_ARM, Catalogue, Offers, Rounds, rounds_in_chunk
+from cbandit.core.outline import ItemsOutline, Outline
+from cbandit.core.streams import Streams
+from cbandit.problems.table.giveaways import ERRORS_LEFT, FEWEST_ERRORS
+from cbandit.problems.table.loading import (
+    MIN_ROWS,
+    feature_columns,
+    giveaway_caveats,
+    require_scale,
+)
+from cbandit.tables.columns import find_column, listing, numbers
+from cbandit.tables.encoding import Encoder
+from cbandit.tables.options import (
+    constant_within,
+    first_rows,
+    fixed_features,
+    item_places,
+    require_filled,
+)
+from cbandit.tables.raw import raw_rows_of
+from cbandit.tables.reading import Sheet
+
+
+class Roles(NamedTuple):
+    """The columns that are not features, under their keys in a config."""
+
+    round: str
+    reward: str
+    item: str | None = None
+    expected: str | None = None
+
+
+@dataclass(frozen=True)
+class LongTable:
+    """Rounds are in the order of their first rows, and each round's options in the file's."""
+
+    frame: pd.DataFrame  # the context's source columns, with a row for each round
+    encoder: Encoder
+    option_encoder: Encoder
+    contexts: Floats  # (rounds, d)
+    catalogue: Catalogue
+    starts: Ints  # (rounds + 1,): where each round's rows begin, in the arrays below
+    places: Ints  # (rows,)
+    options: Floats | None  # (rows, m), unless the catalogue has the features
+    rewards: Floats  # (rows,)
+    expected: Floats | None  # (rows,)
+    notes: tuple[str, ...]
+    caveats: tuple[str, ...]
+
+    @property
+    def width(self) -> int:
+        return int(np.diff(self.starts).max())
+
+    def outline(self, rounds: int) -> Outline:
+        own = self.catalogue
+        items = ItemsOutline(own.ids, own.feature_names, self.width, own.anonymous) if own.items else None
+        arms, binary = items.tallied if items else own.ids, bool(np.isin(self.rewards, (0, 1)).all())
+        return Outline(rounds, arms, self.encoder.features, binary, self.notes, self.caveats, items)
+
+    def chunks(self, rounds: int, shuffle: bool, streams: Streams, raw: bool = False) -> Iterator[Rounds]:
+        """One replication, in which no round comes twice. Fewer rounds are the start of more."""
+        n, step = len(self.contexts), rounds_in_chunk(self.width, self.catalogue.n_features)
+        order = (streams("rows").permutation(n) if shuffle else np.arange(n))[:rounds]
+        for start in range(0, len(order), step):
+            yield self.shown(order[start : start + step], raw)
+
+    def shown(self, rounds: Ints, raw: bool = False) -> Rounds:
+        """What a policy can learn from these rounds."""
+        first, end = self.starts[rounds, None], self.starts[rounds + 1, None]
+        rows = first + np.arange((end - first).max())
+        filled, rows = rows < end, np.minimum(rows, end - 1)
+        offers = Offers(
+            self.contexts[rounds],
+            self.catalogue,
+            np.where(filled, self.places[rows], NO_ARM),
+            raw_rows_of(self.encoder, self.frame.iloc[rounds]) if raw else None,
+            None if self.options is None else self.options[rows],
+        )
+        return Rounds(offers, self.rewards[rows], None if self.expected is None else self.expected[rows])
+
+
+def load_long_table(
+    sheet: Sheet, given: Roles, drop: Sequence[str] = (), features: Sequence[str] = ()
+) -> LongTable:
+    roles = _find_roles(sheet.frame, given)
+    sheet, dropped = _complete_rounds(sheet, roles)
+    groups = sheet.labels(roles.round).factorize()[0]
+    order = np.argsort(groups, kind="stable")
+    frame, groups = sheet.frame.iloc[order], groups[order]
+    starts = np.append(first_rows(groups), len(groups))
+    _check_sizes(starts, frame.index, roles.round)
+    rewards = numbers(frame[roles.reward])
+    expected = None if roles.expected is None else numbers(frame[roles.expected])
+    for name, values in ((roles.reward, rewards), (roles.expected, expected)):
+        if name is not None and values is not None:
+            require_scale(values[:, None], frame.index, [name], gap=np.ptp(values))
+
+    source = frame[feature_columns(frame, [name for name in roles if name is not None], drop, features)]
+    shared = list(constant_within(source, groups))
+    by_round, by_option = source[shared].iloc[starts[:-1]], source.drop(columns=shared)
+    encoder, option_encoder = Encoder.fit(by_round), Encoder.fit(by_option)
+    options, names = option_encoder.encode(by_option), option_encoder.features
+    if roles.item is None:
+        if not names:
+            raise InputError(
+                f"No usable column differs between the rows of a {roles.round}, so nothing tells its options "
+                f"apart. Name their ids with environment.item, or --item. {' '.join(option_encoder.notes)}".strip()
+            )
+        places = np.arange(len(groups)) - starts[groups]
+        catalogue = Catalogue.of_slots(int(places.max()) + 1, names)
+    else:
+        places, ids = item_places(sheet.labels(roles.item).iloc[order])
+        # A few ids with no features are ordinary arms, of which each round offers some.
+        are_items = bool(names) or len(ids) > MAX_ARMS
+        catalogue = Catalogue(ids, fixed_features(options, places) if names else None, names, are_items)
+
+    kept = [*encoder.columns, *option_encoder.columns]
+    notes = [*sheet.notes_on(kept), _size_note(starts, catalogue, roles), *dropped]
+    notes += [f"The context, which is the same within every round: {_listed(encoder)}.", *encoder.notes]
+    notes += [f"The options' own columns: {_listed(option_encoder)}.", *option_encoder.notes]
+    giveaways = _giveaways(by_option[list(option_encoder.columns)], groups, starts, rewards)
+    return LongTable(
+        by_round[list(encoder.columns)],
+        encoder,
+        option_encoder,
+        encoder.encode(by_round),
+        catalogue,
+        starts,
+        places,
+        options if names and catalogue.features is None else None,
+        rewards,
+        expected,
+        tuple(notes),
+        giveaway_caveats(giveaways, "the best option"),
+    )
+
+
+def _find_roles(frame: pd.DataFrame, given: Roles) -> Roles:
+    keys: dict[str, str] = {}
+    found = {}
+    for key, name in given._asdict().items():
+        if name is not None:
+            column = found[key] = find_column(frame, name, f"environment.{key}")
+            if (other := keys.setdefault(column, key)) != key and (other, key) != ("reward", "expected"):
+                raise InputError(
+                    f"environment.{key}: {column!r} is already the {other}. Name another column."
+                )
+    return Roles(**found)
+
+
+def _complete_rounds(sheet: Sheet, roles: Roles) -> tuple[Sheet, list[str]]:
+    """Without the rounds that lack a reward, since their best option is unknown. And a note, if there are any."""
+    rounds = sheet.labels(roles.round)
+    require_filled(rounds, "the round is blank. Fill it in on every row of a round.")
+    paid = [name for name in dict.fromkeys((roles.reward, roles.expected)) if name is not None]
+    unpaid = np.isnan(sum(numbers(sheet.frame[name]) for name in paid))
+    if roles.item is not None:
+        _check_items(rounds, sheet.labels(roles.item))
+    if not unpaid.any():
+        return sheet, []
+    lost = rounds[unpaid].unique()
+    note = (
+        f"Rounds dropped because an option lacks {' or '.join(paid)}, or because they are empty: "
+        f"{len(lost):,} of {rounds.nunique():,}. The first is at row {rounds.index[unpaid][0]}."
+    )
+    if rounds.nunique() - len(lost) < MIN_ROWS:
+        raise InputError(
+            f"{note} That leaves too few. A long table needs every option's reward. If only the chosen "
+            "option's is known, this is a log: see `cbandit evaluate`."
+        )
+    return sheet.only(rounds.index[~rounds.isin(lost)]), [note]
+
+
+def _check_items(rounds: "pd.Series[str]", items: "pd.Series[str]") -> None:
+    if items.isna().any():
+        own = rounds[items.isna()].iloc[0]
+        if items[rounds == own].isna().all():
+            require_filled(items, f"the round {own!r} offers no item. Take the round out, or fill it in.")
+        require_filled(items, "the item is blank. Fill it in, or take the row out.")
+    if (again := pd.DataFrame({"round": rounds, "item": items}).duplicated()).any():
+        row = again.index[again][0]
+        first = ((rounds == rounds[row]) & (items == items[row])).idxmax()
+        raise InputError(
+            f"Column {items.name!r}, row {row}: the round {rounds[row]!r} already offers {items[row]!r}, "
+            f"in row {first}. An item may be in a round only once."
+        )
+
+
+def _check_sizes(starts: Ints, rows: pd.Index, column: str) -> None:
+    sizes = np.diff(starts)
+    if sizes.max() > MAX_OFFERED:
+        raise InputError(
+            f"Column {column!r}, row {rows[starts[sizes.argmax()]]}: this round has {sizes.max():,} options, "
+            f"and the limit is {MAX_OFFERED:,}."
+        )
+    if sizes.max() == 1:
+        raise InputError(
+            f"environment.round: no two rows share a value of {column!r}, so there is nothing to choose. "
+            "Name the column that groups the options of one decision."
+        )
+    if len(sizes) < MIN_ROWS:
+        raise InputError(
+            f"environment.round: {column!r} makes {len(sizes)} rounds. A table needs {MIN_ROWS}."
+        )
+
+
+def _size_note(starts: Ints, catalogue: Catalogue, roles: Roles) -> str:
+    sizes = np.diff(starts)
+    offered = f"{sizes.min():,} to {sizes.max():,}" if np.ptp(sizes) else f"{sizes[0]:,}"
+    among = "with no ids" if catalogue.anonymous else f"among the {len(catalogue):,} items of {roles.item}"
+    return f"{len(sizes):,} rounds from {roles.round}, each of {offered} options, {among}."
+
+
+def _listed(encoder: Encoder) -> str:
+    return listing(encoder.columns, 30) or "none"
+
+
+def _giveaways(frame: pd.DataFrame, groups: Ints, starts: Ints, rewards: Floats) -> list[str]:
+    """The numeric columns whose highest or lowest option leaves almost none of random play's regret."""
+    regret = np.maximum.reduceat(rewards, starts[:-1])[groups] - rewards
+
+    def regret_among(picked: Floats) -> float:
+        return float(np.sum(np.bincount(groups, picked * regret) / np.bincount(groups, picked)))
+
+    def regret_of_highest(values: Floats) -> float:
+        values = np.nan_to_num(values, nan=-np.inf)
+        return regret_among((values == np.maximum.reduceat(values, starts[:-1])[groups]).astype(float))
+
+    if np.count_nonzero(np.bincount(groups, regret)) < 2 * FEWEST_ERRORS:
+        return []
+    bound = ERRORS_LEFT * regret_among(np.ones(len(groups)))
+    return [
+        name
+        for name in frame.select_dtypes("number").columns
+        if min(regret_of_highest(sign * frame[name].to_numpy()) for sign in (1, -1)) <= bound
+    ]
