@@ -37,6 +37,9 @@ class Result:
     comparisons: pd.DataFrame
     timings: pd.DataFrame
     estimates: pd.DataFrame
+    scores: pd.DataFrame
+    wins: pd.DataFrame
+    picks: pd.DataFrame
     winner: str | None  # the policy that the verdict names as best
     notes: list[str]  # what was done to the data, and what limits the verdict
     _findings: Findings
@@ -59,7 +62,17 @@ class Result:
 
 
 def _result(folder: Path, findings: Findings, plan: Plan | None = None) -> Result:
-    names = ("summary", "replications", "metrics", "comparisons", "timings", "estimates")
+    names = (
+        "summary",
+        "replications",
+        "metrics",
+        "comparisons",
+        "timings",
+        "estimates",
+        "scores",
+        "wins",
+        "picks",
+    )
     frames = {name: findings.frames.get(name, pd.DataFrame()) for name in names}
     manifest = RunFolder(folder).manifest()
     notes = list(dict.fromkeys([*manifest.notes, *manifest.caveats, *findings.notes]))

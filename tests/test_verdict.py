@@ -74,10 +74,11 @@ def test_the_replications_that_it_asks_for_settle_it_four_times_in_five():
             r"^a is best: its regret of 6.00 is 10.0 below that of b \(95% ",
         ),
         ({"a": [5, 9, 7], "b": [8, 6, 9]}, r"^Too close to call between a and b.* About \d+ replications"),
+        ({"a": [60, 80], "b": [1478, 3478]}, "^Not settled by 2 replications between a and b"),
         ({"a": [5], "b": [50]}, "^No verdict: one replication"),
         ({"a": [5, 6]}, "^No verdict: only a ran"),
         ({"a": [5, 6], "b": [5, 6]}, "did alike in every replication"),
-        ({"a": [5, 6], "b": [8, 9]}, "^Too close to call"),  # two equal differences prove nothing
+        ({"a": [5, 6], "b": [8, 9]}, "^Not settled by 2"),  # two equal differences prove nothing
     ],
 )
 def test_sentences(columns, words):

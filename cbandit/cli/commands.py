@@ -263,12 +263,15 @@ def summarize(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Where the files go.", show_default="beside the runs")
     ] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="plots.KEY=VALUE", help="Redraw the plots so. Repeatable.")
+    ] = None,
 ) -> None:
     """Tables and plots for one run, or a comparison of several."""
     from cbandit.experiment.summaries import summarize
 
     with messages_for_errors():
-        show(*summarize(paths, out, tell))
+        show(*summarize(paths, out, tell, parse_settings(settings)))
 
 
 @app.command(cls=StrictCommand)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import typer
 from rich.console import Console
@@ -69,12 +69,15 @@ def show(findings: "Findings", folder: Path) -> None:
     for table in findings.tables:
         if table.detail:
             continue
-        grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-        for index, name in enumerate(table.frame.columns):
-            grid.add_column(_text(name), justify="left" if index < table.labels else "right", overflow="fold")
-        for row in table.frame.itertuples(index=False):
-            grid.add_row(*map(_text, row))
-        console.print(_text(f"\n{table.title}", "italic"), grid, sep="\n")
+        console.print(_text(f"\n{table.title}", "italic"))
+        for number, columns in enumerate(table.parts(console.width)):
+            grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+            for column in columns:
+                side: Literal["left", "right"] = "left" if column < table.labels else "right"
+                grid.add_column(_text(table.frame.columns[column]), justify=side, overflow="fold")
+            for row in table.cells(columns):
+                grid.add_row(*(_text(cell.text, "bold" * cell.is_bold) for cell in row))
+            console.print(*[""] * bool(number), grid, sep="\n")
     console.print(_text(f"\nSaved in {folder}\n"), soft_wrap=True)
     for note in findings.notes:
         console.print(_text(note))

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 Made = TypeVar("Made")
 
-_ROWS = ("sheet", "table", "log")
+_ROWS = ("sheet", "table", "log", "fitted columns")
 """A key that is a tuple and starts with one of these names rows, which can be read again."""
 
 

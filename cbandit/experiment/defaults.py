@@ -1,15 +1,15 @@
 """Defaults that depend on the size of the data, and so are settled only once it is read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
+from cbandit.core.outline import Outline
 from cbandit.experiment.config import Config
 from cbandit.experiment.drafts import Draft, resolve
+from cbandit.experiment.holding import turn_to
 from cbandit.experiment.plan import Plan
-from cbandit.models.features import FeaturesSpec
 from cbandit.problems.sources import detach_frames, preload_frame
 from cbandit.problems.table.settings import TableSpec
 
@@ -26,16 +26,19 @@ def sized_plan(draft: Draft, tell: Callable[[str], None], cap_rounds: bool = Fal
     cache, table = Cache(config.seed), config.environment
     for digest, grid in frames.items():
         preload_frame(cache, digest, grid)
-    try:
-        outlines = [cell.config.environment.outline(cache) for cell in cells]
-    except InputError as error:
-        raise draft.refusal(error) from error
-
-    rounds = max(outline.rounds for outline in outlines)
     unbounded = isinstance(table, TableSpec) and "T" not in table.model_fields_set
     by_default = "policies" not in draft.content and not any(
         key.startswith("policies") for key in config.sweep
     )
+    if not (cap_rounds or by_default):  # a suite's tables would be read once more for nothing
+        return Plan(draft, cache)
+    try:
+        outlines = [_outline(cell.config, cache) for cell in cells]
+    except InputError as error:
+        raise draft.refusal(error) from error
+
+    rounds = max(outline.rounds for outline in outlines)
+
     changes = []
     if cap_rounds and unbounded and "environment.T" not in config.sweep and rounds > ROUND_CAP:
         draft, unit = (
@@ -52,23 +55,12 @@ def sized_plan(draft: Draft, tell: Callable[[str], None], cap_rounds: bool = Fal
         changes.append(
             f"Over {rounds:,} rounds an exact GP would be very slow, so the defaults leave out gp_thompson."
         )
-    plan = Plan(draft, cache)  # first, so that a refusal is the only message
-    plan.notes += dict.fromkeys(note for cell in cells for note in _arm_feature_notes(cell.config, cache))
+    plan = Plan(draft, cache, changes)  # first, so that a refusal is the only message
     for change in changes:
         tell(change)
     return plan
 
 
-def _arm_feature_notes(config: Config, cache: Cache) -> Iterator[str]:
-    """Which row of features went to which arm, wherever that rests on their order."""
-    for spec in config.walk():
-        given = spec.arm_features if isinstance(spec, FeaturesSpec) else None
-        # A simulator's arms are numbered, so a list in the config can have no other order.
-        if isinstance(given, Path) or (isinstance(given, tuple) and config.environment.kind != "copula"):
-            from cbandit.tables.items import order_note, read_items
-
-            arms = config.environment.outline(cache).arms
-            if not isinstance(given, Path):
-                yield order_note("arm_features", arms)
-            elif read_items(given, arms).by_position:
-                yield f"{order_note(given.name, arms)} To match them by name, add a column `arm`."
+def _outline(config: Config, cache: Cache) -> Outline:
+    turn_to(config.environment, cache)
+    return config.environment.outline(cache)

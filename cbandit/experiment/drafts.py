@@ -1,6 +1,6 @@
 """From a YAML file, with overrides, to a validated config and the cells of its sweep."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
@@ -13,8 +13,11 @@ from cbandit.core.code import CodeSpec
 from cbandit.core.errors import InputError
 from cbandit.core.messages import describe
 from cbandit.core.yaml_text import parse_yaml, unshared
-from cbandit.experiment.config import Config
+from cbandit.experiment.config import Config, Grid
+from cbandit.experiment.labels import labels
 from cbandit.experiment.overrides import override, select_policies, set_key
+from cbandit.runs.appearance import PlotsSpec
+from cbandit.runs.records import ENVIRONMENT, Label
 
 MOST_CELLS = 10_000
 
@@ -59,40 +62,89 @@ class Draft:
 
 @dataclass(frozen=True)
 class Cell:
-    """One point of a sweep's grid. A config with no sweep is one cell with no values."""
+    """One environment at one point of the sweep, with plain policies. A plain config is one cell with no values."""
 
-    values: dict[str, Any]
+    values: dict[str, Label]
     config: Config
 
 
 def resolve(draft: Draft) -> tuple[Config, list[Cell]]:
     """The config with every default and path filled in, and its cells."""
     config = draft.validate()
-    if not config.sweep:
+    if not (config.sweep or config.is_suite):
         return config, [Cell({}, config)]
-    if (size := prod(map(len, config.sweep.values()))) > MOST_CELLS:
-        raise InputError(
-            f"{draft.source}: sweep: the grid has {size:,} cells. At most {MOST_CELLS:,} are allowed."
-        )
-    for key, values in config.sweep.items():
-        if any(value in values[:index] for index, value in enumerate(values)):
-            raise draft.refusal(f"sweep.{key} = {values}: a value is listed twice.")
+    _check_lists(draft, config)
     # Cells start from the resolved config, so that a run's config.yaml gives the same ones.
-    base, points, cells = (
-        config.but(sweep={}).plain(defaults=False),
-        list(product(*config.sweep.values())),
-        [],
-    )
-    for point in points:
-        content = unshared(base)
-        for key, value in sorted(zip(config.sweep, point, strict=True), key=lambda pair: len(pair[0])):
-            set_key(content, key, value)
-        cells.append(Draft(content, f"{draft.source or 'config'}, in its sweep", draft.folder).validate())
+    base = config.but(sweep={}, environments={}, plots=PlotsSpec()).with_grids({}).plain(defaults=False)
+    suite = config.environments or {config.name: config.environment}
+    places, configs = [], []
+    for (label, environment), swept in product(suite.items(), _points(config.sweep)):
+        problem = _at(base | {"environment": environment.plain(defaults=False)}, config.sweep, swept)
+        for policies, grid, point in _line_ups(config, problem):
+            content = _at(problem | {"policies": policies}, grid, point)
+            within = {f"in {label}": config.environments, "in its sweep": swept, "in a grid": grid}
+            source = ", ".join([draft.source or "config", *filter(within.get, within)])
+            configs.append(Draft(content, source, draft.folder).validate())
+            places.append((label, swept | point))
 
-    named = _named_files(cells)
-    sweep = {key: _anchored(values, draft.folder, named) for key, values in config.sweep.items()}
-    grid = [dict(zip(sweep, point, strict=True)) for point in product(*sweep.values())]
-    return config.but(sweep=sweep), [Cell(values, cell) for values, cell in zip(grid, cells, strict=True)]
+    named = _named_files(configs)
+    grids = {name: _anchored(grid, draft.folder, named) for name, grid in config.grids.items()}
+    config = config.but(sweep=_anchored(config.sweep, draft.folder, named)).with_grids(grids)
+    lists = config.sweep | {key: values for name in grids for key, values in _own(config, name).items()}
+    shown = {key: labels(values) for key, values in lists.items()}
+    return config, [
+        Cell(
+            ({ENVIRONMENT: label} if config.is_suite else {}) | {k: shown[k][i] for k, i in point.items()},
+            cell,
+        )
+        for (label, point), cell in zip(places, configs, strict=True)
+    ]
+
+
+def _own(config: Config, name: str) -> Grid:
+    """A policy's grid, by its keys in the whole config."""
+    return {f"policies.{name}.{key}": values for key, values in config.grids[name].items()}
+
+
+def _check_lists(draft: Draft, config: Config) -> None:
+    lists = {f"sweep.{key}": values for key, values in config.sweep.items()}
+    for name, grid in config.grids.items():
+        lists |= {f"policies.{name}.grid.{key}": values for key, values in grid.items()}
+    for key, values in lists.items():
+        if len(values) <= MOST_CELLS and any(value in values[:i] for i, value in enumerate(values)):
+            raise draft.refusal(f"{key} = {values}: a value is listed twice.")
+    for key in config.sweep:
+        if config.grids and (key == ENVIRONMENT or key.startswith("policies")):
+            way = "these under `environments`" if key == ENVIRONMENT else "its values in its policy's `grid`"
+            raise draft.refusal(f"sweep.{key}: this key cannot be swept beside a grid. List {way}.")
+    settings = sum(prod(map(len, grid.values())) for grid in config.grids.values()) or 1
+    size = prod(map(len, config.sweep.values())) * (len(config.environments) or 1) * settings
+    if size > MOST_CELLS:
+        key = "sweep" if config.sweep else "policies"
+        raise draft.refusal(f"{key}: the grid has {size:,} cells. At most {MOST_CELLS:,} are allowed.")
+
+
+def _points(grid: Grid) -> list[dict[str, int]]:
+    """Every combination, as the place of each key's value in its list."""
+    return [dict(zip(grid, point, strict=True)) for point in product(*(range(len(v)) for v in grid.values()))]
+
+
+def _at(content: dict[str, Any], grid: Grid, point: dict[str, int]) -> dict[str, Any]:
+    changed: dict[str, Any] = unshared(content)
+    for key in sorted(point, key=len):
+        set_key(changed, key, grid[key][point[key]])
+    return changed
+
+
+def _line_ups(config: Config, problem: dict[str, Any]) -> Iterator[tuple[Any, Grid, dict[str, int]]]:
+    """The policies of each cell of one problem, in their order. Each point of a grid is a cell of its own."""
+    if not config.grids:
+        yield problem["policies"], {}, {}
+        return
+    for name, policy in problem["policies"].items():
+        grid = _own(config, name) if name in config.grids else {}
+        for point in _points(grid):
+            yield {name: policy}, grid, point
 
 
 def _named_files(cells: list[Config]) -> set[str]:

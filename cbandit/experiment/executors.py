@@ -13,6 +13,8 @@ from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError, RunError
 from cbandit.experiment import worker
 from cbandit.experiment.agenda import Agenda
+from cbandit.experiment.holding import preload, turn_to
+from cbandit.experiment.jobs import Job
 from cbandit.experiment.threads import ONE_THREAD
 from cbandit.version import __version__
 
@@ -23,6 +25,7 @@ _WORKER_START_SECONDS = 0.5  # a run that is over by then starts none
 _POOL_STARTS = 3
 _CONNECT_SECONDS = 4
 _CLUSTER_SLOTS = 1000
+_SLOTS_FOR_A_THREAD = 4
 
 
 class _Workers:
@@ -81,7 +84,7 @@ class _Workers:
 
 def on_this_machine(processes: int, tell: Tell) -> Executor:
     def execute(agenda: Agenda, cache: Cache) -> None:
-        workers = _Workers(processes - 1, agenda, cache, tell) if processes > 1 else None
+        workers = _Workers(processes - 1, agenda, cache.copy(), tell) if processes > 1 else None
         try:
             while job := agenda.take(patient=True):
                 agenda.finish(worker.run_job(job, cache))
@@ -106,18 +109,33 @@ def on_cluster(address: str, tell: Tell) -> Iterator[Executor]:
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(f"--scheduler {address}: no Dask scheduler answers there ({error}).") from error
 
-    def slots() -> int:
-        if client.status != "running":  # Dask may leave the jobs that it lost pending for ever
-            raise CancelledError
-        return _CLUSTER_SLOTS
-
     def feed(agenda: Agenda, cache: Cache) -> None:
         if not client.nthreads():
             tell(f"The scheduler at {address} has no workers yet. Waiting for one.")
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # that a table is large
-            packed = client.submit(bytes, worker.pack(cache))  # as a task, it can be sent again if it is lost
-        pool = client.get_executor(pure=False)
-        agenda.feed(lambda job: pool.submit(worker.run_remotely, job, packed, __version__), slots)
+        pool, packed, most = client.get_executor(pure=False), None, _CLUSTER_SLOTS
+
+        def submit(job: Job) -> Any:
+            """Workers may not have the files, so each table is sent once, ahead of its jobs."""
+            nonlocal packed, most
+            held = cache.sources
+            turn_to(job.environment, cache)
+            if cache.sources != held:
+                preload(job.environment, cache)
+                # A long queue would keep every table on the cluster at once.
+                packed, most = None, _SLOTS_FOR_A_THREAD * max(sum(client.nthreads().values()), 1)
+            if packed is None:
+                with warnings.catch_warnings(action="ignore", category=UserWarning):  # that a table is large
+                    packed = client.submit(
+                        bytes, worker.pack(cache)
+                    )  # a task can be sent again if it is lost
+            return pool.submit(worker.run_remotely, job, packed, __version__)
+
+        def slots() -> int:
+            if client.status != "running":  # Dask may leave the jobs that it lost pending for ever
+                raise CancelledError
+            return most
+
+        agenda.feed(submit, slots)
 
     def execute(agenda: Agenda, cache: Cache) -> None:
         try:

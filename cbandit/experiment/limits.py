@@ -11,7 +11,8 @@ from cbandit.policies.training import SAMPLE_ROWS
 
 _CHUNK_BYTES = 8 * 4096 * 6  # for each feature and arm: a chunk's rounds, and the copies that drawing makes
 _TRACE_BYTES = 2 * 20  # for each number: its digits, and a copy on the way to the file
-_CURVE_BYTES = 3 * 40  # for each point that the report holds
+_CURVE_BYTES = 1000  # for each point of a policy's average curves, in the report's tables
+_TOTALS_BYTES = 2000  # for each replication of a policy: its job, and its rows
 
 
 def _training_rounds(config: Config, outline: Outline) -> int:
@@ -98,6 +99,7 @@ def check_model(
     return size
 
 
-def check_results(n_records: int, n_rounds: int) -> None:
-    size = n_records * (2000 + _CURVE_BYTES * min(n_rounds, 1000))
-    refuse_beyond_memory(size, f"replications: the curves of {n_records:,} policy runs", "Ask for fewer.")
+def check_results(n_entries: int, replications: int, n_rounds: int) -> None:
+    size = n_entries * (_TOTALS_BYTES * replications + _CURVE_BYTES * min(n_rounds, 1000))
+    what = f"replications: the results of {n_entries * replications:,} policy runs"
+    refuse_beyond_memory(size, what, "Ask for fewer.")

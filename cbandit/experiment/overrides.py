@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from cbandit.core.errors import InputError, suggest
-from cbandit.core.settings import spell_out
-from cbandit.core.yaml_text import parse_yaml, unshared
+from cbandit.core.yaml_text import parse_yaml
 from cbandit.experiment.config import given_policies, name_presets
+from cbandit.experiment.dotted import set_dotted
 from cbandit.policies.presets import PRESETS, preset
 
 
@@ -18,45 +18,39 @@ def parse_setting(setting: str) -> tuple[str, Any]:
 
 
 def set_key(config: dict[str, Any], dotted: str, value: Any) -> None:
-    """Set one key in place. A bare word on the way becomes `{kind: word}`."""
-    if dotted.startswith("policies."):
-        config["policies"] = given_policies(config)
-    parent: Any = config
-    rest = dotted
-    while True:
-        step, rest = _next_step(parent, rest, whole=parent is config.get("sweep"), dotted=dotted)
-        if not rest:
-            parent[step] = unshared(value)
+    """Set one key in place. A preset's key adds the preset, and in a suite `environment` means each one."""
+    section, _, rest = dotted.partition(".")
+    if section == "policies" and rest:
+        policies = config["policies"] = given_policies(config)
+        name = rest.partition(".")[0]
+        if isinstance(policies, dict) and preset(name) and not any(_covers(key, rest) for key in policies):
+            policies[name] = name
+    if "environments" in config:
+        suite = config["environments"] = name_presets(config["environments"])
+        if section == "environment" and rest and isinstance(suite, dict):
+            for label in suite:
+                set_dotted(config, f"environments.{label}.{rest}", value)
             return
-        child = spell_out(parent[step] if isinstance(parent, list) else parent.get(step))
-        if child is None and parent is config.get("policies") and preset(step):
-            child = {"kind": step}
-        parent[step] = child if isinstance(child, dict | list) else {}
-        parent = parent[step]
+    set_dotted(config, dotted, value)
 
 
-def _next_step(parent: dict[str, Any] | list[Any], rest: str, whole: bool, dotted: str) -> tuple[Any, str]:
-    step = rest if whole else rest.partition(".")[0]
-    if isinstance(parent, list):
-        if not step.isdigit() or int(step) >= len(parent):
-            raise InputError(f"{dotted}: {step!r} is no position in a list of {len(parent)}, counted from 0.")
-        return int(step), rest[len(step) + 1 :]
-    # A policy's name may hold dots.
-    step = max((key for key in parent if f"{rest}.".startswith(f"{key}.")), key=len, default=step)
-    return step, rest[len(step) + 1 :]
+def _covers(outer: str, dotted: str) -> bool:
+    return f"{dotted}.".startswith(f"{outer}.")
 
 
 def override(config: dict[str, Any], dotted: str, value: Any) -> None:
-    """Set a key for good: a sweep over it would otherwise undo the setting."""
+    """Set a key for good: a sweep or a grid over it would otherwise undo the setting."""
     set_key(config, dotted, value)
     _drop_from_sweep(config, dotted)
+    for name, policy in config["policies"].items() if isinstance(config.get("policies"), dict) else ():
+        is_inside = dotted.startswith(f"policies.{name}.")
+        if is_inside and isinstance(policy, dict) and isinstance(grid := policy.get("grid"), dict):
+            policy["grid"] = {k: v for k, v in grid.items() if not _covers(dotted, f"policies.{name}.{k}")}
 
 
 def _drop_from_sweep(config: dict[str, Any], dotted: str) -> None:
     if isinstance(sweep := config.get("sweep"), dict):
-        config["sweep"] = {
-            key: values for key, values in sweep.items() if not f"{key}.".startswith(f"{dotted}.")
-        }
+        config["sweep"] = {key: values for key, values in sweep.items() if not _covers(dotted, key)}
 
 
 def select_policies(config: dict[str, Any], names: Sequence[str]) -> None:
@@ -71,3 +65,13 @@ def select_policies(config: dict[str, Any], names: Sequence[str]) -> None:
     config["policies"] = {name: known[name] for name in names}
     for name in given.keys() - set(names):
         _drop_from_sweep(config, f"policies.{name}")
+        _drop_from_plots(config, name)
+
+
+def _drop_from_plots(config: dict[str, Any], policy: str) -> None:
+    if not isinstance(plots := config.get("plots"), dict):
+        return
+    if isinstance(names := plots.get("names"), dict):
+        names.pop(policy, None)
+    if isinstance(hidden := name_presets(plots.get("hide")), dict):
+        plots["hide"] = [name for name in hidden if name != policy]

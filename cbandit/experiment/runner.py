@@ -28,13 +28,14 @@ from cbandit.problems.sources import preload_frame
 from cbandit.report.findings import Findings
 from cbandit.report.pages import publish
 from cbandit.runs.folder import CONFIG, Run, RunFolder, file_name, write_file
-from cbandit.runs.records import Manifest
+from cbandit.runs.records import ENVIRONMENT, MOST_CURVES, Manifest
 from cbandit.version import __version__
 
 if TYPE_CHECKING:
     from cbandit.tables.grid import Grid
 
 _LIBRARIES = ("numpy", "scipy", "numba", "pandas", "scikit-learn", "pyvinecopulib")
+_LONGEST_NOTE = 600
 
 
 def _ignore(*arguments: object) -> None:
@@ -83,10 +84,16 @@ def _save_plan(folder: RunFolder, plan: Plan, started: str, looks: list[int]) ->
         config_sha256=_config_digest(config),
         data_sha256={names[file]: digest for file, digest in plan.digests.items()},
         folder=str(folder.path.resolve()),
-        notes=plan.notes,
+        notes=[*plan.adjustments, *plan.notes],
+        adjustments=plan.adjustments,
+        rows_used=plan.rows_used,
+        descriptions=plan.descriptions,
+        suite=plan.config.is_suite,
+        plots=plan.config.plots,
         caveats=plan.caveats,
         cells=plan.cells,
     )
+    manifest.format = 2 if manifest.suite or manifest.is_tallied or folder.has_tallies else 1
     folder.save_plan(manifest, dump_yaml(config), plan.cache.files)
     return manifest
 
@@ -103,6 +110,13 @@ def _executor(plan: Plan, options: Options) -> Iterator[executors.Executor]:
         yield executors.on_this_machine(min(options.jobs or cpu_count(), fitting), options.tell)
 
 
+def _abridged(note: str) -> str:
+    """A note can list thousands of columns."""
+    if len(note) <= _LONGEST_NOTE:
+        return note
+    return f"{note[: _LONGEST_NOTE // 2].rpartition(', ')[0] or note[: _LONGEST_NOTE // 2]}, … The report has the rest."
+
+
 def start(plan: Plan, out: Path, options: Options) -> Finished:
     with _executor(plan, options) as execute:
         started = datetime.now().astimezone()
@@ -114,7 +128,7 @@ def start(plan: Plan, out: Path, options: Options) -> Finished:
                 shutil.rmtree(folder.path)  # it holds no result, and could not be resumed
                 raise
             for note in plan.notes:
-                options.tell(note)
+                options.tell(_abridged(note))
             return _carry_out(folder, manifest, plan, execute, options)
 
 
@@ -160,7 +174,7 @@ def resume(
             if digest not in json.dumps(draft.content, default=str):
                 raise InputError(f"data: this is not the data frame that the run {path} was made from.")
             preload_frame(cache, digest, grid)
-        plan = Plan(draft.changed({"replications": wanted}), cache)
+        plan = Plan(draft.changed({"replications": wanted}), cache, before.adjustments)
         with _executor(plan, options) as execute:
             manifest = _save_plan(folder, plan, before.started, before.looks)
             if news := _what_is_outdated(before, manifest):
@@ -179,25 +193,33 @@ def _what_is_outdated(before: Manifest, now: Manifest) -> str | None:
 
 
 def _trace_names(plan: Plan) -> dict[str, str]:
-    """In a sweep, by the first cell that has each key."""
-    return {
-        key: (f"setting-{number}/" if cell.values else "") + file_name(name)
-        for number, cell in reversed(list(enumerate(plan.cells, 1)))
-        for name, key in cell.policies.items()
-    }
+    """In a sweep or a suite, by the first cell that has each key."""
+    names: dict[str, str] = {}
+    for number, cell in enumerate(plan.cells, 1):
+        folders = [file_name(str(cell.values[ENVIRONMENT]))] if plan.config.is_suite else []
+        if len(cell.values) > len(folders):
+            folders.append(f"setting-{number}")
+        for name, key in cell.policies.items():
+            names.setdefault(key, "/".join([*folders, file_name(name)]))
+    return names
 
 
 def _carry_out(
     folder: RunFolder, manifest: Manifest, plan: Plan, execute: executors.Executor, options: Options
 ) -> Finished:
-    trace_names, jobs = _trace_names(plan), list(plan.jobs(folder.records().keys()))
-    counter = iter(range(1, len(jobs) + 1))
+    trace_names, jobs = _trace_names(plan), list(plan.jobs(folder.done(manifest)))
+    counter, is_tallied, unfolded = iter(range(1, len(jobs) + 1)), manifest.is_tallied, 0
 
     def keep(outcome: Outcome) -> None:
+        nonlocal unfolded
         for key, trace in outcome.traces.items():  # first, so that a job on disk always has its traces
             write_file(folder.path / "trace" / f"{trace_names[key]}_{outcome.record.replication}.csv", trace)
         if outcome.record.policies:
             folder.save_job(outcome.record)
+        unfolded += len(outcome.record.policies)
+        if is_tallied and unfolded >= max(MOST_CURVES, manifest.replications // 20):
+            folder.fold_jobs(manifest)
+            unfolded = 0
 
     agenda = Agenda(jobs, keep, lambda: options.progress(next(counter), len(jobs)))
     way_on = f"Finished jobs are kept. {folder.ways_on(manifest)}"
@@ -205,6 +227,8 @@ def _carry_out(
         options.progress(0, len(jobs))
         with worker.one_thread(), careful_interrupts():
             execute(agenda, plan.cache)
+        if is_tallied:
+            folder.fold_jobs(manifest)
         manifest.failures, failures = agenda.failures, list(dict.fromkeys(agenda.failures.values()))
         manifest.status = "failed" if failures else "complete"
         if agenda.failures.keys() >= plan.entries.keys():

@@ -14,8 +14,14 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from cbandit.experiment.config import Config
 from cbandit.policies.presets import ALWAYS, PRESETS
+from cbandit.problems.named import NAMED
 
 Schema = dict[str, Any]
+_GRID = {
+    "type": "object",
+    "additionalProperties": {"type": "array"},
+    "description": "A list of values for each dotted key of this policy. The best setting is picked.",
+}
 
 
 def descriptions(spec: type) -> dict[str, str]:
@@ -62,7 +68,10 @@ class _AsWritten(GenerateJsonSchema):
         """A preset's name, alone or as the `kind` beside the keys that it changes."""
         names = {"anyOf": [{"enum": list(PRESETS)}, {"type": "string", "pattern": f"^{ALWAYS}"}]}
         keys = self.resolve_ref_schema(self.generate_inner(composed))["properties"]
-        keys = keys | {"kind": names | {"description": "The preset whose keys the others change."}}
+        keys = keys | {
+            "grid": _GRID,
+            "kind": names | {"description": "The preset whose keys the others change."},
+        }
         return [names, {"type": "object", "properties": keys, "required": ["kind"]}]
 
     def function_before_schema(self, schema: Any) -> Schema:
@@ -83,9 +92,22 @@ class _AsWritten(GenerateJsonSchema):
         return super().str_schema(schema) | {"type": ["string", "number"]}
 
 
+def _references(schema: Schema) -> set[str]:
+    """The definitions that a union, or a mapping to one, names as its members."""
+    members = [*schema.get("anyOf", []), *filter(None, [schema.get("additionalProperties")])]
+    own = {schema["$ref"].rpartition("/")[2]} if "$ref" in schema else set()
+    return own.union(*map(_references, members))
+
+
 def schema_text() -> str:
     schema = Config.model_json_schema(schema_generator=_AsWritten)
     policies = schema["properties"]["policies"]
+    for name in _references(policies):
+        schema["$defs"][name]["properties"]["grid"] = _GRID
+    environments = schema["properties"]["environments"]
+    named = {"type": "array", "items": {"enum": list(NAMED)}}
+    description = environments.pop("description")
+    schema["properties"]["environments"] = {"anyOf": [environments, named], "description": description}
     listed = {"enum": list(PRESETS)}, {"type": "string"}
     forms = [policies, {"type": "array", "items": {"anyOf": listed}}, *listed]
     schema["properties"]["policies"] = {"anyOf": forms, "description": policies.pop("description", "")}

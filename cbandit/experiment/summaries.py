@@ -1,22 +1,39 @@
 """Summaries of runs that have finished."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import PydanticCustomError
 
 from cbandit.core.errors import InputError
+from cbandit.core.messages import describe
+from cbandit.experiment.dotted import set_dotted
 from cbandit.report.findings import Findings
-from cbandit.report.overview import OVERVIEW_FOLDER, Digest, find_runs, overview_findings
+from cbandit.report.overview import OVERVIEW_FOLDER, Digest, find_runs, overview_findings, overview_notes
 from cbandit.report.pages import publish, write_report, write_tables
+from cbandit.runs.appearance import PlotsSpec
 from cbandit.runs.folder import MANIFEST, Run, RunFolder
+from cbandit.runs.records import ENVIRONMENT, Manifest
 
 
-def summarize(paths: Sequence[Path], out: Path | None, tell: Callable[[str], None]) -> tuple[Findings, Path]:
-    """The findings of one run or of several, and the folder that they were written to."""
+def summarize(
+    paths: Sequence[Path],
+    out: Path | None,
+    tell: Callable[[str], None],
+    settings: Mapping[str, Any] | None = None,
+) -> tuple[Findings, Path]:
+    """The findings of one run or of several, and the folder that they were written to.
+
+    `settings` are dotted keys under `plots`.
+    """
+    settings = settings or {}
     for path in paths:
         if not path.is_dir():
             raise InputError(f"{path} is not a folder. Name a run's folder, or a folder that holds runs.")
     if len(paths) == 1 and (paths[0] / MANIFEST).exists():
-        return _summarize_one(RunFolder(paths[0]), out)
+        return _summarize_one(RunFolder(paths[0]), out, settings)
     digests = []
     for run in {found.resolve(): found for path in paths for found in find_runs(path)}.values():
         try:
@@ -26,14 +43,39 @@ def summarize(paths: Sequence[Path], out: Path | None, tell: Callable[[str], Non
     if not digests:
         raise InputError(f"there is no finished run in {', '.join(map(str, paths))}.")
     if len(digests) == 1:
-        return _summarize_one(RunFolder(digests[0].path), out)
-    findings = overview_findings(digests)
+        return _summarize_one(RunFolder(digests[0].path), out, settings)
     out = out or (paths[0] / ".." if (paths[0] / MANIFEST).exists() else paths[0]).resolve() / OVERVIEW_FOLDER
+    findings = overview_findings(
+        digests, out, _appearance(PlotsSpec(), settings, [d.manifest for d in digests])
+    )
     write_tables(out, findings)
-    write_report(out, findings)
+    write_report(out, findings, overview_notes(digests))
     return findings, out
 
 
-def _summarize_one(folder: RunFolder, out: Path | None) -> tuple[Findings, Path]:
-    out = out or folder.path
-    return publish(Run.read(folder, folder.finished_manifest()), out), out
+def _appearance(saved: PlotsSpec, settings: Mapping[str, Any], manifests: Sequence[Manifest]) -> PlotsSpec:
+    if not settings:
+        return saved
+    content = {"plots": saved.plain()}
+    for key, value in settings.items():
+        if key.partition(".")[0] != "plots":
+            raise InputError(f"--set {key}: a finished run takes only keys under `plots`.")
+        set_dotted(content, key, value)
+    cells = [cell for manifest in manifests for cell in manifest.cells]
+    environments = [manifest.name for manifest in manifests] + [
+        str(c.values.get(ENVIRONMENT, "")) for c in cells
+    ]
+    try:
+        appearance = PlotsSpec.model_validate(content["plots"])
+        appearance.check([name for cell in cells for name in cell.policies], environments)
+    except ValidationError as error:
+        raise InputError(f"--set plots.{describe(error, content['plots'])}") from None
+    except PydanticCustomError as error:
+        raise InputError(f"--set {(error.context or {})['key']}: {error.message()}") from None
+    return appearance
+
+
+def _summarize_one(folder: RunFolder, out: Path | None, settings: Mapping[str, Any]) -> tuple[Findings, Path]:
+    out, manifest = out or folder.path, folder.finished_manifest()
+    manifest.plots = _appearance(manifest.plots, settings, [manifest])
+    return publish(Run.read(folder, manifest), out), out

@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from cbandit.core.cache import Cache
 from cbandit.core.errors import RunError
+from cbandit.experiment.holding import turn_to
 from cbandit.experiment.jobs import Job, Outcome
 from cbandit.problems.log.settings import LogSpec
 from cbandit.version import __version__
@@ -33,6 +34,7 @@ def one_thread() -> Iterator[None]:
 
 
 def run_job(job: Job, cache: Cache) -> Outcome:
+    turn_to(job.environment, cache)
     if isinstance(job.environment, LogSpec):
         from cbandit.experiment.evaluation import evaluate_job
 

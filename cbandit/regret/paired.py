@@ -20,10 +20,15 @@ def alpha_at_look(look: int) -> float:
     return ALPHA if look == 1 else ALPHA / (look * (look + 1))
 
 
+def half_width(sd: Floats, n: int, alpha: float = ALPHA) -> Floats:
+    """Of Student's interval for a mean of n values. One value gives no interval."""
+    return np.asarray(stdtrit(n - 1, 1 - alpha / 2) * sd / np.sqrt(n))
+
+
 def mean_interval(values: Floats, alpha: float = ALPHA) -> tuple[Floats, Floats, Floats]:
     """The mean over the first axis, and Student's interval for it. One value gives no interval."""
     n, mean = len(values), values.mean(axis=0)
-    half = stdtrit(n - 1, 1 - alpha / 2) * values.std(axis=0, ddof=1) / np.sqrt(n) if n > 1 else np.nan
+    half = half_width(values.std(axis=0, ddof=1), n, alpha) if n > 1 else np.nan
     return mean, mean - half, mean + half
 
 

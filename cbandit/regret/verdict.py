@@ -1,7 +1,9 @@
 """Which policy is best, by how much, and how sure to be, in a plain sentence."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from cbandit.core.wording import figure, joined, span
@@ -13,8 +15,11 @@ from cbandit.regret.paired import (
     paired_test,
     replications_to_settle,
 )
+from cbandit.regret.suite import HELD_OUT, PICKING
 
 _TOO_MANY = 10_000
+_CLOSE = 1.25  # a regret of up to this many times the lowest
+ONE_REPLICATION = "No verdict: one replication cannot tell merit from luck. Ask for more with --replications."
 
 
 @dataclass(frozen=True)
@@ -23,18 +28,26 @@ class Verdict:
     winner: str | None = None
 
 
+def undecided(best: str, ratios: Mapping[str, float], replications: int, if_close: str) -> str:
+    """A wide gap that the test cannot confirm is a want of replications, not a close result.
+
+    `ratios` holds each unbeaten rival's regret over the best one's.
+    """
+    close = all(ratio <= _CLOSE for ratio in ratios.values())
+    return f"{if_close if close else f'Not settled by {replications:,} replications between'} {joined([best, *ratios])}"
+
+
 def judge(
     regrets: pd.DataFrame, measure: str = "regret", look: int = 1, family: int | None = None
 ) -> Verdict:
     """From a replication by policy table. A winner beats every other policy, as `paired.compare` judges it."""
     columns = dict(zip(regrets.columns, regrets.to_numpy(dtype=float).T, strict=True))
+    if not columns:
+        return Verdict("No verdict: no competing policy ran.")
     best, *others = sorted(columns, key=lambda name: columns[name].mean())
     lowest = figure(columns[best].mean())
     if len(regrets) == 1:
-        return Verdict(
-            f"No verdict: one replication cannot tell merit from luck. In it, {best} had the lowest {measure}, "
-            f"{lowest}. Ask for more with --replications."
-        )
+        return Verdict(f"{ONE_REPLICATION} In this one, {best} had the lowest {measure}, {lowest}.")
     if not others:
         _, low, high = map(float, mean_interval(columns[best]))
         return Verdict(
@@ -62,10 +75,10 @@ def judge(
         outlook = f"It would take over {_TOO_MANY:,} replications to settle, so treat the closest as equal."
     else:
         outlook = f"About {max(float(f'{needed:.2g}'), len(regrets) + 1):,.0f} replications would settle it."
-    return Verdict(
-        f"Too close to call between {joined([best, *close])}: {best} has the lowest {measure}, {lowest}, "
-        f"which is {lead}. {outlook}"
-    )
+    least = columns[best].mean()
+    ratios = {name: columns[name].mean() / least if least else np.inf for name in close if gaps[name].any()}
+    opening = undecided(best, dict.fromkeys(close, 1.0) | ratios, len(regrets), "Too close to call between")
+    return Verdict(f"{opening}: {best} has the lowest {measure}, {lowest}, which is {lead}. {outlook}")
 
 
 def pick_setting(regrets: pd.DataFrame, measure: str = "regret", alpha: float = ALPHA) -> Verdict:
@@ -78,17 +91,16 @@ def pick_setting(regrets: pd.DataFrame, measure: str = "regret", alpha: float = 
         return Verdict(
             "No best setting is named: picking on half and reporting on half takes 4 replications."
         )
-    best, rival = regrets.iloc[::2].mean().sort_values(kind="stable").index[:2]
-    held_out = regrets.iloc[1::2]
+    best, rival = regrets.iloc[PICKING].mean().sort_values(kind="stable").index[:2]
+    held_out = regrets.iloc[HELD_OUT]
     mean, low, high = map(float, mean_interval(held_out[best].to_numpy()))
     gap, gap_low, gap_high, _ = paired_test((held_out[rival] - held_out[best]).to_numpy(), alpha)
-    outcome = (
-        "confirms the pick"
-        if gap_low > 0
-        else "overturns the pick"
-        if gap_high < 0
-        else "is too close to call"
+    doubt = (
+        "too close to call"
+        if abs(gap) <= (_CLOSE - 1) * mean
+        else f"not settled by {len(regrets):,} replications"
     )
+    outcome = "confirms the pick" if gap_low > 0 else "overturns the pick" if gap_high < 0 else f"is {doubt}"
     return Verdict(
         f"Picked on half of the replications: {best}. On the other half its {measure} is {figure(mean)} "
         f"(95% interval {span(low, high)}). Its lead there over the runner-up, {rival}, is {figure(gap)} "

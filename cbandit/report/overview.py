@@ -1,27 +1,30 @@
-"""Many runs side by side: a policy by environment table, with mean ranks."""
+"""Many runs side by side, as one suite."""
 
-import csv
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cbandit.core.errors import InputError
-from cbandit.core.wording import counted, figure, joined
-from cbandit.report import plots
+from cbandit.core.wording import counted
+from cbandit.regret.standings import Standings
+from cbandit.regret.suite import Problem
+from cbandit.regret.suite_verdict import judge_suite, picks_sentence, worse_than_random
+from cbandit.report.curve_pictures import CurvePictures
 from cbandit.report.findings import Findings, Picture, TextTable
-from cbandit.report.sweep_findings import describe
+from cbandit.report.problems import Finals, Place, describe, problems_of
+from cbandit.report.suite_findings import SCORE, SuiteViews, definitions, suite_frames, suite_notes
+from cbandit.runs.appearance import PlotsSpec
 from cbandit.runs.folder import MANIFEST, RunFolder
 from cbandit.runs.records import Manifest
 
 OVERVIEW_FOLDER = "cbandit-summary"
-_MOST_COLUMNS = 5
-_MOST_POLICY_COLUMNS = 8
-_MOST_DETAILED = 12  # with more runs than this, their own verdicts and curves would bury the table
+_MOST_PANELS = 24  # beyond this, drawing would take most of the time, and each run's own page has its curves
 
 
 def find_runs(path: Path) -> Iterator[Path]:
@@ -37,11 +40,11 @@ def find_runs(path: Path) -> Iterator[Path]:
 
 @dataclass(frozen=True)
 class Digest:
-    """The little of a run that an overview needs. It does not read the jobs, which are large."""
+    """The little of a run that an overview needs. It reads the CSV files, and not the jobs, which are large."""
 
     path: Path
     manifest: Manifest
-    regrets: dict[str, dict[str, float]]  # by setting, then by policy
+    finals: dict[str, Finals]  # by key
 
     @classmethod
     def read(cls, path: Path) -> "Digest":
@@ -50,73 +53,137 @@ class Digest:
             raise InputError(
                 f"{path} is incomplete, as a policy failed. Summarize it alone to see the others."
             )
-        if manifest.is_log:
-            return cls(path, manifest, {})
         try:
-            with (path / "replications.csv").open(encoding="utf-8", newline="") as file:
-                totals = [float(row.get("pseudo_regret") or row["regret"]) for row in csv.DictReader(file)]
-            # Rows are in the manifest's order: by cell, then policy, then replication.
-            n_policies = sum(len(cell.policies) for cell in manifest.cells)
-            means = iter(np.reshape(totals, (n_policies, manifest.replications)).mean(axis=1))
-        except (OSError, KeyError, TypeError, ValueError, csv.Error) as error:
-            raise InputError(f"{path} has a replications.csv that is missing or damaged.") from error
-        regrets = {
-            describe(cell.values): {name: next(means) for name in cell.policies} for cell in manifest.cells
+            return cls(path, manifest, {} if manifest.is_log else _read_finals(path, manifest))
+        except (OSError, KeyError, ValueError) as error:
+            raise InputError(
+                f"{path} has a replications.csv or a uniform.csv that is missing or damaged."
+            ) from error
+
+    def curves(self) -> dict[str, pd.DataFrame]:
+        """By key. Raises OSError, KeyError or ValueError if metrics.csv is missing or damaged."""
+        metrics = pd.read_csv(self.path / "metrics.csv")
+        starts = ~(metrics["round"].diff() > 0)
+        keys = [key for *_, key in self.manifest.results()]
+        return dict(zip(keys, (rows for _, rows in metrics.groupby(starts.cumsum())), strict=True))
+
+
+def _read_finals(path: Path, manifest: Manifest) -> dict[str, Finals]:
+    """Rows are in the manifest's order, and then by replication."""
+
+    def blocks(name: str, wanted: list[str], count: int) -> dict[str, Any]:
+        frame = pd.read_csv(path / name, usecols=lambda column: column in wanted, dtype=float)
+        return {
+            str(k): column.to_numpy().reshape(count, manifest.replications) for k, column in frame.items()
         }
-        return cls(path, manifest, regrets)
+
+    results, uniform, finals = manifest.results(), {}, {}
+    totals = blocks("replications.csv", ["regret", "pseudo_regret"], len(results))
+    if (path / "uniform.csv").exists():
+        labels = dict.fromkeys(describe(cell.setting) for cell in manifest.cells)
+        found = blocks("uniform.csv", ["regret", "variance"], len(labels))
+        uniform = dict(zip(labels, np.stack([found["regret"], found["variance"]], axis=1), strict=True))
+    for row, (cell, _, key) in enumerate(results):
+        is_known = "pseudo_regret" in totals and not np.isnan(totals["pseudo_regret"][row]).all()
+        measure = "pseudo_regret" if is_known else "regret"
+        finals[key] = Finals(measure, totals[measure][row], uniform.get(describe(cell.setting)))
+        if np.isnan(finals[key].regrets).any():
+            raise ValueError("a total is missing")
+    return finals
 
 
-def overview_findings(digests: Sequence[Digest]) -> Findings:
-    names, seen = Counter(digest.manifest.name for digest in digests), Counter[str]()
-    columns: dict[str, dict[str, float]] = {}
-    listed, pictures = [], []
+def _labelled(digests: Sequence[Digest]) -> dict[str, Digest]:
+    names, seen, labelled = Counter(digest.manifest.name for digest in digests), Counter[str](), {}
     for digest in digests:
-        seen[name := digest.manifest.name] += 1
-        label = f"{name} #{seen[name]}" if names[name] > 1 else name
-        columns |= {f"{label} ({key})" if key else label: means for key, means in digest.regrets.items()}
-        listed.append({"run": label, "folder": digest.path.name, "verdict": digest.manifest.verdict or ""})
-        if len(digests) <= _MOST_DETAILED and (plot := digest.path / "regret.png").is_file():
-            pictures.append(Picture(f"run-{len(listed)}", f"{label}: cumulative regret.", plot.read_bytes()))
-    title = f"Summary of {counted(len(digests), 'run')}"
-    runs = TextTable("Each run's verdict", pd.DataFrame(listed), labels=3, detail=bool(columns))
-    if not columns:
-        return Findings(title, "These runs evaluate logs, which have no regret to rank.", tables=[runs])
-
-    regrets = pd.DataFrame(columns)
-    ranks = regrets.rank()
-    mean_ranks = ranks.mean(axis=1).sort_values(kind="stable")
-    regrets = regrets.loc[mean_ranks.index]
-    notes = [f"{row['run']}: {row['verdict']}" for row in listed if len(listed) <= _MOST_DETAILED]
-    caption = "Each policy's rank among the policies of each environment. The bar is the mean."
-    pictures.insert(0, Picture("ranks", caption, partial(plots.spread, ranks.T, "rank by regret")))
-    frame = regrets.assign(mean_rank=mean_ranks).reset_index(names="policy", allow_duplicates=True)
-    tables = [*_regret_tables(regrets, mean_ranks), runs]
-    return Findings(title, _overall(regrets), notes, tables, {"overview": frame}, pictures)
+        label = name = digest.manifest.name
+        while label in labelled or (names[name] > 1 and label == name):
+            seen[name] += 1
+            label = f"{name} #{seen[name]}"
+        labelled[label] = digest
+    return labelled
 
 
-def _regret_tables(regrets: pd.DataFrame, mean_ranks: "pd.Series[float]") -> Iterator[TextTable]:
-    """Narrow enough to read: environments down the side if the policies are few, or else a few at a time."""
-    heading = "Mean final regret (pseudo-regret where it is known), and mean rank"
-    ranked = mean_ranks.rename("mean rank")
-    if regrets.shape[1] > _MOST_COLUMNS and len(regrets) <= _MOST_POLICY_COLUMNS:
-        shown = pd.concat([ranked, regrets], axis=1).T.map(figure)
-        yield TextTable(heading, shown.reset_index(names="environment", allow_duplicates=True))
-        return
-    for start in range(0, regrets.shape[1], _MOST_COLUMNS):
-        part = regrets.iloc[:, start : start + _MOST_COLUMNS].dropna(how="all")
-        shown = pd.concat([part, ranked[part.index]], axis=1).map(figure)
-        yield TextTable(
-            "Continued" if start else heading, shown.reset_index(names="policy", allow_duplicates=True)
-        )
+def _runs_table(runs: dict[str, Digest], out: Path, detail: bool) -> TextTable:
+    rows = [[label, run.path.name, run.manifest.verdict or ""] for label, run in runs.items()]
+    pages = {(row, 0): (run.path / "report.html").resolve() for row, run in enumerate(runs.values())}
+    links = {
+        spot: Path(os.path.relpath(page, out.resolve())).as_posix()
+        for spot, page in pages.items()
+        if page.is_file() and page.anchor == out.resolve().anchor
+    }
+    frame = pd.DataFrame(rows, columns=["run", "folder", "verdict"])
+    return TextTable("Each run's verdict", frame, labels=3, detail=detail, links=links)
 
 
-def _overall(regrets: pd.DataFrame) -> str:
-    """A policy that met only weak rivals would rank well for that alone, so only those in every run compete."""
-    ranks = regrets.dropna().rank().mean(axis=1)
-    if len(ranks) < 2:
-        return "No overall ranking: fewer than two policies ran in every environment."
-    leaders = [str(name) for name in ranks.index[ranks == ranks.min()]]
-    return (
-        f"Ranking only the {len(ranks)} policies that ran in every environment, the best mean rank is "
-        f"{figure(ranks.min())}, for {joined(leaders)}. Ranks carry no interval: see each run's verdict."
+def _caveats(runs: dict[str, Digest]) -> list[str]:
+    scopes = dict.fromkeys(cell.scope for run in runs.values() for cell in run.manifest.cells if cell.scope)
+    return [*(f"{label}: {c}" for label, run in runs.items() for c in run.manifest.caveats), *scopes]
+
+
+def overview_notes(digests: Sequence[Digest]) -> list[str]:
+    """Each run's rows, and what was done to its columns."""
+    runs = _labelled(digests).items()
+    return [f"{label}: {note}" for label, run in runs for note in run.manifest.rows_used + run.manifest.notes]
+
+
+def _policy_lines(runs: dict[str, Digest]) -> dict[str, str]:
+    lines: dict[str, dict[str, None]] = {}
+    for run in runs.values():
+        for name, line in run.manifest.descriptions.items():
+            lines.setdefault(name, {})[line] = None
+    return {name: " In other runs: ".join(own) for name, own in lines.items()}
+
+
+def overview_findings(digests: Sequence[Digest], out: Path, appearance: PlotsSpec) -> Findings:
+    runs, title = _labelled(digests), f"Summary of {counted(len(digests), 'run')}"
+    problems: list[Problem] = []
+    places: dict[Place, tuple[str, str]] = {}  # the run and the key
+    for label, run in runs.items():
+        if not run.manifest.is_log:
+            own, keys = problems_of(run.manifest, run.finals, label)
+            problems += own
+            places |= {place: (label, key) for place, key in keys.items()}
+    listed = _runs_table(runs, out, detail=bool(problems))
+    if not problems:
+        verdict = "These runs evaluate logs, which have no regret to compare."
+        return Findings(title, verdict, _caveats(runs), [listed], policies=_policy_lines(runs))
+
+    standings = Standings(problems)
+    overall, views = judge_suite(standings), SuiteViews(standings, appearance)
+    lines = [overall.sentence, picks_sentence(standings), worse_than_random(problems, standings.competitors)]
+    tables = views.tables()
+    return Findings(
+        title,
+        "\n".join(filter(None, lines)),
+        [*_caveats(runs), *suite_notes(standings)],
+        [*tables[:2], listed, *tables[2:]],
+        {"overview": _overview(standings)} | suite_frames(standings),
+        views.pictures() + _curve_pictures(standings, runs, places, appearance),
+        winner=overall.winner,
+        definitions=[*definitions(problems), SCORE],
+        policies=_policy_lines(runs),
     )
+
+
+def _overview(standings: Standings) -> pd.DataFrame:
+    """Ranks are among the policies that ran everywhere, so that each is against the same line-up."""
+    scores = standings.scores.set_index("policy")["score"]
+    ranks = standings.means[scores.index].rank(axis=1).mean().rename("mean_rank")
+    order = [*scores.index, *standings.means.columns.drop(scores.index)]
+    table = pd.concat([standings.means.T, ranks, scores], axis=1).loc[order]
+    return table.reset_index(names="policy", allow_duplicates=True)
+
+
+def _curve_pictures(
+    standings: Standings, runs: dict[str, Digest], places: dict[Place, tuple[str, str]], appearance: PlotsSpec
+) -> list[Picture]:
+    if len(standings.problems) > _MOST_PANELS:
+        return []
+    try:
+        curves = {label: run.curves() for label, run in runs.items() if run.finals}
+    except (OSError, KeyError, ValueError):
+        return []  # the tables need no curves
+    averages = {place: curves[label][key] for place, (label, key) in places.items()}
+    return CurvePictures(standings.problems, standings.entrants, averages.__getitem__, appearance).pictures(
+        False
+    )[:1]

@@ -2,14 +2,19 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from cbandit.core.errors import InputError
+from cbandit.core.named_files import respelled
+from cbandit.core.yaml_text import dump_yaml, parse_yaml
 from cbandit.report.findings import Findings, TextTable
 from cbandit.report.run_findings import run_findings
 from cbandit.runs.folder import CONFIG, Run, write_file
+from cbandit.runs.records import short_paths
 from cbandit.tables.spreadsheet import to_csv
 
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
@@ -21,6 +26,7 @@ _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "|": r"\textbar{}",
     "[": "{[}",  # after a line break it would start an optional argument
     "*": "{*}",
+    "±": r"$\pm$",
     "∞": r"$\infty$",
     "≥": r"$\geq$",
     "≤": r"$\leq$",
@@ -33,10 +39,14 @@ def _markdown(text: object) -> str:
 
 
 def _latex(table: TextTable) -> str:
-    rows = [list(table.frame.columns), *table.frame.itertuples(index=False)]
-    header, *body = [
-        " & ".join(str(cell).translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in rows
-    ]
+    def line(cells: Iterable[tuple[str, bool]]) -> str:
+        escaped = ((text.translate(str.maketrans(_LATEX)), is_bold) for text, is_bold in cells)
+        return " & ".join(rf"\textbf{{{text}}}" if is_bold else text for text, is_bold in escaped) + r" \\"
+
+    header = line((str(name), False) for name in table.frame.columns)
+    body = [line((cell.text, cell.is_bold) for cell in row) for row in table.cells()]
+    if table.has_footer:
+        body.insert(-1, r"\midrule")
     alignment = "l" * table.labels + "r" * (table.frame.shape[1] - table.labels)
     lines = [
         "% Needs the booktabs package.",
@@ -58,6 +68,8 @@ def _template(name: str) -> Template:
         keep_trailing_newline=True,
     )
     templates.filters["md"] = _markdown
+    templates.filters["url"] = quote
+    templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return templates.get_template(name)
 
 
@@ -78,9 +90,8 @@ def write_report(folder: Path, findings: Findings, data_notes: Sequence[str] = (
 
     images = {}
     for picture in findings.pictures:
-        files = {"png": picture.source} if isinstance(picture.source, bytes) else render(picture.source)
-        images[picture.name] = base64.b64encode(files["png"]).decode()
-        for suffix, content in files.items() if callable(picture.source) else ():
+        images[picture.name] = rendered = render(picture.source)
+        for suffix, content in rendered.files.items():
             write_file(folder / f"{picture.name}.{suffix}", content)
 
     for name in ("summary.md", "report.html"):
@@ -98,6 +109,14 @@ def publish(run: Run, out: Path, report: bool = True) -> Findings:
     findings = run_findings(run)
     write_tables(out, findings)
     if report:
-        config = run.folder.path / CONFIG
-        write_report(out, findings, run.manifest.notes, config.read_text("utf-8") if config.is_file() else "")
+        write_report(out, findings, [*run.manifest.rows_used, *run.manifest.notes], _shown_config(run))
     return findings
+
+
+def _shown_config(run: Run) -> str:
+    """A page is passed around, so it names files without their folders."""
+    try:
+        content = parse_yaml((run.folder.path / CONFIG).read_bytes(), CONFIG)
+    except (OSError, InputError):
+        return ""
+    return dump_yaml(respelled(content, short_paths(run.manifest.data_sha256)))

@@ -9,6 +9,7 @@ import pandas as pd
 from cbandit.core.wording import figure
 from cbandit.report.findings import Findings, Picture, TextTable
 from cbandit.runs.folder import Run
+from cbandit.runs.records import Manifest
 
 
 def run_findings(run: Run) -> Findings:
@@ -22,10 +23,9 @@ def run_findings(run: Run) -> Findings:
 
         findings = regret_findings(run)
     timings = pd.DataFrame(
-        {"policy": name, "replication": number, "seconds": record.seconds, **cell.values}
-        for cell in run.manifest.cells
-        for name, key in cell.policies.items()
-        for number, record in enumerate(run.records[key], 1)
+        {"policy": name, "replication": number, "seconds": seconds, **cell.values}
+        for cell, name, key in run.manifest.results()
+        for number, seconds in enumerate(run.seconds(key), 1)
     )
     seconds = timings.groupby("policy", sort=False)["seconds"].mean().map(figure).reset_index()
     failures = dict.fromkeys(run.manifest.failures.values())
@@ -39,8 +39,14 @@ def run_findings(run: Run) -> Findings:
             TextTable("Time in the policy, for each replication", seconds, detail=True),
         ],
         frames=findings.frames | {"timings": timings},
+        policies=_policy_lines(run.manifest) | findings.policies,
         pictures=findings.pictures + _fidelity_pictures(run),
     )
+
+
+def _policy_lines(manifest: Manifest) -> dict[str, str]:
+    shown = manifest.plots.names
+    return {f"{shown[k]} ({k})" if k in shown else k: line for k, line in manifest.descriptions.items()}
 
 
 def _fidelity_pictures(run: Run) -> list[Picture]:

@@ -1,86 +1,77 @@
-"""The verdict and the plot of a sweep. `finals` holds a replication by policy table for each cell."""
+"""A sweep's verdict on each problem, and its plot of regret against each key."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from cbandit.core.arrays import Floats
-from cbandit.core.wording import joined
 from cbandit.regret.paired import alpha_at_look, count_pairs, mean_interval
+from cbandit.regret.suite import Problem
 from cbandit.regret.verdict import Verdict, judge, pick_setting
-from cbandit.report import plots
 from cbandit.report.findings import Picture
-from cbandit.runs.records import Label, Manifest
+from cbandit.report.panels import Line, Panel, draw_panels
+from cbandit.report.problems import Finals, short_key
+from cbandit.report.styles import styles
+from cbandit.runs.records import ENVIRONMENT, Label, Manifest
 
-_MOST_SENTENCES = 8
-
-
-def _short_key(key: str, keys: Mapping[str, object]) -> str:
-    """The fewest last parts that tell a key from the others. `kind` alone would say nothing."""
-    parts = key.split(".")
-    for start in reversed(range(len(parts) - (parts[-1] == "kind"))):
-        ending = ".".join(parts[start:])
-        if sum(f".{other}".endswith(f".{ending}") for other in keys) == 1:
-            return ending
-    return key
+_WHOLE_PROBLEMS = (ENVIRONMENT, "environment.data")
 
 
-def describe(values: Mapping[str, Label]) -> str:
-    return ", ".join(f"{_short_key(key, values)}={value}" for key, value in values.items())
+def judge_each(problems: list[Problem], measure: str) -> dict[str, Verdict]:
+    """By label, corrected for the number of problems."""
+    tables = {problem.label: pd.DataFrame(problem.candidates()) for problem in problems}
+    look = problems[0].look
+    has_choices = any(len(own) > 1 for problem in problems for own in problem.regrets.values())
+    if has_choices and all(min(table.shape) > 1 for table in tables.values()):
+        alpha = alpha_at_look(look) / len(tables)
+        return {label: pick_setting(table, measure, alpha) for label, table in tables.items()}
+    family = sum(count_pairs(table.shape[1]) for table in tables.values())
+    return {label: judge(table, measure, look, family) for label, table in tables.items()}
 
 
-def sweep_verdict(manifest: Manifest, finals: list[pd.DataFrame], measure: str) -> Verdict:
-    """A sentence for each problem that was swept. Only a policy's keys are choices, of which one can be best.
-
-    The sweep has a winner only if the same one wins every problem.
-    """
-    if manifest.replications == 1:
-        return Verdict(
-            "No verdict: one replication cannot tell merit from luck. Ask for more with --replications."
-        )
-    problems: dict[str, dict[str, Floats]] = defaultdict(dict)
-    for cell, table in zip(manifest.cells, finals, strict=True):
-        for name in cell.policies:
-            own = {k: v for k, v in cell.values.items() if f"policies.{name}.".startswith(f"{k}.")}
-            own |= {k: v for k, v in cell.values.items() if k.startswith(f"policies.{name}.")}
-            label = f"{name} with {describe(own)}" if own else name
-            problems[describe(cell.setting)][label] = table[name].to_numpy()
-
-    tables = {problem: pd.DataFrame(candidates) for problem, candidates in problems.items()}
-    if len(tables) < len(finals) and all(table.shape[1] > 1 for table in tables.values()):
-        alpha = alpha_at_look(manifest.look) / len(tables)
-        verdicts = {problem: pick_setting(table, measure, alpha) for problem, table in tables.items()}
-    else:
-        family = sum(count_pairs(table.shape[1]) for table in tables.values())
-        verdicts = {
-            problem: judge(table, measure, manifest.look, family) for problem, table in tables.items()
-        }
-    wins = Counter(verdict.winner for verdict in verdicts.values())
-    winner = next(iter(wins)) if len(wins) == 1 else None
-    if len(verdicts) <= _MOST_SENTENCES:
-        lines = [f"{problem}: {v.sentence}" if problem else v.sentence for problem, v in verdicts.items()]
-        return Verdict("\n".join(lines), winner)
-    tally = [f"{name or 'no policy'} is clearly best in {count}" for name, count in wins.most_common()]
-    return Verdict(f"Of the {len(verdicts)} problems swept, {joined(tally)}.", winner)
+def sweeps_whole_problems(manifest: Manifest) -> bool:
+    """Such a sweep is a suite in all but name."""
+    return any(key in manifest.cells[0].values for key in _WHOLE_PROBLEMS)
 
 
-def sweep_picture(manifest: Manifest, finals: list[pd.DataFrame], measure: str) -> Picture:
-    keys = manifest.cells[0].values
-    panels: dict[str, dict[str, plots.Band]] = {}
-    for key in keys:
-        values = [cell.values[key] for cell in manifest.cells]
-        numeric = not any(isinstance(value, str | bool) for value in values)
-        groups: dict[str, dict[Label, list[Floats]]] = defaultdict(lambda: defaultdict(list))
-        for value, table in zip(values, finals, strict=True):
-            for name in table.columns:
-                groups[name][value if numeric else str(value)].append(table[name].to_numpy())
-        panel = panels[_short_key(key, keys)] = {}
-        for name, by_value in groups.items():
-            x = sorted(by_value, key=float) if numeric else list(by_value)
-            panel[name] = (x, *mean_interval(np.column_stack([np.mean(by_value[v], axis=0) for v in x])))
+def sweep_pictures(manifest: Manifest, finals: Mapping[str, Finals], measure: str) -> list[Picture]:
+    """Regrets on different tables have no common scale, so they are not averaged."""
+    keys = list(dict.fromkeys(key for cell in manifest.cells for key in cell.values))
+    if manifest.suite:
+        keys.remove(ENVIRONMENT)
+        if len({cell.values[ENVIRONMENT] for cell in manifest.cells}) > 1:
+            return []
     averaged = ", averaged over the other keys" if len(keys) > 1 else ""
     caption = f"Final {measure} against each swept key{averaged}, with 95% intervals."
-    return Picture("sweep", caption, partial(plots.bands, panels, None, f"final {measure}"))
+    return [Picture("sweep", caption, partial(_draw, manifest, finals, keys, measure))] if keys else []
+
+
+def _draw(manifest: Manifest, finals: Mapping[str, Finals], keys: list[str], measure: str) -> Figure:
+    appearance, panels = manifest.plots, []
+    style = styles(name for cell in manifest.cells for name in cell.policies)
+    for key in keys:
+        cells = [cell for cell in manifest.cells if key in cell.values]
+        numeric = not any(isinstance(cell.values[key], str | bool) for cell in cells)
+        groups: dict[str, dict[Label, list[Floats]]] = defaultdict(lambda: defaultdict(list))
+        for cell in cells:
+            for name in (name for name in cell.policies if name not in appearance.hide):
+                value = cell.values[key] if numeric else str(cell.values[key])
+                groups[name][value].append(finals[cell.policies[name]].regrets)
+        lines = []
+        for name, by_value in groups.items():
+            values = sorted(by_value, key=float) if numeric else list(by_value)
+            mean, low, high = mean_interval(np.column_stack([np.mean(by_value[v], axis=0) for v in values]))
+            x = np.array(values, dtype=float) if numeric else list(map(str, values))
+            lines.append(Line(appearance.shown(name), style[name], x, mean, (low, high)))
+        numbers = [float(cell.values[key]) for cell in cells] if numeric else [0]
+        log_x = 0 < 20 * min(numbers) <= max(numbers)
+        x_label = short_key(key, dict.fromkeys(keys))
+        if lines:
+            panels.append(
+                Panel("", lines, x_label, f"final {measure}", log_x, appearance.log_y, marks_points=True)
+            )
+    return draw_panels(panels or [Panel("", [], "", f"final {measure}")], appearance.size)

@@ -15,7 +15,8 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from cbandit.core.errors import InputError
-from cbandit.runs.records import JobRecord, Manifest, PolicyRecord
+from cbandit.runs.records import FORMAT, JobRecord, Manifest, PolicyRecord
+from cbandit.runs.tally import Tally
 
 MANIFEST, CONFIG = "manifest.json", "config.yaml"
 _PARTIAL = ".partial"
@@ -96,7 +97,11 @@ class RunFolder:
     def manifest(self) -> Manifest:
         try:
             content = json.loads((self.path / MANIFEST).read_bytes())
-            if isinstance(content, dict) and isinstance(content.get("format"), int) and content["format"] > 1:
+            if (
+                isinstance(content, dict)
+                and isinstance(content.get("format"), int)
+                and content["format"] > FORMAT
+            ):
                 raise InputError(f"{self.path} has format {content['format']}, and needs a newer cbandit.")
             return Manifest.model_validate(content)
         except OSError as error:
@@ -134,14 +139,72 @@ class RunFolder:
         keys = hashlib.sha256("".join(job.policies).encode()).hexdigest()[:16]
         write_file(self.path / "jobs" / f"{job.replication:05d}-{keys}.json", job.to_bytes())
 
-    def records(self) -> dict[tuple[str, int], PolicyRecord]:
-        """By key and replication. A damaged job counts as missing, so that resuming computes it again."""
-        found: dict[tuple[str, int], PolicyRecord] = {}
-        for path in sorted((self.path / "jobs").glob("[!.]*.json")):
-            with suppress(ValueError, OSError):
+    def _jobs(self) -> Iterator[tuple[Path, JobRecord]]:
+        """In the order of their replications. A damaged job counts as missing, so resuming computes it again."""
+        paths = (self.path / "jobs").glob("[!.]*.json")
+        for path in sorted(paths, key=lambda path: (len(path.name), path.name)):
+            try:
                 job = JobRecord.from_bytes(path.read_bytes())
-                found |= {(key, job.replication): record for key, record in job.policies.items()}
-        return found
+            except (ValueError, OSError):
+                continue
+            yield path, job
+
+    def records(self) -> dict[tuple[str, int], PolicyRecord]:
+        """Those of the jobs that are not in a tally, by key and replication."""
+        return {(key, job.replication): r for _, job in self._jobs() for key, r in job.policies.items()}
+
+    @property
+    def has_tallies(self) -> bool:
+        return (self.path / "tallies").is_dir()
+
+    def _tally_files(self, key: str) -> dict[int, Path]:
+        """By their number of replications, the most first."""
+        paths = (self.path / "tallies" / file_name(key)).glob("*.json")
+        return dict(sorted(((int(p.stem), p) for p in paths if p.stem.isdecimal()), reverse=True))
+
+    def _saved_tally(self, key: str, most: int) -> Tally:
+        for replications, path in self._tally_files(key).items():
+            with suppress(ValueError, OSError):
+                if replications <= most:
+                    return Tally.from_bytes(path.read_bytes())
+        return Tally()
+
+    def done(self, manifest: Manifest) -> set[tuple[str, int]]:
+        """The keys and replications that need not be computed."""
+        done = {(key, job.replication) for _, job in self._jobs() for key in job.policies}
+        for key in manifest.keys:
+            done |= {(key, n + 1) for n in range(len(self._saved_tally(key, manifest.replications)))}
+        return done
+
+    def tallies(self, manifest: Manifest) -> dict[str, Tally]:
+        """By key, of a run whose policies played. Each stops before its first missing replication."""
+        tallies = {key: self._saved_tally(key, manifest.replications) for key in manifest.keys}
+        for _, job in self._jobs():
+            for key in job.policies.keys() & tallies.keys():
+                if job.replication == len(tallies[key]) + 1 <= manifest.replications:
+                    tallies[key].add(job, key)
+        return tallies
+
+    def fold_jobs(self, manifest: Manifest) -> None:
+        """Replace jobs by tallies. That of the last verdict stays too, as added replications can be taken back."""
+        keys, tallies, paths = set(manifest.keys), dict[str, Tally](), []
+        for path, job in self._jobs():
+            for key in job.policies.keys() & keys:
+                if key not in tallies:
+                    tallies[key] = self._saved_tally(key, manifest.replications)
+                if job.replication == len(tallies[key]) + 1 <= manifest.replications:
+                    tallies[key].add(job, key)
+            # A job that also holds results of other code stays, in case that code is restored.
+            if all(job.replication <= len(tallies.get(key, ())) for key in job.policies):
+                paths.append(path)
+        for key, tally in tallies.items():
+            if tally:
+                write_file(self.path / "tallies" / file_name(key) / f"{len(tally)}.json", tally.to_bytes())
+            for replications, path in self._tally_files(key).items():
+                if replications not in (len(tally), manifest.judged):
+                    paths.append(path)
+        for path in paths:
+            path.unlink()
 
     def fidelities(self) -> dict[str, bytes]:
         """Each twin's fidelity.json, by its path under data/."""
@@ -163,20 +226,27 @@ class Run:
 
     folder: RunFolder
     manifest: Manifest
-    records: dict[str, list[PolicyRecord]]  # by key, one for each replication
+    records: dict[str, list[PolicyRecord]]  # a log's, by key: one for each replication
+    tallies: dict[str, Tally]  # any other run's, by key
 
     @classmethod
     def read(cls, folder: RunFolder, manifest: Manifest) -> "Run":
-        found, records, cells = folder.records(), {}, []
+        cells = []
         for cell in manifest.cells:
             policies = {name: key for name, key in cell.policies.items() if key not in manifest.failures}
             cells += [cell.model_copy(update={"policies": policies})] if policies else []
-            for key in policies.values():
-                try:
-                    records[key] = [found[key, number + 1] for number in range(manifest.replications)]
-                except KeyError:
-                    cure = f"Compute them again with: cbandit resume {folder.path}"
-                    raise InputError(f"{folder.path} has jobs that are missing or damaged. {cure}") from None
         if not cells:
             raise InputError(f"{folder.path} has no results: every policy failed.")
-        return cls(folder, manifest.model_copy(update={"cells": cells}), records)
+        manifest, records, tallies = manifest.model_copy(update={"cells": cells}), {}, {}
+        if manifest.is_log:
+            found, numbers = folder.records(), range(1, manifest.replications + 1)
+            records = {key: [found[key, n] for n in numbers if (key, n) in found] for key in manifest.keys}
+        else:
+            tallies = folder.tallies(manifest)
+        if min([*map(len, records.values()), *map(len, tallies.values())]) < manifest.replications:
+            cure = f"Compute them again with: cbandit resume {folder.path}"
+            raise InputError(f"{folder.path} has jobs that are missing or damaged. {cure}")
+        return cls(folder, manifest, records, tallies)
+
+    def seconds(self, key: str) -> list[float]:
+        return self.tallies[key].seconds if self.tallies else [r.seconds for r in self.records[key]]

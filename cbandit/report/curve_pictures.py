@@ -1,0 +1,95 @@
+"""The pictures of curves: each view, with a panel for each problem."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.regret.suite import Entrant, Problem
+from cbandit.report.findings import Picture
+from cbandit.report.panels import Line, Panel, draw_panels
+from cbandit.report.problems import Place, measure_of
+from cbandit.report.styles import styles
+from cbandit.runs.appearance import PlotsSpec
+
+_PANELS_IN_A_FILE = 24
+_MOST_PANELS = 240
+_MOST_WITH_EVERY_VIEW = 12
+_DRAWS_IN_A_POINT = 500  # rounds times replications, so that a share's standard error is about 2%
+
+
+def per_round(rounds: Floats, cumulative: Floats, replications: int) -> tuple[Floats, Floats]:
+    """A cumulative curve's slope, over windows that are as short as the replications allow."""
+    windows = min(max(int(rounds[-1] * replications / _DRAWS_IN_A_POINT), 10), len(rounds))
+    ends = np.arange(1, windows + 1) * len(rounds) // windows - 1
+    lengths = np.diff(rounds[ends], prepend=0)
+    return rounds[ends] - (lengths - 1) / 2, np.diff(cumulative[ends], prepend=0) / lengths
+
+
+@dataclass(frozen=True)
+class CurvePictures:
+    problems: list[Problem]
+    entrants: Sequence[Entrant]
+    averages: Callable[[Place], Mapping[str, Floats | Ints] | pd.DataFrame]  # the columns of metrics.csv
+    plots: PlotsSpec
+
+    def pictures(self, has_optimal: bool) -> list[Picture]:
+        measure = measure_of(self.problems)
+        captions = {
+            "regret": f"Cumulative {measure}, with 95% intervals.",
+            "regret-log-log": f"Cumulative {measure} on log axes. A slope of 1 is no learning, and 1/2 is √t.",
+            "reward-per-round": "Mean reward in a round, averaged over short windows.",
+            "optimal-actions": "The share of rounds in which the best arm was chosen.",
+            "reward": "Cumulative reward, with 95% intervals.",
+        }
+        if not has_optimal:
+            del captions["optimal-actions"]
+        if any(entrant.is_picked for entrant in self.entrants):
+            captions["regret"] += " A picked setting's curve is of all its replications."
+        if len(self.problems) > _MOST_PANELS:
+            captions["regret"] += f" These are the first {_MOST_PANELS} problems. metrics.csv has all."
+        if len(self.problems) > _MOST_WITH_EVERY_VIEW:
+            captions = {"regret": captions["regret"]}
+        starts = range(0, min(len(self.problems), _MOST_PANELS), _PANELS_IN_A_FILE)
+        return [
+            Picture(f"{view}-{number}" if start else view, caption, partial(self._draw, view, start))
+            for view, caption in captions.items()
+            for number, start in enumerate(starts, 1)
+        ]
+
+    def _draw(self, view: str, start: int) -> Figure:
+        problems = self.problems[start : start + _PANELS_IN_A_FILE]
+        return draw_panels([self._panel(view, problem) for problem in problems], self.plots.size)
+
+    def _panel(self, view: str, problem: Problem) -> Panel:
+        column, y_label = {
+            "reward": ("reward", "cumulative reward"),
+            "reward-per-round": ("reward", "reward per round"),
+            "optimal-actions": ("optimal_actions", "optimal actions"),
+        }.get(view, (problem.measure, f"cumulative {problem.measure.replace('_', '-')}"))
+        lines, style = [], styles(entrant.name for entrant in self.entrants)
+        for entrant in self.entrants:
+            if entrant.policy in self.plots.hide or problem.label not in entrant.settings:
+                continue
+            curves = self.averages((problem.label, entrant.policy, entrant.settings[problem.label]))
+            x, mean = (np.asarray(curves[name], dtype=float) for name in ("round", column))
+            line = partial(Line, self.plots.shown(entrant.policy) + entrant.variant, style[entrant.name])
+            if view in ("reward-per-round", "optimal-actions"):
+                lines.append(line(*per_round(x, mean, problem.replications)))
+            else:
+                lines.append(
+                    line(x, mean, (np.asarray(curves[f"{column}_low"]), np.asarray(curves[f"{column}_high"])))
+                )
+        return Panel(
+            self.plots.shown(problem.label) if len(self.problems) > 1 else "",
+            lines,
+            "scored round",
+            y_label,
+            log_x=self.plots.log_x or view == "regret-log-log",
+            log_y=view == "regret-log-log" or (self.plots.log_y and view == "regret"),
+            is_share=view == "optimal-actions",
+        )

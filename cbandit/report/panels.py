@@ -1,0 +1,164 @@
+"""Curves in a grid of equal panels, each labelled at its end. A page can show the panels one by one."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
+from scipy.optimize import isotonic_regression
+
+from cbandit.core.arrays import Floats
+from cbandit.report.plots import WIDTH, Tiled, mark_log_axis, short
+from cbandit.report.styles import Style
+
+_LABEL_POINTS = 9
+_LINE_INCHES = 0.15  # the height of a line of a label
+_LEFT, _BOTTOM, _LEADER = 0.72, 0.48, 0.16  # inches
+_BAND_ROOM = 0.2  # how far past the means a band may stretch the axis, as a share of their range
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    style: Style
+    x: Floats | Sequence[str]
+    mean: Floats
+    band: tuple[Floats, Floats] | None = None
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    lines: list[Line]
+    x_label: str
+    y_label: str
+    log_x: bool = False
+    log_y: bool = False
+    is_share: bool = False
+    marks_points: bool = False  # x has a few values, each with its tick
+
+
+def _label(line: Line) -> str:
+    return textwrap.fill(short(line.label, 44), 18)
+
+
+def draw_panels(panels: Sequence[Panel], size: tuple[float, float] | None = None) -> Figure:
+    """Margins are set in inches, which is quicker than a layout engine and keeps every panel in its own tile."""
+    count = len(panels)
+    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
+    rows = math.ceil(count / columns)
+    font = FontProperties(size=_LABEL_POINTS)
+    texts = {text for panel in panels for line in panel.lines for text in _label(line).splitlines()}
+    points = max((text_to_path.get_text_width_height_descent(t, font, False)[0] for t in texts), default=0)
+    right = _LEADER + points / 72 + 0.12
+    width, height = size or ((WIDTH, 3.1) if count == 1 else (min(3.0 + right, WIDTH), 2.6))
+    width = max(width, _LEFT + right + 0.8)
+    titles = [textwrap.fill(short(panel.title, 130), int(width * 10)) for panel in panels]
+    top = 0.12 + 0.18 * max(len(title.splitlines()) for title in titles)
+    bottom = _BOTTOM + 0.35 * any(isinstance(line.x[0], str) for panel in panels for line in panel.lines)
+    tallest = max(sum(len(_label(line).splitlines()) for line in panel.lines) for panel in panels)
+    height = max(height, top + bottom + max(tallest * _LINE_INCHES, 0.8))
+
+    figure = Tiled(figsize=(columns * width, rows * height))
+    figure.set_layout_engine("none")
+    figure.grid, figure.titles = (rows, columns), [panel.title for panel in panels]
+    inner = width - _LEFT - right, height - top - bottom
+    for index, (panel, title) in enumerate(zip(panels, titles, strict=True)):
+        x, y = index % columns * width, (rows - 1 - index // columns) * height
+        box = np.array([x + _LEFT, y + bottom, *inner]) / np.tile(figure.get_size_inches(), 2)
+        ax = figure.add_axes(tuple(box))
+        ax.text(0, 1 + 0.05 / inner[1], title, transform=ax.transAxes, va="bottom", fontweight="bold")
+        _draw(ax, panel, inner[0])
+        _label_ends(ax, panel.lines, *inner)
+    return figure
+
+
+def _number(value: float, _: object = None) -> str:
+    for scale, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if 10 * scale <= abs(value) < 1e12 or (scale > 1e3 and scale <= abs(value) < 1e12):
+            return f"{value / scale:g}{suffix}"
+    return f"{value:,.6g}".replace("-", "−")
+
+
+def _draw(ax: Axes, panel: Panel, inches: float) -> None:
+    means = np.concatenate([[], *(line.mean for line in panel.lines)])
+    log_y = panel.log_y and bool((means > 0).any())
+    if panel.log_x:
+        ax.set_xscale("log")
+    if log_y:
+        ax.set_yscale("log", nonpositive="mask")
+    for index, line in enumerate(panel.lines):
+        style: Style = line.style | {"markevery": (0.04 * (index % 5), 0.2), "markersize": 3.5}
+        if len(line.x) < 30:
+            style |= {"marker": line.style["marker"] or ".", "markevery": None}
+        if line.band is not None:
+            low = np.maximum(line.band[0], means[means > 0].min() / 100) if log_y else line.band[0]
+            ax.fill_between(line.x, low, line.band[1], color=style["color"], alpha=0.14, linewidth=0)
+        ax.plot(line.x, line.mean, linewidth=1.3, **style)
+    ax.set(xlabel=panel.x_label, ylabel=panel.y_label)
+    ax.margins(x=0.04 * panel.marks_points)
+    for axis, is_log, ticks in ((ax.xaxis, panel.log_x, max(int(inches * 1.8), 2)), (ax.yaxis, log_y, 5)):
+        axis.set_major_locator(LogLocator(numticks=6) if is_log else MaxNLocator(ticks, steps=[1, 2, 5, 10]))
+        axis.set_minor_locator(NullLocator())
+        axis.set_major_formatter(FuncFormatter(_number))
+    if panel.is_share:
+        ax.set_ylim(0, 1.02)
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    elif panel.lines:
+        _fit_to_means(ax, means[means > 0] if log_y else means)
+    if panel.marks_points:
+        _mark_values(ax, list(dict.fromkeys(value for line in panel.lines for value in line.x)))
+
+
+def _fit_to_means(ax: Axes, means: Floats) -> None:
+    """One policy's wide band is cut off, and does not flatten the rest."""
+    scale = ax.yaxis.get_transform()
+    low, high = scale.transform(np.array([means.min(), means.max()]))
+    bottom, top = scale.transform(np.array(ax.get_ylim()))
+    if room := _BAND_ROOM * (high - low):
+        floor = low - (room if means.min() else room / 6)
+        ax.set_ylim(*scale.inverted().transform(np.array([max(bottom, floor), min(top, high + room)])))
+    if ax.get_yscale() == "log":
+        mark_log_axis(ax.yaxis)
+
+
+def _mark_values(ax: Axes, values: list[Any]) -> None:
+    if isinstance(values[0], str):
+        ax.set_xticks(values, [short(value, 16) for value in values], rotation=30, ha="right", fontsize=8.5)
+    elif len(values) <= 6:
+        ax.set_xticks(values, [f"{value:g}" for value in values])
+
+
+def spaced(wanted: Floats, heights: Floats) -> Floats:
+    """Centres from 0 to 1, as near to the rising `wanted` as labels of these heights allow without overlap."""
+    stacked = heights.cumsum() - heights / 2
+    slack = isotonic_regression(wanted - stacked).x
+    return np.asarray(stacked + np.clip(slack, -heights[0] / 2, max(1 - heights.sum(), 0)))
+
+
+def _label_ends(ax: Axes, lines: list[Line], width: float, height: float) -> None:
+    if not lines:
+        return
+    scale = ax.yaxis.get_transform()
+    bottom, top = scale.transform(np.array(ax.get_ylim()))
+    lines = sorted(lines, key=lambda line: line.mean[-1])
+    finals = scale.transform(np.array([line.mean[-1] for line in lines]))
+    ends = np.clip(np.nan_to_num((finals - bottom) / (top - bottom)), 0, 1)
+    labels = [_label(line) for line in lines]
+    places = spaced(ends, np.array([len(label.splitlines()) for label in labels]) * _LINE_INCHES / height)
+    edge, colours = 1 + _LEADER / width, [line.style["color"] for line in lines]
+    leaders = [[(1 + 0.02 / width, a), (edge - 0.03 / width, b)] for a, b in zip(ends, places, strict=True)]
+    outside: Style = {"transform": ax.transAxes, "clip_on": False}
+    ax.add_collection(LineCollection(leaders, colors=colours, linewidths=0.6, **outside), autolim=False)
+    for label, place, colour in zip(labels, places, colours, strict=True):
+        ax.text(
+            edge, place, label, color=colour, fontsize=_LABEL_POINTS, va="center", linespacing=1.0, **outside
+        )

@@ -1,0 +1,173 @@
+"""The tables and the picture of policies across problems: for a suite, a sweep, or a summary of many runs."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from cbandit.core.arrays import Floats
+from cbandit.core.wording import counted, figure, joined, span
+from cbandit.regret.standings import Standings
+from cbandit.regret.suite import LEAST_SHARE, Entrant, Problem
+from cbandit.report import plots
+from cbandit.report.findings import Picture, TextTable
+from cbandit.report.problems import measure_of
+from cbandit.report.styles import styles
+from cbandit.runs.appearance import PlotsSpec
+
+_REGRET = (
+    "Regret is the reward lost by not choosing the arm that paid most in each round, added up over the rounds. "
+    "Lower is better."
+)
+_PSEUDO_REGRET = (
+    "Pseudo-regret is the same for expected rewards, which leaves out the luck of the draws. It is used wherever "
+    "they are known."
+)
+SCORE = (
+    "A score is regret as a share of uniform random play's, as a geometric mean over the environments, with each "
+    f"share taken as at least {LEAST_SHARE}. Its interval covers the replications, not other environments."
+)
+
+
+def definitions(problems: list[Problem]) -> list[str]:
+    return [_REGRET, *[_PSEUDO_REGRET] * any(problem.measure != "regret" for problem in problems)]
+
+
+def with_error(values: Floats) -> str:
+    """The mean and its standard error, to the same decimal place."""
+    mean = figure(values.mean())
+    if len(values) == 1:
+        return mean
+    error = values.std(ddof=1) / np.sqrt(len(values))
+    if "e" in mean:
+        return f"{mean} ± {figure(error)}"
+    return f"{mean} ± {error:,.{len(mean.partition('.')[2])}f}"
+
+
+def suite_frames(standings: Standings) -> dict[str, pd.DataFrame]:
+    picks = standings.picks
+    return {"scores": standings.scores, "wins": standings.wins} | ({"picks": picks} if len(picks) else {})
+
+
+def suite_notes(standings: Standings) -> list[str]:
+    notes, problems = [], standings.problems
+    if standings.scored and (absent := [e.name for e in standings.competitors if e not in standings.ranked]):
+        notes.append(
+            f"No score for {joined(absent)}: a policy needs to have run in every environment. Wins and losses "
+            "count the environments that each pair shares."
+        )
+    if flat := [problem.label for problem in problems if not problem.yardstick.any()]:
+        notes.append(f"Scores leave out {joined(flat)}, where every arm pays the same.")
+    if older := [problem for problem in problems if problem.uniform is None and not problem.at_random]:
+        notes.append(
+            f"Uniform play's regret was not recorded in {counted(len(older), 'environment')}, so there a score "
+            "is a share of the worst policy's. That changes no policy's place."
+        )
+    return notes
+
+
+class SuiteViews:
+    def __init__(self, standings: Standings, appearance: PlotsSpec) -> None:
+        self._standings, self._appearance = standings, appearance
+        self._measure = measure_of(standings.problems)
+        if len({problem.measure for problem in standings.problems}) > 1:
+            self._measure = "regret (pseudo-regret where it is known)"
+        rest = [entrant for entrant in standings.entrants if entrant not in standings.ranked]
+        self._order = standings.ranked + sorted(rest, key=lambda entrant: entrant.is_mark)
+
+    def _name(self, entrant: Entrant) -> str:
+        return self._appearance.shown(entrant.policy) + entrant.variant
+
+    def tables(self) -> list[TextTable]:
+        return [table for table in (self._regrets(), self._scores(), *self._details()) if len(table.frame)]
+
+    def _regrets(self) -> TextTable:
+        standings, rows, bold = self._standings, [], set()
+        for row, problem in enumerate(standings.problems):
+            present = [e for e in self._order if problem.label in e.settings]
+            cells = {e.name: with_error(e.regrets(problem)[e.reported]) for e in present}
+            rows.append(
+                [self._appearance.shown(problem.label), *(cells.get(e.name, "") for e in self._order)]
+            )
+            means = standings.means.iloc[row][[e.name for e in present if not e.is_mark]]
+            bold |= {(row, n) for n, e in enumerate(self._order, 1) if means.get(e.name) == means.min()}
+        if scores := dict(zip(standings.scores["policy"], standings.scores["score"], strict=True)):
+            bold.add((len(rows), 1))
+            rows.append(["score", *(figure(scores.get(e.name, np.nan)) for e in self._order)])
+        frame = pd.DataFrame(rows, columns=["environment", *map(self._name, self._order)])
+        title = f"Final {self._measure}: mean ± standard error, with the lowest in bold"
+        return TextTable(title, frame, bold=frozenset(bold), has_footer=bool(scores))
+
+    def _scores(self) -> TextTable:
+        standings, rows = self._standings, []
+        scores = standings.scores.set_index("policy").reindex([entrant.name for entrant in self._order])
+        counts = ["wins", "losses", "ties"]
+        totals = standings.wins.groupby("policy")[counts].sum().reindex(scores.index, fill_value=0)
+        for entrant, (score, low, high), own in zip(
+            self._order, scores.to_numpy(), totals.to_numpy(), strict=True
+        ):
+            if not entrant.is_mark:
+                rows.append([self._name(entrant), figure(score), span(low, high), *(f"{n:,}" for n in own)])
+        title = "Score (1 is uniform play, lower is better), and paired tests against the others in each environment"
+        return TextTable(title, pd.DataFrame(rows, columns=["policy", "score", "95% interval", *counts]))
+
+    def _details(self) -> list[TextTable]:
+        standings, shown = self._standings, self._appearance.shown
+        rivals = [entrant for entrant in self._order if not entrant.is_mark]
+        records = {(a, b): f"{w}–{lost}–{t}" for a, b, w, lost, t in standings.wins.itertuples(index=False)}
+        rows = [[self._name(a), *(records.get((a.name, b.name), "") for b in rivals)] for a in rivals]
+        wins = pd.DataFrame(rows if records else [], columns=["policy", *map(self._name, rivals)])
+        tables = [
+            TextTable(
+                "Environments won–lost–tied by the row's policy against the column's", wins, detail=True
+            )
+        ]
+        for entrant in {
+            entrant.policy: entrant for entrant in standings.entrants if entrant.is_picked
+        }.values():
+            grids = {
+                p.label: p.regrets[entrant.policy] for p in standings.problems if p.label in entrant.settings
+            }
+            settings = list(dict.fromkeys(setting for grid in grids.values() for setting in grid))
+            rows = [
+                [
+                    shown(label),
+                    entrant.settings[label],
+                    *(with_error(g[s]) if s in g else "" for s in settings),
+                ]
+                for label, g in grids.items()
+            ]
+            title = f"Every setting of {shown(entrant.policy)}, on all replications. The lowest of these flatters it"
+            frame = pd.DataFrame(rows, columns=["environment", "picked there", *settings])
+            tables.append(TextTable(title, frame, labels=2, detail=True))
+        return tables
+
+    def pictures(self) -> list[Picture]:
+        drawn = [entrant for entrant in self._standings.ranked if entrant.policy not in self._appearance.hide]
+        caption = (
+            "Each policy's score with its 95% interval. The small dots are its shares in each environment."
+        )
+        return [Picture("scores", caption, partial(self._draw_scores, drawn))] if drawn else []
+
+    def _draw_scores(self, drawn: list[Entrant]) -> Figure:
+        standings = self._standings
+        drawing, ax = plots.rows_figure([self._name(entrant) for entrant in drawn])
+        style, scores = styles(e.name for e in standings.entrants), standings.scores.set_index("policy")
+        uniform = pd.Series({problem.label: problem.yardstick.mean() for problem in standings.scored})
+        shares = standings.means.loc[uniform.index].div(uniform, axis=0).clip(lower=LEAST_SHARE)
+        ax.set_xscale("log")
+        ax.axvline(1, color="#555555", linewidth=0.8, linestyle=":")
+        for row, entrant in enumerate(drawn):
+            (score, low, high), colour = (
+                np.array(scores.loc[entrant.name], float),
+                style[entrant.name]["color"],
+            )
+            plots.scatter_row(ax, row, shares[entrant.name].to_numpy(), colour)
+            ax.plot(score, row, "o", color="black", markersize=5)
+            ax.plot([low, high], [row, row], color="black", linewidth=1.4, scalex=False)
+        ends = shares[[entrant.name for entrant in drawn]].to_numpy()
+        ax.set_xlim(min(ends.min(), 1) / 1.5, max(ends.max(), 1) * 1.5)
+        plots.mark_log_axis(ax.xaxis)
+        ax.set_xlabel("share of uniform play's regret")
+        return drawing
