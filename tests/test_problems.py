@@ -8,9 +8,11 @@ from scipy import stats
 
 from cbandit import InputError, RunError
 from cbandit.core.cache import Cache
+from cbandit.core.offers import Rounds
 from cbandit.core.streams import Streams
 from cbandit.problems.named import expand
 from cbandit.problems.simulator.environment import CopulaSpec
+from cbandit.problems.table.settings import TableSpec
 
 
 def draw(environment, replication=1):
@@ -156,3 +158,44 @@ def test_a_users_environment_lives_for_a_replication_and_repeats(write, run):
         run(config | {"environment": environment | {"world": world | {"params": {}}}})
     with pytest.raises(InputError, match=r"drift.*`world` draws"):
         run(config | {"environment": environment | {"drift": "switch"}})
+
+
+MUSHROOM = {"edible": {"eat": 5, "pass": 0}, "poisonous": {"pass": 0, "eat": [5, -35]}}
+
+
+@pytest.fixture
+def mushrooms(write):
+    rows = [f"{size**1.5:.2f},{'poisonous' if size % 4 == 0 else 'edible'}" for size in range(40)]
+    data = write("mushrooms.csv", "\n".join(["size,class", *rows]))
+    return {"kind": "table", "data": str(data), "target": "class", "payoffs": MUSHROOM}
+
+
+def test_payoffs_are_drawn_for_each_class_and_rows_with_replacement(mushrooms):
+    spec = TableSpec.model_validate(mushrooms | {"T": 8000, "replace": True})
+    rounds = Rounds.joined(list(spec.open(Cache(1), Streams(1, 1)).chunks))
+    sizes = np.unique(rounds.offers.contexts[:, 0], return_inverse=True)[1]
+    assert len(sizes) == 8000 and 0.01 < stats.chisquare(np.bincount(sizes)).pvalue < 0.99
+    eaten, poisonous = rounds.rewards[:, 0], sizes % 4 == 0
+    assert not rounds.rewards[:, 1].any() and set(eaten[~poisonous]) == {5}
+    assert set(eaten[sizes == 0]) == {5, -35} and eaten[poisonous].mean() == pytest.approx(-15, abs=1.5)
+
+
+def test_payoffs_give_pseudo_regret(mushrooms, run):
+    result = run(
+        {"environment": mushrooms, "policies": ["oracle", "always:eat", "always:pass"], "replications": 2}
+    )
+    regrets = result.summary.set_index("policy").final_pseudo_regret.to_dict()
+    assert regrets == {"oracle": 0, "always:eat": 10 * 15, "always:pass": 30 * 5}
+
+
+@pytest.mark.parametrize(
+    ("payoffs", "words"),
+    [
+        ({"edible": MUSHROOM["edible"]}, "class 'poisonous' too"),
+        (MUSHROOM | {"edibel": MUSHROOM["edible"]}, "Did you mean 'edible'"),
+        (MUSHROOM | {"edible": {"eat": 5, "sell": 1}}, "the same arms"),
+    ],
+)
+def test_payoffs_must_cover_the_classes_and_arms(payoffs, words, mushrooms, run):
+    with pytest.raises(InputError, match=words):
+        run({"environment": mushrooms | {"payoffs": payoffs}})

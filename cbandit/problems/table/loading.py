@@ -1,8 +1,8 @@
 """A labelled table as a bandit: each row is a round, and each class or reward column is an arm."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -14,6 +14,8 @@ from cbandit.core.offers import MAX_ARMS, Catalogue, Offers, Rounds
 from cbandit.core.streams import Streams
 from cbandit.problems.base import CHUNK
 from cbandit.problems.table.giveaways import find_giveaways
+from cbandit.problems.table.order import Order
+from cbandit.problems.table.payoffs import Payoffs
 from cbandit.tables.columns import find_column, listing, natural_order, numbers, refuse_stray_words
 from cbandit.tables.encoding import Encoder
 from cbandit.tables.raw import raw_rows_of
@@ -43,17 +45,27 @@ class Table:
     labelled: bool  # in each row exactly one arm pays 1, and the others 0
     caveats: tuple[str, ...] = ()
     expected: Floats | None = None  # (n, K)
+    payoffs: Payoffs | None = None  # if rewards are drawn each time. `rewards` then holds their means
 
     @property
     def binary(self) -> bool:
-        return bool(np.isin(self.rewards, (0, 1)).all())
+        return bool(np.isin(self.payoffs.values if self.payoffs else self.rewards, (0, 1)).all())
 
-    def chunks(self, rounds: int, shuffle: bool, streams: Streams, raw: bool = False) -> Iterator[Rounds]:
-        """One replication, in which no row comes twice. Fewer rounds are the start of more."""
-        n = len(self.contexts)
-        order = (streams("rows").permutation(n) if shuffle else np.arange(n))[:rounds]
-        for start in range(0, len(order), CHUNK):
-            yield self.shown(order[start : start + CHUNK], raw)
+    def paying(self, given: Mapping[str, Mapping[str, Sequence[float]]]) -> "Table":
+        """A table of classes, with these arms in place of one for each class."""
+        payoffs = Payoffs.of(given, self.arms, self.rewards.argmax(axis=1))
+        note = f"`payoffs` puts {len(payoffs.arms)} other arms in place of those classes: {listing(payoffs.arms)}."
+        table = replace(
+            self, rewards=payoffs.expected, arms=payoffs.arms, notes=(*self.notes, note), labelled=False
+        )
+        return replace(table, expected=table.rewards, payoffs=payoffs) if payoffs.random else table
+
+    def chunks(self, order: Order, streams: Streams, raw: bool = False) -> Iterator[Rounds]:
+        """One replication."""
+        rng = streams("noise")
+        for rows in order.chunks(len(self.contexts), CHUNK, streams):
+            rounds = self.shown(rows, raw)
+            yield replace(rounds, rewards=self.payoffs.draw(rows, rng)) if self.payoffs else rounds
 
     def shown(self, rows: Ints, raw: bool = False) -> Rounds:
         """What a policy can learn from these rows."""

@@ -19,6 +19,7 @@ from cbandit.problems.table.loading import (
     giveaway_caveats,
     require_scale,
 )
+from cbandit.problems.table.order import Order
 from cbandit.tables.columns import find_column, listing, numbers
 from cbandit.tables.encoding import Encoder
 from cbandit.tables.options import (
@@ -68,12 +69,11 @@ class LongTable:
         arms, binary = items.tallied if items else own.ids, bool(np.isin(self.rewards, (0, 1)).all())
         return Outline(rounds, arms, self.encoder.features, binary, self.notes, self.caveats, items)
 
-    def chunks(self, rounds: int, shuffle: bool, streams: Streams, raw: bool = False) -> Iterator[Rounds]:
-        """One replication, in which no round comes twice. Fewer rounds are the start of more."""
-        n, step = len(self.contexts), rounds_in_chunk(self.width, self.catalogue.n_features)
-        order = (streams("rows").permutation(n) if shuffle else np.arange(n))[:rounds]
-        for start in range(0, len(order), step):
-            yield self.shown(order[start : start + step], raw)
+    def chunks(self, order: Order, streams: Streams, raw: bool = False) -> Iterator[Rounds]:
+        """One replication."""
+        size = rounds_in_chunk(self.width, self.catalogue.n_features)
+        for rounds in order.chunks(len(self.contexts), size, streams):
+            yield self.shown(rounds, raw)
 
     def shown(self, rounds: Ints, raw: bool = False) -> Rounds:
         """What a policy can learn from these rounds."""

@@ -2,9 +2,10 @@
 
 from contextlib import suppress
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
+    Field,
     PositiveInt,
     ValidationError,
     ValidatorFunctionWrapHandler,
@@ -14,10 +15,12 @@ from pydantic import (
 
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
+from cbandit.core.offers import MAX_ARMS
 from cbandit.core.outline import Outline
 from cbandit.core.settings import OneOrMore, refuse
 from cbandit.problems.base import PlayedSpec
 from cbandit.problems.data import BUNDLED_TARGETS, DataSpec
+from cbandit.problems.table.order import Order
 
 if TYPE_CHECKING:
     from cbandit.core.streams import Streams
@@ -27,6 +30,8 @@ if TYPE_CHECKING:
     from cbandit.problems.table.long import LongTable
 
 BUNDLED_BINS = 3
+
+Payoff = Annotated[OneOrMore[Annotated[float, Field(ge=-1e100, le=1e100)]], Field(min_length=1)]
 
 
 class LabelledSpec(DataSpec, PlayedSpec):
@@ -105,6 +110,10 @@ class TableSpec(LabelledSpec):
     """The rounds to play. By default, all of them."""
     shuffle: bool = True
     """Give each replication its own order. false keeps the file's."""
+    replace: bool = False
+    """Draw each round's row anew from all of them, so that T may be more than the rows."""
+    payoffs: dict[str, dict[str, Payoff]] = Field(default_factory=dict)
+    """For each class of the target, what each arm pays: a number, or a list of equally likely ones."""
     round: str | None = None
     """For a long table, with a row for each option: the column that groups the options of one round."""
     reward: str | None = None
@@ -137,8 +146,37 @@ class TableSpec(LabelledSpec):
             raise refuse("target", "name the column of classes, or each arm's column under `rewards`.")
         return self
 
+    def unused_keys(self) -> dict[str, str]:
+        unused = super().unused_keys()
+        if self.replace:
+            unused["shuffle"] = "`replace` draws the rows at random."
+        if self.target is None:
+            unused["payoffs"] = "they are given for the classes of a `target`."
+        elif self.payoffs:
+            unused["expected"] = "`payoffs` gives the expected rewards."
+        return unused
+
+    @model_validator(mode="after")
+    def _check_payoffs(self) -> Self:
+        first = next(iter(self.payoffs.values()), {})
+        for name, paid in self.payoffs.items():
+            if not 2 <= len(paid) <= MAX_ARMS or paid.keys() != first.keys():
+                raise refuse(
+                    f"payoffs.{name}", f"every class must list the same arms, from 2 to {MAX_ARMS} of them."
+                )
+        return self
+
+    def table(self, cache: Cache) -> "Table":
+        table = super().table(cache)
+        if not self.payoffs:
+            return table
+        key = ("table", self.model_dump_json(include={*LabelledSpec.model_fields, "payoffs"}))
+        return cache.once(key, lambda: table.paying(self.payoffs))
+
     @property
     def scope(self) -> str:
+        if self.replace:
+            return "The intervals cover draws from this table's rows, not new data."
         if self.shuffle:
             return "The intervals cover shuffles of this table, not new data."
         return "The intervals cover only the policies' own draws, on these rows in this order, not new data."
@@ -159,17 +197,17 @@ class TableSpec(LabelledSpec):
     def outline(self, cache: Cache) -> Outline:
         if self.round is not None:
             rounds = len((long := self.long_table(cache)).contexts)
-            if self.T is not None and rounds < self.T:
+            if self.T is not None and rounds < self.T and not self.replace:
                 raise InputError(
                     f"environment.T: {self.T:,} rounds, but {self.data_name} has {rounds:,}, each played once."
                 )
             return long.outline(self.T or rounds)
         table = self.table(cache)
         rows = len(table.contexts)
-        if self.T is not None and rows < self.T:
+        if self.T is not None and rows < self.T and not self.replace:
             raise InputError(
                 f"environment.T: {self.T:,} rounds, but {self.data_name} has {rows:,} usable rows, "
-                "each played once. Lower T, or set environment.kind to twin, which draws new rows."
+                "each played once. Lower T, set `replace`, or set environment.kind to twin, which draws new rows."
             )
         features = table.encoder.features
         return Outline(self.T or rows, table.arms, features, table.binary, table.notes, table.caveats)
@@ -178,4 +216,6 @@ class TableSpec(LabelledSpec):
         from cbandit.problems.base import Environment
 
         table = self.table(cache) if self.round is None else self.long_table(cache)
-        return Environment(table.chunks(self.T or len(table.contexts), self.shuffle, streams, raw))
+        return Environment(
+            table.chunks(Order(self.T or len(table.contexts), self.shuffle, self.replace), streams, raw)
+        )
