@@ -13,12 +13,13 @@ from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers, Rounds
 from cbandit.models.base import Model
 from cbandit.policies.archive import read_archive, write_archive
 from cbandit.policies.driver import Driver, Feedback
-from cbandit.policies.kinds import AnyModelSpec
-from cbandit.policies.rules import RuleSpec
+from cbandit.policies.kinds import AnyModelSpec, RuleSpec
 
 
 def kinds(union):
-    return [member.model_fields["kind"].default for member in get_args(get_args(union)[0])]
+    """Less users' own code, and exp3, which learns from propensities: test_baselines.py has those."""
+    members = {member.model_fields["kind"].default: member for member in get_args(get_args(union)[0])}
+    return {kind: member for kind, member in members.items() if kind not in ("python", "exp3")}
 
 
 SHARED = {
@@ -36,7 +37,9 @@ MODELS = {kind: {"kind": kind} | QUICKER.get(kind, {}) for kind in kinds(AnyMode
 }
 # Each model with a rule that draws and one that does not, and each rule on the two kinds of compiled loop.
 PAIRS = {(model, rule) for model in MODELS for rule in ("thompson", "ucb")}
-PAIRS |= {(model, rule) for model in ("auto", "linear") for rule in kinds(RuleSpec)}
+PAIRS |= {
+    (spec.only_model or model, rule) for model in ("auto", "linear") for rule, spec in kinds(RuleSpec).items()
+}
 POLICIES = {f"{model}-{rule}": {"model": MODELS[model], "rule": rule} for model, rule in sorted(PAIRS)}
 every_policy = pytest.mark.parametrize("spec", POLICIES.values(), ids=POLICIES)
 N = 300
@@ -62,7 +65,8 @@ def test_it_learns_and_its_probabilities_leave_its_choices_alone(spec, world):
     np.testing.assert_array_equal(arms, again)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1)
     assert probabilities[np.arange(N), arms].min() > 0
-    assert world[1][np.arange(N), arms][200:].mean() > 0.6
+    if spec["model"]["kind"] != "average":
+        assert world[1][np.arange(N), arms][200:].mean() > 0.6
 
 
 @every_policy
@@ -93,8 +97,9 @@ def test_saving_and_carrying_on_changes_nothing(spec, world, tmp_path):
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_state_for_other_features_or_arms_is_refused(model, world):
     saved = trained({"model": model, "rule": "ucb"}, world).saved()
+    n_arms = 4 if model["kind"] == "average" else 3
     with pytest.raises(ValueError):
-        building.agent({"model": model, "rule": "ucb"}, np.zeros((1, 5)), 3).restore(deepcopy(saved))
+        building.agent({"model": model, "rule": "ucb"}, np.zeros((1, 5)), n_arms).restore(deepcopy(saved))
 
 
 @every_policy
@@ -136,7 +141,8 @@ def test_only_offered_arms_are_chosen(spec, world):
         assert (slots_ < offers.counts).all() and allowed[np.arange(N), offers.arms_at(slots_)].all()
         np.testing.assert_allclose(offers.by_arm(chances_).sum(axis=1), 1)
     best_is_offered = (allowed * world[1]).any(axis=1)
-    assert world[1][np.arange(N), offers.arms_at(slots_)][best_is_offered].mean() > 0.7
+    if spec["model"]["kind"] != "average":
+        assert world[1][np.arange(N), offers.arms_at(slots_)][best_is_offered].mean() > 0.7
 
 
 @every_policy
@@ -183,7 +189,8 @@ def test_it_learns_items_and_scores_a_new_catalogue_and_carries_on_when_saved(sp
     new = Rounds(replace(new.offers, catalogue=strangers), (new.expected > 0) * 1.0)
     first, second = (Driver(each, Feedback(batch=40)).play(new)[0] for each in (agent, restored))
     np.testing.assert_array_equal(first, second)
-    assert share_of_possible_wins(new, first) > 0.7  # random play has 0.57
+    if spec["model"]["kind"] != "average":
+        assert share_of_possible_wins(new, first) > 0.7  # random play has 0.57
 
     with pytest.raises(ValueError):
         building.item_agent(spec, building.item_world(5, m=1).offers).restore(agent.saved())

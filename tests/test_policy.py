@@ -12,7 +12,9 @@ import pytest
 
 import cbandit
 from cbandit import InputError, Policy
+from cbandit.core.cache import Cache
 from cbandit.policies import archive
+from cbandit.policies.blueprint import read_settings
 from cbandit.policies.presets import PRESETS
 
 ARMS = ["mail", "call", "none"]
@@ -36,7 +38,7 @@ def log(n=600, seed=0):
 
 def taught(spec="linucb", n=600, **options):
     policy = Policy(spec, arms=ARMS, example=people(200), **{"seed": 1} | options)
-    policy.update_many(log(n))
+    policy.update_many(log(n).assign(propensity=1 / 3), propensity="propensity")
     return policy
 
 
@@ -69,14 +71,14 @@ def test_linucb_gives_the_textbook_choice_and_scores():
     )
 
 
-@pytest.mark.parametrize("preset", [name for name in PRESETS if name not in ("uplift", "tree")])
+@pytest.mark.parametrize("preset", [name for name in PRESETS if name not in ("uplift", "tree", "oracle")])
 def test_every_preset_learns_and_carries_on_from_a_file(preset, tmp_path):
     unbroken = taught(preset, 200)
     unbroken.save(tmp_path / "p")
     loaded = Policy.load(tmp_path / "p", seed="saved")
     assert play(loaded, people(40, 5)) == play(unbroken, people(40, 5))
     assert loaded.rounds == 240
-    if preset not in ("random", "context_free"):
+    if read_settings(preset, Cache(0)).contextual:
         new = people(200, 6)
         assert np.mean(loaded.choose_many(new).action == best(new)) > 0.75
 

@@ -4,7 +4,7 @@ from pydantic import TypeAdapter
 from scipy import stats
 
 from cbandit.core.choosing import Prediction
-from cbandit.policies.rules import RuleSpec
+from cbandit.policies.kinds import RuleSpec
 
 MEAN, SD = [0.5, 0.2, 0.5, 0.0], [0.1, 0.5, 0.1, 0.2]
 

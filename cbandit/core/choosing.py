@@ -31,7 +31,10 @@ class Needs(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """Each slot's expected reward in n rounds, without observation noise."""
+    """Each slot's expected reward in n rounds, without observation noise.
+
+    Where no joint draw is needed, a model may use `root` for statistics that only rules of its own read.
+    """
 
     mean: Floats  # (n, width)
     sd: Floats  # (n, width)

@@ -74,7 +74,7 @@ def simulate_job(job: Job, cache: Cache) -> Outcome:
             if rounds := scored[one.n_training]:
                 with outcome.isolating(one.entry):
                     with stopwatch.charging(one.entry.key):
-                        slots, probabilities = one.driver.play(rounds)
+                        slots, probabilities = one.driver.play(one.entry.policy.to_play(rounds))
                     one.scorecard.add(rounds, slots)
                     if one.trace:
                         one.trace.add(rounds, slots, probabilities)

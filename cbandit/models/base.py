@@ -54,6 +54,8 @@ class Model(ABC):
     """False for a baseline whose means only rank the arms."""
     learns_by_row = True
     """False if `update` does nothing, and it learns only when it is refitted."""
+    reads_propensities = False
+    """Whether it learns from them, so that `update_row` is not enough."""
     state: Any  # a named tuple or a dataclass of arrays and numbers
 
     def __init__(self, catalogue: Catalogue) -> None:

@@ -40,7 +40,10 @@ class _BatchSpec(PolicyBase):
         return BatchAgent(model, GreedySpec().build(generators), generators)
 
     def unused_keys(self) -> dict[str, str]:
-        return {"transform": "this policy looks only at the order of each column's values."}
+        return {
+            "transform": "this policy looks only at the order of each column's values.",
+            "initial_pulls": "this policy never explores.",
+        }
 
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
         return 8.0 * rewards * (2 * len(outline.features) + len(outline.arms) + 8)

@@ -26,6 +26,7 @@ from cbandit.models.base import Setup
 from cbandit.models.features import FeaturesSpec
 from cbandit.models.sklearn import SklearnSpec
 from cbandit.policies.kinds import ComposedSpec, PolicyBase
+from cbandit.policies.oracle import ONLY_A_MARK
 from cbandit.policies.presets import PolicySpec
 from cbandit.policies.terms import Terms
 from cbandit.tables.encoding import Encoder
@@ -60,6 +61,8 @@ def draw_up(
     name: str, spec: PolicyBase, terms: Terms, encoder: Encoder, cache: Cache, streams: Streams, **rest: Any
 ) -> tuple[Blueprint, PolicyBase]:
     """A blueprint, and its settings, which then need no file but the user's code."""
+    if spec.is_mark:
+        raise InputError(f"{name}: {ONLY_A_MARK}. It cannot be trained, saved or served.")
     if isinstance(spec, ComposedSpec):
         terms = replace(terms, binary=spec.model.binary(cache))
         if isinstance(spec.model, FeaturesSpec) and spec.model.uses_arm_features:

@@ -6,15 +6,18 @@ from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from cbandit.core.cache import Cache
 from cbandit.core.code import CodeSpec
 from cbandit.core.errors import InputError, suggest
+from cbandit.core.offers import Rounds
 from cbandit.core.outline import Outline
-from cbandit.core.settings import BareWord, Spec, refuse
+from cbandit.core.settings import Spec, refuse, spell_out
 from cbandit.models.auto.model import AutoSpec
+from cbandit.models.average import AverageSpec
 from cbandit.models.base import Model, Setup
+from cbandit.models.bayesian_linear import BayesianLinearSpec
 from cbandit.models.fixed import FixedModel
 from cbandit.models.gp.exact import GPSpec
 from cbandit.models.gp.sparse import SparseGPSpec
@@ -23,15 +26,58 @@ from cbandit.models.linear.model import LinearSpec, LogisticSpec
 from cbandit.models.refitting import ForgettingSpec
 from cbandit.models.sklearn import SklearnSpec
 from cbandit.policies.agent import Agent, ModelAgent
-from cbandit.policies.rules import Generators, GreedySpec, RuleSpec, Uniform
+from cbandit.policies.classic_rules import BetaThompsonSpec, Exp3Spec, KLUCBSpec, StudentThompsonSpec
+from cbandit.policies.initial_pulls import InitialPulls
+from cbandit.policies.oracle import OracleAgent
+from cbandit.policies.rules import (
+    DecayingEpsilonSpec,
+    EpsilonGreedySpec,
+    Generators,
+    GreedySpec,
+    SoftmaxSpec,
+    SquareCBSpec,
+    ThompsonSpec,
+    UCBSpec,
+    Uniform,
+)
 from cbandit.policies.transforms import PlainTransformSpec, TransformSpec
 from cbandit.policies.user import Call, UserAgent
+from cbandit.policies.user_parts import UserModelSpec, UserRuleSpec
 from cbandit.tables.encoding import Encoder
 
+_PartsKind = BeforeValidator(
+    lambda given: (
+        {"kind": "python"} | given if isinstance(given, dict) and "python" in given else spell_out(given)
+    )
+)
 AnyModelSpec = Annotated[
-    AutoSpec | GPSpec | SparseGPSpec | LinearSpec | LogisticSpec | SklearnSpec,
+    AutoSpec
+    | GPSpec
+    | SparseGPSpec
+    | LinearSpec
+    | LogisticSpec
+    | SklearnSpec
+    | AverageSpec
+    | BayesianLinearSpec
+    | UserModelSpec,
     Field(discriminator="kind"),
-    BareWord,
+    _PartsKind,
+]
+RuleSpec = Annotated[
+    GreedySpec
+    | EpsilonGreedySpec
+    | DecayingEpsilonSpec
+    | ThompsonSpec
+    | UCBSpec
+    | SoftmaxSpec
+    | SquareCBSpec
+    | KLUCBSpec
+    | BetaThompsonSpec
+    | Exp3Spec
+    | StudentThompsonSpec
+    | UserRuleSpec,
+    Field(discriminator="kind"),
+    _PartsKind,
 ]
 
 
@@ -42,10 +88,19 @@ def _generators(rng: np.random.Generator) -> Generators:
 class PolicyBase(Spec):
     transform: TransformSpec = Field(default_factory=PlainTransformSpec)
     """What is done to the contexts before the policy sees them."""
+    initial_pulls: Annotated[int, Field(ge=0, le=10**12)] = 0
+    """Try every arm this many times before the policy chooses. Rewards from training count."""
 
     @abstractmethod
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
         """An agent with no transform yet. `setup.sample` is already transformed."""
+
+    def _after_initial_pulls(self, agent: Agent) -> Agent:
+        return InitialPulls(agent, self.initial_pulls) if self.initial_pulls else agent
+
+    def to_play(self, rounds: Rounds) -> Rounds:
+        """What its driver is given. The driver passes no expected reward on."""
+        return rounds
 
     def check(self, outline: Outline, cache: Cache) -> None:
         """Raise InputError, which starts with the key at fault, if the policy does not suit the problem."""
@@ -102,6 +157,11 @@ class ComposedSpec(PolicyBase):
 
     @model_validator(mode="after")
     def _check_pair(self) -> Self:
+        if self.rule.only_model not in (None, self.model.kind):
+            raise refuse("rule", f"{self.rule.kind} needs the model `{self.rule.only_model}`.")
+        if (self.rule.kind == "exp3") != (self.model.kind == "average" and self.model.importance_weighted):
+            reason = "the rule exp3 and `importance_weighted: true` go together. The preset exp3 has both."
+            raise refuse("model.importance_weighted", reason)
         if self.rule.kind == "ucb" and self.rule.alpha == "ellipsoid":
             model = self.model
             if model.kind != "linear":
@@ -114,12 +174,13 @@ class ComposedSpec(PolicyBase):
         return self
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
-        return self.with_model(build_model(self.model, setup, rng), rng)
+        return self.with_model(build_model(self.model, setup, rng), setup.cache, rng)
 
-    def with_model(self, model: Model, rng: np.random.Generator) -> ModelAgent:
+    def with_model(self, model: Model, cache: Cache, rng: np.random.Generator) -> Agent:
         generators, trained = _generators(rng), self.rule.after_training()
         stand_in = None if trained is self.rule else trained.build(generators)
-        return ModelAgent(model, self.rule.build(generators), generators, stand_in)
+        rule = self.rule.build_from(cache, generators)
+        return self._after_initial_pulls(ModelAgent(model, rule, generators, stand_in))
 
     def check(self, outline: Outline, cache: Cache) -> None:
         try:
@@ -138,7 +199,7 @@ class ComposedSpec(PolicyBase):
 
     @property
     def contextual(self) -> bool:
-        return getattr(self.model, "features", None) != "arms"
+        return self.model.kind != "average" and getattr(self.model, "features", None) != "arms"
 
     @property
     def sample_rows(self) -> int:
@@ -164,7 +225,8 @@ class RandomSpec(_Baseline):
     kind: Literal["random"] = "random"
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
-        return ModelAgent(FixedModel(setup.catalogue, np.zeros(setup.n_arms)), Uniform(rng), _generators(rng))
+        model = FixedModel(setup.catalogue, np.zeros(setup.n_arms))
+        return self._after_initial_pulls(ModelAgent(model, Uniform(rng), _generators(rng)))
 
 
 class AlwaysSpec(_Baseline):
@@ -185,7 +247,26 @@ class AlwaysSpec(_Baseline):
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
         model = FixedModel(setup.catalogue, np.array([float(arm == self.arm) for arm in setup.catalogue.ids]))
         generators = _generators(rng)
-        return ModelAgent(model, GreedySpec().build(generators), generators)
+        return self._after_initial_pulls(ModelAgent(model, GreedySpec().build(generators), generators))
+
+
+class OracleSpec(_Baseline):
+    """The arm with the best expected reward, or the best reward where only that is known. It is only a mark."""
+
+    kind: Literal["oracle"] = "oracle"
+
+    def unused_keys(self) -> dict[str, str]:
+        return super().unused_keys() | {"initial_pulls": "the oracle has nothing to find out."}
+
+    def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
+        return OracleAgent(setup.catalogue, _generators(rng))
+
+    def to_play(self, rounds: Rounds) -> Rounds:
+        return rounds if rounds.expected is None else Rounds(rounds.offers, rounds.expected)
+
+    @property
+    def is_mark(self) -> bool:
+        return True
 
 
 class UserPolicySpec(CodeSpec, PolicyBase):
@@ -207,4 +288,6 @@ class UserPolicySpec(CodeSpec, PolicyBase):
         return any("row" in inspect.signature(method).parameters for method in methods)
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
-        return UserAgent(self.code(setup.cache), self.params, setup, _generators(rng))
+        return self._after_initial_pulls(
+            UserAgent(self.code(setup.cache), self.params, setup, _generators(rng))
+        )

@@ -234,7 +234,9 @@ class Policy:
             check_propensity(propensity),
         )
         with self._lock:
-            if isinstance(agent, ModelAgent) and not isinstance(agent, BatchAgent):
+            if isinstance(agent, ModelAgent) and not (
+                isinstance(agent, BatchAgent) or agent.model.reads_propensities
+            ):
                 agent.update_row(x, arm, net)
             else:
                 offers = self._offers(

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Discriminator, Tag
 from cbandit.core.errors import suggest
 from cbandit.core.settings import Spec, spell_out
 from cbandit.policies.batch import TreeSpec, UpliftSpec
-from cbandit.policies.kinds import AlwaysSpec, ComposedSpec, RandomSpec, UserPolicySpec
+from cbandit.policies.kinds import AlwaysSpec, ComposedSpec, OracleSpec, RandomSpec, UserPolicySpec
 
 ALWAYS = "always:"
 
@@ -21,6 +21,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     "greedy": {"model": _SCALE_FREE, "rule": "greedy"},
     "context_free": {"model": _SCALE_FREE | {"features": "arms"}, "rule": "thompson"},
     "random": {"kind": "random"},
+    "ucb1": {"model": "average", "rule": {"kind": "ucb", "alpha": "log"}},
+    "kl_ucb": {"model": "average", "rule": "kl_ucb"},
+    "beta_thompson": {"model": "average", "rule": "beta_thompson"},
+    "exp3": {"model": {"kind": "average", "importance_weighted": True}, "rule": "exp3"},
+    "lin_full_post": {"model": "bayesian_linear", "rule": "student_thompson", "initial_pulls": 2},
+    "oracle": {"kind": "oracle"},
     "uplift": {"kind": "uplift"},
     "tree": {"kind": "tree"},
 }
@@ -46,6 +52,7 @@ def _expand_preset(given: Any) -> Any:
         old, new = spell_out(policy.get(key)), spell_out(change)
         if key != "kind":
             merge = isinstance(old, dict) and isinstance(new, dict) and new.get("kind") in (None, old["kind"])
+            merge = merge and "python" not in new
             policy[key] = old | new if merge else change
     return policy
 
@@ -58,6 +65,7 @@ def _form(given: Any) -> str:
 PolicySpec = Annotated[
     Annotated[ComposedSpec, Tag("composed")]
     | Annotated[RandomSpec, Tag("random")]
+    | Annotated[OracleSpec, Tag("oracle")]
     | Annotated[AlwaysSpec, Tag("always")]
     | Annotated[UpliftSpec, Tag("uplift")]
     | Annotated[TreeSpec, Tag("tree")]

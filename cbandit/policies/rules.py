@@ -1,19 +1,20 @@
 """Rules: from each option's mean and standard deviation to a choice, and the probability of each.
 
-A rule is its settings, a compiled function, and a place in the union at the end.
+A rule is its settings, a compiled function, and a place in the union in kinds.py.
 """
 
 import math
 from abc import abstractmethod
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from cbandit.core.arrays import Floats, Ints
+from cbandit.core.cache import Cache
 from cbandit.core.choosing import Beliefs, Chooser, CompiledRule, Needs, Prediction, Rule
 from cbandit.core.compiling import compiled, inlined
-from cbandit.core.settings import BareWord, Share, Spec
+from cbandit.core.settings import Share, Spec
 from cbandit.policies.thompson import chances_of_highest, count_joint_wins, draw_jointly
 
 Generators = tuple[np.random.Generator, np.random.Generator]
@@ -21,8 +22,15 @@ Generators = tuple[np.random.Generator, np.random.Generator]
 
 
 class RuleBase(Spec):
+    only_model: ClassVar[str | None] = None
+    """The kind of model whose own statistics it reads, if means and standard deviations are not enough."""
+
     @abstractmethod
     def build(self, generators: Generators) -> Rule: ...
+
+    def build_from(self, cache: Cache, generators: Generators) -> Rule:
+        """The same, for a rule that may name a user's code."""
+        return self.build(generators)
 
     def after_training(self) -> "RuleBase":
         """The rule from the end of training until the next reward is shown."""
@@ -30,7 +38,7 @@ class RuleBase(Spec):
 
 
 @inlined
-def _highest(scores: Floats, rng: np.random.Generator) -> int:
+def highest(scores: Floats, rng: np.random.Generator) -> int:
     """The index of the highest score, with ties broken at random."""
     best, ties = 0, 1
     for a in range(1, len(scores)):
@@ -44,9 +52,9 @@ def _highest(scores: Floats, rng: np.random.Generator) -> int:
 
 
 @inlined
-def _mostly_highest(scores: Floats, epsilon: float, rng: np.random.Generator, p: Floats, fill: bool) -> int:
+def mostly_highest(scores: Floats, epsilon: float, rng: np.random.Generator, p: Floats, fill: bool) -> int:
     """Any option with probability epsilon, and otherwise the highest. `scores` may be `p` itself."""
-    best = _highest(scores, rng)
+    best = highest(scores, rng)
     if fill:
         top, ties = scores[best], 0
         for a in range(len(p)):
@@ -59,7 +67,7 @@ def _mostly_highest(scores: Floats, epsilon: float, rng: np.random.Generator, p:
 
 
 @inlined
-def _draw(p: Floats, rng: np.random.Generator) -> int:
+def draw_slot(p: Floats, rng: np.random.Generator) -> int:
     left, slot = rng.random(), 0
     for a in range(len(p)):
         if p[a] > 0 and left >= 0:
@@ -90,7 +98,7 @@ class EpsilonGreedySpec(RuleBase):
 
 @compiled
 def _epsilon_greedy(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
-    return _mostly_highest(beliefs.mean, chooser.numbers[0], chooser.rng, p, fill)
+    return mostly_highest(beliefs.mean, chooser.numbers[0], chooser.rng, p, fill)
 
 
 class DecayingEpsilonSpec(RuleBase):
@@ -109,7 +117,7 @@ class DecayingEpsilonSpec(RuleBase):
 @compiled
 def _decaying_epsilon(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
     scale, power = chooser.numbers[0], chooser.numbers[1]
-    return _mostly_highest(beliefs.mean, min(1.0, scale / t**power), chooser.rng, p, fill)
+    return mostly_highest(beliefs.mean, min(1.0, scale / t**power), chooser.rng, p, fill)
 
 
 class ThompsonSpec(RuleBase):
@@ -131,7 +139,7 @@ def _thompson(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool)
     else:
         for a in range(len(p)):
             p[a] = mean[a] + scale * sd[a] * chooser.rng.standard_normal()
-    best = _highest(p, chooser.rng)
+    best = highest(p, chooser.rng)
     if fill and len(root):
         count_joint_wins(mean, sd, root, scale, best, chooser.spare_rng, p)
     elif fill:
@@ -174,7 +182,7 @@ class UCBSpec(RuleBase):
 def _highest_bound(chooser: Chooser, beliefs: Beliefs, alpha: float, p: Floats, fill: bool) -> int:
     for a in range(len(p)):
         p[a] = beliefs.mean[a] + alpha * beliefs.sd[a]
-    return _mostly_highest(p, 0.0, chooser.rng, p, fill)
+    return mostly_highest(p, 0.0, chooser.rng, p, fill)
 
 
 @compiled
@@ -212,13 +220,13 @@ class SoftmaxSpec(RuleBase):
 
 @compiled
 def _softmax(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
-    top, total = beliefs.mean[_highest(beliefs.mean, chooser.rng)], 0.0
+    top, total = beliefs.mean[highest(beliefs.mean, chooser.rng)], 0.0
     for a in range(len(p)):
         p[a] = math.exp((beliefs.mean[a] - top) / chooser.numbers[0])
         total += p[a]
     for a in range(len(p)):
         p[a] /= total
-    return _draw(p, chooser.rng)
+    return draw_slot(p, chooser.rng)
 
 
 class SquareCBSpec(RuleBase):
@@ -236,7 +244,7 @@ class SquareCBSpec(RuleBase):
 def _squarecb(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
     """p(a) = 1 / (K + γ √t gap(a)), and the best arms share the rest."""
     mean, γ = beliefs.mean, chooser.numbers[0] * math.sqrt(t)
-    top, rest, ties = mean[_highest(mean, chooser.rng)], 1.0, 0
+    top, rest, ties = mean[highest(mean, chooser.rng)], 1.0, 0
     for a in range(len(p)):
         if mean[a] == top:
             ties += 1
@@ -246,7 +254,7 @@ def _squarecb(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool)
     for a in range(len(p)):
         if mean[a] == top:
             p[a] = rest / ties
-    return _draw(p, chooser.rng)
+    return draw_slot(p, chooser.rng)
 
 
 class Uniform(Rule):
@@ -261,16 +269,3 @@ class Uniform(Rule):
         slots[:] = self._rng.integers(counts)
         if len(probabilities):
             probabilities[:] = (np.arange(probabilities.shape[1]) < counts[:, None]) / counts[:, None]
-
-
-RuleSpec = Annotated[
-    GreedySpec
-    | EpsilonGreedySpec
-    | DecayingEpsilonSpec
-    | ThompsonSpec
-    | UCBSpec
-    | SoftmaxSpec
-    | SquareCBSpec,
-    Field(discriminator="kind"),
-    BareWord,
-]

@@ -68,7 +68,7 @@ class Trainer:
         if frozen and isinstance(spec, ComposedSpec) and spec.model.shareable and not setup.catalogue.items:
             own = (account, n_training, spec.model.model_dump_json())
             model = shared(own, lambda: _SharedModel(spec.model.build(setup, rng), self.stopwatch, own))
-            agent = spec.with_model(model, rng)
+            agent = spec.with_model(model, setup.cache, rng)
         else:
             agent = spec.build(setup, rng)
         if training:

@@ -67,20 +67,25 @@ def _leads(function: Callable[..., Any], name: str, filled: Sequence[str]) -> bo
     return list(inspect.signature(function).parameters).index(name) == len(filled)
 
 
+def made_for(setup: Setup, kind: type, params: dict[str, Any], rng: np.random.Generator) -> Any:
+    """An instance of a user's class."""
+    given = {
+        "n_arms": setup.n_arms,
+        "n_features": setup.n_features,
+        "rng": rng,
+        "arm_names": list(setup.catalogue.ids),
+        "feature_names": list(setup.feature_names),
+        "horizon": setup.horizon,
+        "arm_features": deepcopy(setup.catalogue.features),
+        "option_feature_names": list(setup.catalogue.feature_names),
+    }
+    return Call(kind, "__init__", params)(given, **deepcopy(params))
+
+
 class UserAgent(Agent):
     def __init__(self, kind: type, params: dict[str, Any], setup: Setup, generators: Generators) -> None:
         super().__init__(setup.catalogue, generators)
-        given = {
-            "n_arms": setup.n_arms,
-            "n_features": setup.n_features,
-            "rng": generators[1],
-            "arm_names": list(setup.catalogue.ids),
-            "feature_names": list(setup.feature_names),
-            "horizon": setup.horizon,
-            "arm_features": deepcopy(setup.catalogue.features),
-            "option_feature_names": list(setup.catalogue.feature_names),
-        }
-        self.user = Call(kind, "__init__", params)(given, **deepcopy(params))
+        self.user = made_for(setup, kind, params, generators[1])
         self._choose, self._update = Call(self.user.choose, "choose"), Call(self.user.update, "update")
         self.wants_raw = self._choose.wants("row") or self._update.wants("row")
         self._sees_options = self._choose.wants("options") or self._choose.wants("option_ids")

@@ -7,6 +7,7 @@ import numpy as np
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
 from cbandit.core.outline import Outline
+from cbandit.models.average import AverageSpec
 from cbandit.models.base import Model, ModelSpec, Setup
 from cbandit.models.items.keys import n_flags
 from cbandit.models.items.linear import ItemLinearModel, reads_context, reads_ids
@@ -16,7 +17,7 @@ from cbandit.models.refitting import ForgettingSpec
 
 
 def build_model(spec: ModelSpec, setup: Setup, rng: np.random.Generator) -> Model:
-    if not setup.catalogue.items:
+    if not setup.catalogue.items or isinstance(spec, AverageSpec):  # averages go by ids already
         return spec.build(setup, rng)
     if isinstance(spec, LinearSpec | LogisticSpec):
         return spec.with_refits(ItemLinearModel(spec, setup), setup)

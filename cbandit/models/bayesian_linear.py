@@ -1,0 +1,160 @@
+"""Bayesian linear regression for each arm, with a noise variance of its own to learn."""
+
+import math
+from typing import Annotated, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.blocks import Block, record
+from cbandit.core.choosing import Beliefs, Chooser, Needs, Prediction, Rule, choose
+from cbandit.core.compiling import compiled, inlined
+from cbandit.core.offers import Logged, Offers
+from cbandit.core.outline import Outline
+from cbandit.core.state import require, same_shapes
+from cbandit.models.base import Model, Setup, has_fast_path
+from cbandit.models.linear.model import LinearSpec
+from cbandit.models.linear.potter import Posterior, _project, _update
+from cbandit.models.prior import new_prior
+from cbandit.models.refitting import ForgettingSpec
+
+DEGREES_OF_FREEDOM = 0
+"""An arm's statistic, in `Beliefs.root`."""
+
+
+class BayesianLinearSpec(ForgettingSpec):
+    """Linear regression under a normal-inverse-gamma prior. The defaults are Riquelme, Tucker and Snoek's."""
+
+    kind: Literal["bayesian_linear"] = "bayesian_linear"
+    ridge: Annotated[float, Field(ge=1e-12)] = 0.25
+    """λ: the weights' prior covariance is the noise variance over λ."""
+    a0: Annotated[float, Field(gt=1)] = 6.0
+    """The shape of the noise variance's inverse-gamma prior."""
+    b0: PositiveFloat = 6.0
+    """Its scale."""
+
+    def memory(self, outline: Outline, rewards: int, trained: int) -> float:
+        return LinearSpec().memory(outline, rewards, trained)
+
+    def plain_model(self, setup: Setup, rng: np.random.Generator) -> Model:
+        return BayesianLinearModel(setup, self)
+
+
+class NormalInverseGamma(NamedTuple):
+    weights: Posterior  # given a noise variance of 1
+    a: Floats  # (K,)
+    b: Floats  # (K,)
+
+
+@inlined
+def _learn(
+    state: NormalInverseGamma,
+    features: Floats,
+    row: int,
+    arm: int,
+    reward: float,
+    weight: float,
+    f: Floats,
+    u: Floats,
+) -> None:
+    """a += 1/2 and b += error² / 2 (1 + xᵀV⁻¹x), whose sum is the textbook's (yᵀy - θᵀVθ) / 2."""
+    _project(state.weights.roots, arm, features, row, 0, f)
+    error = reward - f[-2]
+    growth = _update(state.weights, arm, f, reward, 1.0, weight, u)
+    state.a[arm] += weight / 2
+    state.b[arm] += weight * error**2 / (2 * growth)
+
+
+@inlined
+def _describe(
+    state: NormalInverseGamma, features: Floats, row: int, f: Floats, mean: Floats, sd: Floats
+) -> None:
+    for arm in range(len(mean)):
+        _project(state.weights.roots, arm, features, row, 0, f)
+        spread = 0.0
+        for j in range(len(f) - 2):
+            spread += f[j] * f[j]
+        mean[arm], sd[arm] = f[-2], math.sqrt(spread * state.b[arm] / (state.a[arm] - 1))
+
+
+@compiled
+def _learn_all(
+    state: NormalInverseGamma, features: Floats, arms: Ints, rewards: Floats, weights: Floats
+) -> None:
+    f, u = np.empty(features.shape[2] + 2), np.empty(features.shape[2] + 2)
+    for row in range(len(arms)):
+        _learn(state, features, row, arms[row], rewards[row], weights[row], f, u)
+
+
+@compiled
+def _describe_all(state: NormalInverseGamma, features: Floats, mean: Floats, sd: Floats) -> None:
+    f = np.empty(features.shape[2] + 2)
+    for row in range(len(features)):
+        _describe(state, features, row, f, mean[row], sd[row])
+
+
+@compiled
+def _play(state: NormalInverseGamma, features: Floats, block: Block, chooser: Chooser) -> None:
+    n_arms, fill = len(state.a), len(block.probabilities) > 0
+    f, u = np.empty(features.shape[2] + 2), np.empty(features.shape[2] + 2)
+    mean, sd, p = np.empty(n_arms), np.empty(n_arms), np.empty(n_arms)
+    statistics = np.empty((0 if chooser.needs.joint else n_arms, 1))
+    beliefs = Beliefs(mean, sd, statistics, state.weights.ellipsoid)
+    for event in block.events:
+        if event >= 0:
+            _describe(state, features, event, f, mean, sd)
+            for arm in range(len(statistics)):
+                statistics[arm, DEGREES_OF_FREEDOM] = 2 * state.a[arm]
+            record(block, event, choose(chooser, beliefs, block.rounds[event], p, fill), p)
+            continue
+        row = ~event
+        reward = block.rewards[row, block.slots[row]]
+        if not math.isnan(reward):
+            _learn(state, features, row, block.slots[row], reward, 1.0, f, u)
+
+
+def _features(contexts: Floats) -> Floats:
+    return np.column_stack([contexts, np.ones(len(contexts))]).reshape(
+        len(contexts), 1, contexts.shape[1] + 1
+    )
+
+
+class BayesianLinearModel(Model):
+    """σ² ~ IG(a, b) and θ | σ² ~ N(V⁻¹ Σ x r, σ² V⁻¹). So xᵀθ is Student's, with 2a degrees of freedom."""
+
+    state: NormalInverseGamma
+
+    def __init__(self, setup: Setup, spec: BayesianLinearSpec) -> None:
+        super().__init__(setup.catalogue)
+        self._spec, self._p = spec, setup.n_features + 1
+        self._reset()
+
+    def _reset(self) -> None:
+        spec, p, n_arms = self._spec, self._p, len(self.catalogue)
+        roots = np.repeat(np.eye(p, p + 2)[:, None] / math.sqrt(spec.ridge), n_arms, axis=1)
+        weights = Posterior(roots, new_prior(0.0, 1.0), np.array([spec.ridge, 0.0]), False)
+        self.state = NormalInverseGamma(weights, np.full(n_arms, spec.a0), np.full(n_arms, spec.b0))
+
+    def fit(self, logged: Logged) -> None:
+        self._reset()
+        self.update(logged)
+
+    def update(self, logged: Logged) -> None:
+        _learn_all(self.state, _features(logged.contexts), logged.arms, logged.rewards, logged.weights)
+
+    def predict(self, offers: Offers, needs: Needs) -> Prediction:
+        mean, sd = np.empty((2, len(offers), len(self.catalogue)))
+        _describe_all(self.state, _features(offers.contexts), mean, sd)
+        statistics = (2 * self.state.a[:, None]).take(offers.arms[:0] if needs.joint else offers.arms, axis=0)
+        return Prediction(offers.by_slot(mean), offers.by_slot(sd), statistics)
+
+    def play(self, offers: Offers, block: Block, rule: Rule) -> None:
+        if rule.chooser and has_fast_path(offers, block, rule):
+            _play(self.state, _features(offers.contexts), block, rule.chooser)
+        else:
+            super().play(offers, block, rule)
+
+    def check_state(self, state: NormalInverseGamma) -> None:
+        require(same_shapes(state.weights, self.state.weights) and same_shapes(state[1:], self.state[1:]))
+        require((state.a > 1).all() and (state.b > 0).all())

@@ -1,0 +1,36 @@
+"""The mark that no policy can beat on average: the best expected reward in every round."""
+
+from typing import NoReturn
+
+import numpy as np
+
+from cbandit.core.arrays import Ints
+from cbandit.core.blocks import Block
+from cbandit.core.errors import InputError
+from cbandit.core.offers import NO_ARM, Logged, Offers
+from cbandit.policies.agent import Agent, Choices
+
+ONLY_A_MARK = (
+    "oracle reads the environment's expected rewards, so it is only a mark for simulations and tables"
+)
+
+
+class OracleAgent(Agent):
+    """The one agent that reads its block's rewards before choosing. It is given the expected ones, if known."""
+
+    def play(self, offers: Offers, block: Block) -> None:
+        rows = block.events[block.events >= 0]
+        expected = np.where(offers.arms[rows] == NO_ARM, -np.inf, block.rewards[rows])
+        best = expected == expected.max(axis=1, keepdims=True)
+        block.slots[rows] = np.where(best, self.rng.random(best.shape), -1).argmax(axis=1)
+        if len(block.probabilities):
+            block.probabilities[rows] = best / best.sum(axis=1, keepdims=True)
+
+    def fit(self, logged: Logged, n_rounds: int) -> None:
+        """It learns nothing."""
+
+    def _learn(self, logged: Logged) -> None:
+        """It learns nothing."""
+
+    def _decide(self, offers: Offers, rounds: Ints, choices: Choices) -> NoReturn:
+        raise InputError(f"{ONLY_A_MARK}.")

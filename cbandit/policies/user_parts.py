@@ -1,0 +1,148 @@
+"""A user's own model under a built-in rule, and a user's own rule on a built-in model."""
+
+import inspect
+import math
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.cache import Cache
+from cbandit.core.choosing import Needs, Prediction, Rule
+from cbandit.core.code import CodeSpec
+from cbandit.core.errors import InputError
+from cbandit.core.offers import Logged, Offers
+from cbandit.core.outline import Outline
+from cbandit.core.state import Plain, require
+from cbandit.models.base import Model, ModelSpec, Setup
+from cbandit.policies.rules import Generators, RuleBase
+from cbandit.policies.user import Call, made_for
+from cbandit.policies.user_state import restore_attributes, saved_attributes
+
+
+class UserModelSpec(CodeSpec, ModelSpec):
+    """Your own class, with `predict` and `update` methods."""
+
+    kind: Literal["python"] = "python"
+    params: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the class."""
+
+    def preload(self, cache: Cache) -> None:
+        kind = self.code(cache)
+        for method in ("predict", "update"):
+            if not hasattr(kind, method):
+                raise InputError(
+                    f"{self.python} needs `predict` and `update` methods, and has no `{method}`."
+                )
+        call = Call(kind, "__init__", self.params)
+        self.check_call(cache, *call.by_place, **dict.fromkeys(call.by_name), **self.params)
+
+    def memory(self, outline: Outline, rewards: int, trained: int) -> float:
+        return 0.0
+
+    def build(self, setup: Setup, rng: np.random.Generator) -> Model:
+        return UserModel(self.code(setup.cache), self.params, setup, rng)
+
+
+class UserModel(Model):
+    def __init__(self, kind: type, params: dict[str, Any], setup: Setup, rng: np.random.Generator) -> None:
+        super().__init__(setup.catalogue)
+        self._user, self._rng = made_for(setup, kind, params, rng), rng
+        self._n_features = setup.n_features
+
+    def fit(self, logged: Logged) -> None:
+        """It comes before any other reward, so there is nothing to forget."""
+        self.update(logged)
+
+    def update(self, logged: Logged) -> None:
+        for x, arm, reward in zip(
+            logged.contexts, logged.arms.tolist(), logged.rewards.tolist(), strict=True
+        ):
+            self._user.update(x.copy(), arm, reward)
+
+    def predict(self, offers: Offers, needs: Needs) -> Prediction:
+        n_arms = len(self.catalogue)
+        both = np.zeros((2, len(offers), n_arms))
+        for row, context in enumerate(offers.contexts):
+            answer = np.asarray(given := self._user.predict(context.copy()), dtype=float)
+            if answer.shape not in ((n_arms,), (2, n_arms)) or not np.isfinite(answer).all():
+                raise ValueError(
+                    f"predict returned {given!r}. Allowed: {n_arms} finite means, or a pair of those and "
+                    f"{n_arms} standard deviations."
+                )
+            if needs.sd and answer.ndim == 1:
+                raise ValueError("this rule needs standard deviations, so predict must return (means, sds).")
+            both[: answer.ndim, row] = answer
+        if (both[1] < 0).any():
+            raise ValueError("predict returned a negative standard deviation.")
+        return Prediction(offers.by_slot(both[0]), offers.by_slot(both[1]))
+
+    def saved(self) -> Plain:
+        shape = [len(self.catalogue), self._n_features]
+        return {"shape": shape, "attributes": saved_attributes(self._user, self._rng)}
+
+    def restore(self, saved: Plain) -> None:
+        self.check_state(saved)
+        restore_attributes(self._user, saved["attributes"], self._rng)
+
+    def check_state(self, state: Plain) -> None:
+        require(state["shape"] == [len(self.catalogue), self._n_features])
+
+
+class UserRuleSpec(CodeSpec, RuleBase):
+    """Your own function, from the offered arms' means to a choice or to the probability of each."""
+
+    kind: Literal["python"] = "python"
+    params: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the function."""
+
+    def preload(self, cache: Cache) -> None:
+        self.check_call(cache, "mean", **dict.fromkeys(_named(self.code(cache), self.params)), **self.params)
+
+    def build(self, generators: Generators) -> Rule:
+        raise TypeError("a user's rule is built with the cache that holds its code")
+
+    def build_from(self, cache: Cache, generators: Generators) -> Rule:
+        return UserRule(self.code(cache), self.params, generators[0])
+
+
+def _named(function: Callable[..., Any], params: dict[str, Any]) -> list[str]:
+    later = list(inspect.signature(function).parameters)[1:]
+    return [name for name in ("sd", "round", "rng") if name in later and name not in params]
+
+
+class UserRule(Rule):
+    def __init__(
+        self, function: Callable[..., Any], params: dict[str, Any], rng: np.random.Generator
+    ) -> None:
+        self._function, self._params, self._rng = function, deepcopy(params), rng
+        self._named = _named(function, params)
+        self.needs = Needs(sd="sd" in self._named)
+
+    def choose(
+        self, prediction: Prediction, counts: Ints, rounds: Ints, slots: Ints, probabilities: Floats
+    ) -> None:
+        for row, (count, t) in enumerate(zip(counts.tolist(), rounds.tolist(), strict=True)):
+            offered = {"sd": prediction.sd[row, :count].copy(), "round": t, "rng": self._rng}
+            named = {name: offered[name] for name in self._named}
+            answer = self._function(prediction.mean[row, :count].copy(), **named, **self._params)
+            slots[row], chances = self._read(answer, count)
+            if len(probabilities):
+                probabilities[row, :count], probabilities[row, count:] = chances, 0
+
+    def _read(self, answer: object, count: int) -> tuple[int, Floats | float]:
+        """A bare choice may have been drawn, so its probability is unknown."""
+        if isinstance(answer, int | np.integer) and 0 <= answer < count and not isinstance(answer, bool):
+            return int(answer), math.nan
+        if isinstance(answer, list | tuple | np.ndarray):
+            chances = np.asarray(answer, dtype=float)
+            if chances.shape == (count,) and chances.min() >= 0 and abs(chances.sum() - 1) < 1e-6:
+                edges = chances.cumsum()
+                return int(edges.searchsorted(self._rng.random() * edges[-1], side="right")), chances
+        raise ValueError(
+            f"the rule returned {answer!r}. Allowed: an integer from 0 to {count - 1}, "
+            f"or {count} probabilities that sum to 1."
+        )
