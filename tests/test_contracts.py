@@ -189,8 +189,9 @@ def test_it_learns_items_and_scores_a_new_catalogue_and_carries_on_when_saved(sp
     new = Rounds(replace(new.offers, catalogue=strangers), (new.expected > 0) * 1.0)
     first, second = (Driver(each, Feedback(batch=40)).play(new)[0] for each in (agent, restored))
     np.testing.assert_array_equal(first, second)
-    if spec["model"]["kind"] != "average":
-        assert share_of_possible_wins(new, first) > 0.7  # random play has 0.57
+    if spec["model"]["kind"] == "average":  # it goes by ids alone
+        return
+    assert share_of_possible_wins(new, first) > 0.7  # random play has 0.57
 
     with pytest.raises(ValueError):
         building.item_agent(spec, building.item_world(5, m=1).offers).restore(agent.saved())

@@ -27,7 +27,7 @@ class GaussianNoiseSpec(_Added):
     """Gaussian noise."""
 
     def draw(self, expected: Floats, rng: np.random.Generator) -> Floats:
-        return expected + np.asarray(self.sd) * rng.standard_normal(expected.shape)
+        return np.asarray(expected + np.asarray(self.sd) * rng.standard_normal(expected.shape))
 
 
 class StudentNoiseSpec(_Added):

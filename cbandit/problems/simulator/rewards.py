@@ -92,7 +92,7 @@ class ArmsRewardSpec(_Noisy):
     def _means_at(self, uniforms: Floats) -> Floats:
         if isinstance(self.means, tuple):
             return np.array(self.means)
-        return apply_margins([self.means], uniforms[None])[0]
+        return apply_margins([self.means], uniforms[None]).ravel()
 
     def reward_function(self, inputs: RewardInputs) -> RewardFunction:
         walk = RandomWalk(self._means_at(inputs.rng.random(inputs.n_arms)), self.random_walk, inputs.rng)
