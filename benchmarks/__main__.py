@@ -11,6 +11,7 @@ NAMES = (
     "gp",
     "tables",
     "regret",
+    "baselines",
     "jobs",
     "drawing",
     "twin",

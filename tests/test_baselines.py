@@ -217,7 +217,7 @@ def test_the_oracle_is_never_trained_started_cold_or_used_on_a_log(run, tmp_path
             log, action="arm", reward="y", propensity=0.5, policies=["oracle"], out=tmp_path
         ),
     ):
-        with pytest.raises((InputError, RunError), match="only a mark"):
+        with pytest.raises(InputError, match="only a mark"):
             attempt()
 
 

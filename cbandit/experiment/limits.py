@@ -7,6 +7,7 @@ from cbandit.core.memory import refuse_beyond_memory
 from cbandit.core.outline import ItemsOutline, Outline
 from cbandit.experiment.config import Config
 from cbandit.policies.kinds import ComposedSpec, PolicyBase
+from cbandit.policies.oracle import ONLY_A_MARK
 from cbandit.policies.training import SAMPLE_ROWS
 
 _CHUNK_BYTES = 8 * 4096 * 6  # for each feature and arm: a chunk's rounds, and the copies that drawing makes
@@ -64,6 +65,8 @@ def check_policy(name: str, config: Config, outline: Outline, cache: Cache) -> f
     """Raise InputError if the policy cannot run in this environment. Returns the bytes that it needs."""
     policy, trained = config.policies[name], _training_rounds(config, outline)
     scored = outline.rounds - trained
+    if policy.is_mark and config.environment.kind == "log":
+        raise InputError(f"policies.{name}: {ONLY_A_MARK}. A log shows one arm's reward a row.")
     if policy.batch and config.environment.kind != "log":
         raise InputError(
             f"policies.{name}: it learns from a whole log at once and never explores, so it cannot play a "
