@@ -70,16 +70,19 @@ def corrected(comparison: dict[str, Any], family: int) -> tuple[float, float, fl
     return low, high, min(1.0, family * comparison["p_value"])
 
 
-def rows_to_settle(rows: float, difference: float, low: float, high: float, family: int) -> float:
-    """How many rows would show a gain like this one four times in five, from its corrected interval.
+def rows_to_settle(rows: float, gain: "pd.Series[float]", family: int) -> float:
+    """How many rows would show a gain like this one four times in five. It is infinite where the two did alike.
 
-    With z for the interval's level and s = (the distance to its end nearer zero) / z, that is
-    rows × ((z + z₀.₈) s / difference)². It is infinite where the two did alike.
+    The corrected interval reaches z s + e towards zero, for a standard error s. The excess e, which allows for
+    outcomes that the log lacks, shrinks as 1/n. So n = rows / u², where (z + z₀.₈) s u + e u² = |difference|.
     """
+    difference, z = abs(gain["difference"]), -ndtri(ALPHA / family / 2)
     if not difference:
         return np.inf
-    z, reach = -ndtri(ALPHA / family / 2), difference - low if difference > 0 else high - difference
-    return float(rows * ((z + ndtri(0.8)) * reach / z / difference) ** 2)
+    reach = difference - (gain["low"] if gain["difference"] > 0 else -gain["high"])
+    s = np.fmin(gain["standard_error"], reach / z)  # format 1 kept none
+    b, e = (z + ndtri(0.8)) * s, max(reach - z * s, 0)
+    return float(rows * ((b + np.sqrt(b**2 + 4 * e * difference)) / (2 * difference)) ** 2)
 
 
 def gated(comparisons: pd.DataFrame, mixes: Collection[str]) -> pd.DataFrame:

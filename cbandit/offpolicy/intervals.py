@@ -47,6 +47,10 @@ class Mean:
     slack: tuple[float, float]
     freedom: float  # degrees of freedom
 
+    @property
+    def standard_error(self) -> float:
+        return float(np.sqrt(self.counts @ self.deviations**2) / self.counts.sum())
+
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
         """Two-sided, at level 1 - alpha."""
         critical = float(stdtrit(self.freedom, alpha / 2)) ** 2

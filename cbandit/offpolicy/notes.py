@@ -26,6 +26,12 @@ def correction_note(pooled: Pooled) -> list[str]:
     for policy, other in zip(pairs["policy"], pairs["other"], strict=True):
         kind = "an arm" if policy.startswith(ALWAYS) else "other policies"
         rival = "the log" if other == LOGGED else "the best arm"
+        if (
+            other != LOGGED
+            and not policy.startswith(ALWAYS)
+            and (pooled.default or pooled.families.candidates)
+        ):
+            rival = "an arm or each other"
         if policy in pooled.families.candidates and other in (LOGGED, *pooled.families.candidates):
             kind, rival = "a candidate", "the log" if other == LOGGED else "another"
         sizes[f"{kind} against {rival}"] = pooled.families.size(policy, other)

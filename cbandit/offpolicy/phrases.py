@@ -26,7 +26,7 @@ def outlook(pooled: Pooled, policy: str, other: str, rows: int) -> str:
     if needed is None:
         return ""
     if needed > _HOPELESS * rows:
-        return f"Not even {_HOPELESS} times the rows would settle that, so treat the two as equal."
+        return f"The gap looks so small that {_HOPELESS} times the rows would not settle it."
     return f"If the gap is as it looks, about {needed:,.0f} rows in all would settle that."
 
 
@@ -63,7 +63,7 @@ def with_interval(value: float, low: float, high: float, width: float | None = N
     """To as many places as show a width, by default its own, to two figures, however large the value."""
     if np.isnan(value):
         return ""
-    width = width or high - low
+    width = width or max(2 * min(value - low, high - value), (high - low) / 20)  # by its shorter side
     places = int(np.clip(1 - np.floor(np.log10(width)), 0, 15)) if width > 0 else 3
     style = f"z,.{places}f" if width < 1e12 else ".3g"
     return "{} ({} to {})".format(*(f"{number:{style}}" for number in (value, low, high)))

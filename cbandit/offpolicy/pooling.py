@@ -22,7 +22,7 @@ class Pooled:
 
     estimates: pd.DataFrame  # policy, and the fields of Estimate
     overlap: pd.DataFrame  # the fields of Overlap, indexed by policy
-    comparisons: pd.DataFrame  # policy, other, difference, low, high, p_value
+    comparisons: pd.DataFrame  # policy, other, difference, low, high, p_value, standard_error
     best_arm: str | None  # the `always:` policy that looks best, of those that the log supports
     families: Families  # what the comparisons are corrected for
     favourite: str | None  # the `always:` policy of an arm that the logger gave to most rows
@@ -43,12 +43,13 @@ class Pooled:
         return [name for name in self.overlap.index if name.startswith(ALWAYS)]
 
     def gain(self, policy: str, other: str) -> "pd.Series[float] | None":
-        """The difference, low, high and p_value of one over the other, whichever way round they were compared."""
+        """One's row of `comparisons` against the other, whichever way round they were compared."""
         if policy in (found := self.against(other)).index:
             return found.drop(columns="other").T[policy]
         if other in (found := self.against(policy)).index:
             row = found.drop(columns="other").T[other]
-            return pd.Series([-row["difference"], -row["high"], -row["low"], row["p_value"]], row.index)
+            row[["difference", "low", "high"]] = -row[["difference", "high", "low"]].to_numpy()
+            return row
         return None
 
     def rows_to_settle(self, policy: str, other: str, rows: int) -> float | None:
@@ -56,10 +57,7 @@ class Pooled:
         if (gain := self.gain(policy, other)) is None or not gain["low"] <= 0 <= gain["high"]:
             return None
         pair = (policy, other) if policy in self.against(other).index else (other, policy)
-        needed = rows_to_settle(
-            rows, gain["difference"], gain["low"], gain["high"], self.families.size(*pair)
-        )
-        return float(f"{needed:.2g}")
+        return float(f"{rows_to_settle(rows, gain, self.families.size(*pair)):.2g}")
 
     def part(self, policy: str, name: str, keys: Sequence[str] = ()) -> pd.DataFrame:
         """A table of a policy's breakdown, with the replications' median for each of the `keys`."""
@@ -115,11 +113,17 @@ def pool(
     families = Families.count(order, supported, logs, default is not None)
     comparisons = _medians(
         [
-            (name, row["other"], row["difference"], *corrected(row, families.size(name, row["other"])))
+            (
+                name,
+                row["other"],
+                row["difference"],
+                *corrected(row, families.size(name, row["other"])),
+                row.get("standard_error"),
+            )
             for name, report in reports
             for row in report["comparisons"]
         ],
-        ("other", "difference", "low", "high", "p_value"),
+        ("other", "difference", "low", "high", "p_value", "standard_error"),
     )
     # Replications may disagree on a near tie, and each has compared the policies with its own choice.
     best = next(iter([arm for arm in arms if arm in set(comparisons["other"])] or arms), None)

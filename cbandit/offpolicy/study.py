@@ -105,7 +105,13 @@ class Study:
         mean = sample.difference(found.scores, self._rivals[other])
         most = max(sample.span, abs(mean.value))
         intervals = np.clip([mean.interval(level) for level in LEVELS], -most, most).tolist()
-        return {"other": other, "difference": mean.value, "intervals": intervals, "p_value": mean.p_value()}
+        return {
+            "other": other,
+            "difference": mean.value,
+            "intervals": intervals,
+            "p_value": mean.p_value(),
+            "standard_error": mean.standard_error,
+        }
 
 
 def _is_blind(evaluator: Evaluator) -> bool:

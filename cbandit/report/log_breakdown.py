@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from cbandit.core.wording import figure
 from cbandit.offpolicy.phrases import arm_name, percent, with_interval
 from cbandit.offpolicy.pooling import Pooled
-from cbandit.offpolicy.study import LOGGED
+from cbandit.offpolicy.study import ALWAYS, LOGGED
 from cbandit.report.findings import Picture, TextTable
 
 _ARMS_SHOWN = 8
@@ -27,7 +27,7 @@ class Breakdown:
     frames: dict[str, pd.DataFrame] = field(default_factory=dict)  # a gain is an improvement in them too
 
 
-def break_down(pooled: Pooled, winner: str | None, measure: str) -> Breakdown:
+def break_down(pooled: Pooled, winner: str | None, shown: list[str], measure: str) -> Breakdown:
     """Segments are also shown for the candidates, and rules for every tree."""
     found = Breakdown()
     over = f"gain over {'the log' if pooled.baseline is None else arm_name(pooled.baseline) + ' for all'}"
@@ -35,7 +35,7 @@ def break_down(pooled: Pooled, winner: str | None, measure: str) -> Breakdown:
         found.tables += [_shares(pooled, winner, shares), *_drivers(pooled, winner)]
     for name in pooled.reports:
         if rules := pooled.reports[name][0].get("rules"):
-            found.tables.append(_rules(name, pd.DataFrame(rules)))
+            found.tables.append(_rules(pooled, name, pd.DataFrame(rules), over))
     for name in filter(None, [winner, *pooled.families.candidates]):
         segments = pooled.part(name, "segments", ["column", "segment"])
         for column, own in segments.groupby("column", sort=False) if len(segments) else ():
@@ -44,7 +44,7 @@ def break_down(pooled: Pooled, winner: str | None, measure: str) -> Breakdown:
         if parts := [part for policy in pooled.supported if len(part := pooled.part(policy, name, keys))]:
             found.frames["gain_curve" if name == "curve" else name] = pd.concat(parts, ignore_index=True)
     if "future" in found.frames:
-        found.tables.append(_future(pooled, found.frames["future"], winner, over))
+        found.tables.append(_future(pooled, found.frames["future"], shown, over))
     if "gain_curve" in found.frames:
         curves = found.frames["gain_curve"].dropna(subset="gain")
         found.frames["gain_curve"] = found.frames["gain_curve"].filter(regex="^(?!lead)")
@@ -84,14 +84,24 @@ def _drivers(pooled: Pooled, winner: str) -> list[TextTable]:
     return [TextTable(f"What drives {winner}'s choice", pd.DataFrame(columns))]
 
 
-def _rules(name: str, leaves: pd.DataFrame) -> TextTable:
+def _rules(pooled: Pooled, name: str, leaves: pd.DataFrame, over: str) -> TextTable:
+    gains = leaves["gain"]
+    if pooled.baseline:
+        baseline, pairs = (
+            pooled.baseline.removeprefix(ALWAYS),
+            zip(leaves["rewards"], leaves["action"], strict=True),
+        )
+        gains = pd.Series([rewards[arm] - rewards[baseline] for rewards, arm in pairs], dtype=float)
     columns = {
         "where": leaves["conditions"],
         "give": leaves["action"],
         "rows": leaves["rows"].map("{:,}".format),
-        "gain over the log": leaves["gain"].map(figure),
+        over: gains.map(figure),
     }
-    title = f"The rules of {name}. These gains are on the rows that chose the rules, and so flatter them"
+    before = ", before the budget" * (pooled.budget < 1)
+    title = (
+        f"The rules of {name}{before}. The gains are from the rows that chose the rules, and so flatter them"
+    )
     return TextTable(title, pd.DataFrame(columns), labels=2)
 
 
@@ -102,9 +112,8 @@ def _segments(name: str, column: str, own: pd.DataFrame, over: str) -> TextTable
     return TextTable(title, pd.DataFrame(columns | {over: _gains(own)}), labels=2)
 
 
-def _future(pooled: Pooled, gains: pd.DataFrame, winner: str | None, over: str) -> TextTable:
-    hidden = {*pooled.arms[_ARMS_SHOWN:], pooled.baseline} - {winner}
-    gains = gains[~gains["policy"].isin(hidden)]
+def _future(pooled: Pooled, gains: pd.DataFrame, shown: list[str], over: str) -> TextTable:
+    gains = gains[gains["policy"].isin(shown) & (gains["policy"] != pooled.baseline)]
     title = (
         f"Trained on the rows up to {pooled.reports[LOGGED][0]['past_ends']}, and scored on the "
         f"{gains['rows'].max():,.0f} later ones"

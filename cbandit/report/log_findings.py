@@ -59,7 +59,8 @@ def log_findings(run: Run) -> Findings:
     notes = limits + replay_notes(pooled) + correction_note(pooled)
     if pooled.budget < 1:
         notes.append(f"Each trained policy is held to the budget of {percent(pooled.budget)}.")
-    parts = break_down(pooled, verdict.winner, measure)
+    parts = break_down(pooled, verdict.winner, shown, measure)
+    replayed = not pooled.estimator("replay").empty
     if hidden := len(every) - len(shown):
         notes.insert(
             0, f"The tables leave out {counted(hidden, 'arm')}. estimates.csv and the report have all."
@@ -68,7 +69,10 @@ def log_findings(run: Run) -> Findings:
         TextTable(
             f"Mean {measure}{direction}: doubly robust, with 95% intervals", _headline(pooled, shown, sign)
         ),
-        TextTable("Overlap with the log, and replay from a cold start", _support(pooled, estimates, shown)),
+        TextTable(
+            "Overlap with the log" + ", and replay from a cold start" * replayed,
+            _support(pooled, estimates, shown),
+        ),
         *parts.tables,
         TextTable("Every estimator, with 95% intervals", _by_estimator(estimates, every), detail=True),
     ]
@@ -93,7 +97,10 @@ def log_findings(run: Run) -> Findings:
         "\n".join([*verdict.sentences, *facts.get("caveats", [])]),
         notes,
         tables,
-        {"estimates": estimates, "comparisons": _signed(pooled.comparisons, "difference", sign)}
+        {
+            "estimates": estimates,
+            "comparisons": _signed(pooled.comparisons.drop(columns="standard_error"), "difference", sign),
+        }
         | parts.frames,
         [Picture("estimates", caption, draw), *parts.pictures],
         best=verdict.winner,
@@ -112,9 +119,10 @@ def _signed(frame: pd.DataFrame, value: str, sign: int) -> pd.DataFrame:
 
 
 def _leaders(pooled: Pooled, n_arms: int) -> list[str]:
-    """Every policy in order, but only the first few arms."""
-    rest = pooled.arms[n_arms:]
-    return [name for name in pooled.overlap.index if name not in rest]
+    """Every policy in order, with those over the budget last, but only the first few arms."""
+    rest = set(pooled.arms[n_arms:]) - {pooled.baseline}
+    kept = [name for name in pooled.overlap.index if name not in rest]
+    return sorted(kept, key=lambda name: name in pooled.over_budget)
 
 
 def _texts(frame: pd.DataFrame, value: str = "value") -> "pd.Series[str]":
@@ -137,13 +145,11 @@ def _headline(pooled: Pooled, policies: list[str], sign: int) -> pd.DataFrame:
             values[name] = f"only bounds: {span(robust['low'][name], robust['high'][name])}"
         elif fault:
             values[name] = "poor overlap"
-    over_log = _texts(pooled.against(LOGGED), "difference")
-    columns = {
-        "estimate": values,
-        "gain over the log (corrected)": over_log,
-    }
+    columns = {"estimate": values}
+    if LOGGED not in pooled.over_budget or pooled.baseline not in pooled.supported:
+        columns["gain over the log (corrected)"] = _texts(pooled.against(LOGGED), "difference")
     if pooled.baseline:
-        columns["gain over the baseline"] = _texts(pooled.against(pooled.baseline), "difference")
+        columns["gain over the baseline (corrected)"] = _texts(pooled.against(pooled.baseline), "difference")
     for name in set(pooled.over_budget) & set(pooled.supported):
         values[name] = f"over budget: {values[name]}"
     return _table(columns, policies)
