@@ -16,6 +16,7 @@ from cbandit.cli.options import (
     Scheduler,
     Settings,
     StrictCommand,
+    parse_candidates,
     parse_settings,
     with_run_options,
 )
@@ -32,13 +33,19 @@ RunPath = Annotated[Path, Argument(metavar="RUN", help="A run's folder.", show_d
 Drop = Annotated[list[str] | None, Option(metavar="COL", help="Leave this column out. Repeatable.")]
 Features = Annotated[list[str] | None, Option(metavar="COL", help="Use only these columns. Repeatable.")]
 PolicyName = Annotated[
-    str | None, Option(metavar="NAME", help="The run's policy to use.", show_default="the run's best")
+    str | None,
+    Option(metavar="NAME", help="One of the run's policies, or any preset.", show_default="the run's best"),
 ]
 AllowNew = Annotated[
     list[str] | None,
     Option(metavar="COL", help="Accept this column even if its values are all unfamiliar. Repeatable."),
 ]
 AllowCode = Annotated[bool, Option("--allow-code", help="Run the Python code that a saved policy names.")]
+Baseline = Annotated[str | None, Option(metavar="ARM", help="The arm that stands for doing nothing.")]
+Budget = Annotated[
+    float | None,
+    Option(metavar="SHARE", help="At most this share of the rows get another arm than the baseline."),
+]
 _EXPLORE = "Give this share of the rows a random action."
 
 
@@ -162,6 +169,15 @@ def evaluate(
     ] = None,
     time: Annotated[str | None, Option(metavar="COL", help="When each decision was made.")] = None,
     minimize: Annotated[bool, Option("--minimize", help="A lower reward is better.")] = False,
+    candidate: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=COL", help="Your own policy, as a column of actions. Repeatable."),
+    ] = None,
+    baseline: Baseline = None,
+    budget: Budget = None,
+    by: Annotated[
+        list[str] | None, Option(metavar="COL", help="Show the gain in each of its segments. Repeatable.")
+    ] = None,
 ) -> None:
     """Estimate what other policies would have earned on a log."""
     from cbandit.experiment.studies import file_draft
@@ -169,7 +185,8 @@ def evaluate(
     keys = {"action": action, "reward": reward, "propensity": propensity, "drop": drop, "features": feature}
     unit = False if group and group.lower() == "false" else group
     rows = {"group": unit, "weight": weight, "time": time}
-    _run(file_draft("log", data, keys | rows | {"minimize": minimize}), options)
+    asked = {"candidates": parse_candidates(candidate), "baseline": baseline, "budget": budget, "by": by}
+    _run(file_draft("log", data, keys | rows | asked | {"minimize": minimize}), options)
 
 
 @app.command(cls=StrictCommand)
@@ -188,6 +205,8 @@ def recommend(
         Option(min=0, max=1, metavar="SHARE", help=_EXPLORE, show_default="0, or as it was saved"),
     ] = None,
     scores: Annotated[bool, Option("--scores", help="Add each arm's expected reward, as score:ARM.")] = False,
+    baseline: Baseline = None,
+    budget: Budget = None,
     settings: Settings = None,
     seed: Annotated[
         int | None, Option(min=0, help="Repeat an earlier list's draws.", show_default="a fresh one")
@@ -201,7 +220,11 @@ def recommend(
 
     with messages_for_errors(), list_writer(output) as write:
         rows = ListFile(new_file, parse_settings(settings), allow_new or ())
-        write(recommend(source, rows, Request(policy, explore, seed, scores, allow_code), tell))
+        write(
+            recommend(
+                source, rows, Request(policy, explore, seed, scores, allow_code, baseline, budget), tell
+            )
+        )
 
 
 @app.command(cls=StrictCommand)

@@ -67,6 +67,10 @@ def check_policy(name: str, config: Config, outline: Outline, cache: Cache) -> f
     scored = outline.rounds - trained
     if policy.is_mark and config.environment.kind == "log":
         raise InputError(f"policies.{name}: {ONLY_A_MARK}. A log shows one arm's reward a row.")
+    if name in getattr(config.environment, "candidates", ()):
+        raise InputError(
+            f"environment.candidates.{name}: a policy has that name. Give the candidate another."
+        )
     if policy.batch and config.environment.kind != "log":
         raise InputError(
             f"policies.{name}: it learns from a whole log at once and never explores, so it cannot play a "
