@@ -20,7 +20,6 @@ from cbandit.offpolicy.estimators import replay_estimate
 from cbandit.offpolicy.folds import gathered, instability_of, probe_rows
 from cbandit.offpolicy.study import ALWAYS, LOGGED, RANDOM, Report, Study, is_baseline
 from cbandit.policies.batch import TreeSpec, UpliftSpec
-from cbandit.policies.descriptions import describe_policy
 from cbandit.policies.kinds import AlwaysSpec, RandomSpec
 from cbandit.problems.log.settings import LogSpec
 from cbandit.runs.records import JobRecord, PolicyRecord
@@ -60,7 +59,6 @@ def _evaluate(job: Job, cache: Cache) -> Outcome:
                         entry, {name: made for name, (made, _) in done.items()}, default
                     ),
                     "contextual": entry.policy.contextual and bool(log.encoder.features),
-                    "description": describe_policy(entry.policy),
                     **common,
                 }
                 outcome.record.policies[entry.key] = PolicyRecord(

@@ -18,7 +18,7 @@ from cbandit.offpolicy.verdict import judge
 from cbandit.report import plots
 from cbandit.report.findings import Findings, Picture, TextTable
 from cbandit.report.log_breakdown import break_down
-from cbandit.report.log_page import LogFindings, advice, gains, glossary
+from cbandit.report.log_page import LogFindings, advice, fixed_policies, gains, glossary
 from cbandit.runs.folder import Run
 
 _ARMS_SHOWN = 6
@@ -84,8 +84,7 @@ def log_findings(run: Run) -> Findings:
         tables.insert(
             1, TextTable(f"Mean {measure}{direction}, by period", _periods(pooled.change, shown, sign))
         )
-    descriptions = {record.name: record.results.get("description", "") for record in records}
-    tables += glossary(pooled, descriptions, facts.get("columns", {}))
+    tables += glossary(facts.get("columns", {}))
     caption = (
         f"Mean {measure}, doubly robust, with 95% intervals: trained policies and candidates in blue, single arms "
         "in orange. The verdict rests on paired differences, and not on whether these intervals overlap."
@@ -104,6 +103,7 @@ def log_findings(run: Run) -> Findings:
         | parts.frames,
         [Picture("estimates", caption, draw), *parts.pictures],
         best=verdict.winner,
+        policies=fixed_policies(pooled),
         advice=advice(pooled, verdict.winner),
         gains=gains(pooled, verdict.winner, measure, rows),
         who=parts.tables,

@@ -27,6 +27,7 @@ _TERMS = {
     "replay": "What the policy earns as it learns from nothing, in the rows where it chose as the log did.",
     "effective rows": "How many plain rows the weighted ones are worth. An estimate needs 30.",
     "mean weight": "It is near 1 if the propensities are right and the log tries what the policy does.",
+    "trained policy": "It is scored only on rows that it was not trained on.",
     "corrected": "The interval is widened for the number of comparisons, so that luck among many is not proof.",
 }
 
@@ -83,14 +84,15 @@ def gains(pooled: Pooled, winner: str | None, measure: str, rows: int) -> list[G
     return found
 
 
-def glossary(pooled: Pooled, descriptions: Mapping[str, str], columns: Mapping[str, str]) -> list[TextTable]:
-    candidates = dict.fromkeys(pooled.families.candidates, "Your own candidate, as its columns give it.")
-    trained = {name: line for name, line in descriptions.items() if line and not name.startswith(ALWAYS)}
+def fixed_policies(pooled: Pooled) -> dict[str, str]:
+    """A line on each policy that the config does not list."""
+    return (
+        dict.fromkeys(pooled.families.candidates, "Your own candidate, as its columns give it.") | _BASELINES
+    )
+
+
+def glossary(columns: Mapping[str, str]) -> list[TextTable]:
     tables = {
-        "The policies. A trained one is scored only on rows that it has not seen": (
-            "policy",
-            trained | candidates | _BASELINES,
-        ),
         "The estimators, and other terms": ("term", _TERMS),
         "What was done with each column": ("column", columns),
     }
