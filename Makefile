@@ -7,7 +7,7 @@ ARGS ?=
 # Without cached bytecode every command starts three times as slowly.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint paper bench wheel-test
+.PHONY: run test browser-test lint paper bench wheel-test
 
 run: .venv/.installed
 	$(BIN)/cbandit simulate configs/sim.yaml $(ARGS)
@@ -18,6 +18,10 @@ paper: run
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# Needs Chromium on the PATH, or its program in CHROMIUM.
+browser-test: .venv/.installed-browser
+	$(BIN)/pytest -q tests/browser/check_pages.py
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

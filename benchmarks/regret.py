@@ -13,24 +13,18 @@ import numpy as np
 import pandas as pd
 
 import cbandit
-from benchmarks.measure import met, one_core, policy_seconds, seconds, show
+from benchmarks.measure import one_core, policy_seconds, seconds, show
+from cbandit.experiment.bundled import bundled_config
+from cbandit.experiment.drafts import Draft
 from cbandit.problems.table.loading import load_table
 from cbandit.tables.reading import read_sheet
 
-ROUNDS, SEED, SHUFFLES = 5000, 7, 10
+SUITE = Draft.read(bundled_config("eight-tables"))
+TABLES, SEED = SUITE.content["environments"], SUITE.content["seed"]
+ROUNDS = 5000
 PEERS = pd.read_csv(Path(__file__).with_name("peer-regret.csv"), index_col="table")
-BANDITS = PEERS.drop(columns=["rounds", "forest_with_all_labels", "gp_prototype"])
-BEST_PEER = "cb_forest_epsilon"
-TABLES: dict[str, dict[str, Any]] = {
-    "adult": {"data": "adult.csv.gz", "target": "income"},
-    "covertype-sample": {"data": "covertype-sample.csv.gz", "target": "Cover_Type", "drop": ["Id"]},
-    "letter": {"data": "letter.csv", "target": "class"},
-    "magic": {"data": "magic.csv.gz", "target": "class"},
-    "mushroom": {"data": "mushroom.csv", "target": "class"},
-    "pendigits": {"data": "pendigits.csv", "target": "class"},
-    "satimage": {"data": "satimage.csv", "target": "class"},
-    "shuttle": {"data": "shuttle.csv.gz", "target": "class"},
-}
+BANDITS = PEERS.drop(columns=["rounds", "forest_with_all_labels", "gp_prototype"], errors="ignore")
+BEST_PEER = BANDITS.apply(geometric_mean).idxmin()
 RIVALS = ("auto", "linucb", "lints", "gp_thompson")
 
 
@@ -39,36 +33,26 @@ def table(data: Path, keys: dict[str, Any], rounds: int | None = ROUNDS) -> dict
 
 
 def config(world: dict[str, Any], replications: int, policies: tuple[str, ...] = ("auto",)) -> dict[str, Any]:
-    named = {name: name for name in policies}
-    return {"seed": SEED, "replications": replications, "environment": world, "policies": named}
+    suite = {"environments": {"world": world}, "policies": list(policies)}
+    return {"seed": SEED, "replications": replications} | suite
 
 
-def regrets(experiment: dict[str, Any]) -> pd.DataFrame:
-    """Each policy's mean and its standard error, in pseudo-regret where that is known."""
+def standings(suite: dict[str, Any], **options: Any) -> dict[str, pd.DataFrame]:
+    """Environments by policies: the mean regret and its standard error, in pseudo-regret where that is known."""
     with TemporaryDirectory() as out:
-        totals = cbandit.run(experiment, out=out, report=False).replications
-    return totals.groupby("policy")["pseudo_regret" if "pseudo_regret" in totals else "regret"].agg(
-        ["mean", "sem"]
-    )
+        totals = cbandit.run(suite, out=out, report=False, **options).replications
+    regrets = totals.get("pseudo_regret", totals["regret"]).fillna(totals["regret"])
+    groups = regrets.groupby([totals["environment"], totals["policy"]], sort=False)
+    return {name: groups.agg(name).unstack(sort=False) for name in ("mean", "sem")}
 
 
 def on_eight_tables(data: Path) -> Iterator[list[object]]:
-    means = []
-    for name, keys in TABLES.items():
-        mean, error = regrets(config(table(data, keys), SHUFFLES)).loc["auto"]
-        means.append(mean)
-        best = BANDITS.loc[name].min()
-        others = PEERS.loc[name, BEST_PEER], best, PEERS.loc[name, "forest_with_all_labels"]
-        yield [
-            name,
-            mean,
-            f"{error:.1f}",
-            *map(float, others),
-            f"{mean / best:.2f} ≤ 1.1: {met(mean <= 1.1 * best)}",
-        ]
-    columns = means, PEERS[BEST_PEER], BANDITS.min(axis=1), PEERS["forest_with_all_labels"]
-    own, *others = map(geometric_mean, columns)
-    yield ["geometric mean", own, "", *others, f"≤ 320: {met(own <= 320)}"]
+    found = standings(SUITE.content | {"data_folder": str(data.resolve())}, policies=["auto"])
+    columns = found["mean"]["auto"], PEERS[BEST_PEER], BANDITS.min(axis=1), PEERS["forest_with_all_labels"]
+    means = pd.concat(columns, axis=1).astype(float)
+    means.loc["geometric mean"] = means.apply(geometric_mean)
+    for name, own, *others in means.itertuples(name=None):
+        yield [name, own, found["sem"]["auto"].get(name, ""), *others, own / others[0], own / others[1]]
 
 
 def elsewhere(data: Path, folder: Path) -> Iterator[list[object]]:
@@ -93,7 +77,7 @@ def elsewhere(data: Path, folder: Path) -> Iterator[list[object]]:
     for name, world in worlds.items():
         # An exact GP takes minutes over 20,000 rounds.
         policies = RIVALS if (world.get("T") or 0) <= ROUNDS else RIVALS[:-1]
-        means = regrets(config(world, 5, policies))["mean"]
+        means = standings(config(world, 5, policies))["mean"].iloc[0]
         yield [name, *(means.get(policy, "") for policy in RIVALS), means["auto"] / means["linucb"]]
 
 
@@ -136,34 +120,25 @@ def times(data: Path) -> Iterator[list[object]]:
         rows = loaded.contexts[order], loaded.rewards[order]
         own = policy_seconds(config(table(data, keys), 3))
         wabbit, trees = timed("vowpalwabbit", squarecb, rows, 3), timed("contextualbandits", forests, rows, 1)
-        verdict = (
-            "a peer is not installed" if np.isnan(wabbit + trees) else met(own <= min(3 * wabbit, trees))
-        )
-        yield [name, own, wabbit, trees, own / wabbit, verdict]
+        yield [name, own, wabbit, trees, own / wabbit, own / trees]
 
 
 def growth(data: Path) -> Iterator[list[object]]:
     short, long = (policy_seconds(config(table(data, TABLES["shuttle"], n), 3)) for n in (5800, 58_000))
-    yield [short, long, long / short, f"≤ 15: {met(long <= 15 * short)}"]
+    yield [short, long, long / short]
 
 
 def run(data: Path | None) -> None:
     if data is None:
         print("The regret of auto needs the eight public tables: give their folder as DATA.")
         return
-    header = [
-        "table",
-        "auto",
-        "standard error",
-        "best single peer",
-        "table's best peer",
-        "all labels",
-        "target",
-    ]
-    show(f"Mistakes in {ROUNDS:,} rounds, over {SHUFFLES} shuffles", header, on_eight_tables(data))
+    header = ["table", "auto", "standard error", f"best single peer ({BEST_PEER})", "table's best peer"]
+    header += ["all labels", "auto over the single peer", "auto over the table's best"]
+    title = f"Mistakes in {ROUNDS:,} rounds, over {SUITE.content['replications']} shuffles"
+    show(title, header, on_eight_tables(data))
     with TemporaryDirectory() as folder:
         show("Regret elsewhere", ["problem", *RIVALS, "auto over linucb"], elsewhere(data, Path(folder)))
     with one_core():
-        header = ["table", "auto", "SquareCB", "forests", "auto over SquareCB", "≤ 3 SquareCB, < forests"]
+        header = ["table", "auto", "SquareCB", "forests", "auto over SquareCB", "auto over forests"]
         show(f"Seconds for {ROUNDS:,} rounds", header, times(data))
-        show("Seconds on shuttle", ["5,800 rounds", "58,000 rounds", "ratio", "target"], growth(data))
+        show("Seconds on shuttle", ["5,800 rounds", "58,000 rounds", "ratio"], growth(data))

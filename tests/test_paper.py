@@ -59,8 +59,13 @@ def test_forgetting_wins_after_a_change_and_loses_without_one(run):
 
 
 @pytest.mark.parametrize("name", bundled_configs())
-def test_every_bundled_config_is_valid_and_only_one_copies_the_papers_mismatch(name):
-    config, _ = resolve(Draft.read(bundled_config(name)))
+def test_every_bundled_config_is_valid_and_only_one_copies_the_papers_mismatch(name, tmp_path):
+    draft = Draft.read(bundled_config(name))
+    if name == "eight-tables":
+        for table in draft.content["environments"].values():
+            (tmp_path / table["data"]).touch()
+        draft = draft.changed({"data_folder": str(tmp_path)})
+    config, _ = resolve(draft)
     assert config.name == name
     assert any(getattr(part, "test_rows_only", False) for part in config.walk()) == (
         name == "paper-test-rows-only"

@@ -9,7 +9,7 @@ from cbandit.core.settings import Spec
 from cbandit.core.wording import counted
 from cbandit.experiment.config import Config
 from cbandit.models.features import FeaturesSpec
-from cbandit.policies.kinds import AlwaysSpec, ComposedSpec, PolicyBase
+from cbandit.policies.kinds import AlwaysSpec, ComposedSpec, PolicyBase, UserPolicySpec
 
 
 def _summary(spec: Spec) -> str:
@@ -19,6 +19,8 @@ def _summary(spec: Spec) -> str:
 def describe_policy(policy: PolicyBase) -> str:
     if isinstance(policy, AlwaysSpec):
         return f"Always the arm {policy.arm}."
+    if isinstance(policy, UserPolicySpec):
+        return f"The user's own class {policy.python.rpartition(':')[2]}."
     if not isinstance(policy, ComposedSpec):
         return f"{_summary(policy)}."
     blind = "" if policy.contextual else ", without the context"
@@ -32,7 +34,7 @@ def describe_rounds(config: Config, outline: Outline, cache: Cache) -> str:
     if environment.kind == "table":
         every = environment.but(T=None).outline(cache).rounds
         how = "in a random order" if environment.shuffle else "from the top, in the file's order"
-        if getattr(environment, "replace", False):
+        if environment.replace:
             how = "drawn with replacement"
         played = f"{outline.rounds:,} rounds from the {every:,} that {environment.data_name} has, {how}"
     else:

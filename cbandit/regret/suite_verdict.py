@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from cbandit.core.wording import counted, figure, joined, span
 from cbandit.regret.paired import alpha_at_look, count_pairs, paired_test
 from cbandit.regret.standings import Standings
-from cbandit.regret.suite import Entrant, Problem, shared
+from cbandit.regret.suite import Entrant, Problem, shared, with_setting
 from cbandit.regret.verdict import ONE_REPLICATION, Verdict, undecided
 
 _FALSE_ALARMS = 0.01
@@ -59,8 +59,8 @@ def _defeats(standings: Standings, leader: Entrant) -> str:
     lost = (pairs["policy"] == leader.name) & pairs["other"].isin(rivals) & (pairs["low"] > 0)
     lost |= (pairs["other"] == leader.name) & pairs["policy"].isin(rivals) & (pairs["high"] < 0)
     if not (places := list(pairs["environment"][lost].unique())):
-        return " No policy clearly beats it in any one." if len(standings.problems) > 1 else ""
-    return f" It is clearly beaten in {_named(places)}."
+        return " No policy clearly beats it on any one." if len(standings.problems) > 1 else ""
+    return f" It is clearly beaten on {_named(places)}."
 
 
 def _named(places: list[str]) -> str:
@@ -69,14 +69,15 @@ def _named(places: list[str]) -> str:
 
 def picks_sentence(standings: Standings) -> str:
     picks = [
-        f"{entrant.policy} with {setting}"
+        with_setting(entrant.policy, setting)
         for entrant in standings.entrants
         if entrant.is_picked and not entrant.variant and len(settings := set(entrant.settings.values())) == 1
         for setting in settings
     ]
-    return (
-        f"Picked on the odd replications, and reported on the even ones: {'; '.join(picks)}." if picks else ""
-    )
+    if not picks:
+        return ""
+    scope = " as one setting for all" * (len(standings.problems) > 1)
+    return f"Picked{scope} on the odd replications, and reported on the even ones: {'; '.join(picks)}."
 
 
 def worse_than_random(problems: Sequence[Problem], entrants: Sequence[Entrant]) -> str:
@@ -99,8 +100,12 @@ def worse_than_random(problems: Sequence[Problem], entrants: Sequence[Entrant]) 
             worse[name] += int((excess > 0).sum())
             played[name] += len(excess)
             worst[name] = max(worst.get(name, 1), 1 + (excess[excess > 0] / mean[excess > 0]).max())
-    return " ".join(
+    names = sorted(places, key=lambda name: -worst[name])
+    sentences = [
         f"{name} did worse than random play in {worse[name]:,} of {counted(played[name], 'replication')}"
-        f"{f' in {_named(labels)}' * (len(problems) > 1)}, with up to {figure(worst[name])} times the regret."
-        for name, labels in places.items()
-    )
+        f"{f' on {_named(places[name])}' * (len(problems) > 1)}, with up to {figure(worst[name])} times the regret."
+        for name in names[:_MOST_NAMED]
+    ]
+    if rest := names[_MOST_NAMED:]:
+        sentences.append(f"So, in some replications, did {joined(rest)}.")
+    return " ".join(sentences)

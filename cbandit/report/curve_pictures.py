@@ -80,6 +80,8 @@ class CurvePictures:
             line = partial(Line, self.plots.shown(entrant.policy) + entrant.variant, style[entrant.name])
             if view in ("reward-per-round", "optimal-actions"):
                 lines.append(line(*per_round(x, mean, problem.replications)))
+            elif view == "regret-log-log":  # a band that reaches zero would fill the panel
+                lines.append(line(x, mean))
             else:
                 lines.append(
                     line(x, mean, (np.asarray(curves[f"{column}_low"]), np.asarray(curves[f"{column}_high"])))

@@ -18,7 +18,7 @@ from cbandit.regret.suite_verdict import judge_suite, picks_sentence, worse_than
 from cbandit.report.curve_pictures import CurvePictures
 from cbandit.report.findings import Findings, Picture, TextTable
 from cbandit.report.problems import Finals, Place, describe, problems_of
-from cbandit.report.suite_findings import SCORE, SuiteViews, definitions, suite_frames, suite_notes
+from cbandit.report.suite_findings import SCORE, SuiteViews, definitions, scopes, suite_frames, suite_notes
 from cbandit.runs.appearance import PlotsSpec
 from cbandit.runs.folder import MANIFEST, RunFolder
 from cbandit.runs.records import Manifest
@@ -116,8 +116,7 @@ def _runs_table(runs: dict[str, Digest], out: Path, detail: bool) -> TextTable:
 
 
 def _caveats(runs: dict[str, Digest]) -> list[str]:
-    scopes = dict.fromkeys(cell.scope for run in runs.values() for cell in run.manifest.cells if cell.scope)
-    return [*(f"{label}: {c}" for label, run in runs.items() for c in run.manifest.caveats), *scopes]
+    return [f"{label}: {caveat}" for label, run in runs.items() for caveat in run.manifest.caveats]
 
 
 def overview_notes(digests: Sequence[Digest]) -> list[str]:
@@ -146,7 +145,9 @@ def overview_findings(digests: Sequence[Digest], out: Path, appearance: PlotsSpe
     listed = _runs_table(runs, out, detail=bool(problems))
     if not problems:
         verdict = "These runs evaluate logs, which have no regret to compare."
-        return Findings(title, verdict, _caveats(runs), [listed], policies=_policy_lines(runs))
+        return Findings(
+            title, "\n".join([verdict, *_caveats(runs)]), [], [listed], policies=_policy_lines(runs)
+        )
 
     standings = Standings(problems)
     overall, views = judge_suite(standings), SuiteViews(standings, appearance)
@@ -154,8 +155,8 @@ def overview_findings(digests: Sequence[Digest], out: Path, appearance: PlotsSpe
     tables = views.tables()
     return Findings(
         title,
-        "\n".join(filter(None, lines)),
-        [*_caveats(runs), *suite_notes(standings)],
+        "\n".join([*filter(None, lines), *_caveats(runs)]),
+        [*scopes([c for run in digests for c in run.manifest.cells], problems), *suite_notes(standings)],
         [*tables[:2], listed, *tables[2:]],
         {"overview": _overview(standings)} | suite_frames(standings),
         views.pictures() + _curve_pictures(standings, runs, places, appearance),

@@ -4,10 +4,12 @@ import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
@@ -75,17 +77,19 @@ def draw_panels(panels: Sequence[Panel], size: tuple[float, float] | None = None
         x, y = index % columns * width, (rows - 1 - index // columns) * height
         box = np.array([x + _LEFT, y + bottom, *inner]) / np.tile(figure.get_size_inches(), 2)
         ax = figure.add_axes(tuple(box))
-        ax.text(0, 1 + 0.05 / inner[1], title, transform=ax.transAxes, va="bottom", fontweight="bold")
+        ax.text(0, 1 + 0.05 / inner[1], title, transform=ax.transAxes, va="bottom")
         _draw(ax, panel, inner[0])
         _label_ends(ax, panel.lines, *inner)
     return figure
 
 
-def _number(value: float, _: object = None) -> str:
-    for scale, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if 10 * scale <= abs(value) < 1e12 or (scale > 1e3 and scale <= abs(value) < 1e12):
-            return f"{value / scale:g}{suffix}"
-    return f"{value:,.6g}".replace("-", "−")
+def _number(axis: Axis, value: float, _: object = None) -> str:
+    """Short enough for the margin, with one suffix along the axis."""
+    largest = np.abs(axis.get_view_interval()).max()
+    for least, scale, suffix in ((1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
+        if least <= largest < 1e12 and value and (axis.get_scale() != "log" or value >= scale):
+            return f"{value / scale:g}{suffix}".replace("-", "−")
+    return f"{value:,.5g}".replace("-", "−")
 
 
 def _draw(ax: Axes, panel: Panel, inches: float) -> None:
@@ -108,12 +112,13 @@ def _draw(ax: Axes, panel: Panel, inches: float) -> None:
     for axis, is_log, ticks in ((ax.xaxis, panel.log_x, max(int(inches * 1.8), 2)), (ax.yaxis, log_y, 5)):
         axis.set_major_locator(LogLocator(numticks=6) if is_log else MaxNLocator(ticks, steps=[1, 2, 5, 10]))
         axis.set_minor_locator(NullLocator())
-        axis.set_major_formatter(FuncFormatter(_number))
+    if panel.lines:
+        _fit_to_means(ax, means[means > 0] if log_y else means)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(FuncFormatter(partial(_number, axis)))
     if panel.is_share:
         ax.set_ylim(0, 1.02)
         ax.yaxis.set_major_formatter(PercentFormatter(1))
-    elif panel.lines:
-        _fit_to_means(ax, means[means > 0] if log_y else means)
     if panel.marks_points:
         _mark_values(ax, list(dict.fromkeys(value for line in panel.lines for value in line.x)))
 

@@ -19,7 +19,7 @@ from cbandit.report.findings import Findings, Picture, TextTable
 from cbandit.report.problems import Finals, measure_of, problems_of, uniform_frame
 from cbandit.report.regret_frames import cell_comparisons, result_frames
 from cbandit.report.styles import styles
-from cbandit.report.suite_findings import SCORE, SuiteViews, definitions, suite_frames, suite_notes
+from cbandit.report.suite_findings import SCORE, SuiteViews, definitions, scopes, suite_frames, suite_notes
 from cbandit.report.sweep_findings import judge_each, sweep_pictures, sweeps_whole_problems
 from cbandit.runs.folder import Run
 from cbandit.runs.tally import Tally
@@ -132,9 +132,7 @@ class _Played:
 
     def _notes(self) -> list[str]:
         manifest = self.manifest
-        notes = list(
-            dict.fromkeys(cell.scope for cell in manifest.cells if cell.scope and manifest.replications > 1)
-        )
+        notes = scopes(manifest.cells, self.problems) if manifest.replications > 1 else []
         if manifest.look > 1:
             notes.append(
                 f"Replications were added, so this is look {manifest.look} at the results. "

@@ -1,5 +1,6 @@
 """The tables and the picture of policies across problems: for a suite, a sweep, or a summary of many runs."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -15,6 +16,7 @@ from cbandit.report.findings import Picture, TextTable
 from cbandit.report.problems import measure_of
 from cbandit.report.styles import styles
 from cbandit.runs.appearance import PlotsSpec
+from cbandit.runs.records import CellRecord
 
 _REGRET = (
     "Regret is the reward lost by not choosing the arm that paid most in each round, added up over the rounds. "
@@ -32,6 +34,12 @@ SCORE = (
 
 def definitions(problems: list[Problem]) -> list[str]:
     return [_REGRET, *[_PSEUDO_REGRET] * any(problem.measure != "regret" for problem in problems)]
+
+
+def scopes(cells: Sequence[CellRecord], problems: list[Problem]) -> list[str]:
+    """What the intervals cover."""
+    table = "each table" if len(problems) > 1 else "this table"
+    return list(dict.fromkeys(cell.scope.replace("this table", table) for cell in cells if cell.scope))
 
 
 def with_error(values: Floats) -> str:

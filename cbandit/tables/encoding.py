@@ -36,7 +36,6 @@ class Encoder:
     @classmethod
     def fit(cls, frame: "pd.DataFrame") -> Self:
         from cbandit.tables.column_fitting import fit_column, wild_note
-        from cbandit.tables.columns import listing
 
         parts = []
         left_out = defaultdict(list)
@@ -54,7 +53,7 @@ class Encoder:
             "Rare levels pooled": [part.column for part in categories if part.pooled],
             "Missing values filled and flagged": [part.column for part in parts if part.flagged],
         } | {f"Left out as {reason}": names for reason, names in left_out.items()}
-        notes = [f"{what}: {listing(names)}." for what, names in done.items() if names]
+        notes = [f"{what}: {', '.join(names)}." for what, names in done.items() if names]
         notes += filter(None, (wild_note(part, frame[part.column]) for part in numbers))
         omissions = tuple((name, reason) for reason, names in left_out.items() for name in names)
         return cls(tuple(parts), tuple(notes), omissions)

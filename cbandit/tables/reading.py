@@ -71,9 +71,11 @@ class Sheet:
     def notes_on(self, columns: Iterable[str]) -> tuple[str, ...]:
         """`notes`, and then those that quote cells, for the columns in use alone."""
         merged = [
-            f"{name} ({old!r} as {new!r})" for name in columns for old, new in self.respelt.get(name, ())
+            f"{name} ({listing((f'{old!r} as {new!r}' for old, new in self.respelt[name]), 3)})"
+            for name in columns
+            if self.respelt.get(name)
         ]
-        return (*self.notes, f"Merged spellings: {listing(merged, 3)}.") if merged else self.notes
+        return (*self.notes, f"Merged spellings: {', '.join(merged)}.") if merged else self.notes
 
     @property
     def written(self) -> pd.DataFrame:

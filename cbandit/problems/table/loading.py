@@ -161,7 +161,7 @@ def _reward_columns(frame: pd.DataFrame, names: list[str]) -> _Outcomes:
     complete = np.flatnonzero(~np.isnan(rewards).any(axis=1))
     _require_rows(len(complete), "a reward for every arm")
     require_scale(rewards[complete], frame.index[complete], names, np.ptp(rewards[complete], axis=1).max())
-    note = f"{len(names)} arms, one for each reward column: {listing(names)}."
+    note = f"{len(names)} arms, one for each reward column: {', '.join(names)}."
     return _Outcomes(frame.index[complete], rewards[complete], tuple(names), note)
 
 
@@ -201,7 +201,7 @@ def _target(sheet: Sheet, name: str, bins: Bins | None) -> _Outcomes:
         advice += f" Tied values leave no room for {bins} bins."
     if "NA" in arms:
         advice += " If NA means that the class is unknown, list it under environment.read.missing."
-    sizes = listing(f"{arm} ({size:,})" for arm, size in zip(arms, np.bincount(codes), strict=True))
+    sizes = ", ".join(f"{arm} ({size:,})" for arm, size in zip(arms, np.bincount(codes), strict=True))
     note = f"{len(arms)} arms from {name}, with their rows: {sizes}.{advice}"
     return _Outcomes(column.index, np.eye(len(arms))[codes], arms, note)
 
