@@ -2,10 +2,11 @@
 
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
+from cbandit.core.errors import suggest
 from cbandit.core.settings import Spec, default_kind, refuse, spell_out
 from cbandit.core.yaml_text import unshared
 from cbandit.experiment.dotted import set_dotted
@@ -30,11 +31,22 @@ _NO_GRID_ON_A_LOG = (
 
 Grid = dict[str, list[Any]]
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")]
+_AnyEnvironment = CopulaSpec | TableSpec | TwinSpec | LogSpec
+
+
+def _expand_name(given: Any) -> Any:
+    kinds = [*(spec.model_fields["kind"].default for spec in get_args(_AnyEnvironment)), *named.NAMED]
+    if (kind := _kind_of(given)) in kinds:
+        return named.expand(given)
+    reason = f"unknown kind. {suggest(kind, kinds)}"
+    raise refuse("kind", reason) if isinstance(given, dict) else ValueError(reason)
+
+
 EnvironmentSpec = Annotated[
-    CopulaSpec | TableSpec | TwinSpec | LogSpec,
+    _AnyEnvironment,
     Field(discriminator="kind"),
     default_kind("copula"),
-    BeforeValidator(named.expand),  # the last is applied first
+    BeforeValidator(_expand_name),  # the last is applied first
 ]
 
 

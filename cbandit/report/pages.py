@@ -1,6 +1,7 @@
 """Writes findings as CSV files, plots, Markdown, LaTeX and one offline page."""
 
 import base64
+import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -119,4 +120,7 @@ def _shown_config(run: Run) -> str:
         content = parse_yaml((run.folder.path / CONFIG).read_bytes(), CONFIG)
     except (OSError, InputError):
         return ""
-    return dump_yaml(respelled(content, short_paths(run.manifest.data_sha256)))
+    origin = Path(run.manifest.folder or run.folder.path.resolve())
+    full = {name: os.path.normpath(origin / name) for name in run.manifest.data_sha256}
+    short = short_paths(full.values())
+    return dump_yaml(respelled(content, {name: short[path] for name, path in full.items()}))

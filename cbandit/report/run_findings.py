@@ -1,6 +1,7 @@
 """The findings of any run: those of its kind, and what all runs have."""
 
 import json
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -10,6 +11,10 @@ from cbandit.core.wording import figure
 from cbandit.report.findings import Findings, Picture, TextTable
 from cbandit.runs.folder import Run
 from cbandit.runs.records import Manifest
+
+_FOLDER = re.compile(
+    r"\((?:/|[A-Za-z]:\\)[^()]*[/\\](?=[^/\\]+, line \d+\))"
+)  # of the file in which code failed
 
 
 def run_findings(run: Run) -> Findings:
@@ -33,7 +38,7 @@ def run_findings(run: Run) -> Findings:
     return replace(
         findings,
         verdict="\n".join([verdict, *run.manifest.caveats]),
-        notes=[*findings.notes, *(f"Left out: {failure}" for failure in failures)],
+        notes=[*findings.notes, *(f"Left out: {_FOLDER.sub('(', failure)}" for failure in failures)],
         tables=[
             *findings.tables,
             TextTable("Time in the policy, for each replication", seconds, detail=True),
