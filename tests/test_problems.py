@@ -88,6 +88,7 @@ def test_a_walk_starts_at_theta_and_steps_evenly_across_chunks():
         ({"reward": {"kind": "linear", "noise": [1, 2]}}, "reward.noise.*or 10: one for each"),
         ({"reward": {"kind": "linear", "noise": "bernoulli"}}, "Bernoulli noise needs"),
         ({"K": 2, "d": 2, "reward": {"kind": "linear", "theta": [1, 2]}}, "2 lists.*of length 2"),
+        ("gaussian-testbed", "Did you mean 'gaussian_testbed'"),
         ({"reward": "wheel"}, "5 arms and 2 features"),
         ({"kind": "wheel", "margins": "norm"}, "margins.*disc"),
     ],

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -50,11 +51,11 @@ class UserModelSpec(CodeSpec, ModelSpec):
 class UserModel(Model):
     def __init__(self, kind: type, params: dict[str, Any], setup: Setup, rng: np.random.Generator) -> None:
         super().__init__(setup.catalogue)
-        self._user, self._rng = made_for(setup, kind, params, rng), rng
-        self._n_features = setup.n_features
+        self._make = partial(made_for, setup, kind, params, rng)
+        self._user, self._rng, self._n_features = self._make(), rng, setup.n_features
 
     def fit(self, logged: Logged) -> None:
-        """It comes before any other reward, so there is nothing to forget."""
+        self._user = self._make()
         self.update(logged)
 
     def update(self, logged: Logged) -> None:

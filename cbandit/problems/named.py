@@ -24,9 +24,7 @@ def expand(given: Any) -> Any:
 def _changed(old: Any, change: Any) -> Any:
     """Keys are changed at any depth. A part of another `kind` replaces the whole part."""
     keys, new = spell_out(old), spell_out(change)
-    if not (isinstance(keys, dict) and isinstance(new, dict)) or new.get("kind") not in (
-        None,
-        keys.get("kind"),
-    ):
+    both_have_keys = isinstance(keys, dict) and isinstance(new, dict)
+    if not both_have_keys or new.get("kind") not in (None, keys.get("kind")):
         return change
     return keys | {key: _changed(keys.get(key), value) for key, value in new.items()}
