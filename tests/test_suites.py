@@ -6,6 +6,7 @@ import shutil
 import weakref
 from pathlib import Path
 
+import jsonschema
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +16,7 @@ import cbandit
 from cbandit.core.offers import Catalogue, Offers, Rounds
 from cbandit.experiment import runner
 from cbandit.experiment.drafts import Draft, resolve
+from cbandit.experiment.schema import schema_text
 from cbandit.problems.table import loading
 from cbandit.regret.uniform import uniform_regret
 from cbandit.report import plots
@@ -239,3 +241,9 @@ def test_notes_on_defaults_and_arm_features_outlive_a_resume(run, tables, monkey
     for result, words in ((by_default, "leave out gp_thompson"), (run(config), "by position")):
         for again in (result, cbandit.resume(result.folder, replications=2, jobs=1)):
             assert sum(words in note for note in again.notes) == 1
+
+
+def test_an_editor_admits_named_problems_and_grids():
+    policies = {"mine": {"python": "a:B", "grid": {"params.x": [1, 2]}}} | POLICIES
+    config = {"environments": {"w": {"kind": "wheel", "T": 5}}, "policies": policies}
+    jsonschema.validate(config, json.loads(schema_text()))

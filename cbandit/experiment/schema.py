@@ -60,18 +60,17 @@ class _AsWritten(GenerateJsonSchema):
         )
         if schema["discriminator"] == "kind":
             members.append({"enum": list(schema["choices"])})
+            if "copula" in schema["choices"]:
+                members += self._named(schema["choices"]["copula"], {"enum": list(NAMED)})
         elif "composed" in schema["choices"]:
-            members += self._presets(schema["choices"]["composed"])
+            names = {"anyOf": [{"enum": list(PRESETS)}, {"type": "string", "pattern": f"^{ALWAYS}"}]}
+            members += self._named(schema["choices"]["composed"], names, grid=_GRID)
         return {"anyOf": members}
 
-    def _presets(self, composed: Any) -> list[Schema]:
-        """A preset's name, alone or as the `kind` beside the keys that it changes."""
-        names = {"anyOf": [{"enum": list(PRESETS)}, {"type": "string", "pattern": f"^{ALWAYS}"}]}
-        keys = self.resolve_ref_schema(self.generate_inner(composed))["properties"]
-        keys = keys | {
-            "grid": _GRID,
-            "kind": names | {"description": "The preset whose keys the others change."},
-        }
+    def _named(self, spec: Any, names: Schema, **more: Schema) -> list[Schema]:
+        """A preset's or a problem's name, alone or as the `kind` beside the keys that it changes."""
+        keys = self.resolve_ref_schema(self.generate_inner(spec))["properties"] | more
+        keys["kind"] = names | {"description": "The name of what the other keys change."}
         return [names, {"type": "object", "properties": keys, "required": ["kind"]}]
 
     def function_before_schema(self, schema: Any) -> Schema:
@@ -94,7 +93,7 @@ class _AsWritten(GenerateJsonSchema):
 
 def _references(schema: Schema) -> set[str]:
     """The definitions that a union, or a mapping to one, names as its members."""
-    members = [*schema.get("anyOf", []), *filter(None, [schema.get("additionalProperties")])]
+    members = [*schema.get("anyOf", []), *schema.get("patternProperties", {}).values()]
     own = {schema["$ref"].rpartition("/")[2]} if "$ref" in schema else set()
     return own.union(*map(_references, members))
 

@@ -14,6 +14,7 @@ from cbandit.regret.verdict import ONE_REPLICATION, Verdict, undecided
 
 _FALSE_ALARMS = 0.01
 _MOST_NAMED = 3
+_WIDEST = 1e6  # an interval whose ends are further apart than this factor says nothing
 
 
 def judge_suite(standings: Standings) -> Verdict:
@@ -39,7 +40,7 @@ def judge_suite(standings: Standings) -> Verdict:
     level = {name: 1 / ratio for name, (ratio, _, high) in ratios.items() if not high < 1}
     rival = next(iter(level or ratios))
     ratio, low, high = ratios[rival]
-    interval = "" if np.isnan(low) else f" (95% interval {span(low, high)})"
+    interval = f" (95% interval {span(low, high)})" if high < _WIDEST * low else ""
     lead = f"{figure(ratio)} times that of {rival}{interval}"
     if level:
         opening = undecided(best.name, level, fewest, "It is a tie between")

@@ -18,7 +18,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 from scipy.optimize import isotonic_regression
 
 from cbandit.core.arrays import Floats
-from cbandit.report.plots import WIDTH, Tiled, mark_log_axis, short
+from cbandit.report.plots import WIDTH, Tiled, mark_log_axis, short, wrapped
 from cbandit.report.styles import Style
 
 _LABEL_POINTS = 9
@@ -49,7 +49,7 @@ class Panel:
 
 
 def _label(line: Line) -> str:
-    return textwrap.fill(short(line.label, 44), 18)
+    return wrapped(line.label, 18)
 
 
 def draw_panels(panels: Sequence[Panel], size: tuple[float, float] | None = None) -> Figure:
@@ -99,13 +99,14 @@ def _draw(ax: Axes, panel: Panel, inches: float) -> None:
         ax.set_xscale("log")
     if log_y:
         ax.set_yscale("log", nonpositive="mask")
+    alpha = 0.7 / max(len(panel.lines), 5)  # so that many bands do not add up to mud
     for index, line in enumerate(panel.lines):
         style: Style = line.style | {"markevery": (0.04 * (index % 5), 0.2), "markersize": 3.5}
         if len(line.x) < 30:
             style |= {"marker": line.style["marker"] or ".", "markevery": None}
         if line.band is not None:
             low = np.maximum(line.band[0], means[means > 0].min() / 100) if log_y else line.band[0]
-            ax.fill_between(line.x, low, line.band[1], color=style["color"], alpha=0.14, linewidth=0)
+            ax.fill_between(line.x, low, line.band[1], color=style["color"], alpha=alpha, linewidth=0)
         ax.plot(line.x, line.mean, linewidth=1.3, **style)
     ax.set(xlabel=panel.x_label, ylabel=panel.y_label)
     ax.margins(x=0.04 * panel.marks_points)

@@ -2,7 +2,7 @@
 
 import io
 import math
-import textwrap
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -87,6 +87,16 @@ def short(name: object, width: int = 30) -> str:
     return text if len(text := str(name)) <= width else f"{text[: width - 9]}…{text[-8:]}"
 
 
+def wrapped(name: object, width: int) -> str:
+    """On a few lines, broken after a space or an underscore where there is one."""
+    lines = [""]
+    for word in re.findall(rf"[^ _]{{1,{width - 1}}}[ _]?|[ _]", short(name, 44)):
+        if lines[-1] and len(lines[-1] + word.rstrip()) > width:
+            lines.append("")
+        lines[-1] += word
+    return "\n".join(line.rstrip() for line in lines)
+
+
 def mark_log_axis(axis: Axis) -> None:
     low, high = axis.get_view_interval()
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
@@ -97,7 +107,7 @@ def mark_log_axis(axis: Axis) -> None:
 def rows_figure(names: Sequence[str]) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(WIDTH, 0.9 + 0.3 * len(names)))
     ax = figure.add_subplot()
-    ax.set_yticks(range(len(names)), [textwrap.fill(short(name, 44), 24) for name in names])
+    ax.set_yticks(range(len(names)), [wrapped(name, 24) for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.grid(axis="y", visible=False)
     return figure, ax
