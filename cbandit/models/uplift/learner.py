@@ -1,37 +1,104 @@
-"""Each arm's expected reward, from a log."""
+"""Each arm's expected reward, from a log: a main effect, and a stack of experts on how the arms differ."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cbandit.core.arrays import Floats
 from cbandit.core.state import require
+from cbandit.models.uplift.forest import fit_forest
+from cbandit.models.uplift.inputs import NormalScores, Singles
+from cbandit.models.uplift.residuals import Residuals, fit_levels, residuals
+from cbandit.models.uplift.ridge import fit_bumps, fit_lines, joint_ridge, ridge_by_arm
 from cbandit.models.uplift.rows import Rows
+from cbandit.models.uplift.sparse import fit_sparse
+from cbandit.models.uplift.stack import FEWEST_ROWS, Stack, best_weights, constant, likely_weights, stacked
+from cbandit.models.uplift.tails import drawn_in
+from cbandit.models.uplift.task import Answer, Task
+
+_SLOTS, _TREES, _OFFSET_TREES = 10, 64, 12
+_ROWS_FOR_OWN_CURVES = 100  # for each arm
+_WORTHWHILE = 0.05
+"""To personalise, the expected gain over the best single arm must be this many of its standard errors."""
 
 
 class Uplift(NamedTuple):
-    slopes: Floats  # (d + 1, K)
+    """reward = origin + unit × (main + effects - offset). The main effect is also a column for the effects."""
+
+    inputs: NormalScores
+    origin: float
+    unit: float
+    main: Stack
+    main_scores: NormalScores
+    effects: Stack
+    mix: Floats  # (K,): the logger's share of each arm
+    offset: Stack  # what the logger's own choices add to the main effect, beyond those shares
 
     def predict(self, contexts: Floats) -> Floats:
-        return np.asarray(contexts @ self.slopes[1:] + self.slopes[0])
+        z = self.inputs(contexts)
+        main = self.main(z)
+        effects = self.effects(_beside(z, self.main_scores(main)))
+        common = main - self.offset(z) - (effects @ self.mix)[:, None]
+        return np.asarray(self.origin + self.unit * (common + effects))
 
     def check(self, n_features: int, n_arms: int) -> None:
-        require(self.slopes.shape == (n_features + 1, n_arms))
+        self.inputs.check(n_features)
+        self.main_scores.check(1)
+        self.main.check(n_features, 1)
+        self.offset.check(n_features, 1)
+        self.effects.check(n_features + 1, n_arms)
+        require(self.mix.shape == (n_arms,))
 
 
-def inverse_propensities(rows: Rows) -> Floats:
-    shares = np.bincount(rows.arms)[rows.arms] / rows.size
-    return 1 / np.where(np.isnan(rows.propensities), shares, rows.propensities)
+def _beside(z: Singles, column: Singles) -> Singles:
+    return np.concatenate([z, column], axis=1)
 
 
 def learn_uplift(rows: Rows, rng: np.random.Generator) -> Uplift:
-    """Ridge regression for each arm, weighted by the inverse propensities."""
-    x, weights = np.column_stack([np.ones(rows.size), rows.contexts]), inverse_propensities(rows)
-    centre, slopes = rows.rewards.mean(), np.zeros((x.shape[1], rows.n_arms))
-    penalty = np.diag([1e-6] + [100.0] * (x.shape[1] - 1))
-    for arm in np.unique(rows.arms):
-        own = rows.arms == arm
-        weighted = x[own].T * weights[own]
-        slopes[:, arm] = np.linalg.solve(weighted @ x[own] + penalty, weighted @ (rows.rewards[own] - centre))
-    slopes[0] += centre
-    return Uplift(slopes)
+    left = residuals(rows, rng)
+    main_scores = NormalScores.fit(left.main.held_out)
+    # Effects often scale with the reward itself, as a discount's does with what a customer spends.
+    z = _beside(left.task.z, main_scores(left.main.held_out))
+    effects = _fit_effects(left, z, rng)
+
+    task, g = left.task, effects(z)
+    mix = np.average(task.q, axis=0, weights=task.w)
+    offset = _fit_offset(Task.plain(task.z, np.einsum("nk,nk->n", task.q - mix, g), task.w), rng)
+    origin = left.origin + left.unit * float(np.average(task.y, weights=task.w))
+    return Uplift(left.inputs, origin, left.unit, left.main.fitted, main_scores, effects, mix, offset)
+
+
+def _fit_effects(left: Residuals, z: Singles, rng: np.random.Generator) -> Stack:
+    """The experts see what the arms' levels leave, so that shrinking them leads to the best single arm."""
+    whole, open_rows = left.task, left.task.information > 0
+    if open_rows.sum() < FEWEST_ROWS or not np.ptp(whole.z, axis=0).any():
+        return constant(left.levels)
+    task = Task(
+        *(part[open_rows] for part in (z, whole.arms, whole.q, drawn_in(whole.y, left.tail), whole.w))
+    )
+    y = task.y - task.design @ fit_levels(task)
+    task = task.with_target(y - np.average(y, weights=task.w))
+
+    own_curves = len(task) >= _ROWS_FOR_OWN_CURVES * task.n_arms
+    answers: list[Answer[Any]] = [
+        fit_sparse(task, rng, _SLOTS),
+        fit_lines(task, joint_ridge),
+        fit_bumps(task, ridge_by_arm if own_curves else joint_ridge, rng),
+        fit_forest(task, rng, _TREES),
+    ]
+    effects = stacked(task, answers, likely_weights(task, answers, rng), left.levels)
+    g = np.where(left.rows.offered[open_rows], effects.held_out, -np.inf)
+    single = np.where(np.isfinite(g), left.levels, -np.inf).argmax(axis=1)
+    gain = np.average(g.max(axis=1) - g[np.arange(len(g)), single], weights=left.counts[open_rows])
+    # Each of two arms that are compared has about 1 / (K - 1) of the information.
+    error = np.sqrt(2 * (task.n_arms - 1) * task.noise(task.y) / task.information.sum())
+    return effects.fitted if gain > _WORTHWHILE * error else constant(left.levels)
+
+
+def _fit_offset(task: Task, rng: np.random.Generator) -> Stack:
+    level = np.array([np.average(task.y, weights=task.w)])
+    if len(task) < FEWEST_ROWS or not task.z.shape[1] or task.y.std() < 1e-6:
+        return constant(level)
+    task = task.with_target(task.y - level)
+    answers: list[Answer[Any]] = [fit_lines(task, joint_ridge), fit_forest(task, rng, _OFFSET_TREES)]
+    return stacked(task, answers, best_weights(task, answers), level).fitted

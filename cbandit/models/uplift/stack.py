@@ -1,0 +1,76 @@
+"""A weighted sum of experts, with weights from their held-out loss."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cbandit.core.arrays import Floats
+from cbandit.core.state import require
+from cbandit.models.uplift.forest import Forest
+from cbandit.models.uplift.inputs import Singles
+from cbandit.models.uplift.ridge import Bumps, Lines
+from cbandit.models.uplift.sparse import Sparse
+from cbandit.models.uplift.task import Answer, Task
+
+FEWEST_ROWS = 30
+"""With fewer, no expert is fitted."""
+_DRAWS, _MOST_WEIGHT = 8000, 1.3
+
+
+class Stack(NamedTuple):
+    experts: tuple[Sparse | Lines | Bumps | Forest, ...]
+    weights: Floats
+    levels: Floats  # (K,)
+
+    def __call__(self, z: Singles) -> Floats:
+        g = np.tile(self.levels, (len(z), 1))
+        for expert, weight in zip(self.experts, self.weights, strict=True):
+            g += weight * expert(z)
+        return g
+
+    def check(self, n_features: int, n_arms: int) -> None:
+        require(self.weights.shape == (len(self.experts),) and self.levels.shape == (n_arms,))
+        for expert in self.experts:
+            expert.check(n_features, n_arms)
+
+
+def constant(levels: Floats) -> Stack:
+    return Stack((), np.zeros(0), levels)
+
+
+def stacked(task: Task, answers: Sequence[Answer[Any]], weights: Floats, levels: Floats) -> Answer[Stack]:
+    used = np.flatnonzero(weights)
+    held_out = sum((weights[j] * answers[j].held_out for j in used), np.tile(levels, (len(task), 1)))
+    return Answer(Stack(tuple(answers[j].fitted for j in used), weights[used], levels), held_out)
+
+
+def _moments(task: Task, answers: Sequence[Answer[Any]]) -> tuple[Floats, Floats]:
+    """H and s, where weights β have the held-out log-likelihood β·s - βᵀHβ / 2."""
+    parts = np.array([task.explained(answer.held_out) for answer in answers])
+    weighted = parts * task.w
+    # Experts are loudest where rewards are noisiest, so the noise is measured there.
+    loudness = (weighted * parts).sum(axis=0)
+    noise = (loudness * task.w) @ task.y**2 / (loudness.sum() or 1.0) or 1.0
+    return weighted @ parts.T / noise, weighted @ task.y / noise
+
+
+def best_weights(task: Task, answers: Sequence[Answer[Any]]) -> Floats:
+    """Non-negative least squares, with a standard normal prior."""
+    from scipy.optimize import nnls
+
+    hessian, scores = _moments(task, answers)
+    root = np.linalg.cholesky(hessian + np.eye(len(scores)))
+    return np.asarray(nnls(root.T, np.linalg.solve(root, scores))[0])
+
+
+def likely_weights(task: Task, answers: Sequence[Answer[Any]], rng: np.random.Generator) -> Floats:
+    """The weights' posterior mean, which is steadier than the best ones where the signal is weak.
+
+    The prior is a Dirichlet over the experts and no expert at all. Experts shrink themselves, and may find
+    different things, so their weights may add up to more than 1.
+    """
+    hessian, scores = _moments(task, answers)
+    draws = _MOST_WEIGHT * rng.dirichlet(np.full(len(answers) + 1, 0.5), _DRAWS)[:, :-1]
+    evidence = draws @ scores - np.einsum("dm,dm->d", draws @ hessian, draws) / 2
+    return np.asarray(np.average(draws, axis=0, weights=np.exp(evidence - evidence.max())))

@@ -1,0 +1,47 @@
+"""Keeps a few extreme rewards from deciding a fit, without hiding rare gains and losses that are real."""
+
+import numpy as np
+
+from cbandit.core.arrays import Floats, Ints
+
+_WILD = 5.0  # times the bound
+_HARD_SHARE = 0.1
+
+
+def tail_size(rewards: Floats, arms: Ints) -> int:
+    """How many values may be drawn in. Where most rewards are alike, as with clicks, the rest are the signal."""
+    events = sum(
+        len(own) - int(np.unique(own, return_counts=True)[1].max())
+        for own in (rewards[arms == arm] for arm in np.unique(arms))
+    )
+    return min(int(0.6 * np.sqrt(len(rewards))), events // 4)
+
+
+def _bound(y: Floats, size: int) -> float:
+    return float(np.partition(np.abs(y), -size - 1)[-size - 1])
+
+
+def drawn_in(y: Floats, size: int) -> Floats:
+    """With the `size` values farthest from 0 moved to the next."""
+    bound = _bound(y, size)
+    return y.clip(-bound, bound)
+
+
+def tamed(y: Floats, size: int) -> Floats:
+    """With only wild values drawn in."""
+    bound = _WILD * _bound(y, size)
+    return y.clip(-bound, bound)
+
+
+def huberised(y: Floats, size: int) -> Floats | None:
+    """Huber's pseudo-values, if the noise has heavy tails on both sides, where they are far more precise."""
+    mild, hard = drawn_in(y, size), drawn_in(y, int(_HARD_SHARE * len(y))) / (1 - _HARD_SHARE)
+    lesser_side = min(np.mean(hard == hard.max()), np.mean(hard == hard.min())) if hard.any() else 0.0
+    balanced = lesser_side > _HARD_SHARE / 3 and np.median(np.abs(hard)) > hard.max() / 6
+    return hard if balanced and 1.3 * hard.var() < mild.var() else None
+
+
+def recurring(excess: Floats, arms: Ints) -> Floats:
+    """What was cut off, as far as it recurs with an arm: k like values keep 1 - 1/k (James and Stein)."""
+    sums, squares = np.bincount(arms, excess), np.bincount(arms, excess**2)
+    return np.asarray(excess * (1 - squares / np.maximum(sums**2, squares + 1e-300))[arms])
