@@ -31,6 +31,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "tree": {"kind": "tree"},
 }
 DEFAULT_POLICIES = ("auto", "linucb", "lints", "gp_thompson", "greedy", "context_free", "random")
+LOG_POLICIES = ("uplift", "tree", "linucb", "context_free", "random")
 
 
 def preset(name: object) -> dict[str, Any] | None:

@@ -11,6 +11,7 @@ from cbandit.core.offers import Logged, Offers, Rounds
 from cbandit.core.stopwatch import Stopwatch
 from cbandit.models.base import Model, Setup
 from cbandit.policies.agent import Agent
+from cbandit.policies.balancing import balanced
 from cbandit.policies.kinds import ComposedSpec, PolicyBase
 from cbandit.policies.transforms import Identity, Transform
 
@@ -72,9 +73,9 @@ class Trainer:
         else:
             agent = spec.build(setup, rng)
         if training:
-            agent.fit(
-                shared((account, "training", n_training), lambda: _prepared(training, transform)), n_training
-            )
+            rows = shared((account, "training", n_training), lambda: _prepared(training, transform))
+            # A batch model allows for the logger by itself, and loses no row in doing so.
+            agent.fit(rows if spec.batch else balanced(rows, setup.streams("balancing")), n_training)
         agent.transform = transform
         if not isinstance(transform, Identity):
             agent.map_contexts = shared((account, "map"), lambda: _Memo(transform, self.stopwatch, account))
