@@ -23,6 +23,7 @@ _UNSUPPORTED = "cannot be judged"
 @dataclass
 class Breakdown:
     tables: list[TextTable] = field(default_factory=list)
+    checks: list[TextTable] = field(default_factory=list)  # evidence, where `tables` say who gets what
     pictures: list[Picture] = field(default_factory=list)
     frames: dict[str, pd.DataFrame] = field(default_factory=dict)  # a gain is an improvement in them too
 
@@ -44,7 +45,7 @@ def break_down(pooled: Pooled, winner: str | None, shown: list[str], measure: st
         if parts := [part for policy in pooled.supported if len(part := pooled.part(policy, name, keys))]:
             found.frames["gain_curve" if name == "curve" else name] = pd.concat(parts, ignore_index=True)
     if "future" in found.frames:
-        found.tables.append(_future(pooled, found.frames["future"], shown, over))
+        found.checks.append(_future(pooled, found.frames["future"], shown, over))
     if "gain_curve" in found.frames:
         curves = found.frames["gain_curve"].dropna(subset="gain")
         found.frames["gain_curve"] = found.frames["gain_curve"].filter(regex="^(?!lead)")
@@ -99,9 +100,7 @@ def _rules(pooled: Pooled, name: str, leaves: pd.DataFrame, over: str) -> TextTa
         over: gains.map(figure),
     }
     before = ", before the budget" * (pooled.budget < 1)
-    title = (
-        f"The rules of {name}{before}. The gains are from the rows that chose the rules, and so flatter them"
-    )
+    title = f"The rules of {name}{before}. Their gains are in-sample, and so flatter them"
     return TextTable(title, pd.DataFrame(columns), labels=2)
 
 
@@ -132,5 +131,5 @@ def _curve(curve: pd.DataFrame, budget: float, over: str) -> Figure:
         ax.axvline(budget, color="#333333", linestyle=":", label="budget")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set(xlabel="share of the rows treated", ylabel=over if len(over) < 50 else "gain", xlim=(0, 1))
-    ax.legend()
+    drawing.legend(loc="outside upper center", ncols=3)
     return drawing

@@ -73,6 +73,7 @@ def log_findings(run: Run) -> Findings:
             "Overlap with the log" + ", and replay from a cold start" * replayed,
             _support(pooled, estimates, shown),
         ),
+        *parts.checks,
         *parts.tables,
         TextTable("Every estimator, with 95% intervals", _by_estimator(estimates, every), detail=True),
     ]

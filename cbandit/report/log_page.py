@@ -54,13 +54,15 @@ def advice(pooled: Pooled, winner: str | None) -> list[str]:
         return [f"Use your candidate {better[0]}.", f"It is shown to beat {winner or 'what was done'}."]
     if winner is None:
         return ["Keep to what you do now.", "This log gives no ground for a change."]
-    if winner.startswith(ALWAYS):
-        return [f"Give {arm_name(winner)} to every row."]
+    one_arm = winner.startswith(ALWAYS)
+    what = f"give {arm_name(winner)} to every row" if one_arm else f"use the policy {winner}"
     within = f" That is within the budget of {percent(pooled.budget)}." * (pooled.budget < 1)
-    return [
-        f"Use the policy {winner}.",
-        f"{gives(pooled, winner)}{within} The command cbandit recommend writes the list.",
-    ]
+    how = f"{'' if one_arm else gives(pooled, winner)}{within} The command cbandit recommend writes the list."
+    rival = pooled.baseline if LOGGED in pooled.over_budget and pooled.baseline else LOGGED
+    if beats(pooled, winner, rival):
+        return [f"{what[0].upper()}{what[1:]}.", how]
+    name = "what was done" if rival == LOGGED else "doing nothing"
+    return [f"The best guess is to {what}. It is not shown to beat {name}.", how]
 
 
 def gains(pooled: Pooled, winner: str | None, measure: str, rows: int) -> list[Gain]:
@@ -79,7 +81,7 @@ def gains(pooled: Pooled, winner: str | None, measure: str, rows: int) -> list[G
             standing = "Shown to be a gain." if gain["low"] > 0 else "Shown to be a loss."
             if gain["low"] <= 0 <= gain["high"]:
                 standing = f"Not proven. {outlook(pooled, policy, other, rows)}"
-            over = f"in {measure} for each row: {policy} against {others.get(other, 'what was done')}"
+            over = f"{policy} against {others.get(other, 'what was done')}, in {measure} for each row"
             found.append(Gain(with_interval(*gain.iloc[:3]), over, standing))
     return found
 
