@@ -70,7 +70,10 @@ def judge(
     if affordable:
         sentences += _against_log(pooled, better, proven, guess, rows)
     else:
-        sentences.append("The logging policy treated more rows than the budget allows, so it is no rival.")
+        sentence = "The logging policy treated more rows than the budget allows, so it is no rival."
+        if pooled.baseline not in pooled.supported:
+            sentence += f" Against it, {guess} has {gain_text(pooled, guess, LOGGED)}."
+        sentences.append(sentence)
     sentences += [*_arms(pooled, contextual, guess, rows), *candidates]
     if guess == pooled.default:
         sentences += [
@@ -94,9 +97,11 @@ def judge(
 def _guess(pooled: Pooled, guess: str) -> str:
     if guess == pooled.default:
         return f"The best guess is {guess}, as no policy that was tried is shown to beat it. {gives(pooled, guess)}"
-    reason = f", which is shown to beat {pooled.default}" if pooled.default in pooled.supported else ""
-    if reason and not beats(pooled, guess, str(pooled.default)):
-        reason = ""
+    reason = ""
+    if pooled.default and pooled.default not in pooled.supported:
+        reason = f", as the log cannot judge {pooled.default}"
+    elif pooled.default and beats(pooled, guess, pooled.default):
+        reason = f", which is shown to beat {pooled.default}"
     return f"The best guess is {guess}{reason}."
 
 

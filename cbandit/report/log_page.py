@@ -57,7 +57,7 @@ def advice(pooled: Pooled, winner: str | None) -> list[str]:
     one_arm = winner.startswith(ALWAYS)
     what = f"give {arm_name(winner)} to every row" if one_arm else f"use the policy {winner}"
     within = f" That is within the budget of {percent(pooled.budget)}." * (pooled.budget < 1)
-    how = f"{'' if one_arm else gives(pooled, winner)}{within} The command cbandit recommend writes the list."
+    how = f"{'' if one_arm else gives(pooled, winner)}{within} The command cbandit recommend writes the list.".strip()
     rival = pooled.baseline if LOGGED in pooled.over_budget and pooled.baseline else LOGGED
     if beats(pooled, winner, rival):
         return [f"{what[0].upper()}{what[1:]}.", how]

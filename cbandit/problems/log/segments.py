@@ -21,7 +21,7 @@ def cut_segments(column: pd.Series, labels: "pd.Series[str]", counts: Ints, date
     """Each value, if they are few. Otherwise quarters of numbers or dates, and the commonest of any other values."""
     if column.nunique() > MOST_SEGMENTS and (dates or pd.api.types.is_numeric_dtype(column)):
         values = dates.values if dates else column.to_numpy(np.float64)
-        known, label = ~np.isnan(values), dates.label if dates else "{:.10g}".format
+        known, label = ~np.isnan(values), dates.label if dates else "{:.7g}".format
         edges = np.quantile(values[known], [0.25, 0.5, 0.75], method="inverted_cdf", weights=counts[known])
         quarters = np.where(known, np.searchsorted(edges, values), -1)
         ranges = pd.Series(values[known]).groupby(quarters[known]).agg(["min", "max"])
