@@ -16,6 +16,7 @@ NAMES = (
     "drawing",
     "twin",
     "logs",
+    "settling",
     "serving",
     "commands",
 )

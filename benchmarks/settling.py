@@ -6,6 +6,7 @@ as the pilot saw them.
 
 import numpy as np
 
+from benchmarks.measure import show
 from cbandit.offpolicy.estimators import Evaluator
 from cbandit.offpolicy.intervals import Sample
 from cbandit.offpolicy.pooling import pool
@@ -26,8 +27,8 @@ def trial(rows, means, draw, rng):
     return Evaluator(Sample(rewards, None), actions, np.full(rows, 0.5), np.full((rows, 2), rewards.mean()))
 
 
-def main():
-    print("| rewards | pilot's rows | median rows asked for | settled |\n|---|---|---|---|")
+def run(data):
+    table = []
     for name, (rows, means, draw) in KINDS.items():
         rng, asked, settled = np.random.default_rng(0), [], []
         while len(asked) < RUNS:
@@ -40,8 +41,5 @@ def main():
                 settled.append(
                     log.sample.difference(*(log.robust(arm)[0] for arm in np.eye(2))).p_value() < 0.05
                 )
-        print(f"| {name} | {rows:,} | {np.median(asked):,.0f} | {np.mean(settled):.0%} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        table.append([name, f"{rows:,}", f"{np.median(asked):,.0f}", f"{np.mean(settled):.0%}"])
+    show("Rows to settle two arms", ["rewards", "pilot's rows", "median rows asked for", "settled"], table)

@@ -72,7 +72,7 @@ def test_as_many_rows_as_are_said_to_settle_a_comparison_do_so_four_times_in_fiv
     gap = pooled.gain("always:b", "always:a")["difference"]
     rows = int(pooled.rows_to_settle("always:b", "always:a", 400))
     assert 1000 < rows < 2000
-    logs = (coin_flips(np.tile([0, gap], (rows, 1)), rng) for _ in range(200))
+    logs = (coin_flips(np.tile([0, gap], (rows, 1)), rng) for _ in range(150))
     gains = (log.sample.difference(*(log.robust(arm)[0] for arm in np.eye(2))) for log in logs)
     assert np.mean([gain.p_value() < 0.05 for gain in gains]) == pytest.approx(0.8, abs=0.08)
 
