@@ -247,3 +247,19 @@ def test_an_editor_admits_named_problems_and_grids():
     policies = {"mine": {"python": "a:B", "grid": {"params.x": [1, 2]}}} | POLICIES
     config = {"environments": {"w": {"kind": "wheel", "T": 5}}, "policies": policies}
     jsonschema.validate(config, json.loads(schema_text()))
+
+
+def test_a_cluster_gets_each_table_from_the_main_process(run, tables):
+    from distributed import LocalCluster
+
+    config = {"replications": 2, "environments": tables | {"sim": WORLD}, "policies": ["lints"]}
+    alone = run(config)
+    with LocalCluster(
+        n_workers=1,
+        threads_per_worker=1,
+        processes=False,
+        host="127.0.0.1",
+        protocol="tcp",
+        dashboard_address=None,
+    ) as cluster:
+        pd.testing.assert_frame_equal(run(config, scheduler=cluster.scheduler_address).metrics, alone.metrics)

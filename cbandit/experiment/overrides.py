@@ -65,13 +65,12 @@ def select_policies(config: dict[str, Any], names: Sequence[str]) -> None:
     config["policies"] = {name: known[name] for name in names}
     for name in given.keys() - set(names):
         _drop_from_sweep(config, f"policies.{name}")
-        _drop_from_plots(config, name)
+    if isinstance(plots := config.get("plots"), dict):
+        _drop_from_plots(plots, given.keys() - set(names), set(names))
 
 
-def _drop_from_plots(config: dict[str, Any], policy: str) -> None:
-    if not isinstance(plots := config.get("plots"), dict):
-        return
-    if isinstance(names := plots.get("names"), dict):
-        names.pop(policy, None)
+def _drop_from_plots(plots: dict[str, Any], gone: set[str], kept: set[str]) -> None:
+    if isinstance(shown := plots.get("names"), dict):
+        plots["names"] = {name: label for name, label in shown.items() if name not in gone}
     if isinstance(hidden := name_presets(plots.get("hide")), dict):
-        plots["hide"] = [name for name in hidden if name != policy]
+        plots["hide"] = [] if kept <= hidden.keys() else [name for name in hidden if name not in gone]

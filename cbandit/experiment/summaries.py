@@ -56,6 +56,8 @@ def summarize(
 def _appearance(saved: PlotsSpec, settings: Mapping[str, Any], manifests: Sequence[Manifest]) -> PlotsSpec:
     if not settings:
         return saved
+    if all(manifest.is_log for manifest in manifests):
+        raise InputError("--set: its keys are for curves of regret, which a log does not have.")
     content = {"plots": saved.plain()}
     for key, value in settings.items():
         if key.partition(".")[0] != "plots":

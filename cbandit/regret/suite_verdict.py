@@ -19,7 +19,8 @@ _WIDEST = 1e6  # an interval whose ends are further apart than this factor says 
 
 def judge_suite(standings: Standings) -> Verdict:
     """A leader's score is below every other policy's. A grid's two entries need not beat each other."""
-    ranked, count = standings.ranked, counted(len(standings.scored), "environment")
+    ranked, is_one = standings.ranked, len(standings.problems) == 1
+    over = "" if is_one else f" over {counted(len(standings.scored), 'environment')}"
     if not standings.scored:
         return Verdict("No verdict: every arm pays the same, so no policy has any regret.")
     if not ranked:
@@ -28,9 +29,8 @@ def judge_suite(standings: Standings) -> Verdict:
     if (fewest := min(problem.replications for problem in standings.scored)) == 1:
         return Verdict(f"{ONE_REPLICATION} {best.name} has the lowest score, {lowest}.")
     if not (others := [entrant for entrant in ranked if entrant.policy != best.policy]):
-        return Verdict(
-            f"No overall verdict: only {best.policy} ran in every environment. Its score is {lowest}."
-        )
+        where = "" if is_one else " in every environment"
+        return Verdict(f"No verdict: only {best.policy} ran{where}. Its score is {lowest}.")
 
     alpha, ratios = alpha_at_look(standings.look) / count_pairs(len(ranked)), {}
     for other in others:
@@ -45,10 +45,9 @@ def judge_suite(standings: Standings) -> Verdict:
     if level:
         opening = undecided(best.name, level, fewest, "It is a tie between")
         return Verdict(
-            f"No overall leader over {count}. {opening}: {best.name} has the lowest score, {lowest}, "
-            f"which is {lead}."
+            f"No leader{over}. {opening}: {best.name} has the lowest score, {lowest}, which is {lead}."
         )
-    sentence = f"{best.name} leads over {count}: its score of {lowest} is {lead}, which comes next."
+    sentence = f"{best.name} leads{over}: its score of {lowest} is {lead}, which comes next."
     return Verdict(f"{sentence}{_defeats(standings, best)}", best.policy)
 
 

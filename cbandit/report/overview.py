@@ -142,17 +142,21 @@ def overview_findings(digests: Sequence[Digest], out: Path, appearance: PlotsSpe
             own, keys = problems_of(run.manifest, run.finals, label)
             problems += own
             places |= {place: (label, key) for place, key in keys.items()}
-    listed = _runs_table(runs, out, detail=bool(problems))
     if not problems:
         verdict = "These runs evaluate logs, which have no regret to compare."
         return Findings(
-            title, "\n".join([verdict, *_caveats(runs)]), [], [listed], policies=_policy_lines(runs)
+            title,
+            "\n".join([verdict, *_caveats(runs)]),
+            [],
+            [_runs_table(runs, out, False)],
+            policies=_policy_lines(runs),
         )
 
     standings = Standings(problems)
     overall, views = judge_suite(standings), SuiteViews(standings, appearance)
     lines = [overall.sentence, picks_sentence(standings), worse_than_random(problems, standings.competitors)]
-    tables = views.tables()
+    # With no overall comparison, the runs' own verdicts are the news.
+    tables, listed = views.tables(), _runs_table(runs, out, detail=len(standings.ranked) > 1)
     return Findings(
         title,
         "\n".join([*filter(None, lines), *_caveats(runs)]),

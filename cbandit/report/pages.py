@@ -1,6 +1,7 @@
 """Writes findings as CSV files, plots, Markdown, LaTeX and one offline page."""
 
 import base64
+import gc
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -18,6 +19,7 @@ from cbandit.runs.folder import CONFIG, Run, write_file
 from cbandit.runs.records import short_paths
 from cbandit.tables.spreadsheet import to_csv
 
+_MANY_PANELS = 12
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -94,6 +96,8 @@ def write_report(folder: Path, findings: Findings, data_notes: Sequence[str] = (
         images[picture.name] = rendered = render(picture.source)
         for suffix, content in rendered.files.items():
             write_file(folder / f"{picture.name}.{suffix}", content)
+        if len(rendered.tiles) > _MANY_PANELS:
+            gc.collect()  # a figure is a cycle, which holds on to its pixels
 
     for name in ("summary.md", "report.html"):
         template = _template(name)
