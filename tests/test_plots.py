@@ -93,3 +93,11 @@ def test_a_font_is_found_for_characters_that_the_main_one_lacks(monkeypatch):
     pdf = plots.render(lambda: plots.rows_figure(["\N{MATHEMATICAL BOLD CAPITAL A}"])[0]).files["pdf"]
     assert b"STIXGeneral" in pdf
     fonts.fallback_fonts.cache_clear()
+
+
+def test_a_curve_of_no_regret_is_left_off_log_axes():
+    x, style = np.arange(1.0, 41), styles(["oracle", "ucb1"])
+    lines = [Line("oracle", style["oracle"], x, 0 * x), Line("ucb1", style["ucb1"], x, np.maximum(x - 38, 0))]
+    figure = draw_panels([Panel("", some, "round", "regret", True, True) for some in (lines, lines[:1])])
+    figure.draw_without_rendering()
+    assert [labels(ax) for ax in figure.axes] == [{"ucb1"}, {"oracle"}]

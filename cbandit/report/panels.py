@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -78,6 +78,8 @@ def draw_panels(panels: Sequence[Panel], size: tuple[float, float] | None = None
         box = np.array([x + _LEFT, y + bottom, *inner]) / np.tile(figure.get_size_inches(), 2)
         ax = figure.add_axes(tuple(box))
         ax.text(0, 1 + 0.05 / inner[1], title, transform=ax.transAxes, va="bottom")
+        if panel.log_y and (visible := [line for line in panel.lines if (line.mean > 0).any()]):
+            panel = replace(panel, lines=visible)  # no regret, as an oracle has, is off a log axis
         _draw(ax, panel, inner[0])
         _label_ends(ax, panel.lines, *inner)
     return figure
@@ -92,6 +94,12 @@ def _number(axis: Axis, value: float, _: object = None) -> str:
     return f"{value:,.5g}".replace("-", "−")
 
 
+def _marked(points: int, index: int, log_x: bool) -> list[int]:
+    """Five places along a line, staggered from those of its neighbours."""
+    shares = (np.arange(5) + (index % 5 + 0.5) / 5) / 5
+    return [int(place) for place in (points**shares - 1 if log_x else points * shares)]
+
+
 def _draw(ax: Axes, panel: Panel, inches: float) -> None:
     means = np.concatenate([[], *(line.mean for line in panel.lines)])
     log_y = panel.log_y and bool((means > 0).any())
@@ -101,7 +109,7 @@ def _draw(ax: Axes, panel: Panel, inches: float) -> None:
         ax.set_yscale("log", nonpositive="mask")
     alpha = 0.7 / max(len(panel.lines), 5)  # so that many bands do not add up to mud
     for index, line in enumerate(panel.lines):
-        style: Style = line.style | {"markevery": (0.04 * (index % 5), 0.2), "markersize": 3.5}
+        style: Style = line.style | {"markevery": _marked(len(line.x), index, panel.log_x), "markersize": 3.5}
         if len(line.x) < 30:
             style |= {"marker": line.style["marker"] or ".", "markevery": None}
         if line.band is not None:
