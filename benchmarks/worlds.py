@@ -60,7 +60,9 @@ def drift(rng: Generator, rounds: int = 8000, clicks: bool = False) -> Draws:
     """Each arm's slopes turn slowly, through half a circle in all."""
     x, angle = rng.normal(size=(rounds, 6)), np.linspace(0, np.pi, rounds)[:, None]
     lines = np.cos(angle) * _lines(rng, x, 4) + np.sin(angle) * _lines(rng, x, 4)
-    return (x, expit(lines - 1), _coins(rng, expit(lines - 1))) if clicks else (x, lines, rng.normal(lines, 0.5))
+    return (
+        (x, expit(lines - 1), _coins(rng, expit(lines - 1))) if clicks else (x, lines, rng.normal(lines, 0.5))
+    )
 
 
 def wandering_levels(rng: Generator, rounds: int = 8000) -> Draws:

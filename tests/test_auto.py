@@ -53,18 +53,21 @@ def test_the_linear_model_is_ridge_regression_through_updates_and_a_change_of_un
     rng = np.random.default_rng(0)
     x = rng.normal(1, 1, (50, 3)).astype(np.float32)
     y, z = x @ [1, -2, 0] + rng.standard_normal(50), np.column_stack([x, np.ones(50)])
-    moments = linear.Moments(np.zeros((1, 5, 5)))
-    moments.add(x[:30], np.zeros(30, int), (y[:30] - 5) / 2)
-    moments.convert(2, 5)
-    model = moments.fit(prior_mean=0.0)
+    earlier = new_history(x[:30], np.zeros(30, int), y[:30], 0, [])
+    dropped = linear.Moments(np.zeros((1, 5, 5))).add(earlier, slice(20), np.arange(3))
+    dropped.convert(earlier.high - earlier.low, earlier.low)
+    kept = new_history(x[20:30], np.zeros(10, int), y[20:30], 0, [])._replace(payoffs=y[20:30])
+    model = linear.new_ridge(kept, dropped, np.arange(3), prior_mean=0.0)
     for row in range(30, 50):
-        linear.add_to_linear(model, 0, x[row], y[row] - linear.linear_mean(model, 0, x[row]))
+        linear.read_context(model, x[row])
+        linear.add_to_linear(model, 0, y[row], 1.0)
 
     ridge = np.diag([3, 3, 3, 0.5])
     shared = np.linalg.solve(z[:30].T @ z[:30] + ridge, z[:30].T @ y[:30]) * [1, 1, 1, 0]
     covariance = np.linalg.inv(z.T @ z + ridge)
     np.testing.assert_allclose(model.weights[0], covariance @ (z.T @ y + ridge @ shared))
-    assert linear.linear_sd(model, 0, x[0]) ** 2 == pytest.approx(z[0] @ covariance @ z[0])
+    linear.read_context(model, x[0])
+    assert linear.linear_sd(model, 0) ** 2 == pytest.approx(z[0] @ covariance @ z[0])
 
 
 def test_the_mixture_finds_the_constrained_least_squares_weights():

@@ -37,6 +37,7 @@ class Forest(NamedTuple):
     sizes: Ints  # (trees,): the nodes in use
     gains: Floats  # (d,): the squared error that the splits on each feature have removed
     candidates: Candidates
+    dropped: Floats  # (2, K): the counts of rows from before the history, which only the root uses
 
 
 def new_forest(history: History, n_arms: int, rng: np.random.Generator) -> Forest:
@@ -50,6 +51,7 @@ def new_forest(history: History, n_arms: int, rng: np.random.Generator) -> Fores
         np.ones(_TREES, np.int64),
         np.zeros(d),
         new_candidates(n_arms),
+        np.zeros((2, n_arms)),
     )
     for tree in range(_TREES):
         _grow(forest, history, tree, 0, np.arange(history.size[0]), rng)
@@ -62,6 +64,7 @@ def check_forest(forest: Forest, history: History, n_arms: int) -> None:
     require((forest.nodes.shape, forest.thresholds.shape) == ((*shape, 4), shape))
     require((forest.counts.shape, forest.earlier.shape) == ((*shape, 2, n_arms), (_TREES, room)))
     require(forest.gains.shape == (d,) and same_shapes(forest.candidates, new_candidates(n_arms)))
+    require(forest.dropped.shape == (2, n_arms))
     require(forest.sizes.shape == (_TREES,) and 0 < forest.sizes.min() <= forest.sizes.max() <= shape[1])
     require(((forest.earlier >= -1) & (forest.earlier < max(n, 1))).all())
     for nodes, size in zip(forest.nodes, forest.sizes, strict=True):
@@ -88,8 +91,8 @@ def _grow(
         visit += 1
         counts.fill(0)
         for i in own:
-            counts[PULLS, arms[i]] += 1
-            counts[PAID, arms[i]] += payoffs[i]
+            counts[PULLS, arms[i]] += history.weights[i]
+            counts[PAID, arms[i]] += history.weights[i] * payoffs[i]
         impure = False
         for i in own:
             impure = stands_out(counts, arms[i], payoffs[i], history.binary)
@@ -129,8 +132,8 @@ def add_to_forest(forest: Forest, history: History, rng: np.random.Generator) ->
         node = int(np.int64(0))  # as a literal, 0 would compile `_grow` a second time
         while True:
             nodes[tree, node, _ROWS] += 1
-            counts[tree, node, PULLS, arm] += 1
-            counts[tree, node, PAID, arm] += payoff
+            counts[tree, node, PULLS, arm] += history.weights[row]
+            counts[tree, node, PAID, arm] += history.weights[row] * payoff
             if nodes[tree, node, _FEATURE] < 0:
                 break
             node = nodes[tree, node, _LINK] + (x[nodes[tree, node, _FEATURE]] > thresholds[tree, node])
@@ -159,10 +162,13 @@ def forest_estimates(forest: Forest, x: Singles, prior_mean: float, means: Float
     nodes, thresholds, counts = forest.nodes, forest.thresholds, forest.counts
     n_arms, share = means.shape[1], 1 / _TREES
     large_rows = n_arms * math.sqrt(nodes[0, 0, _ROWS])
+    rows = float(nodes[0, 0, _ROWS])
     for a in range(n_arms):
-        pulls = counts[0, 0, PULLS, a] + 1
-        means[ROOT, a] = (counts[0, 0, PAID, a] + prior_mean) / pulls
-        sds[ROOT, a] = math.sqrt(1 / pulls + _neglect(nodes[0, 0, _ROWS] / n_arms, pulls))
+        rows += forest.dropped[PULLS, a]
+    for a in range(n_arms):
+        pulls = counts[0, 0, PULLS, a] + forest.dropped[PULLS, a] + 1
+        means[ROOT, a] = (counts[0, 0, PAID, a] + forest.dropped[PAID, a] + prior_mean) / pulls
+        sds[ROOT, a] = math.sqrt(1 / pulls + _neglect(rows / n_arms, pulls))
         for grain in range(ROOT):
             means[grain, a] = sds[grain, a] = 0.0
     for tree in range(_TREES):

@@ -50,10 +50,11 @@ def new_gp(n_arms: int, metric: Floats, prior_mean: float) -> CappedGP:
 
 
 def refitted_gp(old: CappedGP, metric: Floats, prior_mean: float) -> CappedGP:
-    """A GP on another's points."""
+    """A GP on another's points, with their payoffs drawn in to [0, 1]."""
     gp = new_gp(len(old.sizes), metric, prior_mean)
     for arm, size in enumerate(old.sizes):
-        _add_points(gp, arm, old.points[arm, :, :size].T.copy(), old.payoffs[arm])
+        _add_points(gp, arm, old.points[arm, :, :size].T.copy(), old.payoffs[arm].clip(0, 1))
+    gp.payoffs[:] = old.payoffs  # a later refit may find the extremes real
     return gp
 
 

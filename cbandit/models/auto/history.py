@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.compiling import compiled
+from cbandit.models.auto.tails import reward_bounds
 
 Singles = NDArray[np.float32]
 
@@ -17,32 +18,43 @@ class History(NamedTuple):
     """The latest rows, then room for those that arrive before the next refit.
 
     Experts see a reward only as its payoff, (reward - low) / (high - low), so none depends on the rewards'
-    origin or unit.
+    origin or unit. A refit draws the payoffs of extreme rewards in to 0 or 1.
     """
 
     contexts: Singles  # (room, d), scaled
     arms: Ints  # (room,)
     rewards: Floats  # (room,)
     payoffs: Floats  # (room,)
+    weights: Floats  # (room,)
     size: Ints  # (1,): the rows in use
-    low: float  # the least and greatest reward up to the last refit
+    admitted: int  # the rows that the units were chosen for
+    low: float
     high: float
     binary: bool  # whether every payoff is 0 or 1
 
 
-def new_history(contexts: Singles, arms: Ints, rewards: Floats, room: int, known: list[float]) -> History:
-    """These rows and room for more, in units that also cover the `known` rewards."""
-    every = np.append(rewards, known)
-    low, high = float(every.min()), float(every.max())
+def new_history(
+    contexts: Singles,
+    arms: Ints,
+    rewards: Floats,
+    room: int,
+    coming: list[float],
+    weights: Floats | None = None,
+) -> History:
+    """These rows and room for more, in units that also suit the `coming` rewards."""
+    every = np.append(rewards, coming)
+    low, high = reward_bounds(every)
     return History(
         np.pad(contexts, ((0, room), (0, 0))),
         np.pad(arms, (0, room)),
         np.pad(rewards, (0, room)),
-        np.pad((rewards - low) / (high - low or 1.0), (0, room)),
+        np.pad((rewards.clip(low, high) - low) / (high - low or 1.0), (0, room)),
+        np.pad(np.ones(len(arms)) if weights is None else weights, (0, room), constant_values=1),
         np.array([len(arms)]),
+        len(every),
         low,
         high,
-        bool(((every == low) | (every == high)).all()),
+        bool(((every <= low) | (every >= high)).all()),
     )
 
 
@@ -58,11 +70,13 @@ def remember(history: History, x: Singles, arm: int, reward: float) -> bool:
     row, low, high = history.size[0], history.low, history.high
     span = high - low
     suits = (reward == low) | (reward == high) if history.binary else low - span <= reward <= high + span
-    if row == len(history.arms) or not suits:
+    if row == len(history.arms) or not (suits or row < history.admitted):
         return False
     for j in range(len(x)):
         history.contexts[row, j] = x[j]
     history.arms[row], history.rewards[row] = arm, reward
+    if row < history.admitted:
+        reward = min(max(reward, low), high)
     # Compiled division may round, and a win must be exactly 1.
     history.payoffs[row] = 1.0 if span and reward == high else (reward - low) / (span if span else 1.0)
     history.size[0] += 1

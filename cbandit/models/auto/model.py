@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from cbandit.core.arrays import Floats
+from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, showing
 from cbandit.core.choosing import NO_CHOOSER, Chooser, Needs, Prediction, Rule
 from cbandit.core.offers import Logged, Offers
@@ -14,11 +14,13 @@ from cbandit.core.outline import Outline
 from cbandit.core.state import require, same_shapes
 from cbandit.models.auto.forest import check_forest, new_forest
 from cbandit.models.auto.gp import new_gp, refitted_gp
-from cbandit.models.auto.history import History, Scaler, conversion, new_history
-from cbandit.models.auto.linear import Moments
+from cbandit.models.auto.history import History, Scaler, Singles, conversion, new_history
+from cbandit.models.auto.linear import MEMORIES, MOST_COLUMNS, Moments, new_ridge, screened_columns
 from cbandit.models.auto.mixture import Mixture
-from cbandit.models.auto.rounds import N_EXPERTS, Experts, play_events, predict_rows
+from cbandit.models.auto.rounds import ALARM, N_EXPERTS, Experts, play_events, predict_rows
+from cbandit.models.auto.tails import new_tails
 from cbandit.models.base import Model, ModelSpec, Setup, has_fast_path
+from cbandit.models.tally import NOISE, add_all_to_tally, new_tally
 
 _WINDOW = 1 << 15  # the rows that a refit keeps for the forest, unless `fit` was given more
 _GROWTH = 0.5  # the share by which the rows grow between refits
@@ -29,11 +31,12 @@ _UNTRIED_WINS = 0.6  # how often an untried arm wins, beside one that was chosen
 _LENGTHSCALE = 0.85  # over the root mean square distance between two contexts
 _IMPORTANCE = 0.7  # the power of a feature's importance to the forest that weighs it in the GP
 
-# For the leaf, the small node, the large node, the root, the GP and the linear model.
-_BINARY_PRIOR = np.array([0.45, 0.1, 0.02, 0.02, 0.34, 0.07])  # weights. A line fits 0s and 1s badly
-_GRADED_PRIOR = np.array([0.2, 0.05, 0.02, 0.03, 0.2, 0.5])
-_OPTIMISM = np.array([0.4, 0.4, 1.0, 0.9, 1.2, 1.5])
-_SD_IS_OF_NOISE = np.array([False, False, True, True, False, True])  # else it is in units of the signal
+# For the leaf, the small node, the large node, the root, the GP and the linear model at each memory.
+_BINARY_PRIOR = np.array(
+    [0.45, 0.1, 0.02, 0.02, 0.34, 0.07, 0.01, 0.01]
+)  # weights. A line fits 0s and 1s badly
+_GRADED_PRIOR = np.array([0.2, 0.05, 0.02, 0.03, 0.2, 0.5, 0.01, 0.01])
+_CAUTION = 0.2
 
 
 class AutoSpec(ModelSpec):
@@ -45,14 +48,14 @@ class AutoSpec(ModelSpec):
         return AutoModel(setup, rng)
 
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
-        """At a refit, when the old experts and the new are both held. Only the linear one has no cap on its size."""
+        """At a refit, when the old experts and the new are both held."""
         d, n_arms = len(outline.features), len(outline.arms)
         rows = 1.5 * max(min(rewards, _WINDOW), trained * n_arms) + 4
-        linear = 9 * 8 * n_arms * (d + 2) ** 2
+        linear = 8 * (7 + 3 * len(MEMORIES)) * n_arms * (min(d, MOST_COLUMNS) + 2) ** 2
         points = min(500, math.isqrt((1 << 21) // n_arms))
         gp = 2 * 4 * n_arms * points * (d + points)
         forest = 2 * 32 * (min(4 * rows, 1 << 14, (1 << 19) / n_arms) * (20 + 8 * n_arms) + 4 * rows)
-        history = 2 * rows * (4 * d + 24)
+        history = 2 * rows * (4 * d + 32) + 2 * 8 * rows * min(d, MOST_COLUMNS)
         return float(linear + gp + forest + history)
 
 
@@ -60,7 +63,7 @@ class AutoSpec(ModelSpec):
 class AutoState:
     scaler: Scaler
     variances: Floats  # (d,): of the scaled features
-    moments: Moments
+    dropped: Moments  # of the rows that have left the window
     experts: Experts
     window: int
     refitted: int = 0  # the rows in the history just after the last refit
@@ -77,38 +80,57 @@ class AutoModel(Model):
 
     def _start(self, scaler: Scaler, variances: Floats) -> None:
         n_arms, d = len(self.catalogue), len(variances)
-        moments = Moments(np.zeros((n_arms, d + 2, d + 2)))
         history = new_history(np.zeros((0, d), np.float32), np.empty(0, np.int64), np.empty(0), 0, [0.0])
+        columns = screened_columns(history)
+        dropped = Moments(np.zeros((n_arms, len(columns) + 2, len(columns) + 2)))
         experts = Experts(
             history=history,
             forest=new_forest(history, n_arms, self._rng),
             gp=new_gp(n_arms, np.zeros(d), 0.0),
-            linear=moments.fit(0.0),
-            mixture=Mixture(_BINARY_PRIOR.copy(), np.zeros((N_EXPERTS, N_EXPERTS)), 1 / _BINARY_PRIOR),
-            optimism=_OPTIMISM,
+            linear=new_ridge(history, dropped, columns, 0.0),
+            mixture=Mixture(
+                _BINARY_PRIOR / _BINARY_PRIOR.sum(),
+                np.zeros((N_EXPERTS, N_EXPERTS)),
+                1 / _BINARY_PRIOR,
+                _CAUTION,
+            ),
+            tally=new_tally(n_arms),
+            tails=new_tails(history.arms, history.payoffs, n_arms, 0),
             scale=_WIDEST,
+            noise=_WIDEST,
             novel=np.zeros(2),
+            shortfall=np.zeros(2),
         )
-        self.state = AutoState(scaler, variances, moments, experts, _WINDOW)
+        self.state = AutoState(scaler, variances, dropped, experts, _WINDOW)
 
     def fit(self, logged: Logged) -> None:
         """Fit to most rows at once, and take the rest one by one, which scores the experts on unseen rows."""
         if self.state.experts.history.size[0]:
             self._start(self.state.scaler, self.state.variances)
+        if not len(logged := logged[logged.weights > 0]):
+            return
         state, total = self.state, len(logged)
-        order = self._rng.permutation(total)
+        logged = logged[self._rng.permutation(total)]
+        weights = logged.weights / logged.weights.mean()
         state.window = max(_WINDOW, total)
         if (n := max(min(total * 3 // 4, total - _FEWEST_SCORED), 0)) > 0:
-            part, extremes = logged[order[:n]], [logged.rewards.min(), logged.rewards.max()]
-            history = new_history(state.scaler(part.contexts), part.arms, part.rewards, total - n, extremes)
-            state.moments.add(history.contexts[:n], part.arms, history.payoffs[:n])
-            self._refit(history)
-        self.update(logged[order[n:]])
+            part, coming = logged[:n], logged.rewards[n:].tolist()
+            history = new_history(
+                state.scaler(part.contexts), part.arms, part.rewards, total - n, coming, weights[:n]
+            )
+            add_all_to_tally(state.experts.tally, part.arms, part.rewards, np.zeros(n), weights)
+            self._refit(history, logged.arms, logged.rewards)
+        self._show(state.scaler(logged.contexts[n:]), logged[n:], weights[n:])
 
     def update(self, logged: Logged) -> None:
+        self._show(self.state.scaler(logged.contexts), logged)
+
+    def _show(self, scaled: Singles, logged: Logged, weights: Floats | None = None) -> None:
         for start in range(0, len(logged), self.block_size):
-            part = logged[start : start + self.block_size]
-            self._play(part.contexts, showing(part), NO_CHOOSER)
+            rows = slice(start, start + self.block_size)
+            self._play(
+                scaled[rows], showing(logged[rows]), NO_CHOOSER, None if weights is None else weights[rows]
+            )
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
         mean, sd = np.zeros((2, len(offers), offers.width))
@@ -118,38 +140,61 @@ class AutoModel(Model):
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
         if rule.chooser and has_fast_path(offers, block, rule):
-            self._play(offers.contexts, block, rule.chooser)
+            self._play(self.state.scaler(offers.contexts), block, rule.chooser)
         else:
             super().play(offers, block, rule)
 
-    def _play(self, contexts: Floats, block: Block, chooser: Chooser) -> None:
-        scaled, index = self.state.scaler(contexts), 0
-        while (index := play_events(self.state.experts, block, scaled, index, chooser, self._rng)) < len(
-            block.events
-        ):
-            row = ~block.events[index]
-            self._refit(self._carry_over(block.rewards[row, block.slots[row]]))
+    def _play(self, scaled: Singles, block: Block, chooser: Chooser, weights: Floats | None = None) -> None:
+        """`weights` are those of a shuffled log, whose rows are shown in order and can hold no change."""
+        index = 0
+        while True:
+            experts = self.state.experts
+            if weights is not None:
+                coming = experts.history.weights[experts.history.size[0] :][: len(weights) - index]
+                coming[:] = weights[index : index + len(coming)]
+            index = play_events(experts, block, scaled, index, chooser, self._rng)
+            if index == len(block.events):
+                return
+            if experts.shortfall[0] <= ALARM:
+                row = ~block.events[index]
+                self._make_room(block.slots[row], block.rewards[row, block.slots[row]])
+            elif weights is None:
+                self._start_again()
+            else:
+                experts.shortfall[:] = 0
 
-    def _carry_over(self, reward: float) -> History:
-        """A history with room for this reward and units that suit it. Running sums change units too."""
+    def _start_again(self) -> None:
+        """The world has changed: keep only the rows since payoffs began to fall short."""
+        history, since = self.state.experts.history, int(self.state.experts.shortfall[1])
+        # Without the first of them, each new start has fewer rows than the last.
+        rows = slice(max(history.size[0] - since, 0) + 1, history.size[0])
+        scaled = history.contexts[rows]
+        self._start(self.state.scaler, self.state.variances)
+        self._show(scaled, Logged(Offers(scaled, self.catalogue), history.arms[rows], history.rewards[rows]))
+
+    def _make_room(self, arm: int, reward: float) -> None:
+        """Refit on a history with room for this reward, and units that suit it. Running sums change units too."""
         state, experts = self.state, self.state.experts
         old, n = experts.history, int(experts.history.size[0])
-        fresh, kept = slice(state.refitted, n), slice(max(n - state.window, 0), n)
-        room = int(_GROWTH * min(n, state.window)) + 4
-        known = [reward, old.low, old.high] if n else [reward]
-        new = new_history(old.contexts[kept], old.arms[kept], old.rewards[kept], room, known)
+        kept, room = slice(max(n - state.window, 0), n), int(_GROWTH * min(n, state.window)) + 4
+        new = new_history(
+            old.contexts[kept], old.arms[kept], old.rewards[kept], room, [reward], old.weights[kept]
+        )
 
         factor, shift = conversion(old, new)
-        state.moments.add(old.contexts[fresh], old.arms[fresh], old.payoffs[fresh])
-        state.moments.convert(factor, shift)
-        state.scored = _FADING * (state.scored + n - state.refitted)
-        experts.mixture.products[:] *= _FADING * factor**2
+        state.dropped.add(old, slice(kept.start), experts.linear.columns).convert(factor, shift)
+        fading = _FADING ** ((n - state.refitted) / max(len(old.arms) - state.refitted, 1))
+        state.scored = fading * (state.scored + n - state.refitted)
+        # The range narrows when an extreme is drawn in, and then the errors that it caused are not enlarged.
+        experts.mixture.products[:] *= fading * min(factor, 1) ** 2
         experts.gp.payoffs[:] = factor * experts.gp.payoffs + shift
-        experts.novel[1] = factor * experts.novel[1] + shift * experts.novel[0]
-        return new
+        experts.novel[1] = np.clip(factor * experts.novel[1] + shift * experts.novel[0], 0, experts.novel[0])
+        experts.tally[:-1, NOISE] *= min(factor, 1) ** 2
+        self._refit(new, np.append(old.arms[kept], arm), np.append(old.rewards[kept], reward))
 
-    def _refit(self, history: History) -> None:
-        state, old = self.state, self.state.experts
+    def _refit(self, history: History, arms: Ints, rewards: Floats) -> None:
+        """`arms` and `rewards` are those of all the rows that the history admits."""
+        state, old, n_arms = self.state, self.state.experts, len(self.catalogue)
         n = state.refitted = int(history.size[0])
         # A row at each extreme keeps the prior mean and the scale away from zero.
         payoffs = np.append(history.payoffs[:n], [0.0, 1.0])
@@ -161,18 +206,21 @@ class AutoModel(Model):
             prior_mean *= _UNTRIED_WINS
         scale = min(float(np.sqrt(np.mean((payoffs - prior_mean) ** 2))), _WIDEST)
         squares = max(float(old.mixture.weights @ old.mixture.products @ old.mixture.weights), 0.0)
-        noise = np.sqrt((squares + scale**2) / (state.scored + 1))
-        forest = new_forest(history, len(self.catalogue), self._rng)
+        forest = new_forest(history, n_arms, self._rng)
+        forest.dropped[:] = state.dropped.sums[:, -2, -2:].T
+        # Dropped rows are known only in the columns of their time.
+        columns = old.linear.columns if forest.dropped.any() else screened_columns(history)
+        excess = (rewards - rewards.clip(history.low, history.high)) / (history.high - history.low or 1.0)
+        prior = _BINARY_PRIOR if history.binary else _GRADED_PRIOR
         state.experts = old._replace(
             history=history,
             forest=forest,
             gp=refitted_gp(old.gp, self._metric(forest.gains, n), prior_mean),
-            linear=state.moments.fit(prior_mean),
-            mixture=old.mixture._replace(
-                prior=scale**2 / (_BINARY_PRIOR if history.binary else _GRADED_PRIOR)
-            ),
-            optimism=_OPTIMISM * np.where(_SD_IS_OF_NOISE, noise, scale),
+            linear=new_ridge(history, state.dropped, columns, prior_mean),
+            mixture=old.mixture._replace(prior=scale**2 / prior),
+            tails=new_tails(arms, excess, n_arms, len(arms) + forest.dropped[0].sum()),
             scale=scale,
+            noise=math.sqrt((squares + scale**2) / (state.scored + 1)),
         )
 
     def _metric(self, gains: Floats, n: int) -> Floats:
@@ -184,18 +232,26 @@ class AutoModel(Model):
         new, own, n_arms = state.experts, self.state.experts, len(self.catalogue)
         history, room = new.history, len(new.history.arms)
         require(
-            same_shapes(state.scaler, self.state.scaler) and same_shapes(state.moments, self.state.moments)
+            same_shapes(state.scaler, self.state.scaler) and same_shapes(state.dropped, self.state.dropped)
+        )
+        for part in ("gp", "linear", "mixture", "tails"):
+            require(same_shapes(getattr(new, part), getattr(own, part)))
+        for part in ("tally", "novel", "shortfall"):
+            require(getattr(new, part).shape == getattr(own, part).shape)
+        d = len(self.state.variances)
+        require(
+            history.contexts.shape == (room, d)
+            and state.variances.shape == (d,)
+            and history.size.shape == (1,)
         )
         require(
-            all(same_shapes(getattr(new, part), getattr(own, part)) for part in ("gp", "linear", "mixture"))
+            history.arms.shape
+            == history.rewards.shape
+            == history.payoffs.shape
+            == history.weights.shape
+            == (room,)
         )
-        require(
-            same_shapes((new.optimism, new.novel, history.size), (own.optimism, own.novel, own.history.size))
-        )
-        require(
-            history.contexts.shape == (room, *self.state.variances.shape) == (room, *state.variances.shape)
-        )
-        require(history.arms.shape == history.rewards.shape == history.payoffs.shape == (room,))
+        require(np.isin(new.linear.columns, range(d)).all())
         require(0 <= history.size[0] <= room and np.isin(history.arms, range(n_arms)).all())
         require(0 <= new.gp.sizes.min() <= new.gp.sizes.max() <= len(new.gp.v))
         check_forest(new.forest, history, n_arms)

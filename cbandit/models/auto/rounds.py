@@ -13,13 +13,19 @@ from cbandit.core.offers import NO_ARM
 from cbandit.models.auto.forest import ROOT, SMALL, Forest, add_to_forest, forest_estimates
 from cbandit.models.auto.gp import CappedGP, add_to_gp, gp_mean, gp_sd, gp_sd_bound
 from cbandit.models.auto.history import History, Singles, remember
-from cbandit.models.auto.linear import Ridge, add_to_linear, linear_mean, linear_sd
+from cbandit.models.auto.linear import MEMORIES, Ridge, add_to_linear, linear_mean, linear_sd, read_context
 from cbandit.models.auto.mixture import Mixture, reweigh
+from cbandit.models.auto.tails import Tails
+from cbandit.models.tally import NOISE, PULLS, add_to_tally, owed_bonus
 
-SMOOTH, LINEAR, N_EXPERTS = ROOT + 1, ROOT + 2, ROOT + 3  # the experts after the forest's four
+SMOOTH, LINEAR = ROOT + 1, ROOT + 2  # the experts after the forest's four. Each memory has a linear one
+N_EXPERTS = LINEAR + len(MEMORIES)
 
+_OPTIMISM = np.array([0.4, 0.4, 1.0, 0.9, 1.2, 1.0, 1.0, 1.0])
+_ROOT_OPTIMISM, _OWN_NOISE = 0.5, 0.7
 _NEWS = 0.25  # the GP keeps a row when its standard deviation plus its error, over the scale, reaches this
 _RIVAL = 0.3  # the GP counts a win as a loss for each other arm of which it expected more than this
+_SLACK, _MOST_SHORTFALL, ALARM = 0.5, 3.0, 20.0  # for the CUSUM, in standard deviations
 
 
 class Experts(NamedTuple):
@@ -28,9 +34,12 @@ class Experts(NamedTuple):
     gp: CappedGP
     linear: Ridge
     mixture: Mixture
-    optimism: Floats  # (experts,): what a unit of each one's standard deviation adds to the mixture's
+    tally: Floats
+    tails: Tails
     scale: float  # the payoffs' typical distance from the prior mean
+    noise: float  # their typical distance from the mixture's prediction
     novel: Floats  # (2,): Σ w and Σ w payoff, where w is large for a pull with few like it before
+    shortfall: Floats  # (2,): Page's CUSUM of how far payoffs fall short of predictions, and its rows since 0
 
 
 class Estimates(NamedTuple):
@@ -45,22 +54,37 @@ def _mix(
     experts: Experts, x: Singles, arms: Ints, needs: Needs, estimates: Estimates, mean: Floats, sd: Floats
 ) -> None:
     """Fill in the mixture's mean and standard deviation for each of these arms, in the rewards' units."""
-    gp, weights, optimism, (means, sds) = experts.gp, experts.mixture.weights, experts.optimism, estimates
+    gp, linear, tally, tails = experts.gp, experts.linear, experts.tally, experts.tails
+    weights, (means, sds), n_arms, top = experts.mixture.weights, estimates, len(gp.sizes), 0
+    low, span = experts.history.low, experts.history.high - experts.history.low
+    span = span if span else max(abs(low), 1.0)  # while all rewards are equal they have no scale
     forest_estimates(experts.forest, x, gp.prior_mean, means, sds)
-    top = 0
+    read_context(linear, x)
     for slot, a in enumerate(arms):
-        means[SMOOTH, a], means[LINEAR, a] = gp_mean(gp, a, x), linear_mean(experts.linear, a, x)
-        mean[slot] = sd[slot] = 0.0
+        means[SMOOTH, a] = gp_mean(gp, a, x)
+        for e in range(LINEAR, N_EXPERTS):
+            means[e, a] = linear_mean(linear, (e - LINEAR) * n_arms + a)
+        pulls = tally[a, PULLS] + 1
+        believed = pulls <= tails.until[a]
+        mean[slot], sd[slot] = (tails.losses[a] + believed * tails.prizes[a]) / pulls, 0.0
         for e in range(N_EXPERTS):
             mean[slot] += weights[e] * means[e, a]
-        if needs.sd:
-            sds[SMOOTH, a], sds[LINEAR, a] = gp_sd_bound(gp, a), linear_sd(experts.linear, a, x)
-            # The root counts in full whatever its weight, so that no arm is starved.
-            for e in range(N_EXPERTS):
-                sd[slot] += (weights[e] + (e == ROOT)) * optimism[e] * sds[e, a]
-            if mean[slot] + needs.bonus * sd[slot] > mean[top] + needs.bonus * sd[top]:
-                top = slot
-    share, best = weights[SMOOTH] * optimism[SMOOTH], -np.inf
+        if not needs.sd:
+            continue
+        sds[SMOOTH, a] = gp_sd_bound(gp, a)
+        for e in range(LINEAR, N_EXPERTS):
+            sds[e, a] = linear_sd(linear, (e - LINEAR) * n_arms + a) if weights[e] else 0.0
+        noise = max(experts.noise, _OWN_NOISE * math.sqrt(tally[a, NOISE]))
+        sd[slot] = owed_bonus(tally, a) / span + believed * tails.errors[a] / pulls
+        sd[slot] += tails.loss_errors[a] * max(sds[ROOT, a] * math.sqrt(pulls) - 1, 0.0) / pulls
+        # The root counts whatever its weight, so that no arm is starved.
+        sd[slot] += _ROOT_OPTIMISM * noise * sds[ROOT, a]
+        for e in range(N_EXPERTS):
+            unit = experts.scale if e <= SMALL or e == SMOOTH else noise
+            sd[slot] += weights[e] * _OPTIMISM[e] * unit * sds[e, a]
+        if mean[slot] + needs.bonus * sd[slot] > mean[top] + needs.bonus * sd[top]:
+            top = slot
+    share, best = weights[SMOOTH] * _OPTIMISM[SMOOTH] * experts.scale, -np.inf
     if needs.sd and share:
         # The GP's exact standard deviation costs n², so an arm that can no longer be chosen keeps its bound.
         for step in range(len(arms)):
@@ -68,10 +92,8 @@ def _mix(
             if math.isnan(needs.bonus) or mean[slot] + needs.bonus * sd[slot] >= best:
                 sd[slot] -= share * max(sds[SMOOTH, arms[slot]] - gp_sd(gp, arms[slot]), 0.0)
                 best = max(best, mean[slot] + needs.bonus * sd[slot])
-    low, span = experts.history.low, experts.history.high - experts.history.low
-    unit = span if span else max(abs(low), 1.0)  # while all rewards are equal they have no scale
     for slot in range(len(arms)):
-        mean[slot], sd[slot] = low + unit * mean[slot], unit * sd[slot]
+        mean[slot], sd[slot] = low + span * mean[slot], span * sd[slot]
 
 
 @compiled
@@ -96,7 +118,7 @@ def play_events(
 
     `contexts` are the block's, scaled.
     """
-    history, gp, linear = experts.history, experts.gp, experts.linear
+    history, gp, linear, shortfall = experts.history, experts.gp, experts.linear, experts.shortfall
     n_arms, fill = len(gp.sizes), len(block.probabilities) > 0
     means, sds = np.empty((N_EXPERTS, n_arms)), np.empty((N_EXPERTS, n_arms))
     beliefs = Beliefs(np.empty(n_arms), np.empty(n_arms), np.zeros((0, 0)), np.zeros(2))
@@ -120,26 +142,48 @@ def play_events(
         reward = block.rewards[~row, arm]
         if math.isnan(reward):
             continue
-        if not remember(history, x, arm, reward):
+        if shortfall[0] > ALARM or not remember(history, x, arm, reward):
             return index
-        payoff = history.payoffs[history.size[0] - 1]
+        payoff, weight = history.payoffs[history.size[0] - 1], history.weights[history.size[0] - 1]
         just_chosen = index > first and block.events[index - 1] == ~row
         beats_rivals = history.binary and payoff == 1
         if not just_chosen:
             forest_estimates(experts.forest, x, gp.prior_mean, means, sds)
+            read_context(linear, x)
             for a in range(n_arms):
                 if a == arm or beats_rivals:
-                    means[SMOOTH, a], means[LINEAR, a] = gp_mean(gp, a, x), linear_mean(linear, a, x)
+                    means[SMOOTH, a] = gp_mean(gp, a, x)
+            for e in range(LINEAR, N_EXPERTS):
+                means[e, arm] = linear_mean(linear, (e - LINEAR) * n_arms + arm)
 
+        error = 0.0
         for e in range(N_EXPERTS):
             errors[e] = payoff - (min(max(means[e, arm], 0.0), 1.0) if history.binary else means[e, arm])
+            error += experts.mixture.weights[e] * errors[e]
+        news = _NEWS - abs(errors[SMOOTH]) / experts.scale
+        for e in range(N_EXPERTS):
+            errors[e] *= math.sqrt(weight)
         reweigh(experts.mixture, errors)
         novelty = sds[SMALL, arm] * sds[SMALL, arm]
         experts.novel[0] += novelty
         experts.novel[1] += novelty * payoff
+        # A payoff in an unfamiliar place may fall short without any change in the world.
+        variance = (
+            max(experts.noise * experts.noise, experts.tally[arm, NOISE]) + novelty * experts.scale**2.0
+        )
+        step = min(max(-error / math.sqrt(variance), -_MOST_SHORTFALL), _MOST_SHORTFALL) - _SLACK
+        shortfall[0] = max(shortfall[0] + step, 0.0)
+        shortfall[1] = shortfall[1] + 1 if shortfall[0] else 0.0
+        add_to_tally(experts.tally, arm, reward, error, weight)
         add_to_forest(experts.forest, history, rng)
-        add_to_linear(linear, arm, x, payoff - means[LINEAR, arm])
-        add_to_gp(gp, arm, x, payoff, means[SMOOTH, arm], _NEWS - abs(errors[SMOOTH]) / experts.scale)
+        for which in range(len(linear.idle)):
+            linear.idle[which] += 1
+        for which in range(arm, len(linear.idle), n_arms):
+            add_to_linear(linear, which, payoff, weight)
+        size = gp.sizes[arm]
+        add_to_gp(gp, arm, x, payoff, means[SMOOTH, arm], news)
+        if gp.sizes[arm] > size and history.high > history.low:
+            gp.payoffs[arm, size] = (reward - history.low) / (history.high - history.low)
         # This is a guess that arms are rivals. Where they are not, the GP errs and loses its weight.
         if beats_rivals:
             for a in range(n_arms):

@@ -75,15 +75,13 @@ def best_split(
 
     left.fill(0)
     for i in rows:
-        arm, payoff = (
-            np.uint64(arms[i]),
-            np.float32(payoffs[i]),
-        )  # unsigned indices need no check for wrapping
+        arm = np.uint64(arms[i])  # unsigned indices need no check for wrapping
+        weight, paid = np.float32(history.weights[i]), np.float32(history.weights[i] * payoffs[i])
         for c in range(found):
             below[c] = contexts[np.uint64(i), features[c]] <= thresholds[c]
         for c in range(len(below)):
-            left[arm, PULLS, c] += below[c]
-            left[arm, PAID, c] += below[c] * payoff
+            left[arm, PULLS, c] += below[c] * weight
+            left[arm, PAID, c] += below[c] * paid
 
     best, best_gain = 0, 0.0
     for c in range(found):

@@ -1,0 +1,56 @@
+"""Each arm's own record, which keeps a model from giving up on an arm too soon.
+
+A pooled noise level fails where one arm pays a constant, as doing nothing does. Its pulls drive the level to
+zero, and with it every other arm's bonus. Two things guard against that: an arm's noise is never taken to be
+less than its own errors show, and every arm is owed a slowly growing number of pulls.
+
+The tally is one array, with a row for each arm and a last row for all together.
+"""
+
+import math
+
+import numpy as np
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.compiling import compiled, inlined
+
+PULLS, NOISE, LOW, HIGH = range(4)
+_WIDEST, _OWED = (
+    NOISE,
+    4,
+)  # in the last row: the widest range of one arm's rewards, and the pulls owed to each
+
+
+def new_tally(n_arms: int) -> Floats:
+    return np.zeros((n_arms + 1, 5))
+
+
+@compiled
+def add_to_tally(tally: Floats, arm: int, reward: float, error: float, weight: float) -> None:
+    """The noise is a mean of squared errors in which an arm's i-th has a weight of i, as early ones mislead."""
+    n_arms = len(tally) - 1
+    for row in (arm, n_arms):
+        first = tally[row, PULLS] == 0
+        tally[row, LOW] = reward if first else min(tally[row, LOW], reward)
+        tally[row, HIGH] = reward if first else max(tally[row, HIGH], reward)
+        tally[row, PULLS] += weight
+    tally[arm, NOISE] += (error * error - tally[arm, NOISE]) * 2 * weight / (tally[arm, PULLS] + weight)
+    tally[n_arms, _WIDEST] = max(tally[n_arms, _WIDEST], tally[arm, HIGH] - tally[arm, LOW])
+    tally[n_arms, _OWED] = math.log(1 + tally[n_arms, PULLS] / n_arms) ** 2
+
+
+def add_all_to_tally(tally: Floats, arms: Ints, rewards: Floats, errors: Floats, weights: Floats) -> None:
+    for row, arm in enumerate(arms):
+        add_to_tally(tally, arm, rewards[row], errors[row], weights[row])
+
+
+@inlined
+def owed_bonus(tally: Floats, arm: int) -> float:
+    """A bonus for an arm with fewer than log²(rounds / K) pulls, in the rewards' units.
+
+    Its unit is the part of the rewards' range that no single arm has spanned. Once one has, the range is
+    noise that the model knows of, and not a gap between arms that might hide a prize.
+    """
+    last = len(tally) - 1
+    unspanned = tally[last, HIGH] - tally[last, LOW] - tally[last, _WIDEST]
+    return float(2 * unspanned * max(tally[last, _OWED] / (tally[arm, PULLS] + 1) - 1, 0.0))
