@@ -13,6 +13,7 @@ import numpy as np
 
 from cbandit.core.arrays import Floats
 from cbandit.core.compiling import compiled, inlined
+from cbandit.models.tally import NO_TALLY, new_tally
 
 MEAN, VARIANCE, _POOL_MEAN, _POOL_VARIANCE, _PRECISION, _SQUARES, _COUNT, _AVERAGE, _SPREAD = range(9)
 
@@ -32,6 +33,11 @@ def new_prior(mean: float | None, variance: float | None) -> Floats:
     prior[MEAN], prior[_POOL_MEAN] = mean or 0.0, mean is None
     prior[VARIANCE], prior[_POOL_VARIANCE] = variance or 1.0, variance is None
     return prior
+
+
+def tally_for(prior: Floats, n_arms: int) -> Floats:
+    """Only an estimated variance can collapse, so only that needs each arm's record beside it."""
+    return new_tally(n_arms) if prior[_POOL_VARIANCE] else NO_TALLY
 
 
 @inlined

@@ -2,7 +2,7 @@
 
 A pooled noise level fails where one arm pays a constant, as doing nothing does. Its pulls drive the level to
 zero, and with it every other arm's bonus. Two things guard against that: an arm's noise is never taken to be
-less than its own errors show, and every arm is owed a slowly growing number of pulls.
+less than half of what its own errors show, and every arm is owed a slowly growing number of pulls.
 
 The tally is one array, with a row for each arm and a last row for all together.
 """
@@ -21,6 +21,10 @@ _WIDEST, _OWED = (
 )  # in the last row: the widest range of one arm's rewards, and the pulls owed to each
 
 
+NO_TALLY = np.zeros((0, 5))
+"""For a model whose noise level is fixed, as the textbook has it."""
+
+
 def new_tally(n_arms: int) -> Floats:
     return np.zeros((n_arms + 1, 5))
 
@@ -29,6 +33,8 @@ def new_tally(n_arms: int) -> Floats:
 def add_to_tally(tally: Floats, arm: int, reward: float, error: float, weight: float) -> None:
     """The noise is a mean of squared errors in which an arm's i-th has a weight of i, as early ones mislead."""
     n_arms = len(tally) - 1
+    if n_arms < 0:
+        return
     for row in (arm, n_arms):
         first = tally[row, PULLS] == 0
         tally[row, LOW] = reward if first else min(tally[row, LOW], reward)
@@ -39,9 +45,16 @@ def add_to_tally(tally: Floats, arm: int, reward: float, error: float, weight: f
     tally[n_arms, _OWED] = math.log(1 + tally[n_arms, PULLS] / n_arms) ** 2
 
 
+@compiled
 def add_all_to_tally(tally: Floats, arms: Ints, rewards: Floats, errors: Floats, weights: Floats) -> None:
     for row, arm in enumerate(arms):
         add_to_tally(tally, arm, rewards[row], errors[row], weights[row])
+
+
+@inlined
+def own_variance(tally: Floats, arm: int, pooled: float) -> float:
+    """An arm's own estimate is rough, so it takes over only from twice the pooled one."""
+    return float(max(pooled, tally[arm, NOISE] / 2))
 
 
 @inlined
@@ -54,3 +67,20 @@ def owed_bonus(tally: Floats, arm: int) -> float:
     last = len(tally) - 1
     unspanned = tally[last, HIGH] - tally[last, LOW] - tally[last, _WIDEST]
     return float(2 * unspanned * max(tally[last, _OWED] / (tally[arm, PULLS] + 1) - 1, 0.0))
+
+
+@inlined
+def guarded_sd(tally: Floats, arm: int, variance: float, pooled: float) -> float:
+    """A mean's standard deviation, given its variance in units of the pooled one."""
+    if not len(tally):
+        return math.sqrt(variance * pooled)
+    return math.sqrt(variance * own_variance(tally, arm, pooled)) + owed_bonus(tally, arm)
+
+
+@compiled
+def guarded_sds(tally: Floats, variances: Floats, pooled: float) -> Floats:
+    """The same for an (n, K) array, which is overwritten."""
+    for row in range(len(variances)):
+        for arm in range(variances.shape[1]):
+            variances[row, arm] = guarded_sd(tally, arm, variances[row, arm], pooled)
+    return variances

@@ -16,13 +16,13 @@ from cbandit.models.auto.history import History, Singles, remember
 from cbandit.models.auto.linear import MEMORIES, Ridge, add_to_linear, linear_mean, linear_sd, read_context
 from cbandit.models.auto.mixture import Mixture, reweigh
 from cbandit.models.auto.tails import Tails
-from cbandit.models.tally import NOISE, PULLS, add_to_tally, owed_bonus
+from cbandit.models.tally import NOISE, PULLS, add_to_tally, owed_bonus, own_variance
 
 SMOOTH, LINEAR = ROOT + 1, ROOT + 2  # the experts after the forest's four. Each memory has a linear one
 N_EXPERTS = LINEAR + len(MEMORIES)
 
 _OPTIMISM = np.array([0.4, 0.4, 1.0, 0.9, 1.2, 1.0, 1.0, 1.0])
-_ROOT_OPTIMISM, _OWN_NOISE = 0.5, 0.7
+_ROOT_OPTIMISM = 0.5
 _NEWS = 0.25  # the GP keeps a row when its standard deviation plus its error, over the scale, reaches this
 _RIVAL = 0.3  # the GP counts a win as a loss for each other arm of which it expected more than this
 _SLACK, _MOST_SHORTFALL, ALARM = 0.5, 3.0, 20.0  # for the CUSUM, in standard deviations
@@ -74,7 +74,7 @@ def _mix(
         sds[SMOOTH, a] = gp_sd_bound(gp, a)
         for e in range(LINEAR, N_EXPERTS):
             sds[e, a] = linear_sd(linear, (e - LINEAR) * n_arms + a) if weights[e] else 0.0
-        noise = max(experts.noise, _OWN_NOISE * math.sqrt(tally[a, NOISE]))
+        noise = math.sqrt(own_variance(tally, a, experts.noise * experts.noise))
         sd[slot] = owed_bonus(tally, a) / span + believed * tails.errors[a] / pulls
         sd[slot] += tails.loss_errors[a] * max(sds[ROOT, a] * math.sqrt(pulls) - 1, 0.0) / pulls
         # The root counts whatever its weight, so that no arm is starved.

@@ -13,7 +13,8 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, record
 from cbandit.core.choosing import Beliefs, Chooser, choose
 from cbandit.core.compiling import compiled
-from cbandit.models.prior import VARIANCE, absorb, with_prior_mean
+from cbandit.models.prior import MEAN, VARIANCE, absorb, with_prior_mean
+from cbandit.models.tally import add_to_tally, guarded_sd
 
 
 class JointGaussians(NamedTuple):
@@ -34,7 +35,7 @@ class Shown(NamedTuple):
 
 
 @compiled
-def condition(block: Block, joint: JointGaussians, prior: Floats, chooser: Chooser) -> Shown:
+def condition(block: Block, joint: JointGaussians, prior: Floats, tally: Floats, chooser: Chooser) -> Shown:
     means, covariances, nuggets, variances = joint
     n_arms, n, _ = covariances.shape
     rows, columns, z = np.empty(n, np.int64), np.empty((n, n)), np.empty((n, 2))
@@ -47,7 +48,7 @@ def condition(block: Block, joint: JointGaussians, prior: Floats, chooser: Choos
             for a in range(n_arms):
                 left = max(covariances[a, event, event] - explained[a, event], 0.0)
                 mean[a] = with_prior_mean(prior, means[a, event, 0], means[a, event, 1])
-                sd[a] = math.sqrt(left * variances[a] * prior[VARIANCE])
+                sd[a] = guarded_sd(tally, a, left * variances[a], prior[VARIANCE])
             record(block, event, choose(chooser, beliefs, block.rounds[event], p, fill), p)
             continue
         row = ~event
@@ -69,6 +70,7 @@ def condition(block: Block, joint: JointGaussians, prior: Floats, chooser: Choos
             means[a, i, 0] += columns[m, i] * z_y
             means[a, i, 1] += columns[m, i] * z_1
             explained[a, i] += columns[m, i] ** 2
+        add_to_tally(tally, a, reward, z_y - prior[MEAN] * z_1, 1.0)
         absorb(prior, reward, 1.0, z_y, z_1)
         rows[m], columns[m, row], z[m, 0], z[m, 1] = row, pivot, z_y, z_1
         m += 1

@@ -17,7 +17,8 @@ from cbandit.models.gp.cholesky import Cholesky, factorise
 from cbandit.models.gp.conditioning import JointGaussians, condition
 from cbandit.models.gp.hyperparameters import Learning, learn_kernels
 from cbandit.models.gp.kernels import DEFAULT_NUGGET, Kernel, KernelSpec
-from cbandit.models.prior import MEAN, VARIANCE, absorb_all, fixed, new_prior
+from cbandit.models.prior import MEAN, VARIANCE, absorb_all, fixed, new_prior, tally_for
+from cbandit.models.tally import add_all_to_tally, guarded_sds
 
 _PREDICTED_TOGETHER = 512
 
@@ -92,6 +93,7 @@ class Inputs:
 class GPState(NamedTuple):
     first_kernel: Kernel  # where learning starts
     prior: Floats
+    tally: Floats
     variances: Floats  # (K,): each arm's signal variance, over the prior's
     z: list[Floats]  # L⁻¹ (y, 1) for each arm
     inputs: list[Inputs]  # for each arm. Arms that were shown the same rows share one object
@@ -122,17 +124,19 @@ class GaussianProcess(Model):
         kernels = [first] * n_arms
         if spec.learning:
             kernels = learn_kernels(first, by_arm, spec.learning, mean, variance, profile)
-        self.state = state = GPState(
-            first, new_prior(mean, 1.0 if profile else variance), np.ones(n_arms), [], []
-        )
+        prior = new_prior(mean, 1.0 if profile else variance)
+        self.state = state = GPState(first, prior, tally_for(prior, n_arms), np.ones(n_arms), [], [])
         for arm, (kernel, own) in enumerate(zip(kernels, by_arm, strict=True)):
             # Training shows every arm the same contexts, so one factor serves them all.
             same = arm and kernel is kernels[0] and own.same_rows(by_arm[0])
             state.inputs.append(state.inputs[0] if same else Inputs.of(kernel, own))
             state.z.append(state.inputs[arm].factor.solve(np.column_stack([own.rewards, np.ones(len(own))])))
             absorb_all(state.prior, own.rewards, own.weights, state.z[arm])
+        errors = [z[:, 0] - prior[MEAN] * z[:, 1] for z in state.z]
+        for own, error in zip(by_arm, errors, strict=True):
+            if len(own):
+                add_all_to_tally(state.tally, own.arms, own.rewards, error, own.weights)
         if profile:  # laGP's τ² = yᵀ (K + g I)⁻¹ y / n
-            errors = [z[:, 0] - state.prior[MEAN] * z[:, 1] for z in state.z]
             state.variances[:] = [np.mean(e**2) if len(e) else 1.0 for e in errors]
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
@@ -146,7 +150,7 @@ class GaussianProcess(Model):
                 errors = np.column_stack([state.z[arm] @ [1, -prior_mean] for arm in arms])
                 mean[rows, arms] = prior_mean + v.T @ errors
                 left[rows, arms] = 1 - np.einsum("ij,ij->j", v, v)[:, None]
-        sd = np.sqrt(left.clip(0) * state.variances * state.prior[VARIANCE])
+        sd = guarded_sds(state.tally, left.clip(0) * state.variances, state.prior[VARIANCE])
         return Prediction(offers.by_slot(mean), offers.by_slot(sd))
 
     def update(self, logged: Logged) -> None:
@@ -175,7 +179,11 @@ class GaussianProcess(Model):
         nuggets = np.array([kernel.nugget for kernel in self.kernels])
 
         shown = condition(
-            block, JointGaussians(means, covariances, nuggets, state.variances), state.prior, chooser
+            block,
+            JointGaussians(means, covariances, nuggets, state.variances),
+            state.prior,
+            state.tally,
+            chooser,
         )
 
         pulled = block.slots[shown.rows]
@@ -203,6 +211,7 @@ class GaussianProcess(Model):
     def check_state(self, state: GPState) -> None:
         n_arms, d = len(self.catalogue), len(self.state.first_kernel.centre)
         require(state.prior.shape == self.state.prior.shape and state.variances.shape == (n_arms,))
+        require(state.tally.shape == self.state.tally.shape)
         require(len(state.inputs) == len(state.z) == n_arms)
         state.first_kernel.check(d)
         for inputs, z in zip(state.inputs, state.z, strict=True):

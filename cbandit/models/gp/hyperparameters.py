@@ -11,6 +11,7 @@ from cbandit.models.gp.cholesky import factorise
 from cbandit.models.gp.kernels import Kernel
 
 _MOST_ROWS = 1000  # of each arm, the latest: a step costs their cube
+_MOST_ROWS_FOR_NUGGET = 200  # one number needs fewer
 _FEWEST_ROWS = 10
 _ROUGH_STRETCH, _ROUGH_NUGGET = 0.25, 1e-4
 _LOG_STRETCH_BOUNDS = (np.log(1e-2), np.log(1e3))
@@ -94,7 +95,8 @@ def learn_kernels(
     """A kernel for each arm. One with too few rows keeps the starting values."""
 
     def learn(arms: list[Logged]) -> Kernel:
-        arms = [own[-_MOST_ROWS:] for own in arms if len(own.rewards)]
+        most = _MOST_ROWS if learning.lengthscale else _MOST_ROWS_FOR_NUGGET
+        arms = [own[-most:] for own in arms if len(own.rewards)]
         if sum(len(own.rewards) for own in arms) < _FEWEST_ROWS:
             return start
         centre = np.concatenate([own.rewards for own in arms]).mean() if mean is None else mean

@@ -15,8 +15,9 @@ from cbandit.core.state import Plain, require, same_shapes
 from cbandit.models.base import Model, Setup, has_fast_path
 from cbandit.models.features import FeatureMap, FeaturesSpec, RandomArmFeaturesSpec
 from cbandit.models.linear.potter import RIDGE, Design, Posterior, learn_rows, play_block, predict_first_row
-from cbandit.models.prior import MEAN, VARIANCE, PriorMean, fixed, new_prior
+from cbandit.models.prior import MEAN, VARIANCE, PriorMean, fixed, new_prior, tally_for
 from cbandit.models.refitting import ForgettingSpec
+from cbandit.models.tally import guarded_sds
 
 _SMALLEST_RIDGE = 1e-12  # stands for none: unexplored directions get a vast but finite bonus
 _FEATURES_AT_ONCE = 1 << 20
@@ -111,9 +112,8 @@ class LinearModel(Model):
         self._basis, self._first_prior = basis, prior
         ellipsoid = np.array([max(ridge, _SMALLEST_RIDGE), 0.0])
         _, per_row, p = basis(setup.sample[:1]).features.shape
-        self._adopt(
-            Posterior(np.empty((p, setup.n_arms // per_row, p + 2)), prior.copy(), ellipsoid, logistic)
-        )
+        roots, tally = np.empty((p, setup.n_arms // per_row, p + 2)), tally_for(prior, setup.n_arms)
+        self._adopt(Posterior(roots, prior.copy(), ellipsoid, logistic, tally))
         self._reset()
         self._row_arm, self._row_reward, self._row_weight = np.zeros(1, np.int64), np.zeros(1), np.ones(1)
 
@@ -127,9 +127,9 @@ class LinearModel(Model):
         self._row = Prediction(np.zeros((1, n_arms)), np.zeros((1, n_arms)), ellipsoid=state.ellipsoid)
 
     def _reset(self) -> None:
-        roots, prior, ellipsoid, _ = self.state
+        roots, prior, ellipsoid, _, tally = self.state
         roots[:] = np.eye(len(roots), len(roots) + 2)[:, None] / np.sqrt(ellipsoid[RIDGE])
-        prior[:], ellipsoid[1:] = self._first_prior, 0
+        prior[:], ellipsoid[1:], tally[:] = self._first_prior, 0, 0
 
     @property
     def weights(self) -> Floats:
@@ -152,7 +152,7 @@ class LinearModel(Model):
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
         """A logistic model gives log-odds to a rule that needs deviations, and probabilities to any other."""
-        roots, prior, ellipsoid, logistic = self.state
+        roots, prior, ellipsoid, logistic, tally = self.state
         n, n_arms, p = len(offers), len(self.catalogue), len(roots)
         wanted = np.ascontiguousarray(roots if needs.sd else roots[..., p:]).reshape(p, -1)
         mean, variance = np.zeros((2, n, n_arms))
@@ -165,11 +165,12 @@ class LinearModel(Model):
             mean[rows] = f[..., -2] + prior[MEAN] * (1 - f[..., -1])
             variance[rows] = np.einsum("nkp,nkp->nk", f[..., :-2], f[..., :-2]) + unexplained[:, None]
             if len(root):
-                root[rows] = np.sqrt(prior[VARIANCE]) * f[..., :-2]
+                root[rows] = f[..., :-2]
         if logistic and not needs.sd:
             mean = np.exp(-np.logaddexp(0, -mean))
-        sd = np.sqrt(variance * prior[VARIANCE])
-        root = offers.by_slot(root) if len(root) else root
+        sd = guarded_sds(tally, variance.copy(), prior[VARIANCE])
+        if len(root):
+            root = offers.by_slot(root * (sd / np.sqrt(np.where(variance > 0, variance, 1)))[..., None])
         return Prediction(offers.by_slot(mean), offers.by_slot(sd), root, ellipsoid, logistic and needs.sd)
 
     def predict_row(self, context: Floats, needs: Needs) -> Prediction:

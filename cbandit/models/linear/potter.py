@@ -13,7 +13,8 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, record
 from cbandit.core.choosing import Beliefs, Chooser, choose
 from cbandit.core.compiling import compiled, inlined
-from cbandit.models.prior import VARIANCE, absorb, with_prior_mean
+from cbandit.models.prior import MEAN, VARIANCE, absorb, with_prior_mean
+from cbandit.models.tally import NO_TALLY, add_to_tally, guarded_sd
 
 RIDGE, LOG_DET = range(2)
 
@@ -33,6 +34,7 @@ class Posterior(NamedTuple):
     prior: Floats
     ellipsoid: Floats  # (2,): λ, and log(det V / λ^p), which play keeps only for a rule that needs it
     logistic: bool
+    tally: Floats = NO_TALLY
 
 
 @inlined
@@ -71,7 +73,7 @@ def _project(roots: Floats, g: int, features: Floats, row: int, a: int, f: Float
 
 @inlined
 def _update(
-    posterior: Posterior, g: int, f: Floats, reward: float, noise: float, weight: float, u: Floats
+    posterior: Posterior, arm: int, f: Floats, reward: float, noise: float, weight: float, u: Floats
 ) -> float:
     """Take in a reward, given f from `_project`. Returns the factor by which det V grows.
 
@@ -79,7 +81,7 @@ def _update(
     that is roots[:, g] += c uᵀ, and u is left for the caller.
     """
     roots = posterior.roots
-    p, v = len(roots), 0.0
+    p, v, g = len(roots), 0.0, 0 if roots.shape[1] == 1 else arm
     for j in range(p):
         v += f[j] * f[j]
     if posterior.logistic:
@@ -89,7 +91,12 @@ def _update(
     else:
         noise /= weight
         u[p], u[p + 1] = (reward - f[p]) / (v + noise), (1 - f[p + 1]) / (v + noise)
-        absorb(posterior.prior, reward, weight, u[p] * math.sqrt(v + noise), u[p + 1] * math.sqrt(v + noise))
+        z_y, z_1 = u[p] * math.sqrt(v + noise), u[p + 1] * math.sqrt(v + noise)
+        if len(posterior.tally):
+            add_to_tally(
+                posterior.tally, arm, reward, (z_y - posterior.prior[MEAN] * z_1) / math.sqrt(weight), weight
+            )
+        absorb(posterior.prior, reward, weight, z_y, z_1)
     shrink = -1 / (v + noise + math.sqrt((v + noise) * noise))
     for j in range(p):
         u[j] = shrink * f[j]
@@ -109,7 +116,7 @@ def learn_rows(posterior: Posterior, design: Design, arms: Ints, rewards: Floats
     for row in range(len(arms)):
         g, a = (0, arms[row]) if n_groups == 1 else (arms[row], 0)
         _project(posterior.roots, g, design.features, row, a, f)
-        growth = _update(posterior, g, f, rewards[row], design.noise[row], weights[row], u)
+        growth = _update(posterior, arms[row], f, rewards[row], design.noise[row], weights[row], u)
         posterior.ellipsoid[LOG_DET] += math.log(growth)
 
 
@@ -125,7 +132,7 @@ def predict_first_row(posterior: Posterior, design: Design, mean: Floats, sd: Fl
         for j in range(p):
             variance += f[j] * f[j]
         mean[0, arm] = with_prior_mean(posterior.prior, float(f[p]), float(f[p + 1]))
-        sd[0, arm] = math.sqrt(variance * posterior.prior[VARIANCE])
+        sd[0, arm] = guarded_sd(posterior.tally, arm, variance, posterior.prior[VARIANCE])
 
 
 @inlined
@@ -173,13 +180,16 @@ def play_block(posterior: Posterior, design: Design, block: Block, look_ahead: i
         for index in range(start, stop):
             row = block.events[index]
             if row >= 0:
-                scale = math.sqrt(prior[VARIANCE])
                 for a in range(n_arms):
                     if needs.sd:
                         variance = design.unexplained[row]
                         for j in range(p):
                             variance += ahead[n_done, a, j] ** 2
-                        sd[a] = scale * math.sqrt(variance)
+                        sd[a] = guarded_sd(posterior.tally, a, variance, prior[VARIANCE])
+                        if len(root):
+                            scale = sd[a] / math.sqrt(variance) if variance else 0.0
+                            for j in range(p):
+                                root[a, j] = scale * ahead[n_done, a, j]
                         mean[a] = with_prior_mean(prior, ahead[n_done, a, p], ahead[n_done, a, p + 1])
                     else:
                         g, own = (0, a) if shared else (a, 0)
@@ -189,9 +199,6 @@ def play_block(posterior: Posterior, design: Design, block: Block, look_ahead: i
                                 total += weights[g, j, i] * features[row, own, i]
                             f[j] = total
                         mean[a] = _sigmoid(f[0]) if posterior.logistic else with_prior_mean(prior, f[0], f[1])
-                for a in range(len(root)):
-                    for j in range(p):
-                        root[a, j] = scale * ahead[n_done, a, j]
                 record(block, row, choose(chooser, beliefs, block.rounds[row], chances, fill), chances)
                 n_done, last_chosen = n_done + 1, row
                 continue
@@ -208,7 +215,7 @@ def play_block(posterior: Posterior, design: Design, block: Block, look_ahead: i
             else:
                 _project(roots, g, features, row, arm if shared else 0, f)
             last_chosen = -1
-            growth = _update(posterior, g, f, reward, design.noise[row], 1.0, u)
+            growth = _update(posterior, arm, f, reward, design.noise[row], 1.0, u)
             if needs.ellipsoid:
                 posterior.ellipsoid[LOG_DET] += math.log(growth)
             if not needs.sd:
