@@ -7,6 +7,7 @@ import numpy as np
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
 from cbandit.core.outline import Outline
+from cbandit.models.auto.model import AutoSpec
 from cbandit.models.average import AverageSpec
 from cbandit.models.base import Model, ModelSpec, Setup
 from cbandit.models.items.keys import n_flags
@@ -17,6 +18,10 @@ from cbandit.models.refitting import ForgettingSpec
 
 
 def build_model(spec: ModelSpec, setup: Setup, rng: np.random.Generator) -> Model:
+    if isinstance(spec, AutoSpec) and (setup.catalogue.items or setup.catalogue.features is not None):
+        from cbandit.models.items.auto.model import ItemAutoModel  # it loads scipy.sparse
+
+        return ItemAutoModel(setup, rng)
     if not setup.catalogue.items or isinstance(spec, AverageSpec):  # averages go by ids already
         return spec.build(setup, rng)
     if isinstance(spec, LinearSpec | LogisticSpec):
@@ -41,6 +46,11 @@ def model_memory(spec: ModelSpec, outline: Outline, rewards: int, trained: int) 
     if (items := outline.items) is None:
         return spec.memory(outline, rewards, trained)
     paired = _paired(outline)
+    if isinstance(spec, AutoSpec):
+        from cbandit.models.items.auto.model import item_auto_memory
+
+        d = len(outline.features)
+        return item_auto_memory(d, len(paired.features) - d, rewards + trained * items.offered)
     if isinstance(spec, LinearSpec | LogisticSpec):
         d = len(outline.features)
         q = len(paired.features) - d + 1

@@ -15,7 +15,7 @@ from cbandit.core.state import require
 from cbandit.models.items.keys import NO_KEY
 
 _VARIANCES = 3.0 ** np.arange(-7, 4)  # the candidates for τ²
-_USUAL = 4  # the prior's favourite, 1/27
+_USUAL, _USUAL_LOG_ODDS = 4, 6  # the prior's favourites: 1/27, and 1/3 where the errors are in log-odds
 _PRECISION, _SUM = range(2)
 _SQUARES, _LOG_VARIANCES = range(2)
 _IDS, _ERRORS, _BEST = range(3)
@@ -28,10 +28,11 @@ class Effects(NamedTuple):
     counts: Ints  # (3,): the ids, the errors, and the place of the best candidate
 
 
-def new_effects() -> Effects:
+def new_effects(log_odds: bool = False) -> Effects:
+    usual = _USUAL_LOG_ODDS if log_odds else _USUAL
     evidence = np.zeros((2, len(_VARIANCES)))
-    evidence[_LOG_VARIANCES] = (np.arange(len(_VARIANCES)) - _USUAL) ** 2 / 4  # a log-normal prior
-    return Effects(np.full(2, NO_KEY), np.zeros((2, 2)), evidence, np.array([0, 0, _USUAL]))
+    evidence[_LOG_VARIANCES] = (np.arange(len(_VARIANCES)) - usual) ** 2 / 4  # a log-normal prior
+    return Effects(np.full(2, NO_KEY), np.zeros((2, 2)), evidence, np.array([0, 0, usual]))
 
 
 def with_room(effects: Effects, more: int) -> Effects:
@@ -43,6 +44,11 @@ def with_room(effects: Effects, more: int) -> Effects:
     grown = effects._replace(keys=np.full(room, NO_KEY), sums=np.zeros((room, 2)))
     _move(effects, grown)
     return grown
+
+
+def prior_variance(effects: Effects) -> float:
+    """τ²."""
+    return float(_VARIANCES[effects.counts[_BEST]])
 
 
 def check_effects(effects: Effects) -> None:

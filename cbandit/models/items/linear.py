@@ -55,7 +55,7 @@ class ItemLinearModel(Model):
             np.zeros((2, q * d)),
             new_prior(mean, variance),
             np.array([ridge, 0.0]),
-            new_effects(),
+            new_effects(spec.kind == "logistic"),
             spec.kind == "logistic",
         )
         self.state = ItemLinearState(posterior, flagged)

@@ -1,0 +1,231 @@
+"""The model. It takes rewards in small batches, and refits its experts as they grow."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.blocks import Block, shown_by
+from cbandit.core.choosing import Needs, Prediction, Rule
+from cbandit.core.offers import NO_ARM, Logged, Offers
+from cbandit.core.state import require, same_shapes
+from cbandit.models.auto.history import Scaler, Singles
+from cbandit.models.auto.mixture import Mixture, reweigh
+from cbandit.models.base import Model, Setup
+from cbandit.models.items.auto import directions
+from cbandit.models.items.auto.bases import Points
+from cbandit.models.items.auto.forest import Forest, new_forest
+from cbandit.models.items.auto.regression import Opinion, Regression, Sample, fitted, opinion, sd_of, updated
+from cbandit.models.items.keys import flagged_keys, keys_of, with_flags
+from cbandit.models.items.shared import sample_offers
+
+WINDOW = 1 << 16  # the latest rewards that a refit uses
+_GROWTH, _FEWEST = 0.25, 4  # by how much, and by how many at least, rewards grow between refits
+_BATCH_SHARE, _LARGEST_BATCH = 1 / 40, 16
+_FADING = 0.8  # the share of the experts' record that survives a refit
+_RECORD_PRIOR = np.array([1.0, 4.0, 4.0])  # for the plain regression, the adapted one and the forest
+_OPTIMISM = 0.6
+_FOREST_SPREAD = 0.5  # the share of its trees' disagreement that counts as the forest's standard deviation
+_SAMPLED_ROUNDS = 96
+_LEAST_SHARE = 0.1  # of each regression in the gradients, so that one that is behind can still point the way
+_SLANTS = 3
+_OPTIONS_AT_ONCE = 1024
+_CHOSEN, _RIVAL = range(2)
+
+
+class History(NamedTuple):
+    """The latest rounds, scaled, then room for those that arrive before the next refit."""
+
+    contexts: Singles  # (room, d)
+    options: Singles  # (room, 2, m): the chosen one, and any one of those offered
+    average: Singles  # (room, m)
+    keys: Ints  # (room,)
+    rewards: Floats  # (room,)
+
+    def points(self, rows: slice | Ints, which: int | Ints = _CHOSEN) -> Points:
+        return Points(self.contexts[rows], self.options[rows, which][:, None], self.average[rows])
+
+
+class Experts(NamedTuple):
+    """They see rewards less `origin` and over `unit`."""
+
+    plain: Regression
+    adapted: Regression
+    forest: Forest  # of what the adapted regression leaves to the option's features
+    origin: float
+    unit: float
+
+
+@dataclass
+class ItemAutoState:
+    seed: int
+    context_scaler: Scaler
+    option_scaler: Scaler
+    flagged: Ints
+    history: History
+    mixture: Mixture
+    size: int = 0  # the rows of the history in use
+    learned: int = 0  # those that the experts have been shown
+    experts: Experts | None = None
+
+
+def item_auto_memory(d: int, m: int, rewards: int) -> float:
+    squared = min(m, directions.MOST_SQUARED)
+    p = d + 2 * m + min(d * m, directions.MOST_CROSSED) + squared**2 // 2 + directions.CENTRES
+    return 4.0 * (min(rewards, WINDOW) + 4096) * (3 * p + 4 * d + 8 * m) + 8.0 * 10 * p * p
+
+
+class ItemAutoModel(Model):
+    state: ItemAutoState
+
+    def __init__(self, setup: Setup, rng: np.random.Generator) -> None:
+        super().__init__(setup.catalogue)
+        sample, flagged = sample_offers(setup), flagged_keys(setup.catalogue)
+        scalers = Scaler.fit(setup.sample), Scaler.fit(with_flags(sample, flagged)[:, 0])
+        self._start(int(rng.integers(2**62)), *scalers, flagged)
+
+    def _start(self, seed: int, context_scaler: Scaler, option_scaler: Scaler, flagged: Ints) -> None:
+        d, m = len(context_scaler.centre), len(option_scaler.centre)
+        contexts, options, average = (np.zeros((_FEWEST, *shape), np.float32) for shape in ([d], [2, m], [m]))
+        history = History(contexts, options, average, np.zeros(_FEWEST, np.int64), np.zeros(_FEWEST))
+        weights = 1 / _RECORD_PRIOR / (1 / _RECORD_PRIOR).sum()
+        mixture = Mixture(weights, np.zeros((len(weights),) * 2), _RECORD_PRIOR.copy())
+        self.state = ItemAutoState(seed, context_scaler, option_scaler, flagged, history, mixture)
+
+    def _points(self, offers: Offers) -> Points:
+        state, options = self.state, with_flags(offers, self.state.flagged)
+        average = np.pad(offers.mean_option, ((0, 0), (0, len(state.flagged))))
+        scaled = state.option_scaler(np.concatenate([options, average[:, None]], axis=1))
+        return Points(state.context_scaler(offers.contexts), scaled[:, :-1], scaled[:, -1])
+
+    @property
+    def _until_batch_ends(self) -> int:
+        state = self.state
+        batch = int(min(max(state.learned * _BATCH_SHARE, 1), _LARGEST_BATCH))
+        return min(state.learned + batch, len(state.history.keys)) - state.size
+
+    def fit(self, logged: Logged) -> None:
+        """As if the rows came one by one, which learns the directions and scores the experts on unseen rows."""
+        state = self.state
+        self._start(state.seed, state.context_scaler, state.option_scaler, state.flagged)
+        self.update(logged[-WINDOW:])
+        if self.state.size:
+            self._learn_batch()
+
+    def update(self, logged: Logged) -> None:
+        state = self.state
+        while logged:
+            n = self._until_batch_ends
+            part, logged = logged[:n], logged[n:]
+            points, rows = self._points(part.offers), np.arange(len(part))
+            slots = np.column_stack([part.slots, (state.size + rows) % part.offers.counts])
+            keys = keys_of(part.offers.catalogue)[part.arms]
+            new = points.contexts, points.options[rows[:, None], slots], points.average, keys, part.rewards
+            column: NDArray[Any]
+            for column, values in zip(list(state.history), new, strict=True):
+                column[state.size + rows] = values
+            state.size += len(part)
+            if not self._until_batch_ends:
+                self._learn_batch()
+
+    def play(self, offers: Offers, block: Block, rule: Rule) -> None:
+        """Nothing changes within a batch, so its choices are made together."""
+        ends, start, shown = np.flatnonzero(block.events < 0) + 1, 0, 0
+        while start < len(block.events):
+            shown += self._until_batch_ends
+            stop = ends[shown - 1] if shown <= len(ends) else len(block.events)
+            events, start = block.events[start:stop], stop
+            self.choose(offers, block._replace(events=events), rule)
+            self.update(shown_by(offers, block, events))
+
+    def _ask(self, experts: Experts, points: Points, keys: Ints) -> tuple[list[Opinion], Floats, Singles]:
+        """The regressions' opinions, each expert's means, and the trees' votes."""
+        plain, adapted = (opinion(own, points, keys) for own in (experts.plain, experts.adapted))
+        votes = experts.forest.votes(points.paired())
+        means = experts.plain.link(np.array([plain.predictor, adapted.predictor, adapted.shared]))
+        means[-1] += votes.mean(axis=0)
+        return [plain, adapted], means, votes
+
+    def predict(self, offers: Offers, needs: Needs) -> Prediction:
+        experts, weights, shape = self.state.experts, self.state.mixture.weights, offers.arms.shape
+        if experts is None:
+            return Prediction(np.zeros(shape), np.ones(shape))
+        mean, sd = np.zeros((2, *shape))
+        step = max(_OPTIONS_AT_ONCE // offers.width, 1)
+        for start in range(0, len(offers), step):
+            part = offers[rows := slice(start, start + step)]
+            keys = keys_of(offers.catalogue)[part.arms].ravel()
+            opinions, means, votes = self._ask(experts, self._points(part), keys)
+            mean[rows] = (weights @ means).reshape(len(part), -1)
+            if needs.sd:
+                plain, adapted = map(sd_of, (experts.plain, experts.adapted), opinions)
+                forest = np.hypot(adapted, _FOREST_SPREAD * votes.std(axis=0))
+                sd[rows] = (weights @ [plain, adapted, forest]).reshape(len(part), -1)
+        filled = offers.arms != NO_ARM
+        return Prediction(
+            (experts.origin + experts.unit * mean) * filled, _OPTIMISM * experts.unit * sd * filled
+        )
+
+    def _learn_batch(self) -> None:
+        state, experts = self.state, self.state.experts
+        rows, state.learned = slice(state.learned, state.size), state.size
+        if experts and rows.start < rows.stop:
+            keys, regressions = state.history.keys[rows], (experts.plain, experts.adapted)
+            opinions, means, _ = self._ask(experts, state.history.points(rows), keys)
+            rewards = (state.history.rewards[rows] - experts.origin) / experts.unit
+            if reach := min(own.reach for own in regressions):
+                expected = state.mixture.weights @ means
+                reaches = reach + 2 * np.maximum(*map(sd_of, regressions, opinions))
+                rewards = expected + (rewards - expected).clip(-reaches, reaches)
+            for errors in np.ascontiguousarray((rewards - means).T):
+                reweigh(state.mixture, errors)
+            plain, adapted = (
+                updated(own, held, keys, rewards) for own, held in zip(regressions, opinions, strict=True)
+            )
+            state.experts = experts._replace(plain=plain, adapted=adapted)
+        if state.size == len(state.history.keys):
+            self._refit()
+
+    def _refit(self) -> None:
+        state, old, n = self.state, self.state.experts, min(self.state.size, WINDOW)
+        history = History._make(column[-n:] for column in state.history)
+        rng = np.random.default_rng([state.seed, state.size])
+        low, high = float(history.rewards.min()), float(history.rewards.max())
+        two_valued = low < high and bool(np.isin(history.rewards, (low, high)).all())
+        if two_valued or low == high:  # while all rewards are equal they have no scale
+            origin, unit = low, high - low or max(abs(low), 1.0)
+        else:
+            origin, unit = float(history.rewards.mean()), float(history.rewards.std())
+        rewards, rows = (history.rewards - origin) / unit, history.points(slice(None))
+        sampled = rng.permutation(n)[:_SAMPLED_ROUNDS]
+        offered = history.points(np.tile(sampled, 2), np.repeat([_CHOSEN, _RIVAL], len(sampled)))
+
+        slopes = directions.gradients(
+            [old.plain, old.adapted] if old else [], state.mixture.weights + _LEAST_SHARE, offered, rng
+        )
+        bases = directions.new_bases(slopes, rows, rewards - rewards.mean(), offered, rng)
+        sample = Sample(rows, history.keys, rewards, two_valued, offered)
+        plain, _ = fitted(bases[0], sample, old.plain if old else None)
+        adapted, left = fitted(bases[1], sample, old.adapted if old else None)
+        forest = new_forest(rows.paired(), left, bases[1].joint[:, :_SLANTS].copy(), rng)
+
+        state.mixture.products[:] *= _FADING * (old.unit / unit) ** 2 if old else 0
+        state.mixture.prior[:] = _RECORD_PRIOR * (rewards.var() if two_valued else plain.noise)
+        state.experts, state.size, state.learned = Experts(plain, adapted, forest, origin, unit), n, n
+        room = max(int(_GROWTH * n), _FEWEST)
+        state.history = History._make(np.pad(c, [(0, room), (0, 0), (0, 0)][: c.ndim]) for c in history)
+
+    def check_state(self, state: ItemAutoState) -> None:
+        own, room = self.state, len(state.history.keys)
+        for part in ("context_scaler", "option_scaler", "mixture"):
+            require(same_shapes(getattr(state, part), getattr(own, part)))
+        require(state.flagged.shape == own.flagged.shape and 0 <= state.learned <= state.size < room)
+        require([c.shape for c in state.history] == [(room, *c.shape[1:]) for c in own.history])
+        require(state.size - state.learned < min(max(state.learned * _BATCH_SHARE, 1), _LARGEST_BATCH) // 1)
+        if state.experts:
+            d, m = own.history.contexts.shape[1], own.history.average.shape[1]
+            state.experts.plain.check(d, m)
+            state.experts.adapted.check(d, m)
+            state.experts.forest.check(d + m)

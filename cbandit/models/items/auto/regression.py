@@ -1,0 +1,192 @@
+"""Bayesian linear regression on a basis, with an effect for each id and a prior variance for each group.
+
+The variances follow MacKay's fixed point for the marginal likelihood, v = |θ|² / (σ² γ), where γ is how many
+of the group's weights the data determine. So a group that explains nothing fades, and costs no exploring.
+Rewards with two values get a logistic link, by Laplace's approximation.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.sparse import csr_array
+from scipy.special import expit
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.state import require
+from cbandit.models.auto.history import Singles
+from cbandit.models.gp.cholesky import factorise
+from cbandit.models.items.auto.bases import LEVEL, N_GROUPS, OPTION, Basis, Points
+from cbandit.models.items.effects import (
+    Effects,
+    add_errors,
+    check_effects,
+    effects_at,
+    new_effects,
+    prior_variance,
+    with_room,
+)
+
+_USUAL = np.array([10, 0.1, 0.01, 0.3, 0.01, 0.1, 0.01, 0.1])  # each group's signal over the noise, a priori
+_USUAL_WEIGHT = 0.2  # in determined weights
+_STEPS = 3  # at each refit, which starts from the last one's variances
+_FEWEST_CLIPPED = 30
+_LONGEST_STEP = 2.0  # in log-odds. Newton's steps overshoot where the curvature is slight
+_LEAST_CURVATURE = 1e-3
+
+
+class Regression(NamedTuple):
+    basis: Basis
+    centre: Singles  # (p,): taken from the features, so that the level alone carries the mean
+    weights: Floats  # (p,)
+    covariance: Floats  # (p, p), over the noise's variance
+    variances: Floats  # (groups,)
+    noise: float  # its variance
+    reach: float  # errors beyond this are drawn in to it. 0 for no bound
+    effects: Effects
+    logistic: bool
+
+    def link(self, predictor: Floats) -> Floats:
+        return expit(predictor) if self.logistic else predictor
+
+    def features(self, points: Points) -> Singles:
+        features = self.basis(points)
+        features -= self.centre
+        return features
+
+    def check(self, d: int, m: int) -> None:
+        self.basis.check(d, m)
+        p = sum(self.basis.sizes)
+        require(self.centre.shape == self.weights.shape == (p,) and self.covariance.shape == (p, p))
+        require(self.variances.shape == (N_GROUPS,))
+        check_effects(self.effects)
+
+
+class Opinion(NamedTuple):
+    """Of some options, in rows."""
+
+    features: Singles
+    predictor: Floats  # the mean, or for a logistic link its log-odds
+    shared: Floats  # the part of it that the option's features have no say in
+    own: Floats  # the id's effect, which is part of that
+    own_variance: Floats
+
+
+def opinion(regression: Regression, points: Points, keys: Ints) -> Opinion:
+    features, weights = (
+        regression.features(points).reshape(len(keys), -1),
+        regression.weights.astype(np.float32),
+    )
+    own, own_variance = effects_at(regression.effects, keys)
+    first = sum(regression.basis.sizes[:OPTION])
+    shared = features[:, :first] @ weights[:first] + own
+    return Opinion(features, shared + features[:, first:] @ weights[first:], shared, own, own_variance)
+
+
+def sd_of(regression: Regression, held: Opinion) -> Floats:
+    """For a logistic link, how far the mean rises with one standard deviation in its log-odds."""
+    spread = np.einsum("ij,ij->i", held.features @ regression.covariance.astype(np.float32), held.features)
+    sd = np.sqrt(regression.noise * spread.clip(0) + held.own_variance)
+    return regression.link(held.predictor + sd) - regression.link(held.predictor)
+
+
+def _linearised(log_odds: Floats, rewards: Floats) -> tuple[Floats, Floats]:
+    """The Gaussian targets and precisions that match the likelihood of clicks near these log-odds."""
+    chances = expit(log_odds)
+    precisions = np.maximum(chances * (1 - chances), _LEAST_CURVATURE)
+    return log_odds + (rewards.clip(0, 1) - chances) / precisions, precisions
+
+
+def updated(regression: Regression, held: Opinion, keys: Ints, rewards: Floats) -> Regression:
+    """A Kalman step for a few rows, which takes the weights and the ids' effects as independent."""
+    targets, precisions = _linearised(held.predictor, rewards) if regression.logistic else (rewards, 1.0)
+    features, errors = held.features.astype(float), targets - held.predictor
+    spread = features @ regression.covariance
+    between = spread @ features.T
+    gain = np.linalg.inv(between + np.diag(1 / precisions + held.own_variance / regression.noise)) @ spread
+    effects = with_room(regression.effects, len(keys))
+    add_errors(effects, keys, errors + held.own, 1 / precisions + between.diagonal())
+    regression.weights[:] += errors @ gain
+    regression.covariance[:] -= spread.T @ gain
+    return regression._replace(effects=effects)
+
+
+class _Ids:
+    """Integrates the ids' effects out of weighted sums over rows, so that no matrix grows with the ids."""
+
+    def __init__(self, places: Ints, variance: float, precisions: Floats) -> None:
+        self._places, self._precisions = places, precisions
+        self._variances = variance / (1 + variance * np.bincount(places, precisions))
+
+    def gram(self, features: Singles) -> Floats:
+        """In double precision, or rounding could make it indefinite."""
+        total, roots, n = np.zeros((features.shape[1],) * 2), np.sqrt(self._precisions), len(features)
+        for start in range(0, n, 4096):
+            rows = features[start : start + 4096] * roots[start : start + 4096, None]
+            total += rows.T @ rows
+        if self._variances.any():
+            weights = self._precisions * np.sqrt(self._variances)[self._places]
+            sums = csr_array((weights, (self._places, np.arange(n)))) @ features
+            total -= sums.T @ sums
+        return total
+
+    def effects(self, errors: Floats) -> Floats:
+        return np.asarray(
+            (self._variances * np.bincount(self._places, self._precisions * errors))[self._places]
+        )
+
+
+def _reach(errors: Floats) -> float:
+    """Errors that are wild both ways are noise. Rare ones on one side, such as purchases, are most of the signal."""
+    low, high = np.quantile(errors, [0.005, 0.995])
+    return float(np.quantile(np.abs(errors), 0.95 if -low < 3 * high < -9 * low else 0.998))
+
+
+class Sample(NamedTuple):
+    """What a refit learns from."""
+
+    rows: Points  # the chosen options
+    keys: Ints
+    rewards: Floats
+    two_valued: bool  # then the rewards are 0 and 1
+    offered: Points  # some options, chosen or not, on which each group is scaled to a variance of 1
+
+
+def fitted(basis: Basis, sample: Sample, old: Regression | None) -> tuple[Regression, Floats]:
+    """And what is left of each reward for the option's features to explain, with wild ones drawn in."""
+    rows, keys, rewards, logistic, offered = sample
+    old = old if old and old.logistic == logistic else None
+    features, typical, groups, n = basis(rows)[:, 0], basis(offered)[:, 0], basis.groups, len(rewards)
+    centre = typical.mean(axis=0) * (groups != LEVEL)
+    features -= centre
+    spreads = np.bincount(groups, typical.var(axis=0) + (groups == LEVEL), N_GROUPS).clip(0.1)
+    distinct, places = np.unique(keys, return_inverse=True)
+    id_variance = prior_variance(old.effects if old else new_effects(logistic)) * keys.any()
+    variances, targets, precisions, reach = old.variances if old else _USUAL, rewards, np.ones(n), 0.0
+    predictor = opinion(old, rows, keys).predictor if old and logistic else np.zeros(n)
+    for step in range(_STEPS):
+        if logistic:
+            targets, precisions = _linearised(predictor, rewards)
+        elif step and n >= _FEWEST_CLIPPED:
+            reach = max(_reach(rewards - predictor), 1e-3)
+            targets = predictor + (rewards - predictor).clip(-reach, reach)
+        if logistic or not step:
+            ids = _Ids(places, id_variance, precisions)
+            gram = ids.gram(features)
+        ridges, left = (spreads / variances)[groups], precisions * (targets - ids.effects(targets))
+        root = lapack.dtrtri(factorise(gram + np.diag(ridges)).T, lower=0)[0]
+        moments = left.astype(np.float32) @ features
+        weights = root @ (moments @ root)
+        noise = 1.0 if logistic else float(max(targets @ left - moments @ weights, 0) + 1) / (n + 1)
+        determined = np.bincount(groups, 1 - ridges * np.einsum("ij,ij->i", root, root), N_GROUPS)
+        signal = np.bincount(groups, weights**2, N_GROUPS) * spreads / noise
+        variances = ((signal + _USUAL_WEIGHT * _USUAL) / (determined + _USUAL_WEIGHT)).clip(1e-5, 1e4)
+        variances[LEVEL] = _USUAL[LEVEL]
+        fits = features @ weights.astype(np.float32)
+        move = fits + ids.effects(targets - fits) - predictor
+        predictor = predictor + (move.clip(-_LONGEST_STEP, _LONGEST_STEP) if logistic else move)
+    effects = with_room(new_effects(logistic), len(distinct))
+    add_errors(effects, keys, targets - fits, 1 / precisions)
+    regression = Regression(basis, centre, weights, root @ root.T, variances, noise, reach, effects, logistic)
+    shared = features @ (weights * (groups < OPTION)).astype(np.float32) + effects_at(effects, keys)[0]
+    return regression, (rewards if logistic else targets) - regression.link(shared)
