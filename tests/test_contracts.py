@@ -27,7 +27,11 @@ SHARED = {
     "features": "interaction",
     "arm_features": [[1, 0, 0.3], [0, 1, 0], [-0.4, 0.2, 1]],
 }
-QUICKER = {"sklearn": {"params": {"n_estimators": 3}, "growth": 1.5}, "sparse_gp": {"inducing": 20}}
+QUICKER = {
+    "sklearn": {"params": {"n_estimators": 3}, "growth": 1.5},
+    "sparse_gp": {"inducing": 20},
+    "neural": {"hidden": 16, "growth": 0.5, "learning_rate": 0.01},
+}
 MODELS = {kind: {"kind": kind} | QUICKER.get(kind, {}) for kind in kinds(AnyModelSpec)} | {
     "shared": SHARED,
     "window": {"kind": "gp", "window": 200},

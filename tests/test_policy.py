@@ -83,7 +83,7 @@ def test_every_preset_learns_and_carries_on_from_a_file(preset, tmp_path):
         assert np.mean(loaded.choose_many(new).action == best(new)) > 0.75
 
 
-@pytest.mark.parametrize("transform", ["standardize", "ranks", "whiten", "vine"])
+@pytest.mark.parametrize("transform", ["standardize", "ranks", "whiten", "vine", "mixture", "flow"])
 def test_a_transform_is_saved_and_applied(transform, tmp_path):
     example = pd.DataFrame(
         np.random.default_rng(0).lognormal(size=(99, 2)) @ [[1, 1], [0, 1]], columns=["a", "b"]

@@ -60,14 +60,21 @@ def require_extra(user: str) -> None:
         )
 
 
-def descend(loss: Loss, state: Descent, batches: tuple[Array, ...], rate: float, decay: float) -> Descent:
-    """A step of AdamW for each entry along the batches' first axis. Each new loss or shape is compiled."""
-    process, run = _started()
-    if process != os.getpid():
+def require_training() -> None:
+    """Raise unless this process can train."""
+    if not _started.cache_info().currsize:
+        require_extra("Training a network")
+    elif _started()[0] != os.getpid():
         raise RunError(
             "this process was forked after its parent had trained a network, and JAX would hang in it. "
             "Start processes with multiprocessing's `spawn` or `forkserver`, or fork before training."
         )
+
+
+def descend(loss: Loss, state: Descent, batches: tuple[Array, ...], rate: float, decay: float) -> Descent:
+    """A step of AdamW for each entry along the batches' first axis. Each new loss or shape is compiled."""
+    require_training()
+    _, run = _started()
     *arrays, steps = run(loss, state._replace(steps=np.int32(state.steps)), batches, rate, decay)  # type: ignore[arg-type]
     weights, first, second = (tuple(map(np.asarray, part)) for part in arrays)
     return Descent(weights, first, second, int(steps))

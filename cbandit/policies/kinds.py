@@ -23,6 +23,7 @@ from cbandit.models.gp.exact import GPSpec
 from cbandit.models.gp.sparse import SparseGPSpec
 from cbandit.models.items.building import build_model, check_model, model_memory
 from cbandit.models.linear.model import LinearSpec, LogisticSpec
+from cbandit.models.neural import NeuralSpec
 from cbandit.models.refitting import ForgettingSpec
 from cbandit.models.sklearn import SklearnSpec
 from cbandit.policies.agent import Agent, ModelAgent
@@ -56,6 +57,7 @@ AnyModelSpec = Annotated[
     | SparseGPSpec
     | LinearSpec
     | LogisticSpec
+    | NeuralSpec
     | SklearnSpec
     | AverageSpec
     | BayesianLinearSpec

@@ -26,6 +26,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "beta_thompson": {"model": "average", "rule": "beta_thompson"},
     "exp3": {"model": {"kind": "average", "importance_weighted": True}, "rule": "exp3"},
     "lin_full_post": {"model": "bayesian_linear", "rule": "student_thompson", "initial_pulls": 2},
+    "neural_linucb": {"model": "neural", "rule": "ucb"},
+    "neural_ts": {"model": "neural", "rule": {"kind": "thompson", "scale": 0.5}},
     "oracle": {"kind": "oracle"},
     "uplift": {"kind": "uplift"},
     "tree": {"kind": "tree"},
