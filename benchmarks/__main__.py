@@ -9,6 +9,7 @@ NAMES = (
     "paper",
     "linear",
     "gp",
+    "items",
     "tables",
     "regret",
     "baselines",
