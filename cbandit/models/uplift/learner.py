@@ -1,5 +1,6 @@
 """Each arm's expected reward, from a log: a main effect, and a stack of experts on how the arms differ."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from cbandit.models.uplift.task import Answer, Task
 
 _SLOTS, _TREES, _OFFSET_TREES = 10, 64, 12
 _ROWS_FOR_OWN_CURVES = 100  # for each arm
-_WORTHWHILE = 0.05
+_WORTHWHILE = 0.1
 """To personalise, the expected gain over the best single arm must be this many of its standard errors."""
 
 
@@ -73,9 +74,7 @@ def _fit_effects(left: Residuals, z: Singles, rng: np.random.Generator) -> Stack
     whole, open_rows = left.task, left.task.information > 0
     if open_rows.sum() < FEWEST_ROWS or not np.ptp(whole.z, axis=0).any():
         return constant(left.levels)
-    task = Task(
-        *(part[open_rows] for part in (z, whole.arms, whole.q, drawn_in(whole.y, left.tail), whole.w))
-    )
+    task = replace(whole, z=z, y=drawn_in(whole.y, left.tail)).take(open_rows)
     y = task.y - task.design @ fit_levels(task)
     task = task.with_target(y - np.average(y, weights=task.w))
 

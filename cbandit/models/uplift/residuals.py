@@ -16,6 +16,7 @@ from cbandit.models.uplift.task import Answer, Task
 
 MOST_ROWS = 200_000
 _MOST_VALUES = 30_000_000  # rows × (features + 3 × arms)
+_LEAST_PENALTY = 0.01  # in rows. It bounds the level of an arm about which the log says next to nothing
 _FEWEST_TO_POOL = 4  # arms. With fewer, shrinking their levels together does not pay (Stein)
 
 
@@ -74,11 +75,11 @@ def fit_levels(task: Task) -> Floats:
     strengths, axes = np.linalg.eigh((task.design.T * task.w) @ task.design)
     strengths, axes = strengths[kept := strengths > 1e-6], axes[:, kept]
     scores = (task.w * task.y) @ task.design @ axes
-    levels = np.asarray(axes @ (scores / strengths))
+    levels = np.asarray(axes @ (scores / (strengths + _LEAST_PENALTY)))
     if len(strengths) + 1 < _FEWEST_TO_POOL:
         return levels
     noise = max(task.noise(task.y - task.design @ levels), task.noise(task.y) / len(task))
-    penalties = np.median(strengths) * np.logspace(-6, 1, 29)[:, None]
+    penalties = np.geomspace(_LEAST_PENALTY, 10 * np.median(strengths) + _LEAST_PENALTY, 40)[:, None]
     evidence = (scores**2 / (noise * (strengths + penalties)) - np.log1p(strengths / penalties)).sum(
         axis=1
     ) / 2

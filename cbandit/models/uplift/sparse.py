@@ -26,7 +26,7 @@ _ONE_MORE = 0.7  # the prior odds of each further term
 
 
 class Sparse(NamedTuple):
-    terms: Ints  # (p, 4)
+    terms: Ints  # (p, 4): see `Dictionary`
     sizes: Lines
 
     def __call__(self, z: Singles) -> Floats:
@@ -39,7 +39,8 @@ class Sparse(NamedTuple):
 
 def fit_sparse(task: Task, rng: np.random.Generator, slots: int) -> Answer[Sparse]:
     singles = single_terms(task)
-    terms, priors = map(np.concatenate, zip(singles, product_terms(task, singles), strict=True))
+    products = product_terms(task, singles)
+    terms, priors = np.vstack([singles.terms, products.terms]), np.append(singles.priors, products.priors)
     values, information, n = evaluate(terms, task.z), task.information, len(task)
     share = (information / information.sum()).astype(np.float32)
     centre = values @ share

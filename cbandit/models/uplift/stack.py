@@ -40,7 +40,7 @@ def constant(levels: Floats) -> Stack:
 
 
 def stacked(task: Task, answers: Sequence[Answer[Any]], weights: Floats, levels: Floats) -> Answer[Stack]:
-    used = np.flatnonzero(weights)
+    used = np.flatnonzero(weights).tolist()
     held_out = sum((weights[j] * answers[j].held_out for j in used), np.tile(levels, (len(task), 1)))
     return Answer(Stack(tuple(answers[j].fitted for j in used), weights[used], levels), held_out)
 

@@ -42,6 +42,14 @@ def huberised(y: Floats, size: int) -> Floats | None:
 
 
 def recurring(excess: Floats, arms: Ints) -> Floats:
-    """What was cut off, as far as it recurs with an arm: k like values keep 1 - 1/k (James and Stein)."""
-    sums, squares = np.bincount(arms, excess), np.bincount(arms, excess**2)
-    return np.asarray(excess * (1 - squares / np.maximum(sums**2, squares + 1e-300))[arms])
+    """What was cut off, as far as it recurs with an arm: k like values keep 1 - 1/k (James and Stein).
+
+    An arm's largest counts as its second largest, so that the size of a lone wild value changes nothing.
+    """
+    kept = np.zeros(len(excess))
+    for arm in np.unique(arms[excess != 0]):
+        rows = np.flatnonzero((arms == arm) & (excess != 0))
+        own = drawn_in(excess[rows], 1) if len(rows) > 1 else np.zeros(1)
+        if own.sum() ** 2 > own @ own:
+            kept[rows] = own * (1 - own @ own / own.sum() ** 2)
+    return kept

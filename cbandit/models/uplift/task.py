@@ -12,7 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.models.uplift.inputs import Singles
 
 Fitted = TypeVar("Fitted")
@@ -65,6 +65,9 @@ class Task:
     def explained(self, g: Floats) -> Floats:
         """(n,): the part of y that an (n, K) g accounts for."""
         return np.asarray(np.einsum("nk,nk->n", self.design, g))
+
+    def take(self, rows: Bools) -> "Task":
+        return Task(self.z[rows], self.arms[rows], self.q[rows], self.y[rows], self.w[rows])
 
     def with_target(self, y: Floats) -> "Task":
         return replace(self, y=y)

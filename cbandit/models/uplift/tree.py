@@ -21,7 +21,7 @@ Bins = NDArray[np.uint8]
 LEAF = -1
 _BINS, _MOST_COLUMNS = 32, 20
 _SMALLEST_SHARE, _SMALLEST_LEAF = 0.01, 20
-_PRICE = 1.25  # of a split between two arms, in standard errors of their difference in the node
+_PRICE = 1.0  # of a split between two arms, in standard errors of their difference in the node
 _COUNT, _VARIANCE, _SCORES = range(3)  # the columns of a row's sums. Every arm has a score
 
 
