@@ -17,6 +17,7 @@ NAMES = (
     "drawing",
     "twin",
     "logs",
+    "offline",
     "settling",
     "serving",
     "commands",

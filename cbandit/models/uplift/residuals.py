@@ -11,7 +11,7 @@ from cbandit.models.uplift.logger import fit_logger
 from cbandit.models.uplift.main_effect import fit_main_effect
 from cbandit.models.uplift.rows import Rows
 from cbandit.models.uplift.stack import Stack
-from cbandit.models.uplift.tails import huberised, recurring, tail_size, tamed
+from cbandit.models.uplift.tails import huberised, steadied, tail_size, tamed
 from cbandit.models.uplift.task import Answer, Task
 
 MOST_ROWS = 200_000
@@ -61,9 +61,7 @@ def residuals(rows: Rows, rng: np.random.Generator, thorough: bool = True) -> Re
         main = fit_main_effect(z, before + steady, task.w, rng, thorough)
         left += before - main.held_out[:, 0]
 
-    steady = huberised(left, tail)
-    steady = tamed(left, tail) if steady is None else steady
-    y = steady + recurring(left - steady, rows.arms) + task.design @ levels
+    y = steadied(left, rows.arms, tail) + task.design @ levels
     levels = fit_levels(task.with_target(y))
     return Residuals(
         rows, counts, inputs, origin, unit, main, levels, replace(task, y=y - task.design @ levels), tail

@@ -41,8 +41,8 @@ def huberised(y: Floats, size: int) -> Floats | None:
     return hard if balanced and 1.3 * hard.var() < mild.var() else None
 
 
-def recurring(excess: Floats, arms: Ints) -> Floats:
-    """What was cut off, as far as it recurs with an arm: k like values keep 1 - 1/k (James and Stein).
+def _recurring(excess: Floats, arms: Ints, least: float) -> Floats:
+    """What was cut off, as far as it recurs with an arm: k like values keep 1 - least / k (James and Stein).
 
     An arm's largest counts as its second largest, so that the size of a lone wild value changes nothing.
     """
@@ -50,6 +50,13 @@ def recurring(excess: Floats, arms: Ints) -> Floats:
     for arm in np.unique(arms[excess != 0]):
         rows = np.flatnonzero((arms == arm) & (excess != 0))
         own = drawn_in(excess[rows], 1) if len(rows) > 1 else np.zeros(1)
-        if own.sum() ** 2 > own @ own:
-            kept[rows] = own * (1 - own @ own / own.sum() ** 2)
+        if own.sum() ** 2 > least * own @ own:
+            kept[rows] = own * (1 - least * own @ own / own.sum() ** 2)
     return kept
+
+
+def steadied(y: Floats, arms: Ints, size: int) -> Floats:
+    """Without the extremes that look like luck. Noise with two heavy tails has more of those."""
+    steady = huberised(y, size)
+    steady, least = (tamed(y, size), 1.0) if steady is None else (steady, 4.0)
+    return steady + _recurring(y - steady, arms, least)
