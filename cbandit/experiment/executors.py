@@ -23,6 +23,7 @@ Tell = Callable[[str], None]
 
 _WORKER_START_SECONDS = 0.5  # a run that is over by then starts none
 _POOL_STARTS = 3
+_NO_RECYCLING = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}  # loky would take a worker's reading a table for a leak
 _CONNECT_SECONDS = 4
 _CLUSTER_SLOTS = 1000
 _SLOTS_FOR_A_THREAD = 4
@@ -65,7 +66,7 @@ class _Workers:
                 return
             arguments = (worker.pack(self._cache), os.getpid())
             self._pool = ProcessPoolExecutor(
-                count, initializer=worker.start_local, initargs=arguments, env=ONE_THREAD
+                count, initializer=worker.start_local, initargs=arguments, env=ONE_THREAD | _NO_RECYCLING
             )
             warming = [self._pool.submit(worker.warm_local) for _ in range(count)]
         warming[0].result()
