@@ -15,6 +15,7 @@ NAMES = (
     "baselines",
     "jobs",
     "drawing",
+    "copulas",
     "twin",
     "logs",
     "offline",

@@ -1,4 +1,5 @@
-# Does the vine transform help? The paper's protocol, under four transforms
+# Does a copula transform help? The paper's protocol, under six transforms
+# `flow` needs the extra `neural`. Without it, take `flow` out of the sweep.
 name: ablation
 replications: 20
 
@@ -12,4 +13,4 @@ policies:
   gp: {model: {kind: gp, kernel: rbf, lengthscale: learn, nugget: learn}, rule: greedy}
 
 sweep:
-  policies.gp.transform: [none, ranks, whiten, vine]
+  policies.gp.transform: [none, ranks, whiten, vine, mixture, flow]

@@ -187,6 +187,8 @@ class NeuralModel(Model):
     def restore(self, saved: Plain) -> None:
         state: NeuralState = rebuilt(NeuralState, saved)
         self.check_state(state)
+        # Once the network is trained the variance is fixed, at a value that the saved layer brings with it.
+        self._last_layer = self._new_last_layer(new_prior(None, 1.0 if state.network.steps else None))
         self._last_layer.restore(state.last_layer)
         self._adopt(state._replace(last_layer=None))
 
