@@ -157,6 +157,15 @@ def test_a_budget_goes_to_the_rows_that_gain_most(evaluate):
     curve = pd.read_csv(result.folder / "gain_curve.csv")
     np.testing.assert_allclose(curve.gain, (1 - (1 - curve.treated) ** 2) / 2, atol=0.03)
     np.testing.assert_allclose(curve.random, curve.treated / 2, atol=0.03)
+    page = (result.folder / "report.html").read_text()
+    parts = [
+        "What to do",
+        "Use the policy greedy",
+        "Who gets what",
+        "What cannot be trusted",
+        "Doubly robust, and",
+    ]
+    assert [page.index(part) for part in parts] == sorted(map(page.index, parts))
     assert (result.folder / "gain_curve.png").is_file()
 
     policy, new = result.policy(), campaign(101, seed=1)

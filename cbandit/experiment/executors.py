@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from cbandit.core.cache import Cache
@@ -85,10 +86,11 @@ class _Workers:
 
 def on_this_machine(processes: int, tell: Tell) -> Executor:
     def execute(agenda: Agenda, cache: Cache) -> None:
+        spare = processes - 1 if len(agenda) == 1 else 0
         workers = _Workers(processes - 1, agenda, cache.copy(), tell) if processes > 1 else None
         try:
             while job := agenda.take(patient=True):
-                agenda.finish(worker.run_job(job, cache))
+                agenda.finish(worker.run_job(replace(job, spare_cores=spare), cache))
         finally:
             agenda.close()
             if workers:

@@ -74,5 +74,6 @@ class Findings:
     pictures: list[Picture] = field(default_factory=list)
     best: str | None = None  # the policy to take away, even if its lead is not certain
     winner: str | None = None  # the policy that the verdict names as best
+    page: str = "report.html"  # its template
     definitions: list[str] = field(default_factory=list)  # a sentence on each measure
     policies: dict[str, str] = field(default_factory=dict)  # a line on each, by name

@@ -12,6 +12,7 @@ from cbandit.core.wording import figure
 from cbandit.offpolicy.phrases import arm_name, percent, with_interval
 from cbandit.offpolicy.pooling import Pooled
 from cbandit.offpolicy.study import ALWAYS, LOGGED
+from cbandit.report import plots
 from cbandit.report.findings import Picture, TextTable
 
 _ARMS_SHOWN = 8
@@ -121,7 +122,7 @@ def _future(pooled: Pooled, gains: pd.DataFrame, shown: list[str], over: str) ->
 
 
 def _curve(curve: pd.DataFrame, budget: float, over: str) -> Figure:
-    drawing = Figure(figsize=(6.4, 3.6))
+    drawing = Figure(figsize=(plots.WIDTH, 3.6))
     ax, treated = drawing.add_subplot(), curve["treated"]
     ax.fill_between(treated, curve["low"], curve["high"], color="#0072B2", alpha=0.16, linewidth=0)
     ax.plot(treated, curve["gain"], "o-", color="#0072B2", markersize=3, label="those that gain most first")
@@ -131,5 +132,5 @@ def _curve(curve: pd.DataFrame, budget: float, over: str) -> Figure:
         ax.axvline(budget, color="#333333", linestyle=":", label="budget")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set(xlabel="share of the rows treated", ylabel=over if len(over) < 50 else "gain", xlim=(0, 1))
-    drawing.legend(loc="outside upper center", ncols=3)
+    drawing.legend(loc="outside upper center", ncols=2)
     return drawing

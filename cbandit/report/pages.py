@@ -99,8 +99,10 @@ def write_report(folder: Path, findings: Findings, data_notes: Sequence[str] = (
         if len(rendered.tiles) > _MANY_PANELS:
             gc.collect()  # a figure is a cycle, which holds on to its pixels
 
-    for name in ("summary.md", "report.html"):
-        template = _template(name)
+    for name, template in {
+        "summary.md": _template("summary.md"),
+        "report.html": _template(findings.page),
+    }.items():
         write_file(
             folder / name,
             template.render(findings=findings, images=images, data_notes=data_notes, config=config),

@@ -36,7 +36,9 @@ def pages(tmp_path_factory):
     runs = {
         "plain": cbandit.run(common | {"name": "plain #1?", "environment": wide}, out=out, jobs=1),
         "suite": cbandit.run(common | suite, out=out, jobs=1),
-        "log": cbandit.evaluate(log, action="offer", reward="bought", policies=["lints"], out=out, jobs=1),
+        "log": cbandit.evaluate(
+            log, action="offer", reward="bought", baseline="a", policies=["lints"], out=out, jobs=1
+        ),
     }
     folders = {name: run.folder for name, run in runs.items()} | {"summary": summarize([out], None, print)[1]}
     return {name: folder / "report.html" for name, folder in folders.items()}

@@ -22,7 +22,7 @@ from cbandit.problems.log.times import Times, named_times, read_times, unasked_t
 from cbandit.problems.log.units import MIN_UNITS, Unit, UnitSearch, independent_draws, kind_of, named_unit
 from cbandit.problems.log.uses import column_uses
 from cbandit.tables.column_fitting import ID_NAME, MAX_LEVELS
-from cbandit.tables.columns import fold, listing
+from cbandit.tables.columns import fold
 from cbandit.tables.encoding import Category, Encoder
 from cbandit.tables.reading import Sheet
 
@@ -242,11 +242,11 @@ def _categories(encoder: Encoder) -> list[Category]:
 
 
 def _sizes(arms: tuple[str, ...], sizes: Floats, written: int) -> str:
-    each = listing(f"{arm} ({size:,.0f})" for arm, size in zip(arms, sizes, strict=True))
+    each = ", ".join(f"{arm} ({size:,.0f})" for arm, size in zip(arms, sizes, strict=True))
     rows = f"{written:,} rows" + (f" that stand for {sizes.sum():,.0f}," if sizes.sum() > written else "")
     note = f"{rows} and {len(arms)} arms, with their rows: {each}."
     if strays := [arm for arm, tried in zip(arms, design.tried_arms(sizes), strict=True) if not tried]:
-        note += f" Too rare to judge, and so never chosen by a trained policy: {listing(strays)}."
+        note += f" Too rare to judge, and so never chosen by a trained policy: {', '.join(strays)}."
     return note
 
 
@@ -255,4 +255,4 @@ def _adjusted(confounders: Confounders) -> list[str]:
         "Also adjusted for in the estimates, level by level": confounders.columns,
         "Not adjusted for, as they may have been recorded after the action": confounders.suspects,
     }
-    return [f"{what}: {listing(names)}." for what, names in lists.items() if names]
+    return [f"{what}: {', '.join(names)}." for what, names in lists.items() if names]
