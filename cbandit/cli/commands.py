@@ -114,6 +114,9 @@ def realdata(
     expected: Annotated[
         list[str] | None, Option(metavar="COL", help="Expected rewards, in as many columns as the rewards.")
     ] = None,
+    task: Annotated[
+        str | None, Option(metavar="COL", help="What groups the rounds into tasks, to be played in turn.")
+    ] = None,
     drop: Drop = None,
     feature: Features = None,
     bins: Annotated[
@@ -131,6 +134,7 @@ def realdata(
         "round": round_by,
         "item": item,
         "expected": expected,
+        "task": task,
         "drop": drop,
         "features": feature,
         "bins": edges,

@@ -38,6 +38,7 @@ class Outline:
     notes: tuple[str, ...] = ()  # a few plain sentences for the screen and the run's folder
     caveats: tuple[str, ...] = ()  # sentences that the verdict must not be read without
     items: ItemsOutline | None = None
+    has_tasks: bool = False
 
     @property
     def ids(self) -> tuple[str, ...]:

@@ -11,12 +11,22 @@ from cbandit.experiment.config import Config
 from cbandit.models.features import FeaturesSpec
 from cbandit.policies.kinds import AlwaysSpec, ComposedSpec, PolicyBase, UserPolicySpec
 
+_CARRIES = {
+    "none": "",
+    "all": " It carries all that it knows into the next task.",
+    "learned": " It starts each task from a prior learned from the earlier ones.",
+}
+
 
 def _summary(spec: Spec) -> str:
     return (type(spec).__doc__ or type(spec).__name__).strip().splitlines()[0].replace("`", "").rstrip(".")
 
 
 def describe_policy(policy: PolicyBase) -> str:
+    return _describe_choices(policy) + _CARRIES[policy.carry]
+
+
+def _describe_choices(policy: PolicyBase) -> str:
     if isinstance(policy, AlwaysSpec):
         return f"Always the arm {policy.arm}."
     if isinstance(policy, UserPolicySpec):
@@ -34,11 +44,17 @@ def describe_rounds(config: Config, outline: Outline, cache: Cache) -> str:
     if environment.kind == "table":
         every = environment.but(T=None).outline(cache).rounds
         how = "in a random order" if environment.shuffle else "from the top, in the file's order"
+        if environment.task is not None:
+            how = (
+                f"task by task, {'in a random order' if environment.shuffle else 'in the order of the file'}"
+            )
         if environment.replace:
             how = "drawn with replacement"
         played = f"{outline.rounds:,} rounds from the {every:,} that {environment.data_name} has, {how}"
     else:
         played = f"{counted(outline.rounds, 'simulated round')} with {counted(len(outline.arms), 'arm')}"
+        if environment.kind == "copula" and environment.tasks:
+            played += f", as {environment.tasks.count:,} tasks"
     training = f" The first {trained:,} show every arm's reward, and are not scored." if trained else ""
     return f"Each replication plays {played}.{training}"
 

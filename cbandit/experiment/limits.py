@@ -24,6 +24,10 @@ def _training_rounds(config: Config, outline: Outline) -> int:
             f"protocol.train = {protocol.train:g}: of the {outline.rounds:,} rounds, this leaves none to "
             f"{'score' if trained else 'train on'}. Allowed: a share below 1, or a count below {outline.rounds:,}."
         )
+    if protocol.train and outline.has_tasks:
+        raise InputError(
+            f"protocol.train = {protocol.train:g}: with tasks, a policy starts from what it carries. Leave it out."
+        )
     return trained
 
 
@@ -75,6 +79,11 @@ def check_policy(name: str, config: Config, outline: Outline, cache: Cache) -> f
         raise InputError(
             f"policies.{name}: it learns from a whole log at once and never explores, so it cannot play a "
             "simulation or a table. Use it with `evaluate`, or play auto here."
+        )
+    if policy.carry != "none" and not outline.has_tasks:
+        raise InputError(
+            f"policies.{name}.carry = {policy.carry}: there are no tasks to carry anything between. A table takes "
+            "environment.task, and the simulator environment.tasks."
         )
     if (kind := policy.transform.kind) in ("vine", "mixture", "flow") and outline.rounds < FEWEST_VINE_ROWS:
         reason = f"a {kind} needs {FEWEST_VINE_ROWS} contexts, and there are {outline.rounds}."

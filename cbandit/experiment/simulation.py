@@ -6,12 +6,15 @@ from itertools import chain
 
 import numpy as np
 
+from cbandit.core.arrays import Ints
 from cbandit.core.cache import Cache
 from cbandit.core.offers import Rounds
 from cbandit.core.stopwatch import Stopwatch
 from cbandit.experiment.jobs import Entry, Job, Outcome
 from cbandit.models.base import Setup
+from cbandit.policies.agent import Agent
 from cbandit.policies.driver import Driver
+from cbandit.policies.tasks import TaskAgent
 from cbandit.policies.training import Trainer, sample_rows
 from cbandit.problems.base import PlayedSpec
 from cbandit.regret.scorecard import Scorecard
@@ -36,6 +39,17 @@ def _take(chunks: Iterator[Rounds], n_rounds: int) -> list[Rounds]:
     return taken
 
 
+def _task_agent(trainer: Trainer, entry: Entry, starts: Ints, n_rounds: int) -> Agent:
+    lengths = np.diff(starts, prepend=0, append=n_rounds).tolist()
+
+    def cold(task: int) -> Agent:
+        stream = f"{entry.name}, task {task + 1}" if task else entry.name
+        horizon = lengths[task] if entry.policy.carry == "none" else n_rounds
+        return trainer.agent(stream, entry.policy, payer=entry.key, horizon=horizon)
+
+    return TaskAgent(cold(0), starts, cold)
+
+
 def simulate_job(job: Job, cache: Cache) -> Outcome:
     """Every policy meets each chunk in turn, so the rounds are drawn once and never all held."""
     outline, streams, stopwatch = job.environment.outline(cache), job.streams, Stopwatch()
@@ -53,9 +67,12 @@ def simulate_job(job: Job, cache: Cache) -> Outcome:
     contestants, by_rank = [], bool(outline.items and outline.items.by_rank)
     for entry, n in zip(job.entries, trained, strict=True):
         with outcome.isolating(entry), stopwatch.charging(entry.key):
-            agent = trainers[n].agent(
-                entry.name, entry.policy, first[:n], not entry.protocol.learn, entry.key
-            )
+            if len(environment.task_starts) and entry.policy.learns and entry.policy.carry != "all":
+                agent = _task_agent(trainers[n], entry, environment.task_starts, outline.rounds)
+            else:
+                agent = trainers[n].agent(
+                    entry.name, entry.policy, first[:n], not entry.protocol.learn, entry.key
+                )
             driver = Driver(agent, entry.protocol.feedback(streams), job.trace)
             trace = Trace(outline.features, first.offers.catalogue) if job.trace else None
             contestants.append(

@@ -43,6 +43,7 @@ class _BatchSpec(PolicyBase):
         return {
             "transform": "this policy looks only at the order of each column's values.",
             "initial_pulls": "this policy never explores.",
+            "carry": "this policy learns from a whole log at once.",
         }
 
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:

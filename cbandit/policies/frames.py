@@ -74,6 +74,14 @@ def read_outcomes(
     return arms, net, chances
 
 
+def task_rows(frame: pd.DataFrame, task: str) -> list[Ints]:
+    """The places of each task's rows. Tasks are in the order of their first rows."""
+    labels = _column(frame, task, "task")
+    refuse_rows(labels, labels.isna().to_numpy(), "the task is blank", "Fill it in, or remove the row.")
+    codes = labels.factorize()[0]
+    return np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum())[:-1]
+
+
 def _column(frame: pd.DataFrame, name: str, setting: str) -> pd.Series:
     named = frame.rename(columns=str)
     column = named[find_column(named, str(name), setting)]

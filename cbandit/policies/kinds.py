@@ -3,6 +3,7 @@
 import inspect
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from cbandit.models.auto.model import AutoSpec
 from cbandit.models.average import AverageSpec
 from cbandit.models.base import Model, Setup
 from cbandit.models.bayesian_linear import BayesianLinearSpec
+from cbandit.models.carried.model import CarriedModel
 from cbandit.models.fixed import FixedModel
 from cbandit.models.gp.exact import GPSpec
 from cbandit.models.gp.sparse import SparseGPSpec
@@ -92,6 +94,8 @@ class PolicyBase(Spec):
     """What is done to the contexts before the policy sees them."""
     initial_pulls: Annotated[int, Field(ge=0, le=10**12)] = 0
     """Try every arm this many times before the policy chooses. Rewards from training count."""
+    carry: Literal["none", "all", "learned"] = "none"
+    """What it takes into the next task: nothing, all that it knows, or a prior learned from the earlier tasks."""
 
     @abstractmethod
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
@@ -175,8 +179,21 @@ class ComposedSpec(PolicyBase):
                 raise refuse("rule.alpha", reason)
         return self
 
+    @model_validator(mode="after")
+    def _check_carry(self) -> Self:
+        if self.carry != "learned":
+            return self
+        if self.model.kind == "average":
+            raise refuse("carry", "plain averages take no prior. Use `all`, or the preset context_free.")
+        if self.rule.only_model or getattr(self.rule, "alpha", None) == "ellipsoid":
+            reason = "this rule reads one model's own statistics, and `learned` mixes several."
+            raise refuse("carry", f"{reason} Use `all`, or another rule.")
+        return self
+
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
-        return self.with_model(build_model(self.model, setup, rng), setup.cache, rng)
+        cold = partial(build_model, self.model, setup, rng)
+        model = CarriedModel(cold, setup, self.contextual, rng) if self.carry == "learned" else cold()
+        return self.with_model(model, setup.cache, rng)
 
     def with_model(self, model: Model, cache: Cache, rng: np.random.Generator) -> Agent:
         generators, trained = _generators(rng), self.rule.after_training()
@@ -185,6 +202,8 @@ class ComposedSpec(PolicyBase):
         return self._after_initial_pulls(ModelAgent(model, rule, generators, stand_in))
 
     def check(self, outline: Outline, cache: Cache) -> None:
+        if self.carry == "learned" and outline.items:
+            raise InputError("carry = learned: its prior is for fixed arms, and these are items. Use `all`.")
         try:
             check_model(self.model, outline, cache)
             if user := self.model.binary(cache):
@@ -193,7 +212,8 @@ class ComposedSpec(PolicyBase):
             raise InputError(f"model = {self.model.kind}: {error}") from error
 
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
-        return model_memory(self.model, outline, rewards, trained)
+        size = model_memory(self.model, outline, rewards, trained)
+        return CarriedModel.memory(size, outline) if self.carry == "learned" else size
 
     @property
     def forgets(self) -> bool:
@@ -210,7 +230,10 @@ class ComposedSpec(PolicyBase):
 
 class _Baseline(PolicyBase):
     def unused_keys(self) -> dict[str, str]:
-        return {"transform": "this policy does not look at the context."}
+        return {
+            "transform": "this policy does not look at the context.",
+            "carry": "this policy learns nothing.",
+        }
 
     @property
     def learns(self) -> bool:
@@ -276,6 +299,13 @@ class UserPolicySpec(CodeSpec, PolicyBase):
 
     params: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the class."""
+
+    @model_validator(mode="after")
+    def _check_carry(self) -> Self:
+        if self.carry == "learned":
+            reason = "a prior needs a model's predictions, and this class gives only choices."
+            raise refuse("carry", f"{reason} Use `all`, or write it as a `model`.")
+        return self
 
     def preload(self, cache: Cache) -> None:
         kind = self.code(cache)

@@ -21,6 +21,7 @@ from cbandit.policies.agent import Agent, ModelAgent
 from cbandit.policies.archive import read_archive, refusing_damage, write_archive
 from cbandit.policies.batch import BatchAgent
 from cbandit.policies.blueprint import Blueprint, saved_settings
+from cbandit.policies.tasks import carried_model
 from cbandit.policies.terms import check_propensity, read_budget
 from cbandit.tables.raw import raw_rows, raw_rows_of
 
@@ -253,11 +254,33 @@ class Policy:
         action: str = "action",
         reward: str = "reward",
         propensity: str | None = None,
+        task: str | None = None,
     ) -> None:
-        """Learn each row's outcome, in order. If any row is bad, none is learned."""
+        """Learn each row's outcome, in order. If any row is bad, none is learned.
+
+        With `task`, that column groups the rows into finished campaigns. Each is learned as a task of its own,
+        and the policy is left at the start of the next.
+        """
         from cbandit.policies.frames import as_frame
 
-        self.learn_rows(frame := as_frame(frame), frame, action, reward, propensity)
+        self.learn_rows(frame := as_frame(frame), frame, action, reward, propensity, task)
+
+    def next_task(self) -> None:
+        """End the current campaign. Outcomes from now on are the next one's."""
+        self._require_carry()
+        with self._lock:
+            self._end_task()
+
+    def _require_carry(self) -> None:
+        if self.blueprint.settings.get("carry", "none") == "none":
+            raise InputError(
+                "This policy carries nothing from one task to the next, so it would forget all that it has learned. "
+                'Make it with a carry, as in Policy({"kind": "auto", "carry": "learned"}, ...).'
+            )
+
+    def _end_task(self) -> None:
+        if model := carried_model(self._agent):
+            model.next_task()
 
     def learn_rows(
         self,
@@ -266,18 +289,32 @@ class Policy:
         action: str,
         reward: str,
         propensity: str | None,
+        task: str | None = None,
     ) -> None:
         """`update_many`, with the contexts in one frame and their outcomes in another."""
-        from cbandit.policies.frames import read_outcomes
+        from cbandit.policies.frames import read_outcomes, task_rows
 
         arms, net, propensities = read_outcomes(self._terms, outcomes, action, reward, propensity)
+        if task is not None:
+            self._require_carry()
         chunks = self._chunks(len(frame))
-        for rows in chunks[1:]:  # only to refuse a bad cell before anything is learned
+        for rows in chunks[task is None :]:  # only to refuse a bad cell before anything is learned
             self._encoder.encode(frame.iloc[rows])
+
+        def learn(rows: slice | Ints) -> None:
+            chances = None if propensities is None else propensities[rows]
+            self._agent.update(Logged(self._offers_in(frame.iloc[rows]), arms[rows], net[rows], chances))
+
         with self._lock:
-            for rows in chunks:
-                chances = None if propensities is None else propensities[rows]
-                self._agent.update(Logged(self._offers_in(frame.iloc[rows]), arms[rows], net[rows], chances))
+            if task is None:
+                for rows in chunks:
+                    learn(rows)
+            else:
+                for own in task_rows(outcomes, task):
+                    self._end_task()
+                    for rows in self._chunks(len(own)):
+                        learn(own[rows])
+                self._end_task()
             if isinstance(self._agent, BatchAgent):
                 self._agent.refit()
 

@@ -42,11 +42,12 @@ class Trainer:
         training: Rounds | Logged | None = None,
         frozen: bool = False,
         payer: str = "",
+        horizon: int | None = None,
     ) -> Agent:
         """Trained on rounds that show every reward, or on a log.
 
         Agents that are `frozen`, and so never shown another reward, may share a model. `payer` is the
-        stopwatch's account.
+        stopwatch's account. `horizon` is for an agent that plays only some of the rounds.
         """
 
         def shared(account: Hashable, make: Callable[[], Made]) -> Made:
@@ -63,6 +64,7 @@ class Trainer:
         setup = replace(
             self._setup, sample=shared((account, model_rows), lambda: transform.training(sample[:model_rows]))
         )
+        setup = replace(setup, horizon=horizon or setup.horizon)
         rng = setup.streams(f"policy {name}")
 
         agent: Agent

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from cbandit.core.arrays import Ints
 from cbandit.core.cache import Cache
 from cbandit.core.offers import Rounds
 from cbandit.core.outline import Outline
@@ -21,6 +24,9 @@ class Environment:
 
     chunks: Iterator[Rounds]
     fitted: dict[str, Any] = field(default_factory=dict)  # JSON for the job's record, such as a vine
+    task_starts: Ints = field(
+        default_factory=lambda: np.zeros(0, np.int64)
+    )  # all but the first task's, from 0
 
 
 class ProblemSpec(Spec):

@@ -28,6 +28,7 @@ from cbandit.problems.simulator.fitted import FittedSpec
 from cbandit.problems.simulator.items import ItemsSpec, check_reward, item_chunks
 from cbandit.problems.simulator.rewards import BetaRewardSpec, RewardInputs, RewardSpec, WheelRewardSpec
 from cbandit.problems.simulator.rounds import Simulator
+from cbandit.problems.simulator.tasks import RelatedRewardSpec, TasksSpec
 from cbandit.problems.simulator.world import WorldSpec
 
 DependenceSpec = Annotated[
@@ -71,6 +72,8 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
     """How rewards depend on the context and the arm."""
     items: ItemsSpec | None = None
     """Arms that have features and change every round: `catalogue`, or `fresh`."""
+    tasks: TasksSpec | None = None
+    """Cut the rounds into related tasks, which are played one after another."""
     world: WorldSpec | None = None
     """Your own class, which draws the contexts and the rewards in place of the copula and `reward`."""
 
@@ -93,8 +96,9 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
 
     @model_validator(mode="before")
     @classmethod
-    def _reward_for_items(cls, given: Any) -> Any:
-        return {"reward": "linear"} | given if isinstance(given, dict) and given.get("items") else given
+    def _reward_for_items_and_tasks(cls, given: Any) -> Any:
+        needs_one = isinstance(given, dict) and (given.get("items") or given.get("tasks") is not None)
+        return {"reward": "linear"} | given if needs_one else given
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -102,6 +106,12 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
             raise refuse("K", f"without `items` it should be at most {_MOST_FIXED_ARMS:,}.")
         if self.world:
             return self
+        if self.tasks and not isinstance(self.reward, RelatedRewardSpec):
+            raise refuse(
+                "reward", "tasks need a reward that is drawn at random. Allowed: linear, logistic, gp."
+            )
+        if self.tasks and self.tasks.count > self.T:
+            raise refuse("tasks.count", f"the tasks share the T rounds, and T is {self.T}.")
         if self.d is not None:
             self._check_size(self.d)
         if self.rosenblatt and self.T < FEWEST_VINE_ROWS:
@@ -149,9 +159,11 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
         of_contexts = ("dependence", "margins", "rosenblatt", "vine", "serial", "shift")
         if self.world:
             return dict.fromkeys(
-                ("items", *of_contexts, "reward", "drift"), "`world` draws the contexts and rewards."
+                ("items", "tasks", *of_contexts, "reward", "drift"), "`world` draws the contexts and rewards."
             )
         unused = {"drift": "items have no next arm to take over from."} if self.items else {}
+        if self.items:
+            unused["tasks"] = "the simulator has no tasks for items. A long table can have them."
         if self.d == 0:
             return unused | dict.fromkeys(of_contexts, "with d: 0 there are no features.")
         reason = "these settings are for `rosenblatt: true`. To draw from a vine, see `dependence`."
@@ -173,7 +185,7 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
         if isinstance(self.reward, FeaturesSpec):
             self.reward.check_arms(self._arms, cache)
             self.reward.given_theta(self._reward_inputs(cache, Streams(0, 0)))
-        return Outline(self.T, self._arms, features, binary, notes)
+        return Outline(self.T, self._arms, features, binary, notes, has_tasks=bool(self.tasks))
 
     def _reward_inputs(self, cache: Cache, streams: Streams) -> RewardInputs:
         arm_features = None
@@ -200,11 +212,17 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
             return Environment(item_chunks(contexts, offering, items, self.reward, cache, streams), fitted)
         inputs, on_disc = self._reward_inputs(cache, streams), isinstance(self.reward, WheelRewardSpec)
         margins = WheelRewardSpec.contexts if on_disc else partial(apply_margins, self.margins)
-        simulator = Simulator(
-            copula, margins, self.reward.reward_function(inputs), self.reward.sampler(), change
-        )
+        if self.tasks:
+            assert isinstance(self.reward, RelatedRewardSpec)
+            expected, starts = (
+                self.tasks.reward_function(self.reward, inputs, self.T),
+                self.tasks.starts(self.T),
+            )
+        else:
+            expected, starts = self.reward.reward_function(inputs), np.zeros(0, np.int64)
+        simulator = Simulator(copula, margins, expected, self.reward.sampler(), change)
         catalogue = Catalogue(self._arms, inputs.arm_features)
-        return Environment(simulator.chunks(self.T, streams, catalogue, decode), fitted)
+        return Environment(simulator.chunks(self.T, streams, catalogue, decode), fitted, starts)
 
 
 def _feature_names(d: int) -> tuple[str, ...]:

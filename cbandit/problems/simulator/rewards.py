@@ -234,8 +234,15 @@ class LogisticRewardSpec(_LinearPredictor):
     """How far the context and the arm move the log-odds."""
 
     def reward_function(self, inputs: RewardInputs) -> RewardFunction:
-        linear = super().reward_function(inputs)
-        return lambda uniforms, contexts: expit(self.offset + self.scale * linear(uniforms, contexts))
+        linear = self.predictor(inputs)
+        return lambda uniforms, contexts: self.chances(linear(uniforms, contexts))
+
+    def predictor(self, inputs: RewardInputs) -> RewardFunction:
+        """θᵀφ(x, a)."""
+        return super().reward_function(inputs)
+
+    def chances(self, predicted: Floats) -> Floats:
+        return expit(self.offset + self.scale * predicted)
 
     @property
     def binary(self) -> bool:

@@ -14,11 +14,27 @@ class Order:
     rounds: int
     shuffle: bool = True
     replace: bool = False
+    tasks: Ints | None = None  # each round's task, numbered from 0
+
+    def _order(self, n: int, rng: np.random.Generator) -> Ints:
+        """A task's rounds stay together. Shuffling moves whole tasks, and the rounds within each."""
+        order = rng.permutation(n) if self.shuffle else np.arange(n)
+        if self.tasks is None:
+            return order
+        turns = rng.permutation(self.tasks.max() + 1)[self.tasks] if self.shuffle else self.tasks
+        return order[turns[order].argsort(kind="stable")]
+
+    def task_starts(self, streams: Streams) -> Ints:
+        """The rounds, counted from 0, at which the second and later tasks begin."""
+        if self.tasks is None:
+            return np.zeros(0, np.int64)
+        played = self._order(len(self.tasks), streams("rows"))[: self.rounds]
+        return np.flatnonzero(np.diff(self.tasks[played])) + 1
 
     def chunks(self, n: int, size: int, streams: Streams) -> Iterator[Ints]:
         """Which of a table's n rounds to play, `size` at a time. Fewer rounds are the start of more."""
         rng = streams("rows")
-        order = rng.permutation(n) if self.shuffle else np.arange(n)
+        order = self._order(n, rng)
         for start in range(0, self.rounds, size):
             stop = min(start + size, self.rounds)
             yield rng.integers(n, size=stop - start) if self.replace else order[start:stop]

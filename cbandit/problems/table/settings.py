@@ -1,6 +1,7 @@
 """A table's settings. Its loader needs pandas, which checking a simulation should not wait for."""
 
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from cbandit.problems.log.record import Log
     from cbandit.problems.table.loading import Table
     from cbandit.problems.table.long import LongTable
+    from cbandit.problems.table.tasks import TableTasks
 
 BUNDLED_BINS = 3
 
@@ -91,15 +93,20 @@ class LabelledSpec(DataSpec, PlayedSpec):
         """The rows that a policy can be trained on."""
         return self.table(cache)
 
+    @property
+    def _hidden(self) -> tuple[str, ...]:
+        """The columns that no policy sees."""
+        return self.drop
+
     def table(self, cache: Cache) -> "Table":
         from cbandit.problems.table.loading import load_table
 
         expected = getattr(self, "expected", ())
-        key = ("table", self.model_dump(include=set(LabelledSpec.model_fields)), expected)
+        key = ("table", self.model_dump(include=set(LabelledSpec.model_fields)), expected, self._hidden)
         return cache.once(
             key,
             lambda: load_table(
-                self.sheet(cache), self.target, self.rewards, self.bins, self.drop, self.features, expected
+                self.sheet(cache), self.target, self.rewards, self.bins, self._hidden, self.features, expected
             ),
         )
 
@@ -122,6 +129,8 @@ class TableSpec(LabelledSpec):
     """For a long table: the column of the options' ids, if they come back in other rounds."""
     expected: OneOrMore[str] = ()
     """Expected rewards, for pseudo-regret: one column in a long table, and otherwise one for each arm."""
+    task: str | None = None
+    """The column that groups the rounds into tasks, such as campaigns, which are played one after another."""
 
     @model_validator(mode="after")
     def _needs_arms(self) -> Self:
@@ -150,6 +159,7 @@ class TableSpec(LabelledSpec):
         unused = super().unused_keys()
         if self.replace:
             unused["shuffle"] = "`replace` draws the rows at random."
+            unused["task"] = "`replace` draws from all the rows, and so would mix the tasks."
         if self.target is None:
             unused["payoffs"] = "they are given for the classes of a `target`."
         elif self.payoffs:
@@ -170,7 +180,7 @@ class TableSpec(LabelledSpec):
         table = super().table(cache)
         if not self.payoffs:
             return table
-        key = ("table", self.model_dump_json(include={*LabelledSpec.model_fields, "payoffs"}))
+        key = ("table", self.model_dump_json(include={*LabelledSpec.model_fields, "payoffs", "task"}))
         return cache.once(key, lambda: table.paying(self.payoffs))
 
     @property
@@ -186,15 +196,43 @@ class TableSpec(LabelledSpec):
 
         assert self.round is not None and self.reward is not None
         roles = Roles(self.round, self.reward, self.item, *self.expected)
-        key = ("table", self.model_dump(include=set(LabelledSpec.model_fields)), roles)
-        return cache.once(key, lambda: load_long_table(self.sheet(cache), roles, self.drop, self.features))
+        key = ("table", self.model_dump(include=set(LabelledSpec.model_fields)), roles, self._hidden)
+        return cache.once(key, lambda: load_long_table(self.sheet(cache), roles, self._hidden, self.features))
 
     def source(self, cache: Cache) -> "Table":
         if self.round is not None:
             raise InputError("A policy for use cannot be trained on a long table.")
         return self.table(cache)
 
+    @property
+    def _hidden(self) -> tuple[str, ...]:
+        """The task is a feature only if `features` lists it."""
+        return self.drop if self.task is None or self.task in self.features else (*self.drop, self.task)
+
+    def _tasks(self, cache: Cache) -> "TableTasks | None":
+        if (task := self.task) is None:
+            return None
+        from cbandit.problems.table.tasks import load_tasks
+        from cbandit.tables.columns import find_column
+
+        def load() -> "TableTasks":
+            column = find_column(self.sheet(cache).frame, task, "environment.task")
+            table = self.table(cache) if self.round is None else self.long_table(cache)
+            return load_tasks(self.sheet(cache), column, table.frame.index, self.round)
+
+        return cache.once(("table", "tasks", self.model_dump_json(exclude={"T", "shuffle"})), load)
+
     def outline(self, cache: Cache) -> Outline:
+        tasks, outline = self._tasks(cache), self._outline_of_rounds(cache)
+        if tasks is None:
+            return outline
+        if outline.rounds <= tasks.shortest:
+            raise InputError(
+                f"environment.T: {outline.rounds:,} rounds would end within the first task. Raise T, or leave it out."
+            )
+        return replace(outline, notes=(*outline.notes, tasks.note), has_tasks=True)
+
+    def _outline_of_rounds(self, cache: Cache) -> Outline:
         if self.round is not None:
             rounds = len((long := self.long_table(cache)).contexts)
             if self.T is not None and rounds < self.T and not self.replace:
@@ -216,6 +254,8 @@ class TableSpec(LabelledSpec):
         from cbandit.problems.base import Environment
 
         table = self.table(cache) if self.round is None else self.long_table(cache)
-        return Environment(
-            table.chunks(Order(self.T or len(table.contexts), self.shuffle, self.replace), streams, raw)
+        tasks = self._tasks(cache)
+        order = Order(
+            self.T or len(table.contexts), self.shuffle, self.replace, tasks.codes if tasks else None
         )
+        return Environment(table.chunks(order, streams, raw), task_starts=order.task_starts(streams))

@@ -1,0 +1,1 @@
+"""What a policy learns about one task from earlier ones."""

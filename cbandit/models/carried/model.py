@@ -1,0 +1,224 @@
+"""`carry: learned` for any model: three experts, stacked by how well each predicted rewards before they came.
+
+    fresh     the model, on this task alone
+    pooled    the model, on every task so far
+    adapted   the pooled model as it stood when this task began, plus this task's departure from it
+
+A task starts from the experts' record at the start of earlier tasks, and its own rewards then take over.
+"""
+
+import math
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from cbandit.core.arrays import Floats
+from cbandit.core.blocks import Block, shown_by
+from cbandit.core.choosing import Needs, Prediction, Rule
+from cbandit.core.offers import Logged, Offers
+from cbandit.core.outline import Outline
+from cbandit.core.state import Plain, plain, require, same_shapes
+from cbandit.models.auto.mixture import Mixture, reweigh
+from cbandit.models.base import Model, Setup
+from cbandit.models.carried.departure import FADING, Departure
+
+FRESH, POOLED, ADAPTED = range(3)
+_OPENING = 200  # the rewards at the start of a task whose record is carried
+CAUTION = 0.0
+SHARE = 0.5
+PRIOR = 0.25
+
+
+@dataclass
+class CarriedState:
+    mixture: Mixture
+    openings: Floats  # (3, 3): the earlier tasks' Σ e eᵀ over their openings, as a fading average
+    opening: Floats  # (3, 3): this task's
+    rows: int = 0  # learned in this task
+    pooled_rows: int = 0
+    has_prior: bool = False  # whether anything was learned before this task
+    origin: float = 0.0  # with no prior, residuals are measured from the first reward
+
+
+class _Answers(NamedTuple):
+    """The experts', for every arm in n rounds."""
+
+    means: Floats  # (3, n, K)
+    sds: Floats  # (3, n, K)
+    prior: Floats  # (n, K): the adapted expert's means, without the departure
+    features: Floats  # (n, d + 1): the departure's
+
+
+def _as_rewards(prediction: Prediction) -> tuple[Floats, Floats]:
+    """Means and standard deviations. Those of log-odds are converted to first order."""
+    if not prediction.log_odds:
+        return prediction.mean, prediction.sd
+    p = np.exp(-np.logaddexp(0, -prediction.mean))
+    return p, p * (1 - p) * prediction.sd
+
+
+class CarriedModel(Model):
+    state: CarriedState
+
+    def __init__(
+        self, build: Callable[[], Model], setup: Setup, contextual: bool, rng: np.random.Generator
+    ) -> None:
+        """`build` makes a cold model."""
+        super().__init__(setup.catalogue)
+        self._build, self._new_departure = build, partial(Departure, setup, contextual, rng)
+        self._start()
+        self.block_size = max(self._fresh.block_size // 2, 1) * 2  # so that a choice stays with its reward
+
+    @staticmethod
+    def memory(of_one_model: float, outline: Outline) -> float:
+        """Three models, a cold copy, and the departure's moments with their eigenvectors."""
+        return 4 * of_one_model + 8.0 * 6 * len(outline.arms) * (len(outline.features) + 2) ** 2
+
+    def _start(self) -> None:
+        self._fresh, self._pooled, self._prior = self._build(), self._build(), self._build()
+        self._cold, self._departure = deepcopy(self._fresh.saved()), self._new_departure()
+        mixture = Mixture(np.full(3, 1 / 3), np.zeros((3, 3)), np.ones(3), CAUTION)
+        self.state = CarriedState(mixture, np.zeros((3, 3)), np.zeros((3, 3)))
+
+    def next_task(self) -> None:
+        state = self.state
+        if state.opening.any():
+            share = 1 - FADING if state.openings.any() else 1.0
+            state.openings += share * (state.opening - state.openings)
+        self._departure.next_task(state.has_prior)
+        self._prior, self._fresh = self._copy(self._pooled.saved()), self._copy(self._cold)
+        state.rows, state.has_prior, state.opening[:] = 0, state.pooled_rows > 0, 0
+        state.mixture.products[:] = SHARE * state.openings
+        state.mixture.prior[:] = PRIOR * self._departure.state.noise
+        for _ in range(20):
+            reweigh(state.mixture, np.zeros(3))
+
+    def _copy(self, saved: Plain) -> Model:
+        model = self._build()
+        model.restore(deepcopy(saved))
+        return model
+
+    def fit(self, logged: Logged) -> None:
+        """As one first task."""
+        self._start()
+        self._fresh.fit(logged)
+        self._pooled = self._copy(self._fresh.saved())
+        self._count_unpredicted(logged)
+
+    def update(self, logged: Logged) -> None:
+        if self.state.has_prior:
+            for row in zip(logged.contexts, logged.arms.tolist(), logged.rewards.tolist(), strict=True):
+                self.update_row(*row)
+        else:
+            self._fresh.update(logged)
+            self._pooled.update(logged)
+            self._count_unpredicted(logged)
+
+    def update_earlier(self, logged: Logged) -> None:
+        """Learn rewards that belong to tasks that have ended."""
+        self._pooled.update(logged)
+        self.state.pooled_rows += len(logged)
+
+    def _count_unpredicted(self, logged: Logged) -> None:
+        state = self.state
+        if logged and not state.rows:
+            state.origin = float(logged.rewards[0])
+        features = self._departure.features(logged.contexts)
+        self._departure.tally(features, logged.arms, logged.rewards - state.origin)
+        state.rows, state.pooled_rows = state.rows + len(logged), state.pooled_rows + len(logged)
+
+    def update_row(self, context: Floats, arm: int, reward: float) -> None:
+        if self.state.has_prior:
+            self._learn(context, self._ask(context[None], Needs()), arm, reward)
+        else:
+            super().update_row(context, arm, reward)
+
+    def _learn(self, context: Floats, asked: _Answers, arm: int, reward: float) -> None:
+        state = self.state
+        if state.rows:  # before its first reward, the fresh model does not even know their origin
+            errors = reward - asked.means[:, 0, arm]
+            reweigh(state.mixture, errors)
+            if state.rows <= _OPENING:
+                state.opening += errors[:, None] * errors
+        self._departure.update(asked.features[0], arm, reward - asked.prior[0, arm])
+        self._fresh.update_row(context, arm, reward)
+        self._pooled.update_row(context, arm, reward)
+        state.rows, state.pooled_rows = state.rows + 1, state.pooled_rows + 1
+
+    def _ask(self, contexts: Floats, needs: Needs) -> _Answers:
+        needs, models = Needs(needs.sd), (self._fresh, self._pooled, self._prior)
+        if len(contexts) == 1:
+            own = [model.predict_row(contexts[0], needs) for model in models]
+        else:
+            own = [model.predict(Offers(contexts, self.catalogue), needs) for model in models]
+        means, sds = map(np.array, zip(*map(_as_rewards, own), strict=True))
+        prior, features = means[ADAPTED].copy(), self._departure.features(contexts)
+        mean, sd = self._departure.predict(features)
+        means[ADAPTED] += mean
+        sds[ADAPTED] = np.hypot(sds[ADAPTED], sd)
+        return _Answers(means, sds, prior, features)
+
+    def _mixed(self, asked: _Answers) -> Prediction:
+        w = self.state.mixture.weights
+        return Prediction(np.einsum("e,enk->nk", w, asked.means), np.einsum("e,enk->nk", w, asked.sds))
+
+    def predict(self, offers: Offers, needs: Needs) -> Prediction:
+        if not self.state.has_prior:
+            return self._fresh.predict(offers, needs)
+        mixed = self._mixed(self._ask(offers.contexts, needs))
+        return Prediction(offers.by_slot(mixed.mean), offers.by_slot(mixed.sd))
+
+    def predict_row(self, context: Floats, needs: Needs) -> Prediction:
+        if not self.state.has_prior:
+            return self._fresh.predict_row(context, needs)
+        return self._mixed(self._ask(context[None], needs))
+
+    def play(self, offers: Offers, block: Block, rule: Rule) -> None:
+        if not self.state.has_prior:
+            self._fresh.play(offers, block, rule)
+            self._pooled.update(shown := shown_by(offers, block, block.events))
+            self._count_unpredicted(shown)
+        elif offers.offered is None and np.array_equal(block.events[1::2], ~block.events[::2]):
+            self._play_in_turn(offers, block, rule)
+        else:
+            super().play(offers, block, rule)
+
+    def _play_in_turn(self, offers: Offers, block: Block, rule: Rule) -> None:
+        """Where each choice is followed by its reward, the experts need be asked only once for both."""
+        counts = offers.counts
+        for row in block.events[::2].tolist():
+            at = slice(row, row + 1)
+            asked = self._ask(offers.contexts[at], rule.needs)
+            rule.choose(
+                self._mixed(asked), counts[at], block.rounds[at], block.slots[at], block.probabilities[at]
+            )
+            if not math.isnan(reward := block.rewards.item(row, arm := block.slots.item(row))):
+                self._learn(offers.contexts[row], asked, arm, reward)
+
+    @property
+    def _parts(self) -> dict[str, Model | Departure]:
+        return {
+            "fresh": self._fresh,
+            "pooled": self._pooled,
+            "prior": self._prior,
+            "departure": self._departure,
+        }
+
+    def saved(self) -> Plain:
+        parts = {name: part.saved() for name, part in self._parts.items()}
+        return parts | {"cold": self._cold, "state": plain(self.state)}
+
+    def restore(self, saved: Plain) -> None:
+        super().restore(saved["state"])
+        self._copy(saved["cold"])  # only to check it
+        self._cold = saved["cold"]
+        for name, part in self._parts.items():
+            part.restore(saved[name])
+
+    def check_state(self, state: CarriedState) -> None:
+        require(same_shapes(state.mixture, self.state.mixture))
+        require(state.opening.shape == state.openings.shape == (3, 3))
