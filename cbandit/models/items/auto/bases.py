@@ -2,7 +2,6 @@
 
 import math
 from functools import cache
-from itertools import accumulate, pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from cbandit.core.state import require
 from cbandit.models.auto.history import Singles
 from cbandit.models.gp.cholesky import factorise
 
-LEVEL, CONTEXT, CONTEXT_SMOOTH, OPTION, CENTRED, CROSS, SQUARES, SMOOTH, N_GROUPS = range(9)
+LEVEL, CONTEXT, CONTEXT_SQUARES, CONTEXT_SMOOTH, OPTION, CENTRED, CROSS, SQUARES, SMOOTH, N_GROUPS = range(10)
 """The groups before OPTION are the same for all of a round's options. They only explain noise away."""
 
 _JITTER = 1e-3  # centres may coincide, and single precision must not magnify their differences
@@ -56,7 +55,10 @@ class Smooth(NamedTuple):
         s += 3 * np.einsum("ij,ij->i", z, z)[:, None]
         s += 3 * np.einsum("ij,ij->i", self.centres, self.centres)
         np.minimum(np.sqrt(np.abs(s, out=s), out=s), _FAR, out=s)
-        return np.asarray((1 + s) * np.exp(-s))
+        decay = np.exp(np.negative(s))
+        s *= decay
+        s += decay
+        return s
 
     def __call__(self, z: Singles) -> Singles:
         return self._kernel(z) @ self.whitening if len(self.centres) else z[:, :0]
@@ -73,41 +75,48 @@ def _pairs(r: int) -> tuple[Ints, Ints, Singles]:
     return i, j, np.where(i == j, 1, math.sqrt(2)).astype(np.float32)
 
 
+def _squares(z: Singles, directions: Singles) -> Singles:
+    u, (i, j, weights) = directions.T @ z.T, _pairs(directions.shape[1])
+    return np.asarray((u[i] * u[j] * weights[:, None]).T)
+
+
 class Basis(NamedTuple):
     left: Singles  # (d, d'): CROSS is (x @ left) ⊗ (a @ right)
     right: Singles  # (m, m')
     joint: Singles  # (d + m, r): SQUARES holds the products within (x, a) @ joint
+    context: Singles  # (d, r'): likewise for CONTEXT_SQUARES
     context_smooth: Smooth  # on x
     smooth: Smooth  # on (x, a)
 
     @property
-    def sizes(self) -> list[int]:
-        (d, left), (m, right), r = self.left.shape, self.right.shape, self.joint.shape[1]
-        nuisance, smooth = len(self.context_smooth.centres), len(self.smooth.centres)
-        return [1, d, nuisance, m, m, left * right, r * (r + 1) // 2, smooth]
-
-    @property
     def groups(self) -> Ints:
         """(p,): each function's."""
-        return np.repeat(np.arange(N_GROUPS), self.sizes)
+        (d, left), (m, right) = self.left.shape, self.right.shape
+        of_context, squares = (math.comb(own.shape[1] + 1, 2) for own in (self.context, self.joint))
+        shared = [1, d, of_context, len(self.context_smooth.centres)]
+        return np.repeat(
+            np.arange(N_GROUPS), [*shared, m, m, left * right, squares, len(self.smooth.centres)]
+        )
+
+    def shared(self, x: Singles) -> Singles:
+        """(n, p'): the groups before OPTION."""
+        return np.hstack(
+            [np.ones((len(x), 1), np.float32), x, _squares(x, self.context), self.context_smooth(x)]
+        )
+
+    def own(self, points: Points) -> Singles:
+        """(n w, p - p'): the others."""
+        x, a, average = points
+        z, rows = points.paired(), a.shape[0] * a.shape[1]
+        cross = np.einsum("nwk,nj->nwkj", a @ self.right, x @ self.left)
+        linear = (part.reshape(rows, part.size // rows) for part in (a, a - average[:, None], cross))
+        return np.hstack([*linear, _squares(z, self.joint), self.smooth(z)])
 
     def __call__(self, points: Points) -> Singles:
-        """(n, w, p)."""
-        x, a, average = points
-        (n, w, _), edges, z = a.shape, list(accumulate(self.sizes, initial=0)), points.paired()
-        features = np.empty((n, w, edges[-1]), np.float32)
-        part = [features[..., start:stop] for start, stop in pairwise(edges)]
-        part[LEVEL][:], part[CONTEXT][:] = 1, x[:, None]
-        part[CONTEXT_SMOOTH][:] = self.context_smooth(x)[:, None]
-        part[OPTION][:], part[CENTRED][:] = a, a - average[:, None]
-        cross = np.einsum("nwk,nj->nwkj", a @ self.right, x @ self.left)
-        part[CROSS][:] = cross.reshape(part[CROSS].shape)
-        u, (i, j, weights) = self.joint.T @ z.T, _pairs(self.joint.shape[1])
-        part[SQUARES][:] = (u[i] * u[j] * weights[:, None]).T.reshape(part[SQUARES].shape)
-        part[SMOOTH][:] = self.smooth(z).reshape(part[SMOOTH].shape)
-        return features
+        """(n, p), for rounds of one option."""
+        return np.hstack([self.shared(points.contexts), self.own(points)])
 
     def check(self, d: int, m: int) -> None:
-        require([own.shape[:-1] for own in self[:3]] == [(d,), (m,), (d + m,)])
+        require([own.shape[:-1] for own in self[:4]] == [(d,), (m,), (d + m,), (d,)])
         self.context_smooth.check(d)
         self.smooth.check(d + m)

@@ -3,57 +3,72 @@
 Bases are then built on those, so a kernel in many dimensions needs only as many rows as the few that matter.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cbandit.core.arrays import Floats
+from cbandit.core.arrays import Floats, Ints
 from cbandit.models.auto.history import Singles
-from cbandit.models.items.auto.bases import CONTEXT_SMOOTH, OPTION, Basis, Points, Smooth
+from cbandit.models.items.auto.bases import CONTEXT, OPTION, Basis, Points, Smooth
 from cbandit.models.items.auto.regression import Regression
 
-CENTRES, CONTEXT_CENTRES = 128, 48
+CENTRES, CONTEXT_CENTRES = 192, 48
 MOST_CROSSED = 1024
 MOST_SQUARED = 20  # of an option's features
 _LEADING = 6  # the directions whose products the adapted basis holds
-_POWER = 0.6
-_FLOOR, _CONTEXT_FLOOR = 0.01, 0.05  # keep every direction in play
-_APART = 1.7  # in length scales
+_POWER = 0.7
+_FLOOR, _CONTEXT_FLOOR = 0.005, 0.05  # keep every direction in play
+_APART = 1.7  # two typical points, in length scales
 _STEP = 0.2  # in standard deviations
-_POINTS_AT_ONCE = 4096
+_POINTS_AT_ONCE = 512
 
 
 class Gradients(NamedTuple):
     """Mean outer products."""
 
     joint: Floats  # (d + m, d + m): of the part that tells options apart
-    context: Floats  # (d, d): of the context's own smooth effect
+    context: Floats  # (d, d): of the context's own effect, beyond its linear part
 
 
 def gradients(
     regressions: Sequence[Regression], shares: Floats, offered: Points, rng: np.random.Generator
 ) -> Gradients:
-    """Of the regressions' weighted sum, by difference quotients. With none, all directions are alike."""
-    z, d = offered.paired(), offered.contexts.shape[1]
-    size = z.shape[1]
+    """Of the regressions' weighted sum. With none, all directions are alike."""
+    d, m = offered.contexts.shape[1], offered.options.shape[2]
     if not regressions:
-        return Gradients(np.eye(size), np.eye(d))
+        return Gradients(np.eye(d + m), np.eye(d))
+    first = int((regressions[0].basis.groups < OPTION).sum())
+    weights = [
+        (share * own.weights).astype(np.float32) for own, share in zip(regressions, shares, strict=False)
+    ]
+    # They have the same functions of the context.
+    curved = np.sum([own[:first] for own in weights], axis=0) * (
+        regressions[0].basis.groups[:first] > CONTEXT
+    )
+
+    def joint(z: Singles, rows: Ints) -> Floats:
+        points = Points(z[:, :d], z[:, None, d:], offered.average[rows])
+        return np.sum(
+            [r.basis.own(points) @ w[first:] for r, w in zip(regressions, weights, strict=True)], axis=0
+        )
+
+    return Gradients(
+        _outer_products(joint, offered.paired(), rng),
+        _outer_products(lambda x, _: regressions[0].basis.shared(x) @ curved, offered.contexts[::2], rng),
+    )
+
+
+def _outer_products(function: Callable[[Singles, Ints], Any], z: Singles, rng: np.random.Generator) -> Floats:
+    """By difference quotients. The function gets moved points, and the row of z that each came from."""
+    n, size = z.shape
     steps = rng.choice([-_STEP, _STEP], size)
     moves = np.vstack([np.zeros(size), np.diag(steps)]).astype(np.float32)
-    values, at_once = np.zeros((len(z), size + 1, 2)), max(_POINTS_AT_ONCE // (size + 1), 1)
-    for start in range(0, len(z), at_once):
-        rows = slice(start, start + at_once)
-        moved = (z[rows, None] + moves).reshape(len(z[rows]) * (size + 1), size)
-        points = Points(moved[:, :d], moved[:, None, d:], np.repeat(offered.average[rows], size + 1, axis=0))
-        for own, share in zip(regressions, shares, strict=False):
-            groups = own.basis.groups
-            parts = (
-                share * own.weights[:, None] * np.column_stack([groups >= OPTION, groups == CONTEXT_SMOOTH])
-            )
-            values[rows] += (own.basis(points)[:, 0] @ parts.astype(np.float32)).reshape(-1, size + 1, 2)
-    joint, context = np.moveaxis((values[:, 1:] - values[:, :1]) / steps[:, None], 2, 0)
-    return Gradients(joint.T @ joint, context[:, :d].T @ context[:, :d])
+    rows, which = np.divmod(np.arange(n * (size + 1)), size + 1)
+    parts = (slice(start, start + _POINTS_AT_ONCE) for start in range(0, len(rows), _POINTS_AT_ONCE))
+    values = np.concatenate([function(z[rows[part]] + moves[which[part]], rows[part]) for part in parts])
+    slopes = (values.reshape(n, -1)[:, 1:] - values[:: size + 1, None]) / steps
+    return np.asarray(slopes.T @ slopes)
 
 
 def _axes(products: Floats) -> tuple[Floats, Floats]:
@@ -63,11 +78,11 @@ def _axes(products: Floats) -> tuple[Floats, Floats]:
 
 
 def _stretch(products: Floats, floor: float, sample: Singles) -> Floats:
-    """The root of a power of the products, scaled so that two points are typically `_APART` apart."""
+    """The root of a power of the products, scaled so that two points are typically 1 apart."""
     values, vectors = _axes(products)
     weights = (values / values[0]) ** _POWER if values.any() else np.ones(len(values))
     stretch = vectors * np.sqrt(weights + floor * weights.sum() / max(len(weights), 1))
-    return np.asarray(_APART * stretch / (np.sqrt(2 * (sample @ stretch).var(axis=0).sum()) or 1.0))
+    return np.asarray(stretch / (np.sqrt(2 * (sample @ stretch).var(axis=0).sum()) or 1.0))
 
 
 def _crossed(rows: Points, rewards: Floats) -> tuple[Floats, Floats]:
@@ -89,11 +104,13 @@ def new_bases(
     centres = chosen[rng.permutation(len(chosen))[:CENTRES]]
     context_stretch = _stretch(slopes.context, _CONTEXT_FLOOR, offered.contexts)
     context_smooth = Smooth.through(centres[: CONTEXT_CENTRES * (d > 0), :d], context_stretch)
-    stretch = _stretch(slopes.joint, _FLOOR, offered.paired())
+    stretch = _APART * _stretch(slopes.joint, _FLOOR, offered.paired())
     squared = np.eye(m) if m <= MOST_SQUARED else _axes(slopes.joint[d:, d:])[1][:, :MOST_SQUARED]
 
+    leading = _axes(slopes.context)[1][:, :_LEADING]
+
     def basis(left: Floats, right: Floats, joint: Floats, n_centres: int) -> Basis:
-        singles = (np.ascontiguousarray(own, np.float32) for own in (left, right, joint))
+        singles = (np.ascontiguousarray(own, np.float32) for own in (left, right, joint, leading))
         return Basis._make([*singles, context_smooth, Smooth.through(centres[:n_centres], stretch)])
 
     plain = basis(*_crossed(rows, rewards), np.pad(squared, ((d, 0), (0, 0))), 0)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.blocks import Block, shown_by
 from cbandit.core.choosing import Needs, Prediction, Rule
 from cbandit.core.offers import NO_ARM, Logged, Offers
@@ -23,16 +23,20 @@ from cbandit.models.items.shared import sample_offers
 
 WINDOW = 1 << 16  # the latest rewards that a refit uses
 _GROWTH, _FEWEST = 0.25, 4  # by how much, and by how many at least, rewards grow between refits
-_BATCH_SHARE, _LARGEST_BATCH = 1 / 40, 16
+_BATCH_SHARE, _LARGEST_BATCH, _LARGEST_WITH_IDS = 1 / 40, 32, 12
 _FADING = 0.8  # the share of the experts' record that survives a refit
-_RECORD_PRIOR = np.array([1.0, 4.0, 4.0])  # for the plain regression, the adapted one and the forest
+_RECORD_PRIOR = np.array(
+    [1.0, 4.0, 4.0]
+)  # squared errors that each expert starts with, in units of the noise
+_LEAST_WEIGHT = 0.1  # an expert with less is not asked to predict, though its record goes on
 _OPTIMISM = 0.6
 _FOREST_SPREAD = 0.5  # the share of its trees' disagreement that counts as the forest's standard deviation
 _SAMPLED_ROUNDS = 96
 _LEAST_SHARE = 0.1  # of each regression in the gradients, so that one that is behind can still point the way
 _SLANTS = 3
-_OPTIONS_AT_ONCE = 1024
+_OPTIONS_AT_ONCE = 512
 _CHOSEN, _RIVAL = range(2)
+_PLAIN, _ADAPTED, _FOREST = range(3)
 
 
 class History(NamedTuple):
@@ -56,6 +60,21 @@ class Experts(NamedTuple):
     forest: Forest  # of what the adapted regression leaves to the option's features
     origin: float
     unit: float
+
+    def ask(
+        self, points: Points, keys: Ints, wanted: Bools, sd: bool
+    ) -> tuple[Floats, Floats, list[Opinion]]:
+        """Each wanted expert's means and standard deviations, and the regressions' opinions behind them."""
+        (means, sds), opinions = np.zeros((2, len(wanted), len(keys))), []
+        for place, own in ((_PLAIN, self.plain), (_ADAPTED, self.adapted)):
+            if wanted[place] or (place == _ADAPTED and wanted[_FOREST]):
+                opinions.append(held := opinion(own, points, keys))
+                means[place], sds[place] = own.link(held.predictor), sd_of(own, held) if sd else 0
+        if wanted[_FOREST]:
+            votes = self.forest.votes(points.paired())
+            means[_FOREST] = self.adapted.link(opinions[-1].shared) + votes.mean(axis=0)
+            sds[_FOREST] = np.hypot(sds[_ADAPTED], _FOREST_SPREAD * votes.std(axis=0)) if sd else 0
+        return means, sds, opinions
 
 
 @dataclass
@@ -96,15 +115,19 @@ class ItemAutoModel(Model):
 
     def _points(self, offers: Offers) -> Points:
         state, options = self.state, with_flags(offers, self.state.flagged)
-        average = np.pad(offers.mean_option, ((0, 0), (0, len(state.flagged))))
+        average = np.hstack([offers.mean_option, np.zeros((len(offers), len(state.flagged)))])
         scaled = state.option_scaler(np.concatenate([options, average[:, None]], axis=1))
         return Points(state.context_scaler(offers.contexts), scaled[:, :-1], scaled[:, -1])
+
+    def _batch(self, learned: int) -> int:
+        """A new item keeps its bonus until its batch ends, so batches are smaller where there are ids."""
+        largest = _LARGEST_BATCH if self.catalogue.anonymous else _LARGEST_WITH_IDS
+        return int(min(max(learned * _BATCH_SHARE, 1), largest))
 
     @property
     def _until_batch_ends(self) -> int:
         state = self.state
-        batch = int(min(max(state.learned * _BATCH_SHARE, 1), _LARGEST_BATCH))
-        return min(state.learned + batch, len(state.history.keys)) - state.size
+        return min(state.learned + self._batch(state.learned), len(state.history.keys)) - state.size
 
     def fit(self, logged: Logged) -> None:
         """As if the rows came one by one, which learns the directions and scores the experts on unseen rows."""
@@ -140,44 +163,33 @@ class ItemAutoModel(Model):
             self.choose(offers, block._replace(events=events), rule)
             self.update(shown_by(offers, block, events))
 
-    def _ask(self, experts: Experts, points: Points, keys: Ints) -> tuple[list[Opinion], Floats, Singles]:
-        """The regressions' opinions, each expert's means, and the trees' votes."""
-        plain, adapted = (opinion(own, points, keys) for own in (experts.plain, experts.adapted))
-        votes = experts.forest.votes(points.paired())
-        means = experts.plain.link(np.array([plain.predictor, adapted.predictor, adapted.shared]))
-        means[-1] += votes.mean(axis=0)
-        return [plain, adapted], means, votes
-
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
         experts, weights, shape = self.state.experts, self.state.mixture.weights, offers.arms.shape
         if experts is None:
             return Prediction(np.zeros(shape), np.ones(shape))
+        weights = np.where(weights < _LEAST_WEIGHT, 0, weights)
+        weights /= weights.sum()
         mean, sd = np.zeros((2, *shape))
         step = max(_OPTIONS_AT_ONCE // offers.width, 1)
         for start in range(0, len(offers), step):
             part = offers[rows := slice(start, start + step)]
             keys = keys_of(offers.catalogue)[part.arms].ravel()
-            opinions, means, votes = self._ask(experts, self._points(part), keys)
-            mean[rows] = (weights @ means).reshape(len(part), -1)
-            if needs.sd:
-                plain, adapted = map(sd_of, (experts.plain, experts.adapted), opinions)
-                forest = np.hypot(adapted, _FOREST_SPREAD * votes.std(axis=0))
-                sd[rows] = (weights @ [plain, adapted, forest]).reshape(len(part), -1)
-        filled = offers.arms != NO_ARM
-        return Prediction(
-            (experts.origin + experts.unit * mean) * filled, _OPTIMISM * experts.unit * sd * filled
-        )
+            means, sds, _ = experts.ask(self._points(part), keys, weights > 0, needs.sd)
+            mean[rows], sd[rows] = (weights @ [means, sds]).reshape(2, len(part), -1)
+        filled, unit = offers.arms != NO_ARM, experts.unit
+        return Prediction((experts.origin + unit * mean) * filled, _OPTIMISM * unit * sd * filled)
 
     def _learn_batch(self) -> None:
         state, experts = self.state, self.state.experts
         rows, state.learned = slice(state.learned, state.size), state.size
         if experts and rows.start < rows.stop:
             keys, regressions = state.history.keys[rows], (experts.plain, experts.adapted)
-            opinions, means, _ = self._ask(experts, state.history.points(rows), keys)
+            reach = min(own.reach for own in regressions)
+            means, sds, opinions = experts.ask(state.history.points(rows), keys, np.ones(3, bool), reach > 0)
             rewards = (state.history.rewards[rows] - experts.origin) / experts.unit
-            if reach := min(own.reach for own in regressions):
+            if reach:
                 expected = state.mixture.weights @ means
-                reaches = reach + 2 * np.maximum(*map(sd_of, regressions, opinions))
+                reaches = reach + 2 * sds[:_FOREST].max(axis=0)
                 rewards = expected + (rewards - expected).clip(-reaches, reaches)
             for errors in np.ascontiguousarray((rewards - means).T):
                 reweigh(state.mixture, errors)
@@ -202,9 +214,8 @@ class ItemAutoModel(Model):
         sampled = rng.permutation(n)[:_SAMPLED_ROUNDS]
         offered = history.points(np.tile(sampled, 2), np.repeat([_CHOSEN, _RIVAL], len(sampled)))
 
-        slopes = directions.gradients(
-            [old.plain, old.adapted] if old else [], state.mixture.weights + _LEAST_SHARE, offered, rng
-        )
+        shares = state.mixture.weights + _LEAST_SHARE
+        slopes = directions.gradients([old.plain, old.adapted] if old else [], shares, offered, rng)
         bases = directions.new_bases(slopes, rows, rewards - rewards.mean(), offered, rng)
         sample = Sample(rows, history.keys, rewards, two_valued, offered)
         plain, _ = fitted(bases[0], sample, old.plain if old else None)
@@ -223,7 +234,7 @@ class ItemAutoModel(Model):
             require(same_shapes(getattr(state, part), getattr(own, part)))
         require(state.flagged.shape == own.flagged.shape and 0 <= state.learned <= state.size < room)
         require([c.shape for c in state.history] == [(room, *c.shape[1:]) for c in own.history])
-        require(state.size - state.learned < min(max(state.learned * _BATCH_SHARE, 1), _LARGEST_BATCH) // 1)
+        require(state.size - state.learned < self._batch(state.learned))
         if state.experts:
             d, m = own.history.contexts.shape[1], own.history.average.shape[1]
             state.experts.plain.check(d, m)

@@ -8,7 +8,7 @@ Rewards with two values get a logistic link, by Laplace's approximation.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 from scipy.sparse import csr_array
 from scipy.special import expit
 
@@ -27,7 +27,9 @@ from cbandit.models.items.effects import (
     with_room,
 )
 
-_USUAL = np.array([10, 0.1, 0.01, 0.3, 0.01, 0.1, 0.01, 0.1])  # each group's signal over the noise, a priori
+_USUAL = np.array(
+    [10, 0.1, 0.01, 0.01, 0.3, 0.01, 0.1, 0.01, 0.1]
+)  # each group's signal over the noise, a priori
 _USUAL_WEIGHT = 0.2  # in determined weights
 _STEPS = 3  # at each refit, which starts from the last one's variances
 _FEWEST_CLIPPED = 30
@@ -49,14 +51,9 @@ class Regression(NamedTuple):
     def link(self, predictor: Floats) -> Floats:
         return expit(predictor) if self.logistic else predictor
 
-    def features(self, points: Points) -> Singles:
-        features = self.basis(points)
-        features -= self.centre
-        return features
-
     def check(self, d: int, m: int) -> None:
         self.basis.check(d, m)
-        p = sum(self.basis.sizes)
+        p = len(self.basis.groups)
         require(self.centre.shape == self.weights.shape == (p,) and self.covariance.shape == (p, p))
         require(self.variances.shape == (N_GROUPS,))
         check_effects(self.effects)
@@ -65,6 +62,7 @@ class Regression(NamedTuple):
 class Opinion(NamedTuple):
     """Of some options, in rows."""
 
+    context_features: Singles  # with a row for each round
     features: Singles
     predictor: Floats  # the mean, or for a logistic link its log-odds
     shared: Floats  # the part of it that the option's features have no say in
@@ -73,19 +71,23 @@ class Opinion(NamedTuple):
 
 
 def opinion(regression: Regression, points: Points, keys: Ints) -> Opinion:
-    features, weights = (
-        regression.features(points).reshape(len(keys), -1),
-        regression.weights.astype(np.float32),
-    )
+    of_context, features = regression.basis.shared(points.contexts), regression.basis.own(points)
+    first, weights = of_context.shape[1], regression.weights.astype(np.float32)
+    of_context -= regression.centre[:first]
+    features -= regression.centre[first:]
     own, own_variance = effects_at(regression.effects, keys)
-    first = sum(regression.basis.sizes[:OPTION])
-    shared = features[:, :first] @ weights[:first] + own
-    return Opinion(features, shared + features[:, first:] @ weights[first:], shared, own, own_variance)
+    shared = np.repeat(of_context @ weights[:first], points.options.shape[1]) + own
+    return Opinion(of_context, features, shared + features @ weights[first:], shared, own, own_variance)
 
 
 def sd_of(regression: Regression, held: Opinion) -> Floats:
-    """For a logistic link, how far the mean rises with one standard deviation in its log-odds."""
-    spread = np.einsum("ij,ij->i", held.features @ regression.covariance.astype(np.float32), held.features)
+    """Of what tells options apart, since no choice depends on the rest.
+
+    For a logistic link, it is how far the mean rises with one standard deviation in its log-odds.
+    """
+    first = held.context_features.shape[1]
+    covariance = regression.covariance[first:, first:].astype(np.float32)
+    spread = np.einsum("ij,ij->i", held.features @ covariance, held.features)
     sd = np.sqrt(regression.noise * spread.clip(0) + held.own_variance)
     return regression.link(held.predictor + sd) - regression.link(held.predictor)
 
@@ -100,14 +102,17 @@ def _linearised(log_odds: Floats, rewards: Floats) -> tuple[Floats, Floats]:
 def updated(regression: Regression, held: Opinion, keys: Ints, rewards: Floats) -> Regression:
     """A Kalman step for a few rows, which takes the weights and the ids' effects as independent."""
     targets, precisions = _linearised(held.predictor, rewards) if regression.logistic else (rewards, 1.0)
-    features, errors = held.features.astype(float), targets - held.predictor
+    features, errors = (
+        np.hstack([held.context_features, held.features], dtype=float),
+        targets - held.predictor,
+    )
     spread = features @ regression.covariance
     between = spread @ features.T
     gain = np.linalg.inv(between + np.diag(1 / precisions + held.own_variance / regression.noise)) @ spread
     effects = with_room(regression.effects, len(keys))
     add_errors(effects, keys, errors + held.own, 1 / precisions + between.diagonal())
     regression.weights[:] += errors @ gain
-    regression.covariance[:] -= spread.T @ gain
+    blas.dgemm(-1.0, spread.T, gain.T, 1.0, regression.covariance.T, trans_b=1, overwrite_c=1)  # in place
     return regression._replace(effects=effects)
 
 
@@ -156,7 +161,7 @@ def fitted(basis: Basis, sample: Sample, old: Regression | None) -> tuple[Regres
     """And what is left of each reward for the option's features to explain, with wild ones drawn in."""
     rows, keys, rewards, logistic, offered = sample
     old = old if old and old.logistic == logistic else None
-    features, typical, groups, n = basis(rows)[:, 0], basis(offered)[:, 0], basis.groups, len(rewards)
+    features, typical, groups, n = basis(rows), basis(offered), basis.groups, len(rewards)
     centre = typical.mean(axis=0) * (groups != LEVEL)
     features -= centre
     spreads = np.bincount(groups, typical.var(axis=0) + (groups == LEVEL), N_GROUPS).clip(0.1)
