@@ -5,10 +5,12 @@ from typing import Any
 from cbandit.core.settings import spell_out
 
 _TESTBED = {"kind": "copula", "T": 1000, "d": 0}
+_CURVED = {"kind": "copula", "T": 10_000, "K": 4, "d": 0, "items": {"kind": "fresh", "features": 20}}
 NAMED: dict[str, dict[str, Any]] = {
     "gaussian_testbed": _TESTBED | {"reward": {"kind": "arms", "means": "norm", "noise": 1}},
     "bernoulli_testbed": _TESTBED | {"reward": {"kind": "arms", "means": "uniform", "noise": "bernoulli"}},
     "wheel": {"kind": "copula", "T": 2000, "K": 5, "d": 2, "dependence": "independent", "reward": "wheel"},
+    **{h: _CURVED | {"reward": {"kind": "curved", "curve": h, "noise": 1}} for h in ("h1", "h2", "h3")},
 }
 
 

@@ -15,16 +15,11 @@ from cbandit.core.offers import MAX_ITEMS, MAX_OFFERED, Catalogue, Offers, Round
 from cbandit.core.outline import ItemsOutline
 from cbandit.core.settings import Spec, default_kind, refuse
 from cbandit.core.streams import Streams
+from cbandit.problems.simulator.curved import on_sphere
 from cbandit.problems.simulator.rewards import LinearRewardSpec, LogisticRewardSpec, RewardInputs, RewardSpec
 
 _ROWS_AT_ONCE = 4096
 _OF_FIXED_ARMS = ("features", "arm_features", "intercept", "theta", "random_walk")
-
-
-def on_sphere(rng: np.random.Generator, *shape: int) -> Floats:
-    """Vectors of length 1 along the last axis, in uniformly random directions."""
-    normals = rng.standard_normal(shape)
-    return np.asarray(normals / np.sqrt(np.einsum("...m,...m->...", normals, normals))[..., None])
 
 
 @lru_cache(maxsize=2)
@@ -122,9 +117,7 @@ Offering = Callable[[Offers, Ints], tuple[Offers, Floats | float]]
 
 def check_reward(reward: RewardSpec) -> None:
     if reward.kind in ("beta", "arms", "wheel"):
-        raise refuse(
-            "kind", "this reward is for fixed arms. With `items`, use linear, logistic, gp or python."
-        )
+        raise refuse("kind", "this reward is for fixed arms. With `items`, use any but beta, arms and wheel.")
     if isinstance(reward, LinearRewardSpec | LogisticRewardSpec):
         for key in reward.plain(defaults=False).keys() & _OF_FIXED_ARMS:
             raise refuse(key, "with `items`, φ is the option's features times the context and a constant 1.")

@@ -15,6 +15,7 @@ from cbandit.core.settings import Spec, default_kind, refuse
 from cbandit.models.features import FeaturesSpec
 from cbandit.problems.simulator.beta_quantiles import beta_quantiles
 from cbandit.problems.simulator.change import RandomWalk
+from cbandit.problems.simulator.curved import Curve, curved
 from cbandit.problems.simulator.noise import BernoulliNoiseSpec, GaussianNoiseSpec, NoiseSpec
 from cbandit.problems.simulator.own_reward import OwnReward, wants_rng
 from cbandit.problems.simulator.rounds import RewardFunction, RewardSampler
@@ -273,6 +274,16 @@ class GPRewardSpec(_Unbounded):
         return lambda uniforms, contexts: np.cos(contexts @ frequencies + phases, dtype=np.float32) @ weights
 
 
+class CurvedRewardSpec(_Unbounded):
+    kind: Literal["curved"] = "curved"
+    """One of the nonlinear rewards on which NeuralUCB was tried."""
+    curve: Curve = "h1"
+    """h1 is 10 (uᵀx)², h2 is |A x|², and h3 is cos(3 uᵀx), for a random direction u or Gaussian matrix A."""
+
+    def reward_function(self, inputs: RewardInputs) -> RewardFunction:
+        return curved(self.curve, inputs.n_arms, inputs.d, inputs.rng)
+
+
 class PythonRewardSpec(CodeSpec, _Noisy):
     kind: Literal["python"] = "python"
     """Your own function, from (n, d) contexts to (n, K) expected rewards."""
@@ -294,6 +305,7 @@ RewardSpec = Annotated[
     | LinearRewardSpec
     | LogisticRewardSpec
     | GPRewardSpec
+    | CurvedRewardSpec
     | PythonRewardSpec,
     Field(discriminator="kind"),
     default_kind("beta"),
