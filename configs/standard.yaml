@@ -2,7 +2,7 @@
 name: standard
 replications: 20
 
-environments: [gaussian_testbed, bernoulli_testbed, wheel]
+environments: [gaussian_testbed, bernoulli_testbed, wheel, h1, h2, h3]
 
 policies:
   auto: auto
