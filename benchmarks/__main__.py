@@ -12,6 +12,7 @@ NAMES = (
     "items",
     "tables",
     "regret",
+    "worlds",
     "baselines",
     "jobs",
     "drawing",

@@ -3,13 +3,20 @@
 A world turns a generator into contexts (T, d), expected rewards (T, K) and drawn rewards (T, K).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.random import Generator
 from scipy.special import expit
 
+import cbandit
+from benchmarks.measure import one_core, show
 from cbandit.core.arrays import Floats
 
 Draws = tuple[Floats, Floats, Floats]
@@ -23,6 +30,27 @@ def _lines(rng: Generator, x: Floats, n_arms: int) -> Floats:
 
 def _coins(rng: Generator, p: Floats) -> Floats:
     return (rng.random(p.shape) < p).astype(float)
+
+
+def offers(rng: Generator, rounds: int = 2000) -> Draws:
+    """Doing nothing pays 0. An offer loses 1, but earns 10 from a fifth of the customers."""
+    x = rng.normal(size=(rounds, 4))
+    expected = np.column_stack([np.zeros(rounds), np.where(x[:, 0] > 0.84, 10.0, -1.0)])
+    return x, expected, rng.normal(expected, 0.01)
+
+
+def clicks(rng: Generator, rounds: int = 5000) -> Draws:
+    """Rates of about 10%, with a logit that is linear for each arm."""
+    x = rng.normal(size=(rounds, 8))
+    p = expit(_lines(rng, x, 5) - 2.5)
+    return x, p, _coins(rng, p)
+
+
+def switch(rng: Generator, rounds: int = 5000) -> Draws:
+    """Linear rewards, with new slopes from half-way."""
+    x = rng.normal(size=(rounds, 8))
+    expected = np.where(np.arange(rounds)[:, None] < rounds // 2, _lines(rng, x, 5), _lines(rng, x, 5))
+    return x, expected, rng.normal(expected, 0.5)
 
 
 def jackpot(rng: Generator, rounds: int = 8000) -> Draws:
@@ -110,6 +138,9 @@ def typing_errors(rng: Generator, rounds: int = 5000) -> Draws:
 
 
 WORLDS: dict[str, tuple[Callable[[Generator], Draws], int]] = {  # with the number of runs
+    "offers": (offers, 20),
+    "clicks": (clicks, 6),
+    "switch": (switch, 4),
     "jackpot": (jackpot, 12),
     "local prizes": (local_prizes, 8),
     "rare losses": (rare_losses, 8),
@@ -123,3 +154,65 @@ WORLDS: dict[str, tuple[Callable[[Generator], Draws], int]] = {  # with the numb
     "heavy tails": (heavy_tails, 6),
     "typing errors": (typing_errors, 6),
 }
+RIVALS: dict[str, Any] = {name: name for name in ("linucb", "lints", "greedy", "context_free")} | {
+    "discounted": {"model": {"kind": "linear", "discount": 0.997}, "rule": "ucb"}
+}
+
+
+def _play(
+    contexts: Floats, rewards: Floats, policies: dict[str, Any], seed: int
+) -> tuple[dict[str, Any], float]:
+    """The arms that each policy pulls on these rows, and the seconds that all spend."""
+    paid = pd.DataFrame(rewards).add_prefix("arm")
+    with TemporaryDirectory() as folder:
+        pd.DataFrame(contexts).add_prefix("x").join(paid).to_parquet(path := Path(folder, "rows.parquet"))
+        table = {"kind": "table", "data": str(path), "rewards": list(paid), "shuffle": False}
+        config = {"seed": seed, "replications": 1, "trace": True, "environment": table, "policies": policies}
+        result = cbandit.run(config, out=folder, jobs=1, report=False)
+        traces = {name: pd.read_csv(Path(result.folder, f"trace/{name}_1.csv")) for name in policies}
+        arms = {name: paid.columns.get_indexer(pd.Index(trace["action"])) for name, trace in traces.items()}
+        return arms, float(result.timings["seconds"].sum())
+
+
+def _regrets(world: Callable[[Generator], Draws], seed: int) -> dict[str, float]:
+    contexts, expected, rewards = world(np.random.default_rng(seed))
+    gaps = expected.max(axis=1, keepdims=True) - expected
+    pulled, _ = _play(contexts, rewards, {"auto": "auto"} | RIVALS, seed)
+    regrets = {name: gaps[np.arange(len(arms)), arms].sum() for name, arms in pulled.items()}
+    return regrets | {"random": gaps.mean(axis=1).sum()}
+
+
+def _worlds() -> Iterator[list[object]]:
+    ratios = []
+    for name, (world, count) in WORLDS.items():
+        runs = pd.DataFrame([_regrets(world, seed) for seed in range(count)])
+        own, rivals = runs["auto"], runs[list(RIVALS)].mean()
+        ratios.append(own.mean() / rivals.min())
+        worse = f"{(own > runs['random']).sum()} of {count}"
+        yield [name, own.mean(), own.sem(), rivals.idxmin(), rivals.min(), ratios[-1], worse]
+    yield ["geometric mean", "", "", "", "", geometric_mean(ratios), ""]
+
+
+def _seconds(columns: int) -> float:
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1000, columns))
+    rewards = rng.normal(_lines(rng, x[:, :10], 5), 0.5)
+    return min(_play(x, rewards, {"auto": "auto"}, 0)[1] for _ in range(2))
+
+
+def run(data: Path | None) -> None:
+    header = [
+        "world",
+        "auto",
+        "standard error",
+        "best rival",
+        "its regret",
+        "ratio",
+        "runs worse than random",
+    ]
+    show("Pseudo-regret in worlds", header, _worlds())
+    with one_core():
+        narrow, wide = _seconds(200), _seconds(2000)
+    show(
+        "Seconds for 1,000 rounds", ["200 columns", "2,000 columns", "ratio"], [[narrow, wide, wide / narrow]]
+    )

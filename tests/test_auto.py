@@ -1,5 +1,7 @@
 """`auto`: its experts against textbook answers, and the policy in worlds whose best play is known."""
 
+import itertools
+
 import building
 import numpy as np
 import pytest
@@ -47,37 +49,59 @@ def test_the_gp_matches_scikit_learn_before_and_after_a_refit():
             assert gp.gp_sd_bound(own, 1) >= sd
 
 
-def test_the_linear_model_is_ridge_regression_through_updates_and_a_change_of_units(monkeypatch):
-    monkeypatch.setattr(linear, "_RIDGES", np.array([3.0]))
-    monkeypatch.setattr(linear, "_RIDGE_COSTS", np.zeros(1))
+def history_of(x, arms, payoffs, weights=None):
+    return new_history(x, arms, payoffs, 0, [], weights)._replace(payoffs=payoffs)
+
+
+def test_the_linear_model_is_the_posterior_at_the_likeliest_ridges_through_updates_and_a_change_of_units():
     rng = np.random.default_rng(0)
-    x = rng.normal(1, 1, (50, 3)).astype(np.float32)
-    y, z = x @ [1, -2, 0] + rng.standard_normal(50), np.column_stack([x, np.ones(50)])
-    earlier = new_history(x[:30], np.zeros(30, int), y[:30], 0, [])
-    dropped = linear.Moments(np.zeros((1, 5, 5))).add(earlier, slice(20), np.arange(3))
-    dropped.convert(earlier.high - earlier.low, earlier.low)
-    kept = new_history(x[20:30], np.zeros(10, int), y[20:30], 0, [])._replace(payoffs=y[20:30])
-    model = linear.new_ridge(kept, dropped, np.arange(3), prior_mean=0.0)
-    for row in range(30, 50):
+    x, arms, w = rng.normal(1, 1, (60, 3)).astype(np.float32), np.arange(60) % 2, rng.uniform(0.5, 2, 60)
+    y = x @ [1, -2, 0] + arms * (x[:, 2] + 2) + rng.standard_normal(60)
+    dropped = linear.Moments(np.zeros((2, 5, 5)))
+    dropped.add(history_of(x, arms, (y - 5) / 2, w), slice(20), np.arange(3)).convert(2, 5)
+    model = linear.new_ridge(
+        history_of(x[20:40], arms[20:40], y[20:40], w[20:40]), dropped, np.arange(3), 0.5
+    )
+    for row in range(40, 60):
         linear.read_context(model, x[row])
-        linear.add_to_linear(model, 0, y[row], 1.0)
+        linear.add_to_linear(model, arms[row], y[row], w[row])
 
-    ridge = np.diag([3, 3, 3, 0.5])
-    shared = np.linalg.solve(z[:30].T @ z[:30] + ridge, z[:30].T @ y[:30]) * [1, 1, 1, 0]
-    covariance = np.linalg.inv(z.T @ z + ridge)
-    np.testing.assert_allclose(model.weights[0], covariance @ (z.T @ y + ridge @ shared))
+    # The same model as one Gaussian over the first 40 rewards.
+    shared = dropped.add(history_of(x, arms, y, w), slice(20, 40), np.arange(3))._shared_slopes()
+    rest, same = (y - x @ shared - 0.5)[:40], arms[:40, None] == arms[:40]
+
+    def cost_and_level(ridge, level_ridge):
+        kernel = (
+            same * (x[:40] @ x[:40].T.astype(float) / ridge + 1 / level_ridge) + np.diag(1 / w[:40]) + 1 / 4
+        )
+        alpha, priors = (
+            np.linalg.solve(kernel, rest),
+            (np.log(ridge) ** 2 + np.log(level_ridge / 32) ** 2) / 4,
+        )
+        return w[:40].sum() * np.log(rest @ alpha) + np.linalg.slogdet(kernel)[1] + priors, alpha.sum() / 4
+
+    pairs = itertools.product(linear._RIDGES, linear._LEVEL_RIDGES)
+    ridge, level_ridge = min(pairs, key=lambda pair: cost_and_level(*pair)[0])
+    precision = np.diag([ridge] * 3 + [level_ridge])
+    centre = np.append(shared, 0.5 + cost_and_level(ridge, level_ridge)[1])
+    z, own = np.column_stack([x, np.ones(60)]), arms == 1
+    covariance = np.linalg.inv(z[own].T * w[own] @ z[own] + precision)
+    np.testing.assert_allclose(
+        model.weights[1], covariance @ (z[own].T @ (w * y)[own] + precision @ centre), 1e-5
+    )
     linear.read_context(model, x[0])
-    assert linear.linear_sd(model, 0) ** 2 == pytest.approx(z[0] @ covariance @ z[0])
+    assert linear.linear_sd(model, 1) ** 2 == pytest.approx(z[0] @ covariance @ z[0])
 
 
-def test_the_mixture_finds_the_constrained_least_squares_weights():
+@pytest.mark.parametrize("caution", [0.0, 0.35])
+def test_the_mixture_finds_the_constrained_least_squares_weights(caution):
     rng = np.random.default_rng(0)
     errors = rng.standard_normal((2000, 1)) * [1, 1, 2, 1] + rng.standard_normal((2000, 4)) * [1, 0.5, 1, 2]
-    stack = mixture.Mixture(np.full(4, 0.25), np.zeros((4, 4)), np.ones(4))
+    stack = mixture.Mixture(np.full(4, 0.25), np.zeros((4, 4)), np.ones(4), caution)
     for row in errors:
         mixture.reweigh(stack, row)
     best = minimize(
-        lambda w: (((errors @ w) ** 2).sum() + w @ w) / 2000,
+        lambda w: (((errors @ w) ** 2).sum() + w @ w + caution * (errors**2 @ w).sum()) / 2000,
         np.full(4, 0.25),
         bounds=[(0, 1)] * 4,
         constraints={"type": "eq", "fun": lambda w: w.sum() - 1},

@@ -71,7 +71,7 @@ def test_same_choices_as_a_dense_refit_after_each_round(delay):
 
 def test_the_pooled_mean_and_variance_are_generalised_least_squares():
     contexts, rewards = wavy_world(200)
-    arms, _, policy = building.play("gp_thompson", contexts, rewards + 5)
+    arms, _, policy = building.play({"model": "gp", "rule": "thompson"}, contexts, rewards + 5)
     y, length = (rewards + 5)[np.arange(200), arms], kernels.natural_lengthscale(contexts)
     precision = np.linalg.inv(Matern(length, nu=1.5)(contexts) * (arms[:, None] == arms) + 0.1 * np.eye(200))
     level = precision.sum(axis=0) @ y / precision.sum()

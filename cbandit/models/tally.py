@@ -4,6 +4,9 @@ A pooled noise level fails where one arm pays a constant, as doing nothing does.
 zero, and with it every other arm's bonus. Two things guard against that: an arm's noise is never taken to be
 less than half of what its own errors show, and every arm is owed a slowly growing number of pulls.
 
+The linear models and the GPs apply both to Thompson sampling alone, the rule that needs joint draws. Their upper
+confidence bounds stay as the textbook has them.
+
 The tally is one array, with a row for each arm and a last row for all together.
 """
 

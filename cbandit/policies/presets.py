@@ -12,12 +12,13 @@ from cbandit.policies.kinds import AlwaysSpec, ComposedSpec, OracleSpec, RandomS
 ALWAYS = "always:"
 
 _SCALE_FREE = {"kind": "linear", "mean": "pooled", "variance": "pooled"}
+_LEARNED_GP = {"kind": "gp", "lengthscale": "stretch", "nugget": "learn"}
 PRESETS: dict[str, dict[str, Any]] = {
     "auto": {"model": "auto", "rule": {"kind": "ucb", "frozen": "greedy"}},
     "linucb": {"model": "linear", "rule": "ucb"},
     "lints": {"model": _SCALE_FREE, "rule": "thompson"},
     "gp_ucb": {"model": "gp", "rule": {"kind": "ucb", "alpha": 2}},
-    "gp_thompson": {"model": "gp", "rule": "thompson"},
+    "gp_thompson": {"model": _LEARNED_GP, "rule": "thompson"},
     "greedy": {"model": _SCALE_FREE, "rule": "greedy"},
     "context_free": {"model": _SCALE_FREE | {"features": "arms"}, "rule": "thompson"},
     "random": {"kind": "random"},

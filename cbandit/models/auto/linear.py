@@ -1,4 +1,4 @@
-"""Ridge regression for each arm, shrunk towards slopes that all arms share as far as the evidence says.
+"""Ridge regression for each arm, shrunk towards weights that all arms share as far as the evidence says.
 
 There is one regression for each arm and each length of memory. One that forgets is fitted to discounted rows,
 and goes on from there as a Kalman filter whose weights follow a random walk.
@@ -16,9 +16,12 @@ from cbandit.models.auto.history import History, Singles
 MEMORIES = (math.inf, 1500.0, 250.0)  # in rounds
 MOST_COLUMNS = 200  # a fit costs their cube
 
-_RIDGES = 4.0 ** np.arange(-3, 11)
-_RIDGE_COSTS = np.log(_RIDGES / 4) ** 2 / 4  # a wide log-normal prior, as -2 log p
-_INTERCEPT_RIDGE = 0.5
+_RIDGES = 4.0 ** np.arange(-3, 11)  # for slopes
+_LEVEL_RIDGES = 0.5 * 4.0 ** np.arange(
+    5
+)  # for intercepts. The last is small, so that an arm's own pulls soon count
+_LIKELY_RIDGE, _LIKELY_LEVEL_RIDGE, _LIKELY_SHARED_RIDGE = 1.0, 32.0, 256.0
+_PRIOR_ROWS = 4.0  # what the prior mean is worth, to the intercept that all arms share
 
 
 class Ridge(NamedTuple):
@@ -31,6 +34,14 @@ class Ridge(NamedTuple):
     columns: Ints  # (p,)
     z: Floats  # (p + 1,): those columns of the context last given to `read_context`, and a 1
     spread: Floats  # (p + 1,): covariance × z, for the regression last given to `linear_sd`
+    noise: float  # the standard deviation of the payoffs about the lines
+
+
+class Fit(NamedTuple):
+    weights: Floats  # (K, p + 1)
+    covariances: Floats  # (K, p + 1, p + 1), over the noise variance
+    ridge: float
+    noise: float
 
 
 class Moments(NamedTuple):
@@ -57,44 +68,61 @@ class Moments(NamedTuple):
         sums[:, -1] = factor * sums[:, -1] + shift * sums[:, -2]
         sums[:, :, -1] = factor * sums[:, :, -1] + shift * sums[:, :, -2]
 
-    def fit(self, prior_mean: float) -> tuple[Floats, Floats, float]:
-        """Each arm's weights and their covariances, and the ridge.
+    def fit(self, prior_mean: float) -> Fit:
+        """Slopes are N(shared slopes, σ² / λ) and intercepts N(μ, σ² / κ), at the likeliest λ, κ and μ.
 
-        Each intercept's prior is part of a row at x = 0 that pays `prior_mean`. Centring then removes it.
+        With the slopes integrated out, an arm's rows say t / s of its intercept, with a precision of s.
         """
-        sums, d = self.sums.copy(), self.sums.shape[1] - 2
-        n = sums[:, d, d].sum()
-        sums[:, d:, d:] += _INTERCEPT_RIDGE * np.outer([1, prior_mean], [1, prior_mean])
-        pulls = sums[:, d, d]
-        centres = sums[:, d] / pulls[:, None]
-        centred = sums - centres[:, :, None] * sums[:, d, None]
-        xx, xy, yy = centred[:, :d, :d], centred[:, :d, -1], centred[:, -1, -1].sum()
+        sums, p = self.sums, self.sums.shape[1] - 2
+        n, shared = sums[:, p, p].sum(), self._shared_slopes()
+        rest = np.append(-shared, [-prior_mean, 1])  # z · rest is what the arms' own weights must explain
+        zy = sums @ rest
+        values, vectors = np.linalg.eigh(sums[:, :p, :p])
+        values = values.clip(0)
+        xy, x1 = ((part[:, None, :p] @ vectors)[:, 0] for part in (zy, sums[:, p]))
 
-        (shared,), *_ = _ridge(xx.sum(0)[None], xy.sum(0)[None], yy, n)
-        rest = xy - xx @ shared
-        slopes, inverses, ridge = _ridge(xx, rest, yy - (xy + rest).sum(0) @ shared, n)
-        slopes += shared
+        shrunk = 1 / (values + _RIDGES[:, None, None])  # axes from here on: κ, λ, arm, direction
+        s, t = (sums[:, p, p] - (x1 * x1 * shrunk).sum(2)).clip(0), zy[:, p] - (x1 * xy * shrunk).sum(2)
+        κ = _LEVEL_RIDGES[:, None, None]
+        precision = (s * κ / (s + κ)).sum(2) + _PRIOR_ROWS
+        μ = (t * κ / (s + κ)).sum(2) / precision
+        explained = (xy * xy * shrunk).sum((1, 2)) + (t * t / (s + κ)).sum(2) + μ * μ * precision
+        left = ((zy @ rest).sum() - explained).clip(1e-12)
+        cost = n * np.log(left) + np.log1p(s / κ).sum(2) + np.log(precision)
+        cost += _ridge_costs(values, _LIKELY_RIDGE) + _prior_cost(κ[:, 0], _LIKELY_LEVEL_RIDGE)
+        i, j = np.unravel_index(cost.argmin(), cost.shape)
 
-        # The weights are (slopes, mean payoff - centre · slopes), and the mean payoff is independent.
-        across = -(inverses @ centres[:, :d, None])
-        corner = 1 / pulls[:, None, None] - centres[:, None, :d] @ across
-        intercepts = centres[:, -1] - (centres[:, :d] * slopes).sum(axis=1)
-        return (
-            np.column_stack([slopes, intercepts]),
-            np.block([[inverses, across], [across.mT, corner]]),
-            ridge,
-        )
+        variances = 1 / (s[j] + κ[i, 0])
+        intercepts = (t[j] + κ[i, 0] * μ[i, j]) * variances
+        scaled = vectors * shrunk[j][:, None]
+        slopes = shared + (scaled @ (xy - x1 * intercepts[:, None])[..., None])[..., 0]
+        tilt = np.column_stack(
+            [-(scaled @ x1[..., None])[..., 0], np.ones(len(sums))]
+        )  # for a unit of intercept
+        covariances = tilt[:, :, None] * (tilt * variances[:, None])[:, None]
+        covariances[:, :p, :p] += scaled @ vectors.mT
+        weights = np.column_stack([slopes, prior_mean + intercepts])
+        return Fit(weights, covariances, float(_RIDGES[j]), math.sqrt(left[i, j] / max(n - 1, 1)))
+
+    def _shared_slopes(self) -> Floats:
+        """One ridge regression for all arms, on rows that are centred within each."""
+        totals = self.sums[:, -2]
+        centred = self.sums.sum(axis=0) - totals.T @ (totals / totals[:, -2:-1].clip(1e-12))
+        values, vectors = np.linalg.eigh(centred[:-2, :-2])
+        values, xy = values.clip(0), centred[:-2, -1] @ vectors
+        left = (centred[-1, -1] - (xy * xy / (values + _RIDGES[:, None])).sum(1)).clip(1e-12)
+        cost = totals[:, -2].sum() * np.log(left) + _ridge_costs(values, _LIKELY_SHARED_RIDGE)
+        return np.asarray(vectors @ (xy / (values + _RIDGES[cost.argmin()])))
 
 
-def _ridge(xx: Floats, xy: Floats, yy: float, n: float) -> tuple[Floats, Floats, float]:
-    """Several regressions' slopes and (XᵀX + λI)⁻¹, and λ: the one with the highest marginal likelihood."""
-    values, vectors = np.linalg.eigh(xx)
-    values, along = values.clip(0), (xy[:, None] @ vectors)[:, 0]
-    ridges = _RIDGES[:, None, None]
-    left = (yy - (along**2 / (values + ridges)).sum(axis=(1, 2))).clip(1e-12)
-    ridge = _RIDGES[np.argmin(n * np.log(left) + np.log1p(values / ridges).sum(axis=(1, 2)) + _RIDGE_COSTS)]
-    inverses = (vectors / (values + ridge)[:, None]) @ vectors.mT
-    return (inverses @ xy[:, :, None])[:, :, 0], inverses, float(ridge)
+def _prior_cost(ridges: Floats, likely: float) -> Floats:
+    """A wide log-normal prior. Like every cost here, it is -2 log p."""
+    return np.asarray(np.log(ridges / likely) ** 2 / 4)
+
+
+def _ridge_costs(eigenvalues: Floats, likely: float) -> Floats:
+    """For each of _RIDGES: log det(I + XᵀX / λ), and its prior."""
+    return np.asarray(np.log1p(eigenvalues.ravel() / _RIDGES[:, None]).sum(1) + _prior_cost(_RIDGES, likely))
 
 
 def screened_columns(history: History) -> Ints:
@@ -124,10 +152,10 @@ def new_ridge(history: History, dropped: Moments, columns: Ints, prior_mean: flo
         fits.append(
             recent.add(history, slice(n - len(ages), n), columns, np.exp(-ages / memory)).fit(prior_mean)
         )
-    weights, covariances, ridges = zip(*fits, strict=True)
+    weights, covariances, ridges, noises = zip(*fits, strict=True)
     # A filter with a drift of K / m² remembers m rounds. No slope drifts further in that time than its prior allows.
     drifts = [
-        np.minimum(n_arms / memory**2, 1 / (memory * np.append(np.full(p, ridge), _INTERCEPT_RIDGE)))
+        np.minimum(n_arms / memory**2, 1 / (memory * np.append(np.full(p, ridge), _LEVEL_RIDGES[0])))
         for memory, ridge in zip(MEMORIES, ridges, strict=True)
     ]
     return Ridge(
@@ -138,6 +166,7 @@ def new_ridge(history: History, dropped: Moments, columns: Ints, prior_mean: flo
         columns,
         np.ones(p + 1),
         np.zeros(p + 1),
+        noises[0],
     )
 
 

@@ -12,12 +12,13 @@ from cbandit.core.choosing import NO_CHOOSER, Chooser, Needs, Prediction, Rule
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.state import require, same_shapes
+from cbandit.models.auto.change import ALARM, EVIDENCE, ROWS
 from cbandit.models.auto.forest import check_forest, new_forest
 from cbandit.models.auto.gp import new_gp, refitted_gp
 from cbandit.models.auto.history import History, Scaler, Singles, conversion, new_history
 from cbandit.models.auto.linear import MEMORIES, MOST_COLUMNS, Moments, new_ridge, screened_columns
 from cbandit.models.auto.mixture import Mixture
-from cbandit.models.auto.rounds import ALARM, N_EXPERTS, Experts, play_events, predict_rows
+from cbandit.models.auto.rounds import N_EXPERTS, Experts, play_events, predict_rows
 from cbandit.models.auto.tails import new_tails
 from cbandit.models.base import Model, ModelSpec, Setup, has_fast_path
 from cbandit.models.tally import NOISE, add_all_to_tally, new_tally
@@ -31,12 +32,11 @@ _UNTRIED_WINS = 0.6  # how often an untried arm wins, beside one that was chosen
 _LENGTHSCALE = 0.85  # over the root mean square distance between two contexts
 _IMPORTANCE = 0.7  # the power of a feature's importance to the forest that weighs it in the GP
 
-# For the leaf, the small node, the large node, the root, the GP and the linear model at each memory.
-_BINARY_PRIOR = np.array(
-    [0.45, 0.1, 0.02, 0.02, 0.34, 0.07, 0.01, 0.01]
-)  # weights. A line fits 0s and 1s badly
-_GRADED_PRIOR = np.array([0.2, 0.05, 0.02, 0.03, 0.2, 0.5, 0.01, 0.01])
-_CAUTION = 0.2
+# The prior variance of each expert's weight: the leaf, the small node, the large node, the root, the GP, and the
+# linear model at each memory.
+_BINARY_PRIOR = np.array([1.5, 0.3, 0.07, 0.07, 1.1, 0.25, 0.03, 0.03])  # a line fits 0s and 1s badly
+_GRADED_PRIOR = np.array([0.7, 0.15, 0.07, 0.1, 0.7, 3.0, 0.03, 0.03])
+_CAUTION = 0.35  # see `reweigh`
 
 
 class AutoSpec(ModelSpec):
@@ -99,7 +99,7 @@ class AutoModel(Model):
             scale=_WIDEST,
             noise=_WIDEST,
             novel=np.zeros(2),
-            shortfall=np.zeros(2),
+            change=np.zeros(2),
         )
         self.state = AutoState(scaler, variances, dropped, experts, _WINDOW)
 
@@ -155,17 +155,17 @@ class AutoModel(Model):
             index = play_events(experts, block, scaled, index, chooser, self._rng)
             if index == len(block.events):
                 return
-            if experts.shortfall[0] <= ALARM:
+            if experts.change[EVIDENCE] <= ALARM:
                 row = ~block.events[index]
                 self._make_room(block.slots[row], block.rewards[row, block.slots[row]])
             elif weights is None:
                 self._start_again()
             else:
-                experts.shortfall[:] = 0
+                experts.change[:] = 0
 
     def _start_again(self) -> None:
         """The world has changed: keep only the rows since payoffs began to fall short."""
-        history, since = self.state.experts.history, int(self.state.experts.shortfall[1])
+        history, since = self.state.experts.history, int(self.state.experts.change[ROWS])
         # Without the first of them, each new start has fewer rows than the last.
         rows = slice(max(history.size[0] - since, 0) + 1, history.size[0])
         scaled = history.contexts[rows]
@@ -236,7 +236,7 @@ class AutoModel(Model):
         )
         for part in ("gp", "linear", "mixture", "tails"):
             require(same_shapes(getattr(new, part), getattr(own, part)))
-        for part in ("tally", "novel", "shortfall"):
+        for part in ("tally", "novel", "change"):
             require(getattr(new, part).shape == getattr(own, part).shape)
         d = len(self.state.variances)
         require(

@@ -8,24 +8,25 @@ import numpy as np
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, record
 from cbandit.core.choosing import Beliefs, Chooser, Needs, choose
-from cbandit.core.compiling import compiled
+from cbandit.core.compiling import compiled, inlined
 from cbandit.core.offers import NO_ARM
-from cbandit.models.auto.forest import ROOT, SMALL, Forest, add_to_forest, forest_estimates
+from cbandit.models.auto.change import ALARM, EVIDENCE, watch
+from cbandit.models.auto.forest import LARGE, ROOT, SMALL, Forest, add_to_forest, forest_estimates
 from cbandit.models.auto.gp import CappedGP, add_to_gp, gp_mean, gp_sd, gp_sd_bound
 from cbandit.models.auto.history import History, Singles, remember
 from cbandit.models.auto.linear import MEMORIES, Ridge, add_to_linear, linear_mean, linear_sd, read_context
 from cbandit.models.auto.mixture import Mixture, reweigh
-from cbandit.models.auto.tails import Tails
+from cbandit.models.auto.tails import Tails, tail_mean, tail_sd
 from cbandit.models.tally import NOISE, PULLS, add_to_tally, owed_bonus, own_variance
 
 SMOOTH, LINEAR = ROOT + 1, ROOT + 2  # the experts after the forest's four. Each memory has a linear one
 N_EXPERTS = LINEAR + len(MEMORIES)
 
-_OPTIMISM = np.array([0.4, 0.4, 1.0, 0.9, 1.2, 1.0, 1.0, 1.0])
+_OPTIMISM = np.array([0.4, 0.4, 1.0, 0.9, 1.2])  # the multiples of their standard deviations. A line's is 1
 _ROOT_OPTIMISM = 0.5
+_SLIGHT = 0.1
 _NEWS = 0.25  # the GP keeps a row when its standard deviation plus its error, over the scale, reaches this
 _RIVAL = 0.3  # the GP counts a win as a loss for each other arm of which it expected more than this
-_SLACK, _MOST_SHORTFALL, ALARM = 0.5, 3.0, 20.0  # for the CUSUM, in standard deviations
 
 
 class Experts(NamedTuple):
@@ -39,7 +40,7 @@ class Experts(NamedTuple):
     scale: float  # the payoffs' typical distance from the prior mean
     noise: float  # their typical distance from the mixture's prediction
     novel: Floats  # (2,): Σ w and Σ w payoff, where w is large for a pull with few like it before
-    shortfall: Floats  # (2,): Page's CUSUM of how far payoffs fall short of predictions, and its rows since 0
+    change: Floats  # (2,): see `watch`
 
 
 class Estimates(NamedTuple):
@@ -49,39 +50,54 @@ class Estimates(NamedTuple):
     sds: Floats
 
 
+@inlined
+def _linear_means(linear: Ridge, arm: int, means: Floats) -> None:
+    for e in range(LINEAR, N_EXPERTS):
+        means[e, arm] = linear_mean(linear, (e - LINEAR) * means.shape[1] + arm)
+
+
+@inlined
+def _lines_sd(linear: Ridge, arm: int, weights: Floats) -> float:
+    """The lines' standard deviations, by weight. Each costs p², so a slight weight passes to the next longer memory."""
+    sd, weight, n_arms = 0.0, 0.0, len(linear.idle) // (N_EXPERTS - LINEAR)
+    for e in range(N_EXPERTS - 1, LINEAR - 1, -1):
+        weight += weights[e]
+        if weight > (_SLIGHT if e > LINEAR else 0.0):
+            sd += weight * linear_sd(linear, (e - LINEAR) * n_arms + arm)
+            weight = 0.0
+    return sd
+
+
 @compiled
 def _mix(
     experts: Experts, x: Singles, arms: Ints, needs: Needs, estimates: Estimates, mean: Floats, sd: Floats
 ) -> None:
     """Fill in the mixture's mean and standard deviation for each of these arms, in the rewards' units."""
     gp, linear, tally, tails = experts.gp, experts.linear, experts.tally, experts.tails
-    weights, (means, sds), n_arms, top = experts.mixture.weights, estimates, len(gp.sizes), 0
+    weights, (means, sds), top = experts.mixture.weights, estimates, 0
     low, span = experts.history.low, experts.history.high - experts.history.low
     span = span if span else max(abs(low), 1.0)  # while all rewards are equal they have no scale
     forest_estimates(experts.forest, x, gp.prior_mean, means, sds)
     read_context(linear, x)
     for slot, a in enumerate(arms):
-        means[SMOOTH, a] = gp_mean(gp, a, x)
-        for e in range(LINEAR, N_EXPERTS):
-            means[e, a] = linear_mean(linear, (e - LINEAR) * n_arms + a)
-        pulls = tally[a, PULLS] + 1
-        believed = pulls <= tails.until[a]
-        mean[slot], sd[slot] = (tails.losses[a] + believed * tails.prizes[a]) / pulls, 0.0
+        means[SMOOTH, a], pulls = gp_mean(gp, a, x), tally[a, PULLS] + 1
+        _linear_means(linear, a, means)
+        mean[slot], sd[slot] = tail_mean(tails, a, pulls), 0.0
         for e in range(N_EXPERTS):
             mean[slot] += weights[e] * means[e, a]
         if not needs.sd:
             continue
+        noise, root = math.sqrt(own_variance(tally, a, experts.noise * experts.noise)), sds[ROOT, a]
+        # These count whatever the weights, so that no arm is starved.
+        sd[slot] = _ROOT_OPTIMISM * noise * root + owed_bonus(tally, a) / span
+        sd[slot] += tail_sd(tails, a, pulls, root * math.sqrt(pulls) - 1)
         sds[SMOOTH, a] = gp_sd_bound(gp, a)
-        for e in range(LINEAR, N_EXPERTS):
-            sds[e, a] = linear_sd(linear, (e - LINEAR) * n_arms + a) if weights[e] else 0.0
-        noise = math.sqrt(own_variance(tally, a, experts.noise * experts.noise))
-        sd[slot] = owed_bonus(tally, a) / span + believed * tails.errors[a] / pulls
-        sd[slot] += tails.loss_errors[a] * max(sds[ROOT, a] * math.sqrt(pulls) - 1, 0.0) / pulls
-        # The root counts whatever its weight, so that no arm is starved.
-        sd[slot] += _ROOT_OPTIMISM * noise * sds[ROOT, a]
-        for e in range(N_EXPERTS):
-            unit = experts.scale if e <= SMALL or e == SMOOTH else noise
-            sd[slot] += weights[e] * _OPTIMISM[e] * unit * sds[e, a]
+        for e in range(LINEAR):
+            sd[slot] += (
+                weights[e] * _OPTIMISM[e] * sds[e, a] * (noise if LARGE <= e <= ROOT else experts.scale)
+            )
+        # Errors of prediction hold the lines' own uncertainty, which must not count twice.
+        sd[slot] += noise * min(linear.noise / experts.noise, 1.0) * _lines_sd(linear, a, weights)
         if mean[slot] + needs.bonus * sd[slot] > mean[top] + needs.bonus * sd[top]:
             top = slot
     share, best = weights[SMOOTH] * _OPTIMISM[SMOOTH] * experts.scale, -np.inf
@@ -114,11 +130,11 @@ def predict_rows(
 def play_events(
     experts: Experts, block: Block, contexts: Singles, first: int, chooser: Chooser, rng: np.random.Generator
 ) -> int:
-    """Carry out events from `first`. Returns the index of one that needs a refit first, or else their number.
+    """Carry out events from `first`. Returns the index of one that needs a refit or a new start first, or else their number.
 
     `contexts` are the block's, scaled.
     """
-    history, gp, linear, shortfall = experts.history, experts.gp, experts.linear, experts.shortfall
+    history, gp, linear = experts.history, experts.gp, experts.linear
     n_arms, fill = len(gp.sizes), len(block.probabilities) > 0
     means, sds = np.empty((N_EXPERTS, n_arms)), np.empty((N_EXPERTS, n_arms))
     beliefs = Beliefs(np.empty(n_arms), np.empty(n_arms), np.zeros((0, 0)), np.zeros(2))
@@ -142,7 +158,7 @@ def play_events(
         reward = block.rewards[~row, arm]
         if math.isnan(reward):
             continue
-        if shortfall[0] > ALARM or not remember(history, x, arm, reward):
+        if experts.change[EVIDENCE] > ALARM or not remember(history, x, arm, reward):
             return index
         payoff, weight = history.payoffs[history.size[0] - 1], history.weights[history.size[0] - 1]
         just_chosen = index > first and block.events[index - 1] == ~row
@@ -153,8 +169,7 @@ def play_events(
             for a in range(n_arms):
                 if a == arm or beats_rivals:
                     means[SMOOTH, a] = gp_mean(gp, a, x)
-            for e in range(LINEAR, N_EXPERTS):
-                means[e, arm] = linear_mean(linear, (e - LINEAR) * n_arms + arm)
+            _linear_means(linear, arm, means)
 
         error = 0.0
         for e in range(N_EXPERTS):
@@ -168,12 +183,8 @@ def play_events(
         experts.novel[0] += novelty
         experts.novel[1] += novelty * payoff
         # A payoff in an unfamiliar place may fall short without any change in the world.
-        variance = (
-            max(experts.noise * experts.noise, experts.tally[arm, NOISE]) + novelty * experts.scale**2.0
-        )
-        step = min(max(-error / math.sqrt(variance), -_MOST_SHORTFALL), _MOST_SHORTFALL) - _SLACK
-        shortfall[0] = max(shortfall[0] + step, 0.0)
-        shortfall[1] = shortfall[1] + 1 if shortfall[0] else 0.0
+        variance = max(experts.noise**2.0, experts.tally[arm, NOISE]) + novelty * experts.scale**2.0
+        watch(experts.change, error / math.sqrt(variance))
         add_to_tally(experts.tally, arm, reward, error, weight)
         add_to_forest(experts.forest, history, rng)
         for which in range(len(linear.idle)):

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from cbandit.core.arrays import Floats, Ints
+from cbandit.core.compiling import inlined
 
 _CHANCE = 4.0  # over √rounds: the chance below which an arm's share of the prizes is no coincidence
 
@@ -44,7 +45,7 @@ class Tails(NamedTuple):
     losses: Floats  # (K,)
     loss_errors: Floats  # (K,)
     prizes: Floats  # (K,)
-    errors: Floats  # (K,): the standard error of the prizes' sum
+    prize_errors: Floats  # (K,)
     until: Floats  # (K,): the pulls from which the arm's share of the prizes could be chance
 
 
@@ -54,7 +55,7 @@ def new_tails(arms: Ints, excess: Floats, n_arms: int, rounds: float) -> Tails:
     Prizes count until that reaches _CHANCE / √rounds. Pulling the arm raises f, so a false lead ends by itself.
     """
     losses, prizes = np.minimum(excess, 0), np.maximum(excess, 0)
-    loss_errors, errors = (np.sqrt(np.bincount(arms, side**2, n_arms)) for side in (losses, prizes))
+    loss_errors, prize_errors = (np.sqrt(np.bincount(arms, side**2, n_arms)) for side in (losses, prizes))
     counts = np.bincount(arms, prizes > 0, n_arms)[:, None]
     total, shares = max(counts.sum(), 1), np.geomspace(1 / (rounds + 2), 0.99, 100)
     rest = total - counts
@@ -63,7 +64,19 @@ def new_tails(arms: Ints, excess: Floats, n_arms: int, rounds: float) -> Tails:
     return Tails(
         np.bincount(arms, losses, n_arms) + loss_errors,
         loss_errors,
-        np.bincount(arms, prizes, n_arms) - errors,
-        errors,
+        np.bincount(arms, prizes, n_arms) - prize_errors,
+        prize_errors,
         rounds * (believed * shares).max(axis=1),
     )
+
+
+@inlined
+def tail_mean(tails: Tails, arm: int, pulls: float) -> float:
+    return float((tails.losses[arm] + (pulls <= tails.until[arm]) * tails.prizes[arm]) / pulls)
+
+
+@inlined
+def tail_sd(tails: Tails, arm: int, pulls: float, neglect: float) -> float:
+    """A lone prize is worth a second look. So, in time, is an arm that was left for its losses."""
+    prizes = (pulls <= tails.until[arm]) * tails.prize_errors[arm]
+    return float((prizes + max(neglect, 0.0) * tails.loss_errors[arm]) / pulls)

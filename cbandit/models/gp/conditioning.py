@@ -43,12 +43,13 @@ def condition(block: Block, joint: JointGaussians, prior: Floats, tally: Floats,
     mean, sd, p = np.empty(n_arms), np.empty(n_arms), np.empty(n_arms)
     beliefs = Beliefs(mean, sd, np.zeros((0, 0)), np.zeros(2))
     fill, m = len(block.probabilities) > 0, 0
+    guards = tally if chooser.needs.joint else tally[:0]
     for event in block.events:
         if event >= 0:
             for a in range(n_arms):
                 left = max(covariances[a, event, event] - explained[a, event], 0.0)
                 mean[a] = with_prior_mean(prior, means[a, event, 0], means[a, event, 1])
-                sd[a] = guarded_sd(tally, a, left * variances[a], prior[VARIANCE])
+                sd[a] = guarded_sd(guards, a, left * variances[a], prior[VARIANCE])
             record(block, event, choose(chooser, beliefs, block.rounds[event], p, fill), p)
             continue
         row = ~event

@@ -18,7 +18,7 @@ from cbandit.models.gp.conditioning import JointGaussians, condition
 from cbandit.models.gp.hyperparameters import Learning, learn_kernels
 from cbandit.models.gp.kernels import DEFAULT_NUGGET, Kernel, KernelSpec
 from cbandit.models.prior import MEAN, VARIANCE, absorb_all, fixed, new_prior, tally_for
-from cbandit.models.tally import add_all_to_tally, guarded_sds
+from cbandit.models.tally import NO_TALLY, add_all_to_tally, guarded_sds
 
 _PREDICTED_TOGETHER = 512
 
@@ -27,8 +27,8 @@ class GPSpec(KernelSpec):
     """An exact Gaussian process for each arm."""
 
     kind: Literal["gp"] = "gp"
-    lengthscale: PositiveFloat | Literal["auto", "learn"] = "auto"
-    """ℓ. auto is the root mean square distance between two of the first contexts."""
+    lengthscale: PositiveFloat | Literal["auto", "stretch", "learn"] = "auto"
+    """ℓ. auto is the root mean square distance between two of the first contexts. stretch learns a longer one."""
     nugget: NonNegativeFloat | Literal["learn"] = DEFAULT_NUGGET
     """The noise variance over the signal variance."""
     variance: PositiveFloat | Literal["pooled", "profile"] = "pooled"
@@ -43,14 +43,18 @@ class GPSpec(KernelSpec):
 
     @property
     def learning(self) -> Learning | None:
-        learned = self.lengthscale == "learn", self.nugget == "learn"
-        return Learning(*learned, self.per_feature, self.per_arm) if any(learned) else None
+        learned = self.lengthscale in ("stretch", "learn"), self.nugget == "learn"
+        return (
+            Learning(*learned, self.per_feature, self.per_arm, self.lengthscale == "stretch")
+            if any(learned)
+            else None
+        )
 
     def unused_keys(self) -> dict[str, str]:
         unused = {} if self.lengthscale == "learn" else {"per_feature": "it needs `lengthscale: learn`."}
-        return unused | (
-            {} if self.learning else {"per_arm": "it needs `lengthscale: learn` or `nugget: learn`."}
-        )
+        if self.learning:
+            return unused
+        return unused | {"per_arm": "it needs `lengthscale: learn` or `nugget: learn`."}
 
     @property
     def refit_growth(self) -> tuple[float, int] | None:
@@ -150,7 +154,9 @@ class GaussianProcess(Model):
                 errors = np.column_stack([state.z[arm] @ [1, -prior_mean] for arm in arms])
                 mean[rows, arms] = prior_mean + v.T @ errors
                 left[rows, arms] = 1 - np.einsum("ij,ij->j", v, v)[:, None]
-        sd = guarded_sds(state.tally, left.clip(0) * state.variances, state.prior[VARIANCE])
+        sd = guarded_sds(
+            state.tally if needs.joint else NO_TALLY, left.clip(0) * state.variances, state.prior[VARIANCE]
+        )
         return Prediction(offers.by_slot(mean), offers.by_slot(sd))
 
     def update(self, logged: Logged) -> None:

@@ -11,10 +11,11 @@ from cbandit.models.gp.cholesky import factorise
 from cbandit.models.gp.kernels import Kernel
 
 _MOST_ROWS = 1000  # of each arm, the latest: a step costs their cube
-_MOST_ROWS_FOR_NUGGET = 200  # one number needs fewer
+_MOST_ROWS_TO_STRETCH = 200
 _FEWEST_ROWS = 10
 _ROUGH_STRETCH, _ROUGH_NUGGET = 0.25, 1e-4
 _LOG_STRETCH_BOUNDS = (np.log(1e-2), np.log(1e3))
+_LOG_LONGER_BOUNDS = (0.0, np.log(10))  # a GP that found the context useless would stop exploring it
 _LOG_NUGGET_BOUNDS = (np.log(1e-6), np.log(1e2))
 
 
@@ -24,6 +25,7 @@ class Learning:
     nugget: bool
     per_feature: bool
     per_arm: bool
+    only_longer: bool = False  # than the first length scale. A shorter one can pass noise off as signal
 
 
 @dataclass(frozen=True)
@@ -95,14 +97,19 @@ def learn_kernels(
     """A kernel for each arm. One with too few rows keeps the starting values."""
 
     def learn(arms: list[Logged]) -> Kernel:
-        most = _MOST_ROWS if learning.lengthscale else _MOST_ROWS_FOR_NUGGET
+        most = _MOST_ROWS_TO_STRETCH if learning.only_longer else _MOST_ROWS
         arms = [own[-most:] for own in arms if len(own.rewards)]
         if sum(len(own.rewards) for own in arms) < _FEWEST_ROWS:
             return start
-        centre = np.concatenate([own.rewards for own in arms]).mean() if mean is None else mean
+        rewards = np.concatenate([own.rewards for own in arms])
+        centre = rewards.mean() if mean is None else mean
+        # Where the mean is estimated, the search must stop at the same place whatever the rewards' unit.
+        unit = (rewards.std() or 1.0) if mean is None and variance is None else 1.0
         together = all(own.same_rows(arms[0]) for own in arms)
         groups = [arms] if together else [[own] for own in arms]
-        centred = [(group[0], np.column_stack([own.rewards - centre for own in group])) for group in groups]
+        centred = [
+            (group[0], np.column_stack([own.rewards - centre for own in group]) / unit) for group in groups
+        ]
         return _maximise(Likelihood(centred, variance, profile), start, learning)
 
     return [learn([own]) for own in by_arm] if learning.per_arm else [learn(by_arm)] * len(by_arm)
@@ -123,11 +130,14 @@ def _maximise(likelihood: Likelihood, start: Kernel, learning: Learning) -> Kern
         return loss, np.append(by_lengthscale if learning.per_feature else by_lengthscale.sum(), by_nugget)
 
     first = np.append(np.zeros(n_scales), np.log(start.nugget))
-    bounds = [_LOG_STRETCH_BOUNDS if learning.lengthscale else (0.0, 0.0)] * n_scales
+    stretches = _LOG_LONGER_BOUNDS if learning.only_longer else _LOG_STRETCH_BOUNDS
+    bounds = [stretches if learning.lengthscale else (0.0, 0.0)] * n_scales
     bounds.append(_LOG_NUGGET_BOUNDS if learning.nugget else (first[-1], first[-1]))
     # The likelihood often has two peaks: a smooth function with much noise, and a rough one with little.
     rough = np.append(np.full(n_scales, np.log(_ROUGH_STRETCH)), np.log(_ROUGH_NUGGET))
-    starts = [first, rough] if learning.lengthscale and learning.nugget else [first]
+    starts = (
+        [first, rough] if learning.lengthscale and learning.nugget and not learning.only_longer else [first]
+    )
     peaks = [
         minimize(
             objective, logs, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-5, "gtol": 1e-4}

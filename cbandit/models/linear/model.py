@@ -17,7 +17,7 @@ from cbandit.models.features import FeatureMap, FeaturesSpec, RandomArmFeaturesS
 from cbandit.models.linear.potter import RIDGE, Design, Posterior, learn_rows, play_block, predict_first_row
 from cbandit.models.prior import MEAN, VARIANCE, PriorMean, fixed, new_prior, tally_for
 from cbandit.models.refitting import ForgettingSpec
-from cbandit.models.tally import guarded_sds
+from cbandit.models.tally import NO_TALLY, guarded_sds
 
 _SMALLEST_RIDGE = 1e-12  # stands for none: unexplored directions get a vast but finite bonus
 _FEATURES_AT_ONCE = 1 << 20
@@ -168,7 +168,7 @@ class LinearModel(Model):
                 root[rows] = f[..., :-2]
         if logistic and not needs.sd:
             mean = np.exp(-np.logaddexp(0, -mean))
-        sd = guarded_sds(tally, variance.copy(), prior[VARIANCE])
+        sd = guarded_sds(tally if needs.joint else NO_TALLY, variance.copy(), prior[VARIANCE])
         if len(root):
             root = offers.by_slot(root * (sd / np.sqrt(np.where(variance > 0, variance, 1)))[..., None])
         return Prediction(offers.by_slot(mean), offers.by_slot(sd), root, ellipsoid, logistic and needs.sd)
@@ -177,7 +177,13 @@ class LinearModel(Model):
         if self.state.logistic or (needs.joint and self._shared):
             return super().predict_row(context, needs)
         row = self._row
-        predict_first_row(self.state, self._basis.row(context), row.mean, row.sd)
+        predict_first_row(
+            self.state,
+            self.state.tally if needs.joint else NO_TALLY,
+            self._basis.row(context),
+            row.mean,
+            row.sd,
+        )
         return row
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:

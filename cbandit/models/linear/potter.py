@@ -121,7 +121,7 @@ def learn_rows(posterior: Posterior, design: Design, arms: Ints, rewards: Floats
 
 
 @compiled
-def predict_first_row(posterior: Posterior, design: Design, mean: Floats, sd: Floats) -> None:
+def predict_first_row(posterior: Posterior, tally: Floats, design: Design, mean: Floats, sd: Floats) -> None:
     """Fill two (1, K) arrays. For one row this is quicker than a matrix product, which cannot skip zeros."""
     p, n_groups, q = posterior.roots.shape
     f = np.empty(q)
@@ -132,7 +132,7 @@ def predict_first_row(posterior: Posterior, design: Design, mean: Floats, sd: Fl
         for j in range(p):
             variance += f[j] * f[j]
         mean[0, arm] = with_prior_mean(posterior.prior, float(f[p]), float(f[p + 1]))
-        sd[0, arm] = guarded_sd(posterior.tally, arm, variance, posterior.prior[VARIANCE])
+        sd[0, arm] = guarded_sd(tally, arm, variance, posterior.prior[VARIANCE])
 
 
 @inlined
@@ -153,6 +153,7 @@ def play_block(posterior: Posterior, design: Design, block: Block, look_ahead: i
     p, n_groups, q = roots.shape
     n_arms, per_row = block.rewards.shape[1], features.shape[1]
     shared, fill = n_groups == 1, len(block.probabilities) > 0
+    guards = posterior.tally if needs.joint else posterior.tally[:0]
     stacked = roots.reshape(p, n_groups * q)
     gathered, products = np.empty((look_ahead * per_row, p)), np.empty((look_ahead * per_row, n_groups * q))
     ahead = products.reshape(look_ahead, n_arms, q)
@@ -185,7 +186,7 @@ def play_block(posterior: Posterior, design: Design, block: Block, look_ahead: i
                         variance = design.unexplained[row]
                         for j in range(p):
                             variance += ahead[n_done, a, j] ** 2
-                        sd[a] = guarded_sd(posterior.tally, a, variance, prior[VARIANCE])
+                        sd[a] = guarded_sd(guards, a, variance, prior[VARIANCE])
                         if len(root):
                             scale = sd[a] / math.sqrt(variance) if variance else 0.0
                             for j in range(p):
