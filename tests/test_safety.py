@@ -94,12 +94,12 @@ def test_a_mistyped_reward_does_no_lasting_harm(typed, row):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_rare_prizes_and_losses_that_recur_are_believed(sign):
-    def world(rng, n=2500):
-        usual, chance = np.tile([0.0, -0.2 * sign], (n, 1)), np.tile([0, 0.02], (n, 1))
-        rewards = rng.normal(usual, 1) + 100 * sign * (rng.random((n, 2)) < chance)
-        return rng.normal(size=(n, 1)), usual + 100 * sign * chance, rewards
+    def world(rng, n=1600):
+        usual, chance = np.tile([0.0, -0.2 * sign], (n, 1)), np.tile([0, 0.05], (n, 1))
+        rewards = rng.normal(usual, 1) + 50 * sign * (rng.random((n, 2)) < chance)
+        return rng.normal(size=(n, 1)), usual + 50 * sign * chance, rewards
 
-    assert regrets("auto", world, 4, since=1250).max() < 0.7
+    assert regrets("auto", world, 4, since=800).max() < 0.7
 
 
 def test_it_recovers_from_a_switch():

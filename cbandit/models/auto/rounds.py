@@ -130,7 +130,7 @@ def predict_rows(
 def play_events(
     experts: Experts, block: Block, contexts: Singles, first: int, chooser: Chooser, rng: np.random.Generator
 ) -> int:
-    """Carry out events from `first`. Returns the index of one that needs a refit or a new start first, or else their number.
+    """Carry out events from `first`. Returns the index of one that must wait for a refit, or else their number.
 
     `contexts` are the block's, scaled.
     """

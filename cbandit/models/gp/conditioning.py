@@ -71,8 +71,8 @@ def condition(block: Block, joint: JointGaussians, prior: Floats, tally: Floats,
             means[a, i, 0] += columns[m, i] * z_y
             means[a, i, 1] += columns[m, i] * z_1
             explained[a, i] += columns[m, i] ** 2
-        add_to_tally(tally, a, reward, z_y - prior[MEAN] * z_1, 1.0)
         absorb(prior, reward, 1.0, z_y, z_1)
+        add_to_tally(tally, a, reward, z_y - prior[MEAN] * z_1, 1.0)
         rows[m], columns[m, row], z[m, 0], z[m, 1] = row, pivot, z_y, z_1
         m += 1
     return Shown(rows[:m], columns[:m], z[:m])

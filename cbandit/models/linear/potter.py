@@ -92,11 +92,11 @@ def _update(
         noise /= weight
         u[p], u[p + 1] = (reward - f[p]) / (v + noise), (1 - f[p + 1]) / (v + noise)
         z_y, z_1 = u[p] * math.sqrt(v + noise), u[p + 1] * math.sqrt(v + noise)
+        absorb(posterior.prior, reward, weight, z_y, z_1)
         if len(posterior.tally):
             add_to_tally(
                 posterior.tally, arm, reward, (z_y - posterior.prior[MEAN] * z_1) / math.sqrt(weight), weight
             )
-        absorb(posterior.prior, reward, weight, z_y, z_1)
     shrink = -1 / (v + noise + math.sqrt((v + noise) * noise))
     for j in range(p):
         u[j] = shrink * f[j]
