@@ -4,9 +4,9 @@ x is whitened to y. Each y_j is shifted, scaled and bent by a monotone spline in
 by a network that sees only the earlier columns of x. So Φ(e) is the Rosenblatt transform.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
@@ -22,7 +22,8 @@ OUTPUTS = (
 )  # for each column: a shift, a scale, the bins' widths and heights, and the inner slopes
 RATE, DECAY, BATCH = 6e-3, 0.2, 128
 JITTER = 0.05  # noise on what the network sees, which keeps it from learning single rows
-CHECKED_SHARE, STEPS_A_CHECK, PATIENCE, MOST_CHECKS = 0.1, 20, 25, 300
+CHECKED_SHARE, STEPS_A_CHECK, PATIENCE, MOST_STEPS = 0.1, 20, 500, 6000
+FINAL_SHARE = 0.5  # more steps on all the rows, as a share of those that the held-out ones approved
 AVERAGING = 0.9  # the weight of the past, at each check
 _MARGIN_DRAWS = 1 << 15
 _SCORES = np.linspace(-3.3, 3.3, 45)
@@ -149,23 +150,30 @@ def _in_parts(x: Floats) -> list[Floats]:
     return np.array_split(x, len(x) // _ROWS_AT_ONCE + 1)
 
 
+class _Training(NamedTuple):
+    descent: Descent
+    average: Weights  # a running one, which predicts better than the latest weights
+
+    def further(self, rows: Array, rng: np.random.Generator) -> "_Training":
+        batches = rows[rng.integers(len(rows), size=(STEPS_A_CHECK, BATCH))]
+        batches[:, :, 0] += rng.normal(0, JITTER, batches[:, :, 0].shape)
+        descent = descend(_loss, self.descent, (batches,), RATE, DECAY)
+        pairs = zip(self.average, descent.weights, strict=True)
+        return _Training(descent, tuple(new + AVERAGING * (old - new) for old, new in pairs))
+
+
 def fit_flow(z: Floats, rng: np.random.Generator) -> Flow:
-    """It starts as the Gaussian, and keeps the running average of the weights that suits held-out rows best."""
-    d = z.shape[1]
-    state = Descent.start(initial_weights([d, HIDDEN, HIDDEN, d * OUTPUTS], rng))
-    flow = Flow(correlation_root(z), state.weights)
-    rows = np.stack([z, np.linalg.solve(flow.root, z.T).T], axis=1).astype(np.float32)
-    check, train = np.split(rng.permutation(rows), [int(CHECKED_SHARE * len(z))])
-    average, best, waited = state.weights, _loss(np, state.weights, check), 0
-    for _ in range(MOST_CHECKS):
-        batches = train[rng.integers(len(train), size=(STEPS_A_CHECK, BATCH))]
-        batches[:, :, 0] += rng.normal(0, JITTER, (STEPS_A_CHECK, BATCH, d))
-        state = descend(_loss, state, (batches,), RATE, DECAY)
-        average = tuple(
-            new + AVERAGING * (old - new) for old, new in zip(average, state.weights, strict=True)
-        )
-        if (loss := _loss(np, average, check)) < best:
-            flow, best, waited = replace(flow, weights=average), loss, 0
-        elif (waited := waited + 1) == PATIENCE:
-            break
-    return flow
+    """It starts as the Gaussian, and trains for as long as held-out rows gain. Then those rows join in."""
+    d, root = z.shape[1], correlation_root(z)
+    rows = rng.permutation(np.stack([z, np.linalg.solve(root, z.T).T], axis=1).astype(np.float32))
+    check, train = np.split(rows, [int(CHECKED_SHARE * len(z))])
+    start = Descent.start(initial_weights([d, HIDDEN, HIDDEN, d * OUTPUTS], rng))
+    best = now = _Training(start, start.weights)
+    lowest = _loss(np, now.average, check)
+    while now.descent.steps < min(best.descent.steps + PATIENCE, MOST_STEPS):
+        now = now.further(train, rng)
+        if (loss := _loss(np, now.average, check)) < lowest:
+            best, lowest = now, loss
+    for _ in range(int(FINAL_SHARE * best.descent.steps / STEPS_A_CHECK)):
+        best = best.further(rows, rng)
+    return Flow(root, best.average)
