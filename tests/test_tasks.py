@@ -144,7 +144,9 @@ def test_a_long_table_has_tasks_too(write):
 def test_carrying_all_is_playing_without_tasks(run, write):
     def regret(environment, carry):
         config = {"environment": environment, "protocol": {"delay": 7, "batch": 4}, "replications": 1}
-        return run(config | {"policies": {"p": {"kind": "lints", "carry": carry}}}).summary.final_regret.item()
+        return run(
+            config | {"policies": {"p": {"kind": "lints", "carry": carry}}}
+        ).summary.final_regret.item()
 
     with_tasks = table(write, campaigns(), shuffle=False)
     without = with_tasks | {"task": None, "drop": "campaign"}

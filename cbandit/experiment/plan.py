@@ -19,6 +19,7 @@ from cbandit.experiment.holding import preload, sources_of, turn_to
 from cbandit.experiment.jobs import Entry, Job
 from cbandit.policies.kinds import RandomSpec
 from cbandit.problems.base import ProblemSpec
+from cbandit.problems.simulator.fitted import FittedSpec
 from cbandit.problems.sources import source_names
 from cbandit.problems.twin.settings import TwinSpec
 from cbandit.runs.records import ENVIRONMENT, CellRecord
@@ -76,8 +77,12 @@ class Plan:
         """Load what a spec needs, and name it by its settings and the content of its files."""
         preload(spec, self.cache)
         self.digests |= digests(spec, self.cache)
-        # Other libraries may fit another twin from the same seed, and its results must not join the first's.
-        fitted = spec.fidelity(self.cache) if isinstance(spec, TwinSpec) else None
+        # Other libraries may fit another twin or copula from the same seed, whose results must not join the first's.
+        fitted: object = spec.fidelity(self.cache) if isinstance(spec, TwinSpec) else None
+        if isinstance(dependence := getattr(spec, "dependence", None), FittedSpec):
+            fitted = {
+                model: round(value, 3) for model, value in dependence.fit(self.cache).likelihoods.items()
+            }
         return fingerprint([content_key(spec, self.cache), fitted])
 
     def _add(self, cell: Cell) -> CellRecord:

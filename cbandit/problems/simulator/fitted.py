@@ -40,7 +40,6 @@ class Columns:
 @dataclass(frozen=True)
 class Fit:
     copula: Copula
-    model: CopulaModel
     likelihoods: dict[CopulaModel, float]  # the mean log density of the held-out rows
     notes: tuple[str, ...]
 
@@ -98,7 +97,7 @@ class FittedSpec(RowsSpec):
             f"Held-out copula log-likelihood a row, on {len(held_out):,} rows of {self.data_name}: {scores}. "
             f"Independence has 0. Contexts are drawn from the {chosen} copula, fitted to {len(used):,} rows."
         )
-        return Fit(copula, chosen, likelihoods, (*columns.notes, note))
+        return Fit(copula, likelihoods, (*columns.notes, note))
 
     def _split(self, values: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """The ranks of the rows to hold out and of those to fit to. A row's copies stay on its side."""
