@@ -12,12 +12,15 @@ from cbandit.core.outline import Outline
 from cbandit.models.base import Setup
 from cbandit.models.uplift.learner import Uplift, learn_uplift
 from cbandit.models.uplift.model import BatchModel, Fit, Learner
+from cbandit.models.uplift.residuals import most_rows
 from cbandit.models.uplift.tree import PolicyTree, learn_tree
 from cbandit.policies.agent import Agent, ModelAgent
 from cbandit.policies.kinds import PolicyBase
 from cbandit.policies.leaves import leaf_table
 from cbandit.policies.rules import GreedySpec
 from cbandit.tables.encoding import Encoder
+
+_DICTIONARY_BYTES = 2000  # for each row: two copies of every term
 
 
 class BatchAgent(ModelAgent):
@@ -47,7 +50,9 @@ class _BatchSpec(PolicyBase):
         }
 
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
-        return 8.0 * rewards * (2 * len(outline.features) + len(outline.arms) + 8)
+        d, n_arms = len(outline.features), len(outline.arms)
+        fitted = min(rewards, most_rows(d, n_arms))
+        return 8.0 * rewards * (2 * d + n_arms + 8) + fitted * (_DICTIONARY_BYTES + 32.0 * (d + 3 * n_arms))
 
     @property
     def batch(self) -> bool:

@@ -93,9 +93,13 @@ def _opened(rows: Rows) -> Rows:
     return rows._replace(offered=taken | (rows.offered & ~(rows.propensities >= 1)[:, None]))
 
 
+def most_rows(n_features: int, n_arms: int) -> int:
+    return min(MOST_ROWS, _MOST_VALUES // (n_features + 3 * n_arms))
+
+
 def _sample(rows: Rows, rng: np.random.Generator) -> tuple[Rows, Floats]:
     """Of a long log, a sample that favours rare arms and unusual rewards, with the inverse of each row's chance."""
-    most = min(MOST_ROWS, _MOST_VALUES // (rows.contexts.shape[1] + 3 * rows.n_arms))
+    most = most_rows(rows.contexts.shape[1], rows.n_arms)
     chances = np.ones(rows.size)
     if rows.size > most:
         unusual, rare = np.abs(rows.rewards - np.median(rows.rewards)), 1 / rows.propensities
