@@ -12,7 +12,7 @@ from cbandit.core.yaml_text import unshared
 from cbandit.experiment.dotted import set_dotted
 from cbandit.models.features import FeaturesSpec
 from cbandit.policies.kinds import ComposedSpec
-from cbandit.policies.presets import DEFAULT_POLICIES, PolicySpec
+from cbandit.policies.presets import DEFAULT_POLICIES, LOG_POLICIES, PolicySpec
 from cbandit.policies.protocol import ProtocolSpec
 from cbandit.problems import named
 from cbandit.problems.data import BUNDLED_TARGETS
@@ -64,9 +64,9 @@ def _kind_of(environment: Any) -> str:
 
 
 def given_policies(given: dict[str, Any]) -> Any:
-    """An unvalidated config's policies, or its default ones. Logs are long, and an exact GP's cost is cubic."""
-    left_out = "gp_thompson" if _kind_of(given.get("environment")) == "log" else None
-    return name_presets(given.get("policies", [name for name in DEFAULT_POLICIES if name != left_out]))
+    """An unvalidated config's policies, or its default ones."""
+    defaults = LOG_POLICIES if _kind_of(given.get("environment")) == "log" else DEFAULT_POLICIES
+    return name_presets(given.get("policies", defaults))
 
 
 def _under(folder: Any, environment: Any) -> Any:

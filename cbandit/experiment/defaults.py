@@ -10,7 +10,6 @@ from cbandit.experiment.config import Config
 from cbandit.experiment.drafts import Draft, resolve
 from cbandit.experiment.holding import turn_to
 from cbandit.experiment.plan import Plan
-from cbandit.policies.presets import LOG_POLICIES
 from cbandit.problems.sources import detach_frames, preload_frame
 from cbandit.problems.table.settings import TableSpec
 
@@ -31,8 +30,6 @@ def sized_plan(draft: Draft, tell: Callable[[str], None], cap_rounds: bool = Fal
     by_default = "policies" not in draft.content and not any(
         key.startswith("policies") for key in config.sweep
     )
-    if by_default and table.kind == "log":
-        return Plan(draft.changed({}, LOG_POLICIES), cache)
     if not (cap_rounds or by_default):  # a suite's tables would be read once more for nothing
         return Plan(draft, cache)
     try:
