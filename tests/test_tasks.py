@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.linalg import block_diag
 from scipy.stats import multivariate_normal
 
 from cbandit import Policy
@@ -11,7 +12,7 @@ from cbandit.core.errors import InputError
 from cbandit.core.offers import Catalogue, Logged, Offers, Rounds
 from cbandit.core.streams import Streams
 from cbandit.models.base import Setup
-from cbandit.models.carried.departure import SPREADS, Departure, marginal_costs
+from cbandit.models.carried.departure import LEVEL_SPREADS, SPREADS, Departure, evidence
 from cbandit.policies.blueprint import read_settings
 from cbandit.policies.driver import Driver, Feedback
 from cbandit.policies.tasks import TaskAgent, carried_model
@@ -50,15 +51,14 @@ def table(write, frame, **keys):
 def test_marginal_likelihood_matches_the_dense_gaussian():
     rng = np.random.default_rng(1)
     rows = np.concatenate([rng.normal(size=(2, 9, 3)), np.ones((2, 9, 1)), rng.normal(1, 2, (2, 9, 1))], 2)
-    costs, noise = marginal_costs(rows.mT @ rows, 0.7)
-    gaps = []
-    for a, b in [(0, 0), (5, 12), (19, 3), (10, 10)]:
-        covariances = [noise[a, b] * (np.eye(9) + SPREADS[a] * z @ z.T + SPREADS[b]) for z in rows[..., :3]]
-        dense = sum(
-            multivariate_normal(cov=c).logpdf(y) for c, y in zip(covariances, rows[..., 4], strict=True)
-        )
-        prior = 4 * (np.log(noise[a, b]) + 0.7 / noise[a, b])  # four rows' worth
-        gaps.append(costs[a, b] + 2 * dense - prior)
+    found, y, gaps = evidence(rows.mT @ rows, 0.7), rows[..., 4].ravel(), []
+    for a, b, c in [(0, 0, 0), (5, 12, 3), (19, 3, 1), (10, 10, 5)]:
+        costs, noise, level = (part[a, b, c] for part in found)
+        arms = block_diag(*(np.eye(9) + SPREADS[a] * z @ z.T + SPREADS[b] for z in rows[..., :3]))
+        covariance = arms + LEVEL_SPREADS[c]
+        assert level == pytest.approx(LEVEL_SPREADS[c] * np.linalg.solve(covariance, y).sum())
+        prior = 4 * (np.log(noise) + 0.7 / noise)  # four rows' worth
+        gaps.append(costs + 2 * multivariate_normal(cov=noise * covariance).logpdf(y) - prior)
     assert np.ptp(gaps) < 1e-8
 
 
@@ -71,7 +71,7 @@ def test_the_departure_finds_each_spread_and_is_the_textbook_posterior(slopes, i
     for _ in range(8):
         departure.next_task(predicted=True)
         theta = rng.normal(size=(3, 4)) * [slopes, slopes, slopes, intercept]
-        residuals = (z * theta[arms]).sum(axis=1) + 0.2 * rng.normal(size=150)
+        residuals = (z * theta[arms]).sum(axis=1) + rng.normal(10 * rng.normal(), 0.2, 150)
         for row in zip(z, arms, residuals, strict=True):
             departure.update(*row)
     scales, noise = departure.state.scales, departure.state.noise
@@ -79,7 +79,8 @@ def test_the_departure_finds_each_spread_and_is_the_textbook_posterior(slopes, i
     assert scales[-2:] * noise**0.5 == pytest.approx([slopes, intercept], rel=0.5, abs=0.04)
     own, (mean, sd) = z[arms == 1], departure.predict(z[:5])
     covariance = np.linalg.inv(own.T @ own + np.diag(scales**-2))
-    assert mean[:, 1] == pytest.approx(z[:5] @ covariance @ own.T @ residuals[arms == 1])
+    level = departure.state.level
+    assert mean[:, 1] - level == pytest.approx(z[:5] @ covariance @ own.T @ (residuals[arms == 1] - level))
     assert sd[:, 1] ** 2 == pytest.approx(noise * np.diag(z[:5] @ covariance @ z[:5].T))
 
 
@@ -91,6 +92,15 @@ def test_a_learned_prior_helps_on_alike_tasks_and_is_safe_on_others(run, tasks, 
     cold, pooled, learned = summary.set_index("policy").loc[list(policies), "final_pseudo_regret"]
     assert learned < most * cold
     assert pooled > 2 * cold if "common" in tasks else pooled < most * cold
+
+
+def test_tasks_that_differ_only_in_what_every_arm_pays_are_alike(run, write):
+    frame = campaigns(8, 100)
+    frame[list("abc")] += np.random.default_rng(0).normal(0, 50, (8, 1)).repeat(100, axis=0)
+    policies = {"cold": "lints", "learned": LEARNED}
+    result = run({"environment": table(write, frame), "policies": policies, "replications": 1})
+    regret = result.summary.set_index("policy").final_regret
+    assert regret["learned"] < 0.6 * regret["cold"]
 
 
 @pytest.mark.parametrize("reward", ["linear", "gp", {"kind": "logistic", "offset": 0, "scale": 1}])
@@ -174,7 +184,8 @@ def test_late_rewards_are_never_taken_for_the_new_tasks():
     saved = agents[-1].saved()["model"]
     assert saved["fresh"]["rewards"].tolist() == [*range(11, 18)]
     assert saved["prior"]["rewards"].tolist() == [*range(1, 6)]
-    assert saved["pooled"]["rewards"].tolist() == [*range(1, 18)]
+    assert saved["pooled"]["rewards"][:10].tolist() == [*range(1, 11)]
+    assert len(saved["pooled"]["rewards"]) == 17
 
 
 def test_play_learns_as_updates_do_in_any_unit():

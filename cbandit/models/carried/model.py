@@ -1,7 +1,7 @@
 """`carry: learned` for any model: three experts, stacked by how well each predicted rewards before they came.
 
     fresh     the model, on this task alone
-    pooled    the model, on every task so far
+    pooled    the model, on every task so far, each less its own level
     adapted   the pooled model as it stood when this task began, plus this task's departure from it
 
 A task starts from the experts' record at the start of earlier tasks, and its own rewards then take over.
@@ -10,7 +10,7 @@ A task starts from the experts' record at the start of earlier tasks, and its ow
 import math
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -27,10 +27,11 @@ from cbandit.models.base import Model, Setup
 from cbandit.models.carried.departure import FADING, Departure
 
 FRESH, POOLED, ADAPTED = range(3)
+_CLICKS = (-1, 0, 1)
 _OPENING = 200  # the rewards at the start of a task whose record is carried
-CAUTION = 0.0
-SHARE = 0.5
-PRIOR = 0.25
+_CARRIED = 0.5  # what that record counts for in a new task. More would be slower to notice an unlike one
+_EVEN_ROWS = 0.25  # what equal weights are worth, as a prior
+_SWEEPS = 20  # of `reweigh`, to settle the weights on the carried record
 
 
 @dataclass
@@ -42,6 +43,8 @@ class CarriedState:
     pooled_rows: int = 0
     has_prior: bool = False  # whether anything was learned before this task
     origin: float = 0.0  # with no prior, residuals are measured from the first reward
+    clicks: bool = True  # whether every reward so far was 0 or ±1
+    last_level: float = 0.0  # of the task before this one
 
 
 class _Answers(NamedTuple):
@@ -81,20 +84,28 @@ class CarriedModel(Model):
     def _start(self) -> None:
         self._fresh, self._pooled, self._prior = self._build(), self._build(), self._build()
         self._cold, self._departure = deepcopy(self._fresh.saved()), self._new_departure()
-        mixture = Mixture(np.full(3, 1 / 3), np.zeros((3, 3)), np.ones(3), CAUTION)
+        mixture = Mixture(np.full(3, 1 / 3), np.zeros((3, 3)), np.ones(3))
         self.state = CarriedState(mixture, np.zeros((3, 3)), np.zeros((3, 3)))
+
+    @property
+    def _level(self) -> float:
+        """What this task pays above the others, whatever the arm. The pooled model is kept clear of it, or it
+        would credit the arms that were chosen in generous tasks. Clicks stay as they are, as models need."""
+        return self._departure.state.level if self.state.has_prior and not self.state.clicks else 0.0
 
     def next_task(self) -> None:
         state = self.state
+        if state.rows:
+            state.last_level = self._level
         if state.opening.any():
             share = 1 - FADING if state.openings.any() else 1.0
             state.openings += share * (state.opening - state.openings)
         self._departure.next_task(state.has_prior)
         self._prior, self._fresh = self._copy(self._pooled.saved()), self._copy(self._cold)
         state.rows, state.has_prior, state.opening[:] = 0, state.pooled_rows > 0, 0
-        state.mixture.products[:] = SHARE * state.openings
-        state.mixture.prior[:] = PRIOR * self._departure.state.noise
-        for _ in range(20):
+        state.mixture.products[:] = _CARRIED * state.openings
+        state.mixture.prior[:] = _EVEN_ROWS * self._departure.state.noise
+        for _ in range(_SWEEPS):
             reweigh(state.mixture, np.zeros(3))
 
     def _copy(self, saved: Plain) -> Model:
@@ -120,13 +131,14 @@ class CarriedModel(Model):
 
     def update_earlier(self, logged: Logged) -> None:
         """Learn rewards that belong to tasks that have ended."""
-        self._pooled.update(logged)
+        self._pooled.update(replace(logged, rewards=logged.rewards - self.state.last_level))
         self.state.pooled_rows += len(logged)
 
     def _count_unpredicted(self, logged: Logged) -> None:
         state = self.state
         if logged and not state.rows:
             state.origin = float(logged.rewards[0])
+        state.clicks = state.clicks and bool(np.isin(logged.rewards, _CLICKS).all())
         features = self._departure.features(logged.contexts)
         self._departure.tally(features, logged.arms, logged.rewards - state.origin)
         state.rows, state.pooled_rows = state.rows + len(logged), state.pooled_rows + len(logged)
@@ -146,7 +158,8 @@ class CarriedModel(Model):
                 state.opening += errors[:, None] * errors
         self._departure.update(asked.features[0], arm, reward - asked.prior[0, arm])
         self._fresh.update_row(context, arm, reward)
-        self._pooled.update_row(context, arm, reward)
+        state.clicks = state.clicks and reward in _CLICKS
+        self._pooled.update_row(context, arm, reward - self._level)
         state.rows, state.pooled_rows = state.rows + 1, state.pooled_rows + 1
 
     def _ask(self, contexts: Floats, needs: Needs) -> _Answers:
@@ -158,6 +171,7 @@ class CarriedModel(Model):
         means, sds = map(np.array, zip(*map(_as_rewards, own), strict=True))
         prior, features = means[ADAPTED].copy(), self._departure.features(contexts)
         mean, sd = self._departure.predict(features)
+        means[POOLED] += self._level
         means[ADAPTED] += mean
         sds[ADAPTED] = np.hypot(sds[ADAPTED], sd)
         return _Answers(means, sds, prior, features)
