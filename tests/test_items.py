@@ -1,5 +1,6 @@
 """Arms that have features and change every round: tables, the simulator, and the models' arithmetic."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import building
@@ -265,3 +266,16 @@ def test_auto_uses_the_features_of_fixed_arms(run):
     result = run({"environment": environment, "replications": 1, "policies": ["auto", "random"]})
     auto, random = result.replications["pseudo_regret"]
     assert auto < random / 8  # trying each arm once would cost 150 / 400 of random's
+
+
+def test_auto_loses_little_to_arm_features_that_say_nothing_and_is_saved_with_them():
+    contexts, expected = building.linear_world(600, 20, 3, noise=0)
+    plain = building.rounds(contexts, np.random.default_rng(1).normal(expected, 0.3), expected)
+    shop = replace(plain.offers.catalogue, features=np.random.default_rng(2).standard_normal((20, 2)))
+    rounds = replace(plain, offers=Offers(contexts, shop))
+    assert regret("auto", rounds) < 1.7 * regret("auto", plain)
+
+    agent, restored = (building.item_agent("auto", rounds.offers, seed) for seed in (0, 1))
+    agent.fit(rounds[:13].revealed(), 13)
+    restored.restore(deepcopy(agent.saved()))
+    np.testing.assert_array_equal(*(Driver(a, Feedback()).play(rounds[13:60])[0] for a in (agent, restored)))

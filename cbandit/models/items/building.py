@@ -6,6 +6,7 @@ import numpy as np
 
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
+from cbandit.core.offers import MAX_ARMS
 from cbandit.core.outline import Outline
 from cbandit.models.auto.model import AutoSpec
 from cbandit.models.average import AverageSpec
@@ -19,9 +20,13 @@ from cbandit.models.refitting import ForgettingSpec
 
 def build_model(spec: ModelSpec, setup: Setup, rng: np.random.Generator) -> Model:
     if isinstance(spec, AutoSpec) and (setup.catalogue.items or setup.catalogue.features is not None):
+        from cbandit.models.items.auto.arms import StackedModels
         from cbandit.models.items.auto.model import ItemAutoModel  # it loads scipy.sparse
 
-        return ItemAutoModel(setup, rng)
+        shared = ItemAutoModel(setup, rng)
+        if setup.catalogue.items or setup.n_arms > MAX_ARMS:
+            return shared
+        return StackedModels(setup, [shared, spec.build(setup, rng)])
     if not setup.catalogue.items or isinstance(spec, AverageSpec):  # averages go by ids already
         return spec.build(setup, rng)
     if isinstance(spec, LinearSpec | LogisticSpec):

@@ -1,21 +1,20 @@
 """The model. It takes rewards in small batches, and refits its experts as they grow."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cbandit.core.arrays import Bools, Floats, Ints
-from cbandit.core.blocks import Block, shown_by
-from cbandit.core.choosing import Needs, Prediction, Rule
+from cbandit.core.choosing import Needs, Prediction
 from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.core.state import require, same_shapes
 from cbandit.models.auto.history import Scaler, Singles
 from cbandit.models.auto.mixture import Mixture, reweigh
-from cbandit.models.base import Model, Setup
+from cbandit.models.base import Setup
 from cbandit.models.items.auto import directions
 from cbandit.models.items.auto.bases import Points
+from cbandit.models.items.auto.batches import Batched
 from cbandit.models.items.auto.forest import Forest, new_forest
 from cbandit.models.items.auto.regression import Opinion, Regression, Sample, fitted, opinion, sd_of, updated
 from cbandit.models.items.keys import flagged_keys, keys_of, with_flags
@@ -23,11 +22,11 @@ from cbandit.models.items.shared import sample_offers
 
 WINDOW = 1 << 16  # the latest rewards that a refit uses
 _GROWTH, _FEWEST = 0.25, 4  # by how much, and by how many at least, rewards grow between refits
-_BATCH_SHARE, _LARGEST_BATCH, _LARGEST_WITH_IDS = 1 / 40, 32, 12
 _FADING = 0.8  # the share of the experts' record that survives a refit
 _RECORD_PRIOR = np.array(
-    [1.0, 4.0, 4.0]
+    [1.0, 8.0, 8.0]
 )  # squared errors that each expert starts with, in units of the noise
+_CAUTION = 0.2
 _LEAST_WEIGHT = 0.1  # an expert with less is not asked to predict, though its record goes on
 _OPTIMISM = 0.6
 _FOREST_SPREAD = 0.5  # the share of its trees' disagreement that counts as the forest's standard deviation
@@ -96,7 +95,7 @@ def item_auto_memory(d: int, m: int, rewards: int) -> float:
     return 4.0 * (min(rewards, WINDOW) + 4096) * (3 * p + 4 * d + 8 * m) + 8.0 * 10 * p * p
 
 
-class ItemAutoModel(Model):
+class ItemAutoModel(Batched):
     state: ItemAutoState
 
     def __init__(self, setup: Setup, rng: np.random.Generator) -> None:
@@ -110,7 +109,7 @@ class ItemAutoModel(Model):
         contexts, options, average = (np.zeros((_FEWEST, *shape), np.float32) for shape in ([d], [2, m], [m]))
         history = History(contexts, options, average, np.zeros(_FEWEST, np.int64), np.zeros(_FEWEST))
         weights = 1 / _RECORD_PRIOR / (1 / _RECORD_PRIOR).sum()
-        mixture = Mixture(weights, np.zeros((len(weights),) * 2), _RECORD_PRIOR.copy())
+        mixture = Mixture(weights, np.zeros((len(weights),) * 2), _RECORD_PRIOR.copy(), _CAUTION)
         self.state = ItemAutoState(seed, context_scaler, option_scaler, flagged, history, mixture)
 
     def _points(self, offers: Offers) -> Points:
@@ -119,15 +118,10 @@ class ItemAutoModel(Model):
         scaled = state.option_scaler(np.concatenate([options, average[:, None]], axis=1))
         return Points(state.context_scaler(offers.contexts), scaled[:, :-1], scaled[:, -1])
 
-    def _batch(self, learned: int) -> int:
-        """A new item keeps its bonus until its batch ends, so batches are smaller where there are ids."""
-        largest = _LARGEST_BATCH if self.catalogue.anonymous else _LARGEST_WITH_IDS
-        return int(min(max(learned * _BATCH_SHARE, 1), largest))
-
     @property
-    def _until_batch_ends(self) -> int:
+    def until_batch_ends(self) -> int:
         state = self.state
-        return min(state.learned + self._batch(state.learned), len(state.history.keys)) - state.size
+        return min(state.learned + self.batch_size(state.learned), len(state.history.keys)) - state.size
 
     def fit(self, logged: Logged) -> None:
         """As if the rows came one by one, which learns the directions and scores the experts on unseen rows."""
@@ -135,33 +129,16 @@ class ItemAutoModel(Model):
         self._start(state.seed, state.context_scaler, state.option_scaler, state.flagged)
         self.update(logged[-WINDOW:])
         if self.state.size:
-            self._learn_batch()
+            self.learn_batch()
 
-    def update(self, logged: Logged) -> None:
-        state = self.state
-        while logged:
-            n = self._until_batch_ends
-            part, logged = logged[:n], logged[n:]
-            points, rows = self._points(part.offers), np.arange(len(part))
-            slots = np.column_stack([part.slots, (state.size + rows) % part.offers.counts])
-            keys = keys_of(part.offers.catalogue)[part.arms]
-            new = points.contexts, points.options[rows[:, None], slots], points.average, keys, part.rewards
-            column: NDArray[Any]
-            for column, values in zip(list(state.history), new, strict=True):
-                column[state.size + rows] = values
-            state.size += len(part)
-            if not self._until_batch_ends:
-                self._learn_batch()
-
-    def play(self, offers: Offers, block: Block, rule: Rule) -> None:
-        """Nothing changes within a batch, so its choices are made together."""
-        ends, start, shown = np.flatnonzero(block.events < 0) + 1, 0, 0
-        while start < len(block.events):
-            shown += self._until_batch_ends
-            stop = ends[shown - 1] if shown <= len(ends) else len(block.events)
-            events, start = block.events[start:stop], stop
-            self.choose(offers, block._replace(events=events), rule)
-            self.update(shown_by(offers, block, events))
+    def hold(self, logged: Logged) -> None:
+        state, points, rows = self.state, self._points(logged.offers), np.arange(len(logged))
+        slots = np.column_stack([logged.slots, (state.size + rows) % logged.offers.counts])
+        history, new = state.history, state.size + rows
+        history.contexts[new], history.average[new] = points.contexts, points.average
+        history.options[new], history.rewards[new] = points.options[rows[:, None], slots], logged.rewards
+        history.keys[new] = keys_of(logged.offers.catalogue)[logged.arms]
+        state.size += len(logged)
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
         experts, weights, shape = self.state.experts, self.state.mixture.weights, offers.arms.shape
@@ -179,7 +156,7 @@ class ItemAutoModel(Model):
         filled, unit = offers.arms != NO_ARM, experts.unit
         return Prediction((experts.origin + unit * mean) * filled, _OPTIMISM * unit * sd * filled)
 
-    def _learn_batch(self) -> None:
+    def learn_batch(self) -> None:
         state, experts = self.state, self.state.experts
         rows, state.learned = slice(state.learned, state.size), state.size
         if experts and rows.start < rows.stop:
@@ -234,7 +211,7 @@ class ItemAutoModel(Model):
             require(same_shapes(getattr(state, part), getattr(own, part)))
         require(state.flagged.shape == own.flagged.shape and 0 <= state.learned <= state.size < room)
         require([c.shape for c in state.history] == [(room, *c.shape[1:]) for c in own.history])
-        require(state.size - state.learned < self._batch(state.learned))
+        require(state.size - state.learned < self.batch_size(state.learned))
         if state.experts:
             d, m = own.history.contexts.shape[1], own.history.average.shape[1]
             state.experts.plain.check(d, m)

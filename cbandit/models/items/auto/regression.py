@@ -142,9 +142,15 @@ class _Ids:
 
 
 def _reach(errors: Floats) -> float:
-    """Errors that are wild both ways are noise. Rare ones on one side, such as purchases, are most of the signal."""
-    low, high = np.quantile(errors, [0.005, 0.995])
-    return float(np.quantile(np.abs(errors), 0.95 if -low < 3 * high < -9 * low else 0.998))
+    """Errors that are often wild, and both ways, are noise.
+
+    Rare ones on one side, such as purchases, are most of the signal. Of those only one or two are drawn in.
+    """
+    (low, high), sizes = np.quantile(errors, [0.005, 0.995]), np.sort(np.abs(errors))
+    usual = float(np.quantile(sizes, 0.95))
+    if sizes[-1] < 20 * min(-low, high) and 0 < -low < 3 * high < -9 * low:
+        return usual
+    return max(float(sizes[-3]), 3.0)  # the rewards' own standard deviation is 1
 
 
 class Sample(NamedTuple):

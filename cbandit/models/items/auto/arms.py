@@ -1,0 +1,114 @@
+"""`auto` for fixed arms that have features.
+
+The features may say everything or nothing. So the model that shares through them is stacked with the one that
+learns each arm apart.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.choosing import Needs, Prediction
+from cbandit.core.offers import Logged, Offers
+from cbandit.core.state import Plain, plain, rebuilt, require, same_shapes
+from cbandit.models.auto.mixture import Mixture, reweigh
+from cbandit.models.base import Model, Setup
+from cbandit.models.items.auto.batches import Batched
+
+_MOST_SCORED = 2048  # of the rows given to `fit`
+_WARM_UP = 8  # earlier errors tell only of the rewards' origin
+_CAUTION = 0.5
+_LEAST_WEIGHT = 0.1  # a model with less is not asked to predict, though its record goes on
+
+
+@dataclass
+class StackState:
+    mixture: Mixture
+    contexts: Floats  # of the batch so far
+    arms: Ints
+    rewards: Floats
+    learned: int = 0
+    models: Plain = None  # only when it is saved
+
+
+class StackedModels(Batched):
+    state: StackState
+
+    def __init__(self, setup: Setup, models: list[Model]) -> None:
+        super().__init__(setup.catalogue)
+        self._models = models
+        self._start(setup.n_features)
+
+    def _start(self, d: int) -> None:
+        k = len(self._models)
+        mixture = Mixture(np.full(k, 1 / k), np.zeros((k, k)), np.ones(k), _CAUTION)
+        self.state = StackState(mixture, np.empty((0, d)), np.empty(0, np.int64), np.empty(0))
+
+    def fit(self, logged: Logged) -> None:
+        """The last rows are taken in batches, which scores the models on rows that they have not seen."""
+        self._start(self.state.contexts.shape[1])
+        every_arm = replace(logged, offers=Offers(logged.contexts, self.catalogue), slots=logged.arms)
+        n = self.state.learned = len(logged) - min(len(logged) // 4, _MOST_SCORED)
+        for model in self._models:
+            model.fit(every_arm[:n])
+        self.update(every_arm[n:])
+
+    @property
+    def until_batch_ends(self) -> int:
+        return self.batch_size(self.state.learned) - len(self.state.arms)
+
+    def hold(self, logged: Logged) -> None:
+        state = self.state
+        state.contexts = np.vstack([state.contexts, logged.contexts])
+        state.arms, state.rewards = (
+            np.append(state.arms, logged.arms),
+            np.append(state.rewards, logged.rewards),
+        )
+
+    def learn_batch(self) -> None:
+        state, n = self.state, len(self.state.arms)
+        products, prior = state.mixture.products, state.mixture.prior
+        logged = Logged(Offers(state.contexts, self.catalogue), state.arms, state.rewards)
+        if state.learned >= _WARM_UP:
+            chosen = logged.chosen().offers
+            errors = state.rewards[:, None] - np.hstack(
+                [m.predict(chosen, Needs()).mean for m in self._models]
+            )
+            products *= 1 - n / state.learned  # a row counts in proportion to how late it came
+            prior[:] = 8 * (products.trace() + np.sum(errors**2)) / state.learned or 1.0
+            for row in errors:
+                reweigh(state.mixture, row)
+        for model in self._models:
+            model.update(logged)
+        state.contexts, state.arms, state.rewards = state.contexts[:0], state.arms[:0], state.rewards[:0]
+        state.learned += n
+
+    def predict(self, offers: Offers, needs: Needs) -> Prediction:
+        weights = np.where(self.state.mixture.weights < _LEAST_WEIGHT, 0, self.state.mixture.weights)
+        # An arm's score does not depend on which others are open.
+        offers = replace(
+            offers, average=Offers(offers.contexts[:1], self.catalogue).mean_option.repeat(len(offers), 0)
+        )
+        parts = [
+            weight * np.array(model.predict(offers, Needs(needs.sd))[:2])
+            for weight, model in zip(weights / weights.sum(), self._models, strict=True)
+            if weight
+        ]
+        return Prediction(*np.sum(parts, axis=0))
+
+    def saved(self) -> Plain:
+        return plain(replace(self.state, models=[model.saved() for model in self._models]))
+
+    def restore(self, saved: Plain) -> None:
+        state: StackState = rebuilt(StackState, saved)
+        self.check_state(state)
+        for model, own in zip(self._models, state.models, strict=True):
+            model.restore(own)
+        self.state = replace(state, models=None)
+
+    def check_state(self, state: StackState) -> None:
+        n, d = len(state.arms), self.state.contexts.shape[1]
+        require(same_shapes(state.mixture, self.state.mixture) and n < self.batch_size(state.learned))
+        require(state.contexts.shape == (n, d) and state.arms.shape == state.rewards.shape == (n,))
+        require(np.isin(state.arms, range(len(self.catalogue))).all())
