@@ -14,6 +14,7 @@ NAMES = (
     "regret",
     "worlds",
     "baselines",
+    "tasks",
     "jobs",
     "drawing",
     "copulas",

@@ -234,6 +234,20 @@ def test_a_policy_starts_from_earlier_campaigns_and_carries_on_when_loaded(keys,
     assert decisions[0] == decisions[1] and policy.rounds == 240
 
 
+def test_a_policy_trained_on_a_tables_tasks_is_quick_to_learn_an_unlike_one(run, write):
+    frame = campaigns(5, 60, spread=3)
+    policies = {"learned": LEARNED, "all": {"kind": "lints", "carry": "all"}}
+    result = run({"environment": table(write, frame[:240]), "policies": policies, "replications": 1})
+    errors = {}
+    for name in policies:
+        policy = result.policy(name, seed=0)
+        assert policy.rounds == 240
+        policy.update_many(frame[240:270])
+        scores = policy.choose_many(frame[["u", "v"]][270:], scores=True).filter(like="score:")
+        errors[name] = np.abs(scores.to_numpy() - frame[list("abc")][270:].to_numpy()).mean()
+    assert errors["learned"] < errors["all"] / 3
+
+
 def test_a_policy_without_a_carry_keeps_what_it_has_learned():
     policy = Policy("lints", arms=list("abc"), example=campaigns()[["u", "v"]])
     for end in (policy.next_task, lambda: policy.update_many(campaigns(), task="campaign")):

@@ -6,6 +6,7 @@ import numpy as np
 
 from cbandit.core.arrays import Ints
 from cbandit.core.errors import InputError, suggest
+from cbandit.core.offers import Rounds
 from cbandit.core.streams import Streams
 from cbandit.experiment import limits
 from cbandit.experiment.interrupts import careful_interrupts
@@ -15,10 +16,12 @@ from cbandit.experiment.runner import reopen
 from cbandit.experiment.splitting import Split, split_log
 from cbandit.experiment.worker import one_thread
 from cbandit.lists.reading import notation_of
+from cbandit.policies.agent import Agent
 from cbandit.policies.blueprint import draw_up, read_settings
 from cbandit.policies.kinds import AlwaysSpec, PolicyBase
 from cbandit.policies.policy import Policy
 from cbandit.policies.presets import ALWAYS, PRESETS
+from cbandit.policies.tasks import carried_model
 from cbandit.policies.terms import Terms
 from cbandit.policies.training import Trainer
 from cbandit.problems.log.record import Log
@@ -97,7 +100,23 @@ class Trainee:
         with one_thread(), careful_interrupts(), policy_errors(self.name):
             training = teacher.shown(rows, spec.wants_raw(plan.cache))
             trainer = Trainer(blueprint.setup(plan.cache, streams, training.offers.contexts))
+            if spec.carry == "learned":
+                return Policy.assemble(
+                    blueprint, self._by_task(trainer.agent(self.name, spec), streams), seed
+                )
             return Policy.assemble(blueprint, trainer.agent(self.name, spec, training), seed)
+
+    def _by_task(self, agent: Agent, streams: Streams) -> Agent:
+        """Taught each of the table's tasks in turn, and left at the start of a new one."""
+        problem, model = self._plan.config.environment, carried_model(agent)
+        assert isinstance(problem, TableSpec) and model
+        environment = problem.but(T=None).open(self._plan.cache, streams)
+        rounds = Rounds.joined(list(environment.chunks))
+        for rows in np.split(np.arange(len(rounds)), environment.task_starts):
+            agent.update(rounds[rows].revealed())
+            model.next_task()
+        agent.clock = len(rounds)
+        return agent
 
     def _lessons(self, streams: Streams) -> tuple[Table | Split, Ints]:
         """The rows are oldest first where the order counts, and otherwise shuffled."""
