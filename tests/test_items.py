@@ -233,6 +233,26 @@ def test_ids_tell_apart_items_whose_features_do_not(spec):
     assert regret(spec, rounds) < regret("random", rounds) / 5
 
 
+@pytest.mark.parametrize("spec", ["linucb", "lints", "greedy", "lin_full_post"])
+def test_linear_presets_cross_the_option_with_the_context(spec):
+    offers = building.item_world(400).offers
+    expected = offers.option_features[..., 0] * offers.contexts[:, :1]
+    rounds = Rounds(offers, np.random.default_rng(1).normal(expected, 0.1), expected)
+    assert regret(spec, rounds) < regret("context_free", rounds) / 4
+
+
+def test_the_textbooks_features_need_no_arm_features_where_there_are_items(run):
+    policies = {
+        "own": {"model": {"kind": "linear", "features": "arm_features"}, "rule": "ucb"},
+        "random": "random",
+    }
+    result = run(
+        {"environment": {"T": 300, "d": 0, "items": "fresh"}, "replications": 1, "policies": policies}
+    )
+    own, random = result.replications["pseudo_regret"]
+    assert own < random / 4
+
+
 def test_thompson_sampling_draws_for_an_items_own_effect():
     """The options' features are equal, so a draw of the weights alone would always pick the same one."""
     shop = Catalogue(tuple(map(str, range(20))), np.ones((20, 1)), ("a",), items=True)

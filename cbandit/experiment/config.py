@@ -209,6 +209,7 @@ class Config(Spec):
             raise refuse("protocol.learn", "with no training rounds, nothing would be learned. Set `train`.")
         reward = environment.reward if isinstance(environment, CopulaSpec) else None
         has_arm_features = isinstance(reward, FeaturesSpec) and reward.uses_arm_features
+        has_arm_features |= any(getattr(environment, key, None) for key in ("items", "round"))
         for name, policy in self.policies.items():
             model, key = policy.model if isinstance(policy, ComposedSpec) else None, f"policies.{name}.model"
             if model and model.kind == "gp" and model.variance == "profile" and not self.protocol.train:

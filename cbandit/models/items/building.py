@@ -11,6 +11,7 @@ from cbandit.core.outline import Outline
 from cbandit.models.auto.model import AutoSpec
 from cbandit.models.average import AverageSpec
 from cbandit.models.base import Model, ModelSpec, Setup
+from cbandit.models.bayesian_linear import BayesianLinearSpec
 from cbandit.models.items.keys import n_flags
 from cbandit.models.items.linear import ItemLinearModel, reads_context, reads_ids
 from cbandit.models.items.shared import ONE_ARM, SharedRegression
@@ -31,9 +32,12 @@ def build_model(spec: ModelSpec, setup: Setup, rng: np.random.Generator) -> Mode
         return spec.build(setup, rng)
     if isinstance(spec, LinearSpec | LogisticSpec):
         return spec.with_refits(ItemLinearModel(spec, setup), setup)
+    crossed = isinstance(spec, BayesianLinearSpec)
     if isinstance(spec, ForgettingSpec):  # the refits go outside, so that the ids' effects are forgotten too
-        return spec.with_refits(SharedRegression(setup, lambda paired: spec.plain_model(paired, rng)), setup)
-    return SharedRegression(setup, lambda paired: spec.build(paired, rng))
+        return spec.with_refits(
+            SharedRegression(setup, lambda paired: spec.plain_model(paired, rng), crossed), setup
+        )
+    return SharedRegression(setup, lambda paired: spec.build(paired, rng), crossed)
 
 
 def check_model(spec: ModelSpec, outline: Outline, cache: Cache) -> None:
@@ -61,6 +65,9 @@ def model_memory(spec: ModelSpec, outline: Outline, rewards: int, trained: int) 
         q = len(paired.features) - d + 1
         p = q * (d + 1 if reads_context(spec) else 1)
         return 8.0 * p * (2 * p + 16 * q)
+    if isinstance(spec, BayesianLinearSpec):
+        d = len(outline.features)
+        paired = replace(paired, features=paired.features + outline.features * (len(paired.features) - d))
     return spec.memory(paired, rewards, trained * items.offered)
 
 

@@ -27,10 +27,11 @@ _SAMPLE_ROWS = 5000
 _WARM_UP = 10  # the first rewards' errors tell of a cold model, and not of their ids
 
 
-def paired_rows(offers: Offers, flagged: Ints) -> Floats:
-    """(options, d + m + flags): every option beside its round's context."""
+def paired_rows(offers: Offers, flagged: Ints, crossed: bool) -> Floats:
+    """A row for each option: its round's context, its features and flags, and if asked their products."""
     rows, slots = np.nonzero(offers.arms != NO_ARM)
-    return np.hstack([offers.contexts[rows], with_flags(offers, flagged)[rows, slots]])
+    x, a = offers.contexts[rows], with_flags(offers, flagged)[rows, slots]
+    return np.hstack([x, a, *(x * column[:, None] for column in (a.T if crossed else ()))])
 
 
 def sample_offers(setup: Setup) -> Offers:
@@ -53,10 +54,11 @@ class SharedRegression(Model):
 
     state: SharedState
 
-    def __init__(self, setup: Setup, build: Callable[[Setup], Model]) -> None:
+    def __init__(self, setup: Setup, build: Callable[[Setup], Model], crossed: bool = False) -> None:
+        """`crossed` is for a linear model, in which the context could otherwise change no choice."""
         super().__init__(setup.catalogue)
-        flagged = flagged_keys(setup.catalogue)
-        sample = paired_rows(sample_offers(setup), flagged)
+        flagged, self._crossed = flagged_keys(setup.catalogue), crossed
+        sample = paired_rows(sample_offers(setup), flagged, crossed)
         names = tuple(f"x{j + 1}" for j in range(sample.shape[1]))
         self.model = build(replace(setup, catalogue=ONE_ARM, sample=sample, feature_names=names, first=None))
         self.estimates_rewards = self.model.estimates_rewards
@@ -64,7 +66,9 @@ class SharedRegression(Model):
 
     def _paired(self, logged: Logged) -> Logged:
         chosen = logged.chosen()
-        return replace(chosen, offers=Offers(paired_rows(chosen.offers, self.state.flagged), ONE_ARM))
+        return replace(
+            chosen, offers=Offers(paired_rows(chosen.offers, self.state.flagged, self._crossed), ONE_ARM)
+        )
 
     def _add_errors(self, rows: Logged, keys: Ints) -> None:
         errors = rows.rewards - self.model.predict(rows.offers, Needs()).mean[:, 0]
@@ -102,7 +106,7 @@ class SharedRegression(Model):
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
         filled = offers.arms != NO_ARM
-        rows = Offers(paired_rows(offers, self.state.flagged), ONE_ARM)
+        rows = Offers(paired_rows(offers, self.state.flagged, self._crossed), ONE_ARM)
         shared = self.model.predict(rows, Needs(needs.sd, needs.joint))
         own, variance = effects_at(self.state.effects, keys_of(offers.catalogue)[offers.arms[filled]])
         mean, sd = np.zeros((2, *filled.shape))
