@@ -47,7 +47,7 @@ def gradients(
         regressions[0].basis.groups[:first] > CONTEXT
     )
 
-    def joint(z: Singles, rows: Ints) -> Floats:
+    def joint(z: Singles, rows: Ints) -> Any:
         points = Points(z[:, :d], z[:, None, d:], offered.average[rows])
         return np.sum(
             [r.basis.own(points) @ w[first:] for r, w in zip(regressions, weights, strict=True)], axis=0

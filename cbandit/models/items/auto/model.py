@@ -24,7 +24,7 @@ WINDOW = 1 << 16  # the latest rewards that a refit uses
 _GROWTH, _FEWEST = 0.25, 4  # by how much, and by how many at least, rewards grow between refits
 _FADING = 0.8  # the share of the experts' record that survives a refit
 _RECORD_PRIOR = np.array(
-    [1.0, 8.0, 8.0]
+    [1.0, 5.0, 5.0]
 )  # squared errors that each expert starts with, in units of the noise
 _CAUTION = 0.2
 _LEAST_WEIGHT = 0.1  # an expert with less is not asked to predict, though its record goes on
