@@ -46,6 +46,11 @@ Budget = Annotated[
     float | None,
     Option(metavar="SHARE", help="At most this share of the rows get another arm than the baseline."),
 ]
+Available = Annotated[
+    str | None,
+    Option(metavar="COL", help="The arms on offer in each row, joined by |.", show_default="available"),
+]
+Items = Annotated[Path | None, Option(metavar="FILE", help="A row of features for each item on offer.")]
 _EXPLORE = "Give this share of the rows a random action."
 
 
@@ -172,6 +177,8 @@ def evaluate(
         str | None, Option(metavar="COL", help="How many identical rows each one stands for.")
     ] = None,
     time: Annotated[str | None, Option(metavar="COL", help="When each decision was made.")] = None,
+    available: Available = None,
+    items: Items = None,
     minimize: Annotated[bool, Option("--minimize", help="A lower reward is better.")] = False,
     candidate: Annotated[
         list[str] | None,
@@ -188,7 +195,13 @@ def evaluate(
 
     keys = {"action": action, "reward": reward, "propensity": propensity, "drop": drop, "features": feature}
     unit = False if group and group.lower() == "false" else group
-    rows = {"group": unit, "weight": weight, "time": time}
+    rows = {
+        "group": unit,
+        "weight": weight,
+        "time": time,
+        "available": available,
+        "items": items and str(items),
+    }
     asked = {"candidates": parse_candidates(candidate), "baseline": baseline, "budget": budget, "by": by}
     _run(file_draft("log", data, keys | rows | asked | {"minimize": minimize}), options)
 
@@ -211,6 +224,11 @@ def recommend(
     scores: Annotated[bool, Option("--scores", help="Add each arm's expected reward, as score:ARM.")] = False,
     baseline: Baseline = None,
     budget: Budget = None,
+    available: Available = None,
+    items: Items = None,
+    exclude: Annotated[
+        list[str] | None, Option(metavar="ARM", help="Give this arm to no row. Repeatable.")
+    ] = None,
     settings: Settings = None,
     seed: Annotated[
         int | None, Option(min=0, help="Repeat an earlier list's draws.", show_default="a fresh one")
@@ -223,10 +241,13 @@ def recommend(
     from cbandit.lists.writing import list_writer
 
     with messages_for_errors(), list_writer(output) as write:
-        rows = ListFile(new_file, parse_settings(settings), allow_new or ())
+        rows = ListFile(new_file, parse_settings(settings), allow_new or (), items, available)
         write(
             recommend(
-                source, rows, Request(policy, explore, seed, scores, allow_code, baseline, budget), tell
+                source,
+                rows,
+                Request(policy, explore, seed, scores, allow_code, baseline, budget, exclude or ()),
+                tell,
             )
         )
 
@@ -268,6 +289,8 @@ def update(
         str | None,
         Option(metavar="COL", help="The column of their probabilities.", show_default="the list's own"),
     ] = None,
+    available: Available = None,
+    items: Items = None,
     settings: Settings = None,
     allow_new: AllowNew = None,
     allow_code: AllowCode = False,
@@ -279,7 +302,7 @@ def update(
     with messages_for_errors():
         if output.resolve() != policy.resolve():
             refuse_existing(output)
-        rows = ListFile(log, parse_settings(settings), allow_new or ())
+        rows = ListFile(log, parse_settings(settings), allow_new or (), items, available)
         teach(policy, rows, OutcomeColumns(reward, action, propensity), allow_code, tell).save(output)
         tell(f"Saved in {output}")
 

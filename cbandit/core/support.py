@@ -1,10 +1,12 @@
 """The arms that a log can speak for in a given context. Saved policies hold this, so it is arrays only."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.offers import NO_ARM, Offers
 
 _CELLS = 2**21  # rows times conditions that are compared at once
 
@@ -23,6 +25,13 @@ class Support:
     highs: Floats  # (R, D)
     scores: Floats  # (d, S)
 
+    @classmethod
+    def anywhere(cls, tried: Bools, n_features: int) -> Self:
+        """With no regions."""
+        edges = np.empty((0, 0))
+        closes = np.empty((0, len(tried)), bool)
+        return cls(tried, closes, edges.astype(np.int64), edges, edges, np.empty((n_features, 0)))
+
     @property
     def binds(self) -> bool:
         return bool(len(self.closes) or not self.tried.all())
@@ -38,8 +47,29 @@ class Support:
         inside = ((values > self.lows) & (values <= self.highs)).all(axis=2)
         return np.asarray((inside @ self.closes) | ~self.tried)
 
+    def closed_at(self, contexts: Floats, arms: Ints) -> Bools:
+        """(n, width): the same for these arms alone. One from K on is new to the log, and never closed."""
+        if not len(self.closes):
+            return self.untried(arms)
+        known = (arms >= 0) & (arms < len(self.tried))
+        return np.asarray(known & np.take_along_axis(self.closed(contexts), arms * known, axis=1))
+
+    def untried(self, arms: Ints) -> Bools:
+        known = (arms >= 0) & (arms < len(self.tried))
+        return np.asarray(known & ~self.tried[arms * known])
+
     def allowed(self, contexts: Floats) -> Bools:
         """(n, K): the arms to choose among. A row unlike any in the log, with none left, has all that were tried."""
         allowed = ~self.closed(contexts)
         allowed[~allowed.any(axis=1)] = self.tried
         return allowed
+
+
+def narrowed(offers: Offers, kept: Bools) -> Offers:
+    """With only the slots that an (n, width) mask marks, in their order. Items' features are the catalogue's."""
+    if offers.offered is None:
+        return offers.only(kept)
+    counts = kept.sum(axis=1)
+    offered = np.full((len(kept), counts.max(initial=1)), NO_ARM)
+    offered[np.arange(offered.shape[1]) < counts[:, None]] = offers.offered[kept]
+    return replace(offers, offered=offered)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
+from cbandit.core.offers import MAX_ARMS
 from cbandit.core.outline import Outline
 from cbandit.experiment.config import Config
 from cbandit.experiment.drafts import Draft, resolve
@@ -55,6 +56,9 @@ def sized_plan(draft: Draft, tell: Callable[[str], None], cap_rounds: bool = Fal
         changes.append(
             f"Over {rounds:,} rounds an exact GP would be very slow, so the defaults leave out gp_thompson."
         )
+    if by_default and "tree" in config.policies and any(len(outline.ids) > MAX_ARMS for outline in outlines):
+        draft = draft.changed({}, [name for name in config.policies if name != "tree"])
+        changes.append(f"A tree can choose among at most {MAX_ARMS} items, so the defaults leave it out.")
     plan = Plan(draft, cache, changes)  # first, so that a refusal is the only message
     for change in changes:
         tell(change)

@@ -18,7 +18,7 @@ from cbandit.experiment.trials import Answer, Trials
 from cbandit.offpolicy import breakdown
 from cbandit.offpolicy.estimators import replay_estimate
 from cbandit.offpolicy.folds import gathered, instability_of, probe_rows
-from cbandit.offpolicy.study import ALWAYS, LOGGED, RANDOM, Report, Study, is_baseline
+from cbandit.offpolicy.study import ALWAYS, CONTEXT_FREE, LOGGED, RANDOM, Report, Study, is_baseline
 from cbandit.policies.batch import TreeSpec, UpliftSpec
 from cbandit.policies.kinds import AlwaysSpec, RandomSpec
 from cbandit.problems.log.settings import LogSpec
@@ -41,8 +41,10 @@ def _evaluate(job: Job, cache: Cache) -> Outcome:
     log = spec.log(cache)
     split = split_log(log, spec.support(cache), spec.n_folds(log.size), job.streams)
     evaluation = _Evaluation(split, cache)
-    # The default comes first, as the others are set against it. The rest are in an order of their own.
+    # The reference and the default come first, as the others are set against them.
     entries = sorted(job.entries, key=lambda entry: (not isinstance(entry.policy, UpliftSpec), entry.name))
+    first = entries[0]
+    entries.sort(key=lambda entry: not evaluation.is_reference(entry))
     tasks = {entry.key: evaluation.tasks(entry) for entry in entries}
     timed: dict[Hashable, Any] = {
         (key, name): partial(_timed, task) for key, own in tasks.items() for name, task in own.items()
@@ -53,7 +55,7 @@ def _evaluate(job: Job, cache: Cache) -> Outcome:
         for entry in entries:
             with outcome.isolating(entry):
                 done = {name: shared.result((entry.key, name)) for name in tasks[entry.key]}
-                default = entry is entries[0] and isinstance(entry.policy, UpliftSpec)
+                default = entry is first and isinstance(entry.policy, UpliftSpec)
                 results = {
                     "report": evaluation.report(
                         entry, {name: made for name, (made, _) in done.items()}, default
@@ -89,7 +91,13 @@ class _Evaluation:
         log = self._log
         candidates = {name: chances[self._split.rows] for name, chances in log.candidates.items()}
         label = log.times.label if log.times else str
-        return Study(self._split.evaluator, log.arms, self._times, label, candidates, log.budget)
+        return Study(
+            self._split.evaluator, log.arms, self._times, label, candidates, log.budget, self._split.layout
+        )
+
+    def is_reference(self, entry: Entry) -> bool:
+        """Where arms come and go, the best that ignores the row is a ranking of them, and not one arm."""
+        return self._split.layout is not None and entry.name == CONTEXT_FREE and not entry.policy.contextual
 
     @cached_property
     def _futures(self) -> list[tuple[Bools, Bools]]:
@@ -130,7 +138,7 @@ class _Evaluation:
 
     def report(self, entry: Entry, made: dict[Hashable, Any], default: bool) -> Report:
         if _is_its_baseline(entry):
-            found = self._study.baselines[entry.name]
+            found = self._study.baseline(entry.name)
         elif is_baseline(entry.name):
             raise InputError("on a log that name belongs to a baseline. Give the policy another")
         else:
@@ -150,7 +158,7 @@ class _Evaluation:
         for number, (_, future) in enumerate(self._futures):
             frozen_early[future] = made["future", number].probabilities
 
-        found = self._study.trained(entry.name, policy, instability, default)
+        found = self._study.trained(entry.name, policy, instability, default, self.is_reference(entry))
         found |= self._parts(policy, frozen_early, instability)
         changes = np.mean([answer.drivers for answer in answers], axis=0).tolist()
         found["drivers"] = [
@@ -169,14 +177,14 @@ class _Evaluation:
     def _parts(self, policy: Floats, frozen_early: Floats, instability: float) -> Report:
         """Who gets what, and the gain by segment and in the latest rows, where `frozen_early` chooses."""
         split, log, evaluator = self._split, self._log, self._split.evaluator
-        shares = breakdown.arm_shares(split.sample.counts, policy).tolist()
+        shares = breakdown.arm_shares(split.sample.counts, policy, split.layout)
         baseline = np.eye(len(log.arms))[log.budget.baseline] if log.budget else None
-        parts: Report = {"shares": {arm: share for arm, share in zip(log.arms, shares, strict=True) if share}}
+        parts: Report = {"shares": breakdown.named_shares(shares, log.arms)}
         parts["segments"] = [
             {"column": column} | row | {"arm": log.arms[row["arm"]]}
             for column, (names, members) in log.segments.items()
             for row in breakdown.by_segment(
-                evaluator, policy, baseline, instability, names, members[split.rows]
+                evaluator, policy, baseline, instability, names, members[split.rows], split.layout
             )
         ]
         if self._futures and self._later is not None:

@@ -4,6 +4,7 @@ from cbandit.copulas.vine import FEWEST_VINE_ROWS
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
 from cbandit.core.memory import refuse_beyond_memory
+from cbandit.core.offers import MAX_ARMS
 from cbandit.core.outline import ItemsOutline, Outline
 from cbandit.experiment.config import Config
 from cbandit.policies.kinds import ComposedSpec, PolicyBase
@@ -34,7 +35,7 @@ def _training_rounds(config: Config, outline: Outline) -> int:
 def environment_memory(config: Config, outline: Outline) -> float:
     d, n_arms, trained = len(outline.features), len(outline.arms), _training_rounds(config, outline)
     if config.environment.kind == "log":
-        return _log_memory(outline.rounds, d, n_arms)
+        return _log_memory(outline.rounds, d, max(n_arms, outline.width))
     if outline.items:
         return _items_memory(outline.items, d, min(max(trained, SAMPLE_ROWS), outline.rounds), trained)
     size = (d + n_arms) * _CHUNK_BYTES * min(outline.rounds / 4096, 1) + 8 * trained * n_arms * (d + 4)
@@ -59,7 +60,7 @@ def _items_memory(items: ItemsOutline, d: int, held: int, trained: int) -> float
 
 def _log_memory(rows: int, d: int, n_arms: int) -> float:
     """The models of a log copy its contexts several times, and each estimate takes a number for every arm."""
-    size = 8.0 * rows * (9 * d + 8 * n_arms + 25) + 8 * 4 * (d + n_arms) ** 2
+    size = 8.0 * rows * (9 * d + 8 * n_arms + 25) + 8 * 4 * (d + min(n_arms, MAX_ARMS)) ** 2
     what = f"environment: a log of {rows:,} rows, {d:,} features and {n_arms:,} arms"
     refuse_beyond_memory(size, what, "Leave columns out, or evaluate a sample of the rows.")
     return size

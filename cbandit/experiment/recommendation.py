@@ -9,18 +9,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cbandit.core.arrays import Ints
 from cbandit.core.errors import InputError
 from cbandit.core.named_files import sha256
+from cbandit.core.offers import NO_ARM
 from cbandit.experiment.drafts import Draft
 from cbandit.experiment.jobs import policy_errors
 from cbandit.experiment.trained import Trainee
 from cbandit.lists.reading import NewRows, read_list
-from cbandit.policies.frames import latest_column, with_decisions
+from cbandit.policies.blueprint import Blueprint
+from cbandit.policies.frames import availability, available_column, latest_column, with_decisions
+from cbandit.policies.item_frames import key_column
+from cbandit.policies.menu import Menu
 from cbandit.policies.policy import Policy
-from cbandit.policies.terms import read_budget
+from cbandit.policies.terms import Terms, read_budget
 from cbandit.problems.data import DataSpec
 from cbandit.runs.folder import RunFolder
+from cbandit.tables.cells import refuse_rows
+from cbandit.tables.columns import find_column, fold, listing
 from cbandit.tables.encoding import Encoder
+from cbandit.tables.formats import read_grid
+from cbandit.tables.grid import as_text
+from cbandit.tables.item_encoding import ItemEncoding, check_ids
 from cbandit.tables.reading import ReadOptions
 
 Tell = Callable[[str], None]
@@ -31,12 +41,45 @@ class ListFile:
     path: Path
     settings: Mapping[str, Any] = field(default_factory=dict)  # environment.read.KEY
     allow_new: Sequence[str] = ()  # columns whose values may all be unfamiliar
+    items: Path | None = None  # in place of the policy's own
+    available: str | None = None  # the column of each row's arms. By default, as in the policy's log
 
-    def read(self, encoder: Encoder, tell: Tell) -> NewRows:
-        rows = read_list(self.path, encoder, self._options(), self.allow_new)
+    def read(
+        self, encoder: Encoder, encoding: ItemEncoding | None, tell: Tell
+    ) -> tuple[NewRows, pd.DataFrame | None]:
+        """The rows, and any items."""
+        own = {fold(name) for name in encoding.encoder.columns} if encoding and self.items else set()
+        options = self._options()
+        rows = read_list(
+            self.path, encoder, options, [name for name in self.allow_new if fold(name) not in own]
+        )
         for note in rows.notes:
             tell(note)
-        return rows
+        if self.items is None:
+            return rows, None
+        options = replace(options, separator=None, header=None, sheet=None, categories=())
+        if encoding is None:
+            return rows, read_grid(self.items, options).cells.apply(as_text)
+        try:
+            items = read_list(
+                self.items, encoding.encoder, options, [n for n in self.allow_new if fold(n) in own]
+            )
+        except InputError as error:
+            raise InputError(f"--items {self.items}: {error}") from None
+        for note in items.notes:
+            tell(f"{self.items.name}: {note}")
+        if encoding.key is None:
+            return rows, items.values
+        ids = as_text(items.grid.cells[key_column(list(items.grid.cells.columns), encoding)])
+        check_ids(ids, f"--items {self.items}")
+        return rows, items.values.assign(**{encoding.key: ids})
+
+    def offers(self, rows: NewRows, blueprint: Blueprint, terms: Terms) -> pd.DataFrame:
+        """The column of each row's arms, or no column."""
+        cells = rows.grid.cells
+        name = self.available or available_column(cells, blueprint, terms)
+        names = [] if name is None else [find_column(cells, name, "--available")]
+        return pd.DataFrame({name: as_text(cells[name]) for name in names}, cells.index)
 
     def _options(self) -> ReadOptions:
         if odd := [key for key in self.settings if not key.startswith("environment.read")]:
@@ -56,6 +99,7 @@ class Request:
     allow_code: bool = False
     baseline: str | None = None  # by default the run's or the saved policy's, as is the budget
     budget: float | None = None
+    exclude: Sequence[str] = ()
 
 
 def recommend(source: Path, new_file: ListFile, request: Request, tell: Tell) -> pd.DataFrame:
@@ -69,27 +113,73 @@ def recommend(source: Path, new_file: ListFile, request: Request, tell: Tell) ->
         with policy_errors(source.name):
             policy = Policy.load(source, seed, request.allow_code)
         policy.set_budget(request.budget, request.baseline)
-        rows = new_file.read(policy.blueprint.encoder, tell)
+        rows, items = new_file.read(policy.blueprint.encoder, policy.blueprint.items, tell)
     else:
         trainee = Trainee(RunFolder(source), request.policy)
         trainee.budget = read_budget(trainee.arms, request.baseline, request.budget, trainee.budget)
-        rows = new_file.read(trainee.encoder, tell)  # first, so that a bad file is refused at once
+        # First, so that a bad file is refused at once.
+        rows, items = new_file.read(trainee.encoder, trainee.items, tell)
         policy = trainee.train(seed, tell)
     if request.explore is not None:
         policy.explore = request.explore
+    menu = policy.menu(items)
+    offered = _on_offer(
+        policy, menu, new_file.offers(rows, policy.blueprint, menu.terms), request.exclude, tell
+    )
+    if (
+        menu.own is not None
+        and not menu.catalogue.anonymous
+        and (new := np.flatnonzero(menu.own == NO_ARM)).size
+    ):
+        tell(f"Items that are new to the policy: {listing(menu.terms.names[place] for place in new)}.")
     tell(f"Seed {seed}. To repeat this list, give --seed {seed}.")
     with policy_errors(policy.name):
-        made = policy.decide_rows(rows.values, None, request.scores)
-    if budget := policy.blueprint.budget:
+        made = policy.decide_rows(rows.values, menu, offered, request.scores)
+    if budget := menu.budget(policy.blueprint):
         treated, limit = (
             (made.arms != budget.baseline).sum(),
             f" The budget is {budget.share:g}." * budget.binds,
         )
-        baseline = policy.arms[budget.baseline]
+        baseline = menu.terms.actions[budget.baseline]
         tell(f"{treated:,} of the {len(made.arms):,} rows get another arm than {baseline!r}.{limit}")
     if np.mean(made.propensities > 0.999) > 0.5:
         tell("Most actions are certain, so their log could not show what others would earn. See --explore.")
-    return with_decisions(rows.written, policy.blueprint.terms, made)
+    return with_decisions(rows.written, menu.terms, made)
+
+
+def _on_offer(
+    policy: Policy, menu: Menu, column: pd.DataFrame, exclude: Sequence[str], tell: Tell
+) -> Ints | None:
+    """(n, width): each row's arms, less the excluded ones."""
+    name = next(iter(column.columns), None)
+    offered = availability(menu.terms, column, name)
+    if name is not None:
+        tell(f"Each row gets one of the arms in its {name!r}.")
+    elif policy.blueprint.available:
+        tell(
+            f"The list has no column {policy.blueprint.available!r}, as the log had, so any arm may be given."
+        )
+    if not exclude:
+        return offered
+    barred = []
+    for arm in exclude:
+        try:
+            barred.append(menu.terms.place(arm))
+        except InputError as error:
+            if policy.blueprint.terms.finder.find(arm) is None:  # or else --items has left it out already
+                raise InputError(f"--exclude {arm}: {error}") from None
+    if offered is None:
+        left = np.setdiff1d(np.arange(len(menu.catalogue)) if menu.usual is None else menu.usual, barred)
+        if not len(left):
+            raise InputError("--exclude: no arm is left. A decision needs at least one.")
+        return np.broadcast_to(left, (len(column), len(left)))
+    kept = (offered != NO_ARM) & ~np.isin(offered, barred)
+    refuse_rows(
+        column[name], ~kept.any(axis=1), "--exclude leaves no arm", "Offer another, or remove the row."
+    )
+    return np.take_along_axis(
+        np.where(kept, offered, NO_ARM), np.argsort(~kept, axis=1, kind="stable"), axis=1
+    )
 
 
 @dataclass(frozen=True)
@@ -103,15 +193,26 @@ def teach(path: Path, log: ListFile, columns: OutcomeColumns, allow_code: bool, 
     """A saved policy, once it has learned a list's outcomes in the order of the rows."""
     with policy_errors(path.name):
         policy = Policy.load(path, "saved", allow_code)
-    rows = log.read(policy.blueprint.encoder, tell)
+    rows, items = log.read(policy.blueprint.encoder, policy.blueprint.items, tell)
     digest = sha256(log.path) if log.path.is_file() else ""
     if digest and digest in policy.blueprint.taught:
         raise InputError(f"{path} has already learned from {log.path}, whose outcomes would count twice.")
     action = columns.action or latest_column(rows.written, "action") or "action"
     propensity = columns.propensity or latest_column(rows.written, "propensity")
-    outcomes = rows.outcomes(action, columns.reward, propensity)
+    offers = log.offers(
+        rows, policy.blueprint, policy.blueprint.terms if items is None else policy.menu(items).terms
+    )
+    outcomes = rows.outcomes(action, columns.reward, propensity).join(offers)
     with policy_errors(policy.name):
-        policy.learn_rows(rows.values, outcomes, action, columns.reward, propensity)
+        policy.learn_rows(
+            rows.values,
+            outcomes,
+            action,
+            columns.reward,
+            propensity,
+            available=next(iter(offers.columns), None),
+            items=items,
+        )
     policy.blueprint = replace(policy.blueprint, taught=(*policy.blueprint.taught, digest))
     tell(f"{policy.name} learned from {len(outcomes):,} rows, which makes {policy.rounds:,} in all.")
     return policy

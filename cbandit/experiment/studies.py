@@ -11,7 +11,11 @@ from cbandit.problems.data import BUNDLED_TARGETS
 
 
 def _given(keys: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in keys.items() if value is not None and value != []}
+    return {
+        key: value
+        for key, value in keys.items()
+        if value is not None and not (isinstance(value, list) and not value)
+    }
 
 
 def file_draft(kind: str, data: object, keys: dict[str, Any]) -> Draft:

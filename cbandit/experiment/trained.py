@@ -1,12 +1,13 @@
 """A run's policy, trained on all its rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from cbandit.core.arrays import Ints
 from cbandit.core.errors import InputError, suggest
-from cbandit.core.offers import Rounds
+from cbandit.core.offers import Catalogue, Rounds
 from cbandit.core.streams import Streams
 from cbandit.experiment import limits
 from cbandit.experiment.interrupts import careful_interrupts
@@ -17,6 +18,7 @@ from cbandit.experiment.splitting import Split, split_log
 from cbandit.experiment.worker import one_thread
 from cbandit.lists.reading import notation_of
 from cbandit.policies.agent import Agent
+from cbandit.policies.batch import TreeSpec
 from cbandit.policies.blueprint import draw_up, read_settings
 from cbandit.policies.kinds import AlwaysSpec, PolicyBase
 from cbandit.policies.policy import Policy
@@ -27,10 +29,13 @@ from cbandit.policies.training import Trainer
 from cbandit.problems.log.record import Log
 from cbandit.problems.log.settings import LogSpec
 from cbandit.problems.table.loading import Table
+from cbandit.problems.table.long import LongTable
 from cbandit.problems.table.settings import LabelledSpec, TableSpec
 from cbandit.report.run_findings import run_findings
 from cbandit.runs.folder import Run, RunFolder
 from cbandit.tables.cells import find_arm
+from cbandit.tables.item_encoding import ItemEncoding
+from cbandit.tables.reading import Sheet
 
 
 class Trainee:
@@ -50,6 +55,7 @@ class Trainee:
             problem.log(plan.cache) if isinstance(problem, LogSpec) else problem.source(plan.cache)
         )
         self.arms, self.budget = source.arms, source.budget if isinstance(source, Log) else None
+        self.items, self._listed = _items(source, problem.sheet(plan.cache))
         self.name = name or _best(Run.read(folder, manifest))
         self._spec, self._data_name = self._find(self.name), problem.data_name
         self.encoder = source.encoder.with_notation(notation_of(problem.sheet(plan.cache)))
@@ -65,7 +71,7 @@ class Trainee:
                 f"--policy {name}: a candidate is a column of the log, and has no rule for new rows."
             )
         if name not in PRESETS:
-            known = dict.fromkeys([*policies, *PRESETS, *(ALWAYS + arm for arm in arms)])
+            known = dict.fromkeys([*policies, *PRESETS, *(ALWAYS + arm for arm in arms[:1000])])
             raise InputError(f"--policy {name}: the run has no such policy. {suggest(name, list(known))}")
         return read_settings(name, self._plan.cache)
 
@@ -75,9 +81,12 @@ class Trainee:
         # On a log, those of the first replication, so that a tree is the one that the run printed.
         streams, support = Streams(plan.config.seed, int(isinstance(source, Log))), None
         teacher, rows = self._lessons(streams)
-        terms = Terms(source.arms, (0.0,) * len(source.arms))
+        listed = self._listed
+        if isinstance(self._spec, TreeSpec) and isinstance(source, Log):  # it can name only the log's arms
+            listed = source.on_offer.catalogue
+        terms = Terms(listed.ids, (0.0,) * len(listed))
         if isinstance(source, Log):
-            terms = Terms(source.arms, tuple(source.costs.tolist()), source.sign)
+            terms = Terms(listed.ids, (*source.costs.tolist(), *terms.costs[len(source.arms) :]), source.sign)
         if isinstance(self._spec, AlwaysSpec) and not (self.budget and self.budget.binds):
             tell(f"Every row gets one arm: {self.name}.")
         if self._spec.learns:
@@ -96,10 +105,14 @@ class Trainee:
             streams,
             support=support,
             budget=self.budget,
+            available=source.on_offer.column if isinstance(source, Log) else None,
+            items=self.items,
+            item_features=listed.features,
         )
         with one_thread(), careful_interrupts(), policy_errors(self.name):
             training = teacher.shown(rows, spec.wants_raw(plan.cache))
-            trainer = Trainer(blueprint.setup(plan.cache, streams, training.offers.contexts))
+            setup = blueprint.setup(plan.cache, streams, training.offers.contexts)
+            trainer = Trainer(replace(setup, first=training.offers if listed.items else None))
             if spec.carry == "learned":
                 return Policy.assemble(
                     blueprint, self._by_task(trainer.agent(self.name, spec), streams), seed
@@ -118,7 +131,7 @@ class Trainee:
         agent.clock = len(rounds)
         return agent
 
-    def _lessons(self, streams: Streams) -> tuple[Table | Split, Ints]:
+    def _lessons(self, streams: Streams) -> tuple[Table | LongTable | Split, Ints]:
         """The rows are oldest first where the order counts, and otherwise shuffled."""
         source, problem = self._source, self._plan.config.environment
         if isinstance(source, Log):
@@ -132,6 +145,17 @@ class Trainee:
         if self._spec.forgets or (isinstance(problem, TableSpec) and not problem.shuffle):
             return source, rows
         return source, streams("rows").permutation(rows)
+
+
+def _items(source: Table | LongTable | Log, sheet: Sheet) -> tuple[ItemEncoding | None, Catalogue]:
+    """How items are read, if the arms are items, and the arms that the policy will have."""
+    if isinstance(source, Log):
+        return source.on_offer.encoding, source.on_offer.listed or source.on_offer.catalogue
+    if isinstance(source, LongTable) and source.catalogue.items:
+        return ItemEncoding(
+            source.item, source.option_encoder.with_notation(notation_of(sheet))
+        ), source.catalogue
+    return None, Catalogue(source.arms)
 
 
 def _best(run: Run) -> str:

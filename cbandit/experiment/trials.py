@@ -8,7 +8,7 @@ import numpy as np
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.budget import Budget
 from cbandit.core.cache import Cache
-from cbandit.core.offers import Catalogue, Offers, Rounds
+from cbandit.core.offers import Offers, Rounds
 from cbandit.core.stopwatch import Stopwatch
 from cbandit.experiment.jobs import Entry
 from cbandit.experiment.splitting import Split
@@ -26,7 +26,7 @@ _FEWEST_SHUFFLED = 50
 class Answer(NamedTuple):
     """A frozen policy on some pieces."""
 
-    probabilities: Floats  # (n, K), within any budget
+    probabilities: Floats  # in the log's columns, within any budget
     treatments: Ints  # (n,): the best arm other than the baseline
     priorities: Floats  # (n,): its expected gain. NaN without a baseline, or from a policy with no scores
     drivers: Floats  # for each column, the share of choices that change if it is shuffled
@@ -42,7 +42,7 @@ class Trials:
         """For the pieces that are scored or probed. Each of the two sets has a budget of its own."""
         split, budget = self.split, self.split.log.budget
         agent, asked = self._trained(stopwatch, train), np.flatnonzero(scored | probe)
-        probabilities, scores = _ask(agent, split.offers(asked, agent.wants_raw))
+        probabilities, scores = _ask(agent, split.offers(asked, agent.wants_raw), split.columns(asked))
         treatments, priorities = np.zeros(len(asked), np.int64), np.full(len(asked), np.nan)
         if budget and not np.isnan(scores).all():
             others = np.where(np.isnan(scores), -np.inf, scores)
@@ -59,12 +59,15 @@ class Trials:
         split, parts = self.split, self.split.log.encoder.parts
         changes = np.zeros(len(parts))
         if parts and isinstance(agent, ModelAgent) and self.entry.policy.contextual:
-            offers = split.offers(split.single(scored)[: max(_SHUFFLED_ROWS // len(parts), _FEWEST_SHUFFLED)])
-            usual = _within(split.log.budget, *_ask(agent, offers))
+            pieces = split.single(scored)[: max(_SHUFFLED_ROWS // len(parts), _FEWEST_SHUFFLED)]
+            offers, columns = split.offers(pieces), split.columns(pieces)
+            usual = _within(split.log.budget, *_ask(agent, offers, columns))
             owners = np.repeat(np.arange(len(parts)), [len(part.features) for part in parts])
             for column in range(len(parts)):
                 contexts = np.where(owners == column, np.roll(offers.contexts, 1, axis=0), offers.contexts)
-                shuffled = _within(split.log.budget, *_ask(agent, replace(offers, contexts=contexts)))
+                shuffled = _within(
+                    split.log.budget, *_ask(agent, replace(offers, contexts=contexts), columns)
+                )
                 changes[column] = np.abs(shuffled - usual).sum(axis=1).mean() / 2
         return changes
 
@@ -97,13 +100,15 @@ class Trials:
         """Trained on these pieces, or else cold, with the first of them as its sample."""
         split, log, spec = self.split, self.split.log, self.entry.policy
         training = split.shown(pieces, spec.wants_raw(self.cache)) if trained else None
-        sample = log.contexts[split.rows[pieces[: max(sample_rows(spec, len(pieces) * trained))]]]
-        setup = Setup(Catalogue(log.arms), sample, log.encoder.features, None, self.cache, split.streams)
+        first = split.offers(pieces[: max(sample_rows(spec, len(pieces) * trained))])
+        setup = Setup(
+            first.catalogue, first.contexts, log.encoder.features, None, self.cache, split.streams, first
+        )
         return Trainer(setup, stopwatch).agent(self.entry.name, spec, training)
 
 
-def _ask(agent: Agent, offers: Offers) -> tuple[Floats, Floats]:
-    return agent.decide(offers).by_arm(offers)
+def _ask(agent: Agent, offers: Offers, columns: Offers) -> tuple[Floats, Floats]:
+    return agent.decide(offers).by_arm(columns)
 
 
 def _within(budget: Budget | None, chances: Floats, scores: Floats, counts: Floats | None = None) -> Floats:

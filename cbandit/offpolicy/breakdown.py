@@ -10,6 +10,7 @@ import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.budget import Budget
+from cbandit.core.offers import MAX_ARMS
 from cbandit.offpolicy.estimators import LEAST_ROWS, Evaluator
 
 Row = dict[str, Any]
@@ -29,8 +30,17 @@ def gain(evaluator: Evaluator, policy: Floats, other: Floats | None, instability
     return {"gain": mean.value, "low": low, "high": high}
 
 
-def arm_shares(counts: Floats, policy: Floats) -> Floats:
-    return np.asarray(counts @ policy / counts.sum())
+def arm_shares(counts: Floats, policy: Floats, layout: Ints | None = None) -> Floats:
+    """By arm. `layout` has the arm in each of the policy's cells, where that is not simply its column."""
+    if layout is None:
+        return np.asarray(counts @ policy / counts.sum())
+    return np.asarray(np.bincount(layout.ravel() + 1, (counts[:, None] * policy).ravel())[1:] / counts.sum())
+
+
+def named_shares(shares: Floats, arms: Sequence[str]) -> dict[str, float]:
+    """The greatest, in the arms' order."""
+    greatest = np.sort(np.argsort(-shares, kind="stable")[:MAX_ARMS])
+    return {arms[arm]: float(shares[arm]) for arm in greatest if shares[arm]}
 
 
 def by_segment(
@@ -40,13 +50,14 @@ def by_segment(
     instability: float,
     names: Sequence[str],
     members: Ints,
+    layout: Ints | None = None,
 ) -> list[Row]:
     """Each segment's rows, the gain in it, and the arm that the policy gives most often there."""
     table = []
     for place, name in enumerate(names):
         rows = np.flatnonzero(members == place)
         part = evaluator.subset(rows)
-        shares = arm_shares(part.sample.counts, policy[rows])
+        shares = arm_shares(part.sample.counts, policy[rows], None if layout is None else layout[rows])
         found = {
             "segment": name,
             "rows": part.sample.rows,

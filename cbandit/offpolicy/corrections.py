@@ -29,12 +29,12 @@ class Families:
 
     @classmethod
     def count(
-        cls, policies: Collection[str], judged: Collection[str], logs: Sequence[Report], default: bool = False
+        cls, policies: Collection[str], judged: Collection[str], logs: Sequence[Report], rivals: int = 0
     ) -> "Families":
         """From the policies' names, those of them that the log supports, and the logging policy's reports.
 
         Policies meet only the arm that looks best, but every arm that might have looked best counts. Their
-        comparisons with the candidates, and with the `default` if there is one, join that family.
+        comparisons with the candidates, and with the trained `rivals` such as the default, join that family.
         """
         n_policies = len(set(policies) - {LOGGED})
         n_arms = sum(name.startswith(ALWAYS) for name in policies)
@@ -47,8 +47,8 @@ class Families:
         with_log = 1 if arms == 2 and all(log["blind"] for log in logs) else arms
         candidates = tuple(logs[-1].get("candidates", ()))
         trained = n_policies - n_arms - len(candidates) - 1
-        with_an_arm += trained * len(candidates) + (trained - 1) * default
-        return cls(max(comb(arms, 2), 1), max(with_log, 1), with_an_arm, n_policies, candidates)
+        with_an_arm += trained * len(candidates) + (trained - 1) * rivals
+        return cls(max(comb(arms, 2), 1), max(with_log, 1), max(with_an_arm, 1), n_policies, candidates)
 
     def size(self, policy: str, other: str) -> int:
         if policy in self.candidates and other == LOGGED:

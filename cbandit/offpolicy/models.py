@@ -26,7 +26,7 @@ _ROW_WEIGHT = 0.3  # in logistic regression. It sets the penalty, whose keyword 
 _MOST_PRODUCTS = 600  # arms times columns squared
 _EVIDENCE = 3.0
 """The held-out log-likelihood that a model of the logging policy must gain over the arms' plain shares."""
-_STILL_LEARNING = 1.25
+STILL_LEARNING = 1.25
 """A logger is taken for a rule if a quarter of the rows leave its model with this many times the loss."""
 
 Form = Literal["lines", "products", "trees"]
@@ -73,27 +73,27 @@ class Models:
         classifiers = [partial(self._classify, form, rng) for form in forms]
         candidates = [cross_fit(self.folds, self.n_arms, partial(each, 1.0)) for each in classifiers]
         losses = [self._loss(chances) for chances in candidates]
-        best, plain = int(np.argmin(losses)), -self._weights @ np.log(self._shares)
+        best, plain = int(np.argmin(losses)), -self.weights @ np.log(self._shares)
         if plain - losses[best] < _EVIDENCE:
             return Logger(self._shares, None, False)
         # A model of a random logger stops gaining from more rows. One of a rule goes on gaining, and what it
         # takes for chance is only its own ignorance. With fewer rows it could always fall back on the shares.
-        follows_rule = plain > _STILL_LEARNING * losses[best] and (
+        follows_rule = plain > STILL_LEARNING * losses[best] and (
             min(self._loss(cross_fit(self.folds, self.n_arms, partial(each, 0.25))) for each in classifiers)
-            > _STILL_LEARNING * losses[best]
+            > STILL_LEARNING * losses[best]
         )
         return Logger(self._calibrate(candidates[best]), candidates[best], bool(follows_rule))
 
     @cached_property
-    def _weights(self) -> Floats:
+    def weights(self) -> Floats:
         return np.ones(len(self.actions)) if self.counts is None else self.counts.astype(np.float64)
 
     @cached_property
     def _shares(self) -> Floats:
-        return np.asarray(np.bincount(self.actions, self._weights)[self.actions] / self._weights.sum())
+        return np.asarray(np.bincount(self.actions, self.weights)[self.actions] / self.weights.sum())
 
     @cached_property
-    def _x(self) -> Floats:
+    def x(self) -> Floats:
         if not self.contexts.shape[1]:
             return np.zeros((len(self.contexts), 1))
         # One wild value would otherwise make a line's prediction wild.
@@ -101,15 +101,15 @@ class Models:
 
     @cached_property
     def _products(self) -> Floats:
-        return np.asarray(np.clip(PolynomialFeatures(include_bias=False).fit_transform(self._x), -12, 12))
+        return np.asarray(np.clip(PolynomialFeatures(include_bias=False).fit_transform(self.x), -12, 12))
 
     def _regress(self, y: Floats, rng: np.random.Generator, train: Bools, test: Bools) -> Floats:
-        x, weights, actions = self._x, self._weights[train], self.actions[train]
+        x, weights, actions = self.x, self.weights[train], self.actions[train]
         seen, wanted = x[train], x[test]
         columns = np.column_stack([seen, np.eye(self.n_arms)[actions], y[train]])
         columns -= (centre := np.average(columns, axis=0, weights=weights))
         # With the levels' means taken out of both sides, the line is that of the joint fit (Frisch and Waugh).
-        effects = fixed_effects(self.factors, columns, self._weights, train)
+        effects = fixed_effects(self.factors, columns, self.weights, train)
         columns -= effects[train]
         shared = self._line(columns[:, :-1], columns[:, -1], weights)
         left = columns[:, -1] - shared.predict(columns[:, :-1])
@@ -128,7 +128,7 @@ class Models:
             trees = HistGradientBoostingRegressor(categorical_features=[0], **_TREES)
             some = _capped(train, rng)
             inputs = np.column_stack([self.actions[some], x[some]])
-            counts = self._weights[some]
+            counts = self.weights[some]
             if (watched := self._watched(some, counts, rng)).any():
                 self._grow(trees, inputs, left[some[train]], counts, watched, rng)
                 if max(trees.validation_score_) > trees.validation_score_[0] * 0.995:
@@ -148,7 +148,7 @@ class Models:
         self, form: Form, rng: np.random.Generator, share: float, train: Bools, test: Bools
     ) -> Floats:
         """From a share of the training rows."""
-        train, weights = _capped(train, rng), self._weights
+        train, weights = _capped(train, rng), self.weights
         if share < 1:
             weights = rng.binomial(weights.astype(np.int64), share).astype(np.float64)
             train = train & (weights > 0)
@@ -159,7 +159,7 @@ class Models:
         # Halves stand in for the folds where only one fold trains.
         parts = self.folds if self.folds.max() > 1 else self.folds + 2 * rng.integers(2, size=len(train))
         leanings = [arm_leanings(f, self.actions, self.n_arms, weights, parts, train) for f in self.factors]
-        x = np.hstack([self._products if form == "products" else self._x, *leanings])
+        x = np.hstack([self._products if form == "products" else self.x, *leanings])
         watched = self._watched(train, counts, rng)
         watched *= np.isin(actions, actions[watched < counts])
         if form == "trees" and watched.any():
@@ -197,7 +197,7 @@ class Models:
     def _loss(self, chances: Floats) -> float:
         """An arm with a single row is unknown to the model that scores it. That row counts as under the shares."""
         own = chances[np.arange(len(chances)), self.actions]
-        return float(-self._weights @ np.log(np.where(own > 0, own, self._shares)))
+        return float(-self.weights @ np.log(np.where(own > 0, own, self._shares)))
 
     def _calibrate(self, chances: Floats) -> Floats:
         """Isotonic regression of each arm on its held-out chance, so that an arm's weights add up to the rows
@@ -206,7 +206,7 @@ class Models:
         for arm in np.unique(self.actions):
             taken = self.actions == arm
             rates = IsotonicRegression().fit_transform(
-                chances[:, arm], 1.0 * taken, sample_weight=self._weights
+                chances[:, arm], 1.0 * taken, sample_weight=self.weights
             )
             calibrated[taken] = rates[taken]
         return calibrated

@@ -25,10 +25,18 @@ Change = dict[str, Any]
 
 
 def order_change(
-    evaluator: Evaluator, arms: Mapping[str, Assessment], times: Floats, label: Callable[[float], str]
+    evaluator: Evaluator,
+    arms: Mapping[str, Assessment],
+    times: Floats,
+    label: Callable[[float], str],
+    policies: Mapping[str, Floats] | None = None,
 ) -> Change | None:
-    """`arms` has the policy that always plays each arm, in the arms' order. A row with no time is left out."""
+    """`arms` has the policy that always plays each arm, and `policies` its (K,) probabilities if some are missing.
+
+    A row with no time is left out.
+    """
     names, found = list(arms), list(arms.values())
+    policies = policies or dict(zip(names, np.eye(len(names)), strict=True))
     tried = [arm for arm, one in enumerate(found) if one.overlap.effective_sample_size >= 2 * LEAST_ROWS]
     blocks = _blocks(times, evaluator.sample.counts)
     if len(tried) < 2 or len(blocks) < 2:
@@ -46,7 +54,7 @@ def order_change(
         ):
             rows = np.concatenate(blocks[period])
             part = evaluator.subset(rows)
-            within = {arm: part.assess(np.eye(len(names))[arm]) for arm in tried}
+            within = {arm: part.assess(policies[names[arm]]) for arm in tried}
             judged = {arm: one for arm, one in within.items() if not one.overlap.fault}
             lead = part.sample.difference(within[leader].scores, within[other].scores)
             p_values.append(lead.p_value() / 2 if {leader, other} <= set(judged) and lead.value > 0 else 1.0)

@@ -32,6 +32,7 @@ class Pooled:
     budget: float  # the share of rows that may get another arm
     over_budget: list[str]
     reports: dict[str, list[Report]]  # each policy's, by replication
+    reference: str | None = None  # the policy that ignores the row, where arms come and go
 
     @property
     def supported(self) -> list[str]:
@@ -110,7 +111,8 @@ def pool(
     supported = [name for name in order if not overlap["fault"][name]]
     arms = [name for name in supported if name.startswith(ALWAYS)]
     default = next((name for name, report in reports if report.get("default")), None)
-    families = Families.count(order, supported, logs, default is not None)
+    reference = next((name for name, report in reports if report.get("reference")), None)
+    families = Families.count(order, supported, logs, (default is not None) + (reference is not None))
     comparisons = _medians(
         [
             (
@@ -128,7 +130,7 @@ def pool(
     # Replications may disagree on a near tie, and each has compared the policies with its own choice.
     best = next(iter([arm for arm in arms if arm in set(comparisons["other"])] or arms), None)
     baseline = logs[-1].get("baseline")
-    rivals = {LOGGED, best, baseline, default, *families.candidates} & set(supported)
+    rivals = {LOGGED, best, baseline, default, reference, *families.candidates} & set(supported)
     comparisons = comparisons[comparisons["policy"].isin(supported) & comparisons["other"].isin(rivals)]
     if all(log.get("blind") for log in logs):
         comparisons = gated(comparisons, {RANDOM, *mixes})
@@ -153,6 +155,7 @@ def pool(
         logs[-1].get("budget", 1.0),
         logs[-1].get("over_budget", []),
         {name: [report for own, report in reports if own == name] for name in order},
+        reference if reference in supported else None,
     )
 
 

@@ -57,17 +57,27 @@ class Assignments:
     tried: Bools  # (K,)
     draws: Floats  # (n,): how many independent draws of the action each row is worth
     propensities: Floats | None  # (n,), if known
+    available: Bools | None = None  # (n, K), unless every row offered every arm
+
+    def _offering(self, arm: int) -> "tuple[Assignments, Bools | slice]":
+        """The rows that offered the arm. Its absence from the others says nothing of the logger."""
+        if self.available is None:
+            return self, slice(None)
+        rows = self.available[:, arm]
+        known = None if self.propensities is None else self.propensities[rows]
+        return Assignments(self.actions[rows], self.tried, self.draws[rows], known), rows
 
     def support(self, x: Floats) -> Support:
         """Over the columns of x, (n, d)."""
         found: list[tuple[int, Region]] = []
         scores = np.empty((x.shape[1], 0))
         for arm in np.flatnonzero(self.tried).tolist():
-            found += [(arm, region) for region in self.regions(x, arm)]
+            own, rows = self._offering(arm)
+            found += [(arm, region) for region in own.regions(x[rows], arm)]
             if x.shape[1] > 1 and self.tried.sum() <= _MOST_ARMS_SCORED:
-                score = self._score(x, arm)
+                score = own._score(x[rows], arm)
                 # Each fitted weight can keep a few more rows of the arm out of a region.
-                for region in self.regions(x @ score, arm, searched=2 * x.shape[1]):
+                for region in own.regions(x[rows] @ score, arm, searched=2 * x.shape[1]):
                     found.append((arm, [part._replace(column=sum(scores.shape)) for part in region]))
                     scores = np.hstack([scores, score])
         depth = max((len(region) for _, region in found), default=0)
@@ -84,18 +94,15 @@ class Assignments:
         """
         judged = by_features.copy()
         for arm in np.flatnonzero(self.tried).tolist():
+            offering, rows = self._offering(arm)
             for columns in [x] + ([] if chances is None else [chances[:, [arm]]]):
-                for region in self.regions(columns, arm):
+                for region in offering.regions(columns[rows], arm):
                     judged[inside(region, columns), arm] = False
-        own = np.eye(len(self.tried), dtype=bool)[self.actions]
-        settled = judged.sum(axis=1) == 0
-        if self.propensities is not None:
-            settled |= self.propensities >= CERTAIN
-        return np.where(settled[:, None], own, judged)
+        return judged
 
     def regions(self, x: Floats, arm: int, searched: float = 0.0) -> Iterator[Region]:
         """`searched` is the surprise, in nats, that finding x itself may have cost."""
-        if not x.shape[1]:
+        if not x.shape[1] or arm not in self.actions:
             return
         given = self.draws * (self.actions == arm)
         covered = np.zeros(len(x), bool)
@@ -171,6 +178,14 @@ class Assignments:
             count, neighbours = given[near].sum(), self.draws[near].sum()
             surprises.append(_likelihood(count, neighbours) - _likelihood(count, neighbours + size))
         return float(np.mean(surprises))
+
+
+def left_to_chance(judged: Bools, taken: Ints, propensities: Floats | None) -> Bools:
+    """The same, but a row whose action was certain, or that has no arm left, can judge only its own column."""
+    settled = judged.sum(axis=1) == 0
+    if propensities is not None:
+        settled |= propensities >= CERTAIN
+    return np.where(settled[:, None], np.arange(judged.shape[1]) == taken[:, None], judged)
 
 
 def _some_rows(n: int) -> Ints:

@@ -49,6 +49,10 @@ def judge(
     departs = pooled.overlap["effective_sample_size"][field] < _COPY * rows
     if not field or (pooled.best_arm is None and not proven and not departs.any()):
         refusal = "No verdict: the overlap is too poor. The log supports an estimate for none of the arms."
+        if not pooled.arms:
+            refusal = (
+                "No verdict: the overlap is too poor. The log supports an estimate for no trained policy."
+            )
         if pooled.best_arm is not None:
             refusal = "No verdict: the log supports an estimate for no policy that is within the budget."
         doubts += [leak.note for leak in leaks]
@@ -150,15 +154,33 @@ def _future(pooled: Pooled, guess: str, later: "pd.Series[Any]") -> str:
 
 
 def _arms(pooled: Pooled, contextual: Container[str], guess: str, rows: int) -> list[str]:
+    ranking = _against_reference(pooled, contextual, guess, rows)
     if (best := pooled.best_arm) is None:
-        return ["No single arm can be judged in every row."]
+        return ["No single arm can be judged in every row.", *ranking]
     if pooled.budget < 1:
         return []
     keep = best == pooled.favourite and pooled.against(LOGGED)["high"].get(best, 0) >= 0
     keep &= guess == best or (guess == pooled.default and not beats(pooled, guess, best))
     trained = [name for name in pooled.against(best).index if name in contextual]
     trained.sort(key=lambda name: name != guess)
-    return [_best_arm(pooled, best, keep, rows), *_personalising(pooled, best, trained, rows)]
+    return [_best_arm(pooled, best, keep, rows), *_personalising(pooled, best, trained, rows), *ranking]
+
+
+def _against_reference(pooled: Pooled, contextual: Container[str], guess: str, rows: int) -> list[str]:
+    if (reference := pooled.reference) is None:
+        return []
+    over = pooled.against(reference)
+    trained = sorted((name for name in over.index if name in contextual), key=lambda name: name != guess)
+    rival = f"{reference}, which ranks the arms on offer alike in every row"
+    if personal := [name for name in trained if over["low"][name] > 0]:
+        return [
+            f"Personalising beats {rival}. Against it, {personal[0]} has {gain_text(pooled, personal[0], reference)}."
+        ]
+    return [
+        f"Personalising is not shown to beat {rival}. Against it, {name} has {gain_text(pooled, name, reference)}. "
+        f"{outlook(pooled, name, reference, rows) if over['difference'][name] > 0 else ''}".strip()
+        for name in trained[:1]
+    ]
 
 
 def _against_log(pooled: Pooled, better: list[str], proven: list[str], guess: str, rows: int) -> list[str]:

@@ -10,13 +10,14 @@ def contenders(pooled: Pooled, contextual: Container[str]) -> list[str]:
     """Those that can be judged and are within the budget, from the highest estimate.
 
     A policy that ignores the row is a mix of the arms, and cannot earn more than the best of them. Under a budget
-    it can, since a mix may be all that is affordable.
+    it can, since a mix may be all that is affordable. So it can where arms come and go.
     """
     excluded = {LOGGED, RANDOM, *pooled.over_budget, *pooled.families.candidates}
     return [
         name
         for name in pooled.against(LOGGED).index
-        if name not in excluded and (name.startswith(ALWAYS) or name in contextual or pooled.budget < 1)
+        if name not in excluded
+        and (name.startswith(ALWAYS) or name in contextual or pooled.budget < 1 or name == pooled.reference)
     ]
 
 

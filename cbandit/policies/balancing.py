@@ -14,11 +14,11 @@ def balanced(logged: Logged, rng: np.random.Generator) -> Logged:
     dropped no more than its weight requires, and a log that was already randomised is left as it is. No weight
     counts for more than √n times its arm's mean (Ionides 2008).
     """
-    if logged.propensities is None:
+    if logged.propensities is None or not len(logged):
         return logged
     arms, copies = logged.arms, np.ones(len(logged), np.int64)
-    for arm in np.unique(arms):
-        rows = np.flatnonzero(arms == arm)
+    order = np.argsort(arms, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(arms[order])) + 1):
         weights = 1 / logged.propensities[rows]
         if np.ptp(weights) > 0:
             ends = np.minimum(weights / weights.mean(), np.sqrt(len(rows))).cumsum()

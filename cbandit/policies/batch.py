@@ -8,8 +8,13 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError
+from cbandit.core.offers import MAX_ARMS
 from cbandit.core.outline import Outline
 from cbandit.models.base import Setup
+from cbandit.models.items.listed import ListedItems
+from cbandit.models.items.uplift import ItemUpliftModel
 from cbandit.models.uplift.learner import Uplift, learn_uplift
 from cbandit.models.uplift.model import BatchModel, Fit, Learner
 from cbandit.models.uplift.residuals import most_rows
@@ -26,7 +31,7 @@ _DICTIONARY_BYTES = 2000  # for each row: two copies of every term
 class BatchAgent(ModelAgent):
     """Takes the arm with the highest expected reward. Rows wait for `refit`, or until there are many."""
 
-    model: BatchModel
+    model: BatchModel | ItemUpliftModel
 
     def refit(self, only_if_stale: bool = False) -> None:
         if self.model.stale or not only_if_stale:
@@ -37,9 +42,12 @@ class _BatchSpec(PolicyBase):
     @abstractmethod
     def _learner(self) -> tuple[Learner, type[Fit]]: ...
 
+    def _model(self, setup: Setup, seed: int) -> BatchModel | ItemUpliftModel:
+        return (ListedItems if setup.catalogue.items else BatchModel)(setup, *self._learner(), seed)
+
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
         generators = rng, rng.spawn(1)[0]
-        model = BatchModel(setup, *self._learner(), int(rng.integers(2**63)))
+        model = self._model(setup, int(rng.integers(2**63)))
         return BatchAgent(model, GreedySpec().build(generators), generators)
 
     def unused_keys(self) -> dict[str, str]:
@@ -67,6 +75,9 @@ class UpliftSpec(_BatchSpec):
     def _learner(self) -> tuple[Learner, type[Fit]]:
         return learn_uplift, Uplift
 
+    def _model(self, setup: Setup, seed: int) -> BatchModel | ItemUpliftModel:
+        return ItemUpliftModel(setup, seed) if setup.catalogue.items else super()._model(setup, seed)
+
 
 class TreeSpec(_BatchSpec):
     """A few rules that can be read, from doubly robust scores."""
@@ -78,6 +89,17 @@ class TreeSpec(_BatchSpec):
     def _learner(self) -> tuple[Learner, type[Fit]]:
         return partial(learn_tree, self.depth), PolicyTree
 
+    def check(self, outline: Outline, cache: Cache) -> None:
+        if outline.items and len(outline.items.ids) > MAX_ARMS:
+            raise InputError(
+                f"kind = tree: each leaf names an arm, so it takes at most {MAX_ARMS} items, and there are "
+                f"{len(outline.items.ids):,}. Use uplift."
+            )
+
     def rules(self, agent: Agent, encoder: Encoder, arms: Sequence[Any]) -> list[dict[str, Any]] | None:
-        tree = agent.model.fitted if isinstance(agent, BatchAgent) else None
+        tree = (
+            agent.model.fitted
+            if isinstance(agent, BatchAgent) and isinstance(agent.model, BatchModel)
+            else None
+        )
         return leaf_table(tree, encoder, arms) if isinstance(tree, PolicyTree) else None

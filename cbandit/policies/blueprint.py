@@ -20,6 +20,7 @@ from cbandit.core.errors import InputError
 from cbandit.core.messages import describe
 from cbandit.core.offers import Catalogue
 from cbandit.core.settings import Spec
+from cbandit.core.state import require
 from cbandit.core.streams import Streams
 from cbandit.core.support import Support
 from cbandit.models.base import Setup
@@ -30,6 +31,7 @@ from cbandit.policies.oracle import ONLY_A_MARK
 from cbandit.policies.presets import PolicySpec
 from cbandit.policies.terms import Terms
 from cbandit.tables.encoding import Encoder
+from cbandit.tables.item_encoding import ItemEncoding
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,9 @@ class Blueprint:
     horizon: int | None = None
     lacks_example: bool = False  # it would use a context, but was given none to fix its encoding
     taught: tuple[str, ...] = ()  # the SHA-256 of each file that `cbandit update` has shown it
+    available: str | None = None  # the column in which its log listed each row's arms
+    items: ItemEncoding | None = None  # where the arms are items
+    item_features: Floats | None = None  # (K, m), unless they change from round to round
 
     def __post_init__(self) -> None:
         if not (isinstance(self.explore, Real) and 0 <= self.explore <= 1):
@@ -54,7 +59,19 @@ class Blueprint:
         """Without a sample, for a policy whose state is about to be restored."""
         features = self.encoder.features
         sample = np.zeros((1, len(features))) if sample is None else sample
-        return Setup(Catalogue(self.terms.names), sample, features, self.horizon, cache, streams)
+        catalogue = Catalogue(self.terms.names)
+        if self.items is not None:
+            names, anonymous = self.items.encoder.features, self.items.key is None
+            catalogue = Catalogue(self.terms.names, self.item_features, names, True, anonymous)
+        return Setup(catalogue, sample, features, self.horizon, cache, streams)
+
+    def check(self) -> None:
+        """Raise ValueError unless the parts of a saved one fit together."""
+        n_arms = len(self.terms.actions)
+        require(len(self.terms.costs) == n_arms > 1)
+        require(not self.budget or 0 <= self.budget.baseline < n_arms)
+        if self.item_features is not None:
+            require(self.items and self.item_features.shape == (n_arms, len(self.items.encoder.features)))
 
 
 def draw_up(
@@ -65,7 +82,7 @@ def draw_up(
         raise InputError(f"{name}: {ONLY_A_MARK}. It cannot be trained, saved or served.")
     if isinstance(spec, ComposedSpec):
         terms = replace(terms, binary=spec.model.binary(cache))
-        if isinstance(spec.model, FeaturesSpec) and spec.model.uses_arm_features:
+        if isinstance(spec.model, FeaturesSpec) and spec.model.uses_arm_features and not rest.get("items"):
             features = spec.model.draw_arm_features(terms.names, cache, streams)
             if features is None:
                 raise InputError(

@@ -6,13 +6,15 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError
 from cbandit.lists.writing import with_columns
-from cbandit.policies.policy import Decisions
+from cbandit.policies.blueprint import Blueprint
+from cbandit.policies.deciding import Decisions
 from cbandit.policies.terms import Terms
 from cbandit.tables.cells import read_rewards, refuse_rows
 from cbandit.tables.columns import find_column, fold, numbers
+from cbandit.tables.offered import lists_arms, read_offered
 from cbandit.tables.reading import sheet_from_frame
 
 Read = TypeVar("Read")
@@ -28,16 +30,41 @@ def as_frame(rows: Any) -> pd.DataFrame:
     )
 
 
-def availability(terms: Terms, frame: pd.DataFrame, available: Iterable[Any] | None) -> Bools | None:
-    """(n, K), from the arms for every row, or the name of a column."""
+def available_column(frame: pd.DataFrame, blueprint: Blueprint, terms: Terms) -> str | None:
+    """The one that the policy's log had. Or else one named `available`, if it lists arms and is no feature."""
+    columns = {fold(str(name)): name for name in frame.columns}
+    if blueprint.available and fold(blueprint.available) in columns:
+        return str(columns[fold(blueprint.available)])
+    unused = "available" in columns and "available" not in map(fold, blueprint.encoder.columns)
+    if unused and lists_arms(_column(frame, "available", "available"), terms.finder):
+        return str(columns["available"])
+    return None
+
+
+def availability(terms: Terms, frame: pd.DataFrame, available: Iterable[Any] | None) -> Ints | None:
+    """(n, width), from the arms for every row, or the name of a column."""
     if available is None:
         return None
     if not isinstance(available, str):
-        return np.broadcast_to(terms.mask(available), (len(frame), len(terms.actions)))
-    cells = _column(frame, available, "available").map(lambda cell: tuple(cell) if np.ndim(cell) else cell)
-    refuse_rows(cells, cells.isna().to_numpy(), "no arm is available", "List the row's arms, joined by |.")
-    masks = _each_distinct(cells, lambda cell: terms.mask(cell if isinstance(cell, tuple | str) else [cell]))
-    return np.reshape(masks, (len(frame), len(terms.actions)))
+        places = terms.offered(available)
+        return np.broadcast_to(places, (len(frame), len(places)))
+    cells = _column(frame, available, "available")
+    if cells.dtype == object:
+        cells = cells.map(lambda cell: tuple(cell) if np.ndim(cell) else cell)
+    return read_offered(cells, terms.offered)
+
+
+def refuse_unoffered(actions: pd.Series, arms: Ints, offered: Ints | None) -> None:
+    if offered is not None and len(arms):
+        absent = (offered != arms[:, None]).all(axis=1)
+        fault = f"the action {str(actions.iloc[absent.argmax()])!r} was not on offer"
+        refuse_rows(actions, absent, fault, "Correct it, or the arms that were available.")
+
+
+def read_actions(frame: pd.DataFrame, action: str) -> pd.Series:
+    actions = _column(frame, action, "action")
+    refuse_rows(actions, actions.isna().to_numpy(), "the action is missing", "Fill it in, or remove the row.")
+    return actions
 
 
 def with_decisions(rows: pd.DataFrame, terms: Terms, made: Decisions) -> pd.DataFrame:
@@ -54,11 +81,9 @@ def latest_column(frame: pd.DataFrame, name: str) -> str | None:
 
 
 def read_outcomes(
-    terms: Terms, frame: pd.DataFrame, action: str, reward: str, propensity: str | None
+    terms: Terms, frame: pd.DataFrame, actions: pd.Series, reward: str, propensity: str | None
 ) -> tuple[Ints, Floats, Floats | None]:
     """Each row's arm, its reward as the policy learns it, and its propensity."""
-    actions = _column(frame, action, "action")
-    refuse_rows(actions, actions.isna().to_numpy(), "the action is missing", "Fill it in, or remove the row.")
     arms = _each_distinct(actions, terms.place).astype(np.int64)
     rewards = _interpreted(_column(frame, reward, "reward"))
     net = terms.sign * read_rewards(rewards) - np.array(terms.costs)[arms]

@@ -10,17 +10,19 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from cbandit.core.arrays import Bools, Floats, Ints
-from cbandit.core.budget import Budget
+from cbandit.core.arrays import Floats, Ints
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
-from cbandit.core.offers import Logged, Offers
+from cbandit.core.memory import refuse_beyond_memory
+from cbandit.core.offers import Offers
 from cbandit.core.state import plain, rebuilt, require
 from cbandit.core.streams import Streams
 from cbandit.policies.agent import Agent, ModelAgent
 from cbandit.policies.archive import read_archive, refusing_damage, write_archive
 from cbandit.policies.batch import BatchAgent
 from cbandit.policies.blueprint import Blueprint, saved_settings
+from cbandit.policies.deciding import Decisions, decide, decide_within, opened
+from cbandit.policies.menu import Menu, Menus
 from cbandit.policies.tasks import carried_model
 from cbandit.policies.terms import check_propensity, read_budget
 from cbandit.tables.raw import raw_rows, raw_rows_of
@@ -38,14 +40,6 @@ class Decision(NamedTuple):
     scores: dict[Any, float]  # each open arm's expected reward. NaN from a policy that does not estimate them
 
 
-class Decisions(NamedTuple):
-    """For n rows."""
-
-    arms: Ints
-    propensities: Floats
-    scores: Floats  # (n, K), with NaN for an arm that was not open. (n, 0) if nobody asked
-
-
 class Policy:
     """Chooses actions for raw contexts, learns from their outcomes, and can be saved. Threads may share one."""
 
@@ -53,8 +47,10 @@ class Policy:
         self,
         policy: str | Mapping[str, Any] | type = "auto",
         *,
-        arms: Sequence[Any],
+        arms: Sequence[Any] | None = None,
         example: Any = None,
+        items: Any = None,
+        item: str | None = None,
         seed: int | None = None,
         explore: float = 0.0,
         minimize: bool = False,
@@ -64,10 +60,14 @@ class Policy:
         """A cold policy: a preset's name, a policy's keys as in a config, or your own class.
 
         `example` holds typical contexts, which fix the encoding: a data frame, a list of dicts, or a file.
+        In place of `arms`, `items` has a row of features for each item, and `item` names its column of ids.
         """
         from cbandit.policies.cold import cold_start
 
-        self._adopt(*cold_start(policy, arms, example, seed, explore, minimize, costs or {}, horizon), seed)
+        started = cold_start(
+            policy, arms, example, seed, explore, minimize, costs or {}, horizon, items, item
+        )
+        self._adopt(*started, seed)
 
     @classmethod
     def assemble(cls, blueprint: Blueprint, agent: Agent, seed: int | Literal["saved"] | None) -> Self:
@@ -77,7 +77,15 @@ class Policy:
 
     def _adopt(self, blueprint: Blueprint, agent: Agent, seed: int | Literal["saved"] | None) -> None:
         self.blueprint, self._agent, self._lock = blueprint, agent, threading.Lock()
-        self._encoder, self._terms, self._support = blueprint.encoder, blueprint.terms, blueprint.support
+        self._encoder, self._terms = blueprint.encoder, blueprint.terms
+        self._menus = Menus(blueprint, agent.catalogue)
+        # Whether the quick paths for one row may be taken.
+        self._offers_all = blueprint.support is None and blueprint.items is None and not blueprint.available
+        self._learns_by_row = (
+            blueprint.items is None
+            and isinstance(agent, ModelAgent)
+            and not (isinstance(agent, BatchAgent) or agent.model.reads_propensities)
+        )
         if seed != "saved":
             agent.reseed(check_seed(seed))
         self._process = os.getpid() if seed is None else None
@@ -126,10 +134,16 @@ class Policy:
             self.blueprint = replace(self.blueprint, budget=budget)
 
     def __repr__(self) -> str:
-        return f"Policy({self.name!r}, arms={self.arms!r}, columns={self.columns!r}, rounds={self.rounds:,})"
+        arms = f"items={len(self.arms):,}" if self.blueprint.items else f"arms={self.arms!r}"
+        return f"Policy({self.name!r}, {arms}, columns={self.columns!r}, rounds={self.rounds:,})"
 
-    def choose(self, context: Context | None = None, available: Iterable[Any] | None = None) -> Decision:
-        """One decision, among the `available` arms or else all. It teaches the policy nothing."""
+    def choose(
+        self, context: Context | None = None, available: Iterable[Any] | None = None, items: Any = None
+    ) -> Decision:
+        """One decision, among the `available` arms or else all. It teaches the policy nothing.
+
+        `items` is a data frame with a row for each option, in place of the policy's own.
+        """
         if (budget := self.blueprint.budget) and budget.binds:
             raise InputError(
                 f"The policy has a budget of {budget.share:g}, which is a share of a list. Give the whole list to "
@@ -137,7 +151,7 @@ class Policy:
             )
         context = self._context(context)
         x, agent, terms = self._encoder.encode_row(context), self._agent, self._terms
-        if available is None and self._support is None and isinstance(agent, ModelAgent):
+        if available is None and items is None and self._offers_all and isinstance(agent, ModelAgent):
             with self._lock:
                 self._keep_draws_apart()
                 arm, chances, net = agent.decide_row(x)
@@ -145,107 +159,109 @@ class Policy:
                     arm = int(agent.rng.random() * len(chances)) if agent.rng.random() < share else arm
             scores = net if terms.sign > 0 else [0 - score for score in net]
             propensity = (1 - share) * chances[arm] + share / len(chances)
+            if propensity > 1:  # by rounding
+                propensity = 1.0
             return Decision(terms.actions[arm], propensity, dict(zip(terms.actions, scores, strict=False)))
 
-        offers = self._offers(x[None], raw_rows(self._encoder, [context]) if agent.wants_raw else None)
-        mask = None if available is None else terms.mask(available)[None]
-        made, opened = self._decide(offers, mask)
-        scored = {terms.actions[arm]: made.scores.item(0, arm) for arm in opened.arms[0].tolist()}
-        return Decision(terms.actions[made.arms.item()], made.propensities.item(), scored)
+        menu = self._menus.to_choose(items)
+        every = menu.offers(
+            x[None], self._raw(context), self._offered(menu, self._available(context, available))
+        )
+        made, own = self._decide(menu, every)
+        actions, scores = menu.terms.actions, terms.scores(made.scores[0]).tolist()
+        scored = {actions[arm]: score for arm, score in zip(own.arms[0].tolist(), scores, strict=True)}
+        return Decision(actions[made.arms.item()], made.propensities.item(), scored)
 
     def choose_many(
-        self, frame: "pd.DataFrame", available: Iterable[Any] | None = None, scores: bool = False
+        self,
+        frame: "pd.DataFrame",
+        available: Iterable[Any] | None = None,
+        scores: bool = False,
+        items: Any = None,
     ) -> "pd.DataFrame":
         """A copy of the frame with `action` and `propensity`, and if asked a column `score:ARM` for each arm.
 
         `available` lists the arms for every row, or names a column that holds each row's, joined by |.
         """
-        from cbandit.policies.frames import as_frame, availability, with_decisions
+        from cbandit.policies.frames import as_frame, availability, available_column, with_decisions
 
-        frame = as_frame(frame)
-        made = self.decide_rows(frame, availability(self._terms, frame, available), scores)
-        return with_decisions(frame, self._terms, made)
+        frame, menu = as_frame(frame), self.menu(items)
+        available = available_column(frame, self.blueprint, menu.terms) if available is None else available
+        made = self.decide_rows(frame, menu, availability(menu.terms, frame, available), scores)
+        return with_decisions(frame, menu.terms, made)
 
-    def decide_rows(self, frame: "pd.DataFrame", available: Bools | None, scores: bool) -> Decisions:
+    def menu(self, items: Any = None) -> Menu:
+        """The arms that `decide_rows` chooses among."""
+        return self._menus.to_choose(items)
+
+    def decide_rows(
+        self, frame: "pd.DataFrame", menu: Menu, available: Ints | None, scores: bool
+    ) -> Decisions:
         """`choose_many`, as arrays."""
-        if (budget := self.blueprint.budget) and budget.binds and len(frame):
-            return self._decide_within(budget, frame, available, scores)
-        n, n_arms = len(frame), len(self._terms.actions)
-        made = Decisions(np.zeros(n, np.int64), np.zeros(n), np.zeros((n, n_arms if scores else 0)))
-        for rows in self._chunks(n):
-            part, _ = self._decide(
-                self._offers_in(frame.iloc[rows]), None if available is None else available[rows]
-            )
+        n, n_scores = len(frame), len(menu.catalogue) * scores
+        refuse_beyond_memory(
+            24.0 * n * n_scores, f"Scores for {n:,} rows and {n_scores:,} arms", "Leave them out."
+        )
+        offered = menu.offered(n, available)
+        chunks = self._chunks(n, menu, offered)
+        parts = (
+            menu.offers(*self._encoded(frame.iloc[rows]), None if offered is None else offered[rows])
+            for rows in chunks
+        )
+        if (budget := menu.budget(self.blueprint)) and budget.binds and n:
+            with self._lock:
+                self._keep_draws_apart()
+                pairs = ((opened(self.blueprint, menu, every), every) for every in parts)
+                made = decide_within(self._agent, self.explore, budget, pairs)
+            return made._replace(scores=self._terms.scores(made.scores[:, :n_scores]))
+        made = Decisions(np.zeros(n, np.int64), np.zeros(n), np.zeros((n, n_scores)))
+        for rows, every in zip(chunks, parts, strict=True):
+            part, own = self._decide(menu, every)
             made.arms[rows], made.propensities[rows] = part.arms, part.propensities
             if scores:
-                made.scores[rows] = part.scores
+                made.scores[rows] = self._terms.scores(own.by_arm(part.scores, np.nan))
         return made
 
-    def _decide_within(
-        self, budget: Budget, frame: "pd.DataFrame", available: Bools | None, scores: bool
-    ) -> Decisions:
-        """Every row is scored before any is decided, since they compete for the budget."""
-        chances, net = np.zeros((2, len(frame), len(self._terms.actions)))
-        told = np.ones(len(frame), bool)
+    def _decide(self, menu: Menu, every: Offers) -> tuple[Decisions, Offers]:
+        """And what was open."""
+        own = opened(self.blueprint, menu, every)
         with self._lock:
             self._keep_draws_apart()
-            for rows in self._chunks(len(frame)):
-                own = self._opened(
-                    self._offers_in(frame.iloc[rows]), None if available is None else available[rows]
-                )
-                choices = self._agent.decide(own)
-                told[rows] = ~np.isnan(choices.probabilities[:, 0])
-                chances[rows], net[rows] = choices.by_arm(own)
-            available = np.ones(chances.shape, bool) if available is None else available
-            arms, propensities = budget.spend(chances, net, available, self.explore, self._agent.rng)
-        shown = self._terms.scores(net if scores else net[:, :0])
-        return Decisions(arms, np.where(told | (self.explore == 1), propensities, np.nan), shown)
-
-    def _opened(self, offers: Offers, available: Bools | None) -> Offers:
-        """What is open to the policy itself: the available arms that its log could judge, if there are any."""
-        if self._support is None:
-            return offers.only(available)
-        opened = self._support.allowed(offers.contexts)
-        if available is not None:
-            opened = np.where((opened & available).any(axis=1, keepdims=True), opened & available, available)
-        return offers.only(opened)
-
-    def _decide(self, offers: Offers, available: Bools | None) -> tuple[Decisions, Offers]:
-        """And what was open. Exploring reaches every available arm, so that the next log can judge the others."""
-        own, every, agent = self._opened(offers, available), offers.only(available), self._agent
-        with self._lock:
-            self._keep_draws_apart()
-            choices, share = agent.decide(own), self.blueprint.explore
-            arms = own.arms_at(choices.slots)
-            if share:
-                explores = agent.rng.random(len(arms)) < share
-                arms = np.where(explores, every.arms_at(agent.rng.integers(every.counts)), arms)
-        chances = own.by_arm(choices.probabilities)[np.arange(len(arms)), arms] if share < 1 else 0.0
-        scores = self._terms.scores(own.by_arm(choices.scores, np.nan))
-        return Decisions(arms, (1 - share) * chances + share / every.counts, scores), own
+            made = decide(self._agent, self.blueprint.explore, own, every)
+            self._menus.remember(own, made.arms)
+        return made, own
 
     def update(
-        self, context: Context | None, action: Any, reward: float, propensity: float | None = None
+        self,
+        context: Context | None,
+        action: Any,
+        reward: float,
+        propensity: float | None = None,
+        available: Iterable[Any] | None = None,
+        items: Any = None,
     ) -> None:
-        """Learn one outcome, in the reward's own units and sign. Outcomes may come late, and in any order."""
-        context, agent, arm = self._context(context), self._agent, self._terms.place(action)
-        x, net, chance = (
-            self._encoder.encode_row(context),
-            self._terms.net(arm, reward),
-            check_propensity(propensity),
-        )
-        with self._lock:
-            if isinstance(agent, ModelAgent) and not (
-                isinstance(agent, BatchAgent) or agent.model.reads_propensities
-            ):
+        """Learn one outcome, in the reward's own units and sign. Outcomes may come late, and in any order.
+
+        `available` and `items` are as they were for `choose`. An item that it chose lately needs neither.
+        """
+        context, agent = self._context(context), self._agent
+        x, chance = self._encoder.encode_row(context), check_propensity(propensity)
+        if available is None and items is None and self._learns_by_row and isinstance(agent, ModelAgent):
+            net = self._terms.net(arm := self._terms.place(action), reward)
+            with self._lock:
                 agent.update_row(x, arm, net)
-            else:
-                offers = self._offers(
-                    x[None], raw_rows(self._encoder, [context]) if agent.wants_raw else None
-                )
-                agent.update(Logged(offers, np.array([arm]), np.array([net]), np.array([chance])))
-                if isinstance(agent, BatchAgent):
-                    agent.refit(only_if_stale=True)
+            return
+        with self._lock:
+            available = self._available(context, available)
+            menu = self._menus.to_learn(items, [action], available is not None, x)
+            net = menu.terms.net(arm := menu.terms.place(action), reward)
+            offered = None if menu.averages is not None else self._offered(menu, available)
+            if offered is not None and arm not in offered:
+                raise InputError(f"The action {action!r} is not among the arms that were available.")
+            outcome = np.array([arm]), np.array([net]), np.array([chance])
+            agent.update(menu.logged(x[None], self._raw(context), offered, *outcome))
+            if isinstance(agent, BatchAgent):
+                agent.refit(only_if_stale=True)
 
     def update_many(
         self,
@@ -255,15 +271,17 @@ class Policy:
         reward: str = "reward",
         propensity: str | None = None,
         task: str | None = None,
+        available: Iterable[Any] | None = None,
+        items: Any = None,
     ) -> None:
         """Learn each row's outcome, in order. If any row is bad, none is learned.
 
         With `task`, that column groups the rows into finished campaigns. Each is learned as a task of its own,
-        and the policy is left at the start of the next.
+        and the policy is left at the start of the next. `available` and `items` are as for `choose_many`.
         """
         from cbandit.policies.frames import as_frame
 
-        self.learn_rows(frame := as_frame(frame), frame, action, reward, propensity, task)
+        self.learn_rows(frame := as_frame(frame), frame, action, reward, propensity, task, available, items)
 
     def next_task(self) -> None:
         """End the current campaign. Outcomes from now on are the next one's."""
@@ -290,29 +308,46 @@ class Policy:
         reward: str,
         propensity: str | None,
         task: str | None = None,
+        available: Iterable[Any] | None = None,
+        items: Any = None,
     ) -> None:
-        """`update_many`, with the contexts in one frame and their outcomes in another."""
-        from cbandit.policies.frames import read_outcomes, task_rows
+        """`update_many`, with the contexts in one frame, and their outcomes and what was available in another."""
+        from cbandit.policies import frames
 
-        arms, net, propensities = read_outcomes(self._terms, outcomes, action, reward, propensity)
+        actions = frames.read_actions(outcomes, action)
+        if available is None:
+            known = self._terms if items is None else self.menu(items).terms
+            available = frames.available_column(outcomes, self.blueprint, known)
+        with self._lock:
+            menu = self._menus.to_learn(items, actions.unique().tolist(), available is not None)
+        arms, net, propensities = frames.read_outcomes(menu.terms, outcomes, actions, reward, propensity)
+        offered = None
+        if menu.averages is None:
+            offered = menu.offered(len(frame), frames.availability(menu.terms, outcomes, available))
+        frames.refuse_unoffered(actions, arms, offered)
         if task is not None:
             self._require_carry()
-        chunks = self._chunks(len(frame))
+        chunks = self._chunks(len(frame), menu, offered)
         for rows in chunks[task is None :]:  # only to refuse a bad cell before anything is learned
             self._encoder.encode(frame.iloc[rows])
 
         def learn(rows: slice | Ints) -> None:
-            chances = None if propensities is None else propensities[rows]
-            self._agent.update(Logged(self._offers_in(frame.iloc[rows]), arms[rows], net[rows], chances))
+            own, chances = (
+                None if offered is None else offered[rows],
+                None if propensities is None else propensities[rows],
+            )
+            self._agent.update(
+                menu.logged(*self._encoded(frame.iloc[rows]), own, arms[rows], net[rows], chances)
+            )
 
         with self._lock:
             if task is None:
                 for rows in chunks:
                     learn(rows)
             else:
-                for own in task_rows(outcomes, task):
+                for own in frames.task_rows(outcomes, task):
                     self._end_task()
-                    for rows in self._chunks(len(own)):
+                    for rows in self._chunks(len(own), menu, offered):
                         learn(own[rows])
                 self._end_task()
             if isinstance(self._agent, BatchAgent):
@@ -330,16 +365,30 @@ class Policy:
     def __reduce__(self) -> NoReturn:
         raise TypeError("A Policy is not pickled or copied. Use its `save` method, and `Policy.load`.")
 
-    def _chunks(self, n: int) -> list[slice]:
-        size = max(_VALUES_AT_ONCE // (len(self._encoder.features) + len(self._terms.actions)), 1)
+    def _chunks(self, n: int, menu: Menu, offered: Ints | None) -> list[slice]:
+        width = (
+            1 if menu.averages is not None else len(menu.catalogue) if offered is None else offered.shape[1]
+        )
+        size = max(
+            _VALUES_AT_ONCE // (len(self._encoder.features) + width * (menu.catalogue.n_features + 1)), 1
+        )
         return [slice(start, start + size) for start in range(0, n, size)]
 
-    def _offers(self, contexts: Floats, raw: Any) -> Offers:
-        return Offers(contexts, self._agent.catalogue, raw=raw)
+    def _available(self, context: Context, given: Any) -> Any:
+        """Unless they are given, a context may list its arms under the name that the policy's log had."""
+        return context.get(self.blueprint.available) if given is None and self.blueprint.available else given
 
-    def _offers_in(self, frame: "pd.DataFrame") -> Offers:
-        contexts = self._encoder.encode(frame)
-        return self._offers(contexts, raw_rows_of(self._encoder, frame) if self._agent.wants_raw else None)
+    @staticmethod
+    def _offered(menu: Menu, available: Any) -> Ints | None:
+        return menu.offered(1, None if available is None else np.array([menu.terms.offered(available)]))
+
+    def _raw(self, context: Context) -> Any:
+        return raw_rows(self._encoder, [context]) if self._agent.wants_raw else None
+
+    def _encoded(self, frame: "pd.DataFrame") -> tuple[Floats, Any]:
+        return self._encoder.encode(frame), raw_rows_of(
+            self._encoder, frame
+        ) if self._agent.wants_raw else None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """One file, which replaces any of that name only once it is whole."""
@@ -358,8 +407,7 @@ class Policy:
         saved = read_archive(path)
         with refusing_damage(path):
             blueprint: Blueprint = rebuilt(Blueprint, saved["blueprint"])
-            require(len(blueprint.terms.costs) == len(blueprint.terms.actions) > 1)
-            require(not blueprint.budget or 0 <= blueprint.budget.baseline < len(blueprint.terms.actions))
+            blueprint.check()
             spec = saved_settings(blueprint, path, allow_code)
         setup = blueprint.setup(Cache(0), Streams(0, 0))
         agent = spec.build(setup, np.random.default_rng(0))

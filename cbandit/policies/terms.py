@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from cbandit.core.arrays import Bools, Floats
+from cbandit.core.arrays import Floats
 from cbandit.core.budget import Budget
 from cbandit.core.errors import InputError, suggest
+from cbandit.tables.offered import Names, offered_places
 
 LARGEST_REWARD = 1e100
 
@@ -23,6 +22,7 @@ class Terms:
     costs: tuple[float, ...]
     sign: int = 1  # -1 if a lower reward is better
     binary: str | None = None  # what needs rewards of 0 or 1, if anything does
+    holder: str = "the policy"  # what a message says the arms belong to
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -32,29 +32,26 @@ class Terms:
     def _places(self) -> dict[object, int]:
         return {action: place for arms in (self.names, self.actions) for place, action in enumerate(arms)}
 
+    @cached_property
+    def finder(self) -> Names:
+        return Names(self.names)
+
     def place(self, action: object) -> int:
         try:
             return self._places[action]
         except (KeyError, TypeError):
             from cbandit.tables.cells import find_arm
 
-            if (place := find_arm(str(action), self.names)) is None:
-                raise InputError(f"The policy has no arm {action!r}. {suggest(action, self.names)}") from None
+            place = self.finder.find(str(action))
+            if place is None and (place := find_arm(str(action), self.names)) is None:
+                known = suggest(action, self.names[:1000])
+                raise InputError(f"{self.holder.capitalize()} has no arm {action!r}. {known}") from None
             return place
 
-    def mask(self, available: Iterable[object]) -> Bools:
-        """(K,), from some arms, or from their names joined by |."""
-        if isinstance(available, str):
-            available = (
-                [available]
-                if available in self._places
-                else filter(None, map(str.strip, available.split("|")))
-            )
-        mask = np.zeros(len(self.actions), bool)
-        mask[[self.place(action) for action in available]] = True
-        if not mask.any():
-            raise InputError("No arm is available. A decision needs at least one.")
-        return mask
+    def offered(self, available: Any) -> list[int]:
+        """The places of some arms, or of their names joined by |."""
+        one = available in self._places if isinstance(available, str) else not isinstance(available, Iterable)
+        return offered_places([available] if one else available, self.place)
 
     def net(self, arm: int, reward: Any) -> float:
         try:

@@ -72,7 +72,7 @@ def _gains(frame: pd.DataFrame) -> list[str]:
 def _shares(pooled: Pooled, winner: str, shares: "pd.Series[float]") -> TextTable:
     both = pd.concat({f"under {winner}": shares, "in the log": pooled.shares(LOGGED)}, axis=1).fillna(0)
     if len(both) > _ARMS_SHOWN + 1:
-        rest = both.iloc[_ARMS_SHOWN:].sum().rename(f"{len(both) - _ARMS_SHOWN} others")
+        rest = (1 - both.iloc[:_ARMS_SHOWN].sum()).round(9).clip(lower=0).rename("the others")
         both = pd.concat([both.iloc[:_ARMS_SHOWN], rest.to_frame().T])
     return TextTable("Each arm's share of the rows", both.map(percent).reset_index(names="arm"))
 

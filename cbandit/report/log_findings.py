@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from cbandit.core.offers import MAX_ARMS
 from cbandit.core.wording import counted, figure, span
 from cbandit.offpolicy.estimators import ESTIMATORS
 from cbandit.offpolicy.leaks import Leak
@@ -57,6 +58,11 @@ def log_findings(run: Run) -> Findings:
     shown, every = _leaders(pooled, _ARMS_SHOWN), list(pooled.overlap.index)
     limits = [_ESTIMATED] * facts["estimated"] + overlap_notes(pooled)
     notes = limits + replay_notes(pooled) + correction_note(pooled)
+    if unsteady := pooled.reports[LOGGED][0].get("unsteady_arms"):
+        notes.append(
+            f"There is no always:ARM for {counted(unsteady, 'arm')}. That takes an arm that is on offer in every "
+            f"row, in a log of at most {MAX_ARMS}."
+        )
     if pooled.budget < 1:
         notes.append(f"Each trained policy is held to the budget of {percent(pooled.budget)}.")
     parts = break_down(pooled, verdict.winner, shown, measure)

@@ -14,7 +14,7 @@ from cbandit.report.findings import Findings, Picture, TextTable
 
 _BASELINES = {
     LOGGED: "What was really done: the policy that wrote the log.",
-    RANDOM: "Any arm with equal probability.",
+    RANDOM: "Any arm on offer, with equal probability.",
     ALWAYS + "ARM": "That arm in every row.",
 }
 _TERMS = {
@@ -73,6 +73,8 @@ def gains(pooled: Pooled, winner: str | None, measure: str, rows: int) -> list[G
         for arm in (pooled.best_arm, pooled.baseline)
         if arm and arm not in pooled.over_budget
     }
+    if pooled.reference:
+        others[pooled.reference] = "one ranking for all rows"
     if pooled.budget < 1 and LOGGED in pooled.over_budget and len(others) > 1:
         del others[LOGGED]
     pairs = [(winner, other) for other in others if winner and winner != other]

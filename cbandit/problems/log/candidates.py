@@ -4,11 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from cbandit.core.arrays import Floats
+from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError, suggest
+from cbandit.problems.log.arms import Arms
 from cbandit.problems.log.settings import rounding_error
 from cbandit.tables.cells import find_arm, refuse_rows
 from cbandit.tables.columns import find_column, listing, numbers
+from cbandit.tables.offered import Names
 from cbandit.tables.reading import Sheet
 
 Candidate = str | Mapping[str, str]
@@ -20,16 +22,27 @@ def candidate_columns(sheet: Sheet, name: str, candidate: Candidate) -> list[str
     return [find_column(sheet.frame, column, f"environment.candidates.{name}") for column in written]
 
 
-def read_candidate(sheet: Sheet, name: str, candidate: Candidate, arms: tuple[str, ...]) -> Floats:
-    """(n, K): its probability of each arm in each row. An arm that has no column has none."""
+def read_candidate(sheet: Sheet, name: str, candidate: Candidate, offers: Arms) -> Floats:
+    """Its probability of each arm, in the columns of `Arms.layout`. An arm that has no column has none."""
     key, columns = f"environment.candidates.{name}", candidate_columns(sheet, name, candidate)
-    chances = np.zeros((len(sheet.frame), len(arms)))
+    arms, chances = offers.catalogue.ids, np.zeros(offers.layout.shape)
+    names = Names(arms)
+
+    def give(column: str, places: Ints, shares: Floats) -> None:
+        own = offers.layout == places[:, None]
+        absent = (shares > 0) & ~own.any(axis=1)
+        fault, remedy = (
+            f"{arms[places[absent.argmax()]]!r} was not on offer",
+            f"The candidate {name!r} must keep to those that were.",
+        )
+        refuse_rows(sheet.frame[column], absent, fault, remedy)
+        chances[:] += own * shares[:, None]
 
     def place(arm: str, where: str) -> int:
-        if (found := find_arm(arm, arms)) is None:
+        if (found := names.find(arm)) is None and (found := find_arm(arm, arms)) is None:
             raise InputError(
                 f"{where}: the log never shows the arm {arm!r}, so it cannot tell what that arm earns. "
-                f"{suggest(arm, arms)}"
+                f"{suggest(arm, arms[:1000])}"
             )
         return found
 
@@ -43,14 +56,14 @@ def read_candidate(sheet: Sheet, name: str, candidate: Candidate, arms: tuple[st
             place(arm, f"{key}: column {columns[0]!r}, row {row}")
             for arm, row in zip(distinct, firsts, strict=True)
         ]
-        chances[np.arange(len(codes)), np.take(places, codes)] = 1
+        give(columns[0], np.take(places, codes), np.ones(len(codes)))
         return chances
 
     for arm, column in zip(candidate, columns, strict=True):
         values = numbers(sheet.frame[column])
         odd, remedy = ~((values >= 0) & (values <= 1)), f"The candidate {name!r} needs one in every row."
         refuse_rows(sheet.frame[column], odd, "this is not a probability from 0 to 1", remedy)
-        chances[:, place(arm, key)] += values
+        give(column, np.full(len(values), place(arm, key)), values)
     totals = chances.sum(axis=1)
     if (odd := np.abs(totals - 1) > rounding_error(len(columns))).any():
         raise InputError(

@@ -7,6 +7,7 @@ import pandas as pd
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError, suggest
+from cbandit.core.offers import MAX_ARMS
 from cbandit.problems.table.loading import labels_as_arms
 from cbandit.tables.cells import find_arm, read_rewards, refuse_rows
 from cbandit.tables.columns import numbers
@@ -14,13 +15,24 @@ from cbandit.tables.columns import numbers
 _MOST_DECISIONS = 1e15  # beyond this a float no longer counts exactly
 
 
-def read_actions(labels: "pd.Series[str]", counts: Ints) -> tuple[Ints, tuple[str, ...]]:
+def require_actions(labels: "pd.Series[str]") -> None:
     remedy = "Give every row its action, with a name such as 'none' for doing nothing, or remove the row."
     refuse_rows(labels, labels.isna().to_numpy(), "the action is missing", remedy)
     if labels.nunique() == 1:
         raise InputError(
             f"environment.action: {labels.name!r} is {labels.iloc[0]!r} in every row. The log must show at "
             "least two arms."
+        )
+
+
+def read_actions(labels: "pd.Series[str]", counts: Ints) -> tuple[Ints, tuple[str, ...]]:
+    """For a log with no items."""
+    require_actions(labels)
+    if (n_arms := labels.nunique()) > MAX_ARMS:
+        raise InputError(
+            f"environment.action: the values of {labels.name!r} would make {n_arms:,} arms from {len(labels):,} "
+            f"rows. The limit is {MAX_ARMS} arms. Choose another column, or merge its values. If they are items, "
+            "give their features with --items, or each row's options with --available."
         )
     # The limit on arms asks for two rows each, and a weighted row may be both.
     copies = np.minimum(counts, 2)

@@ -16,6 +16,7 @@ _LEVEL = 1e-3  # of each test, as is usual for a mismatch of the sample's ratio
 _REFUTED = float(-ndtri(_LEVEL / 4))  # two two-sided tests
 _STRAY_ROWS = 30
 _STRAY_SHARE = 0.05  # of an equal share
+_TELLING = 20  # the expected rows from which an item's absence is no accident
 
 
 class CheckedPropensities(NamedTuple):
@@ -26,6 +27,38 @@ class CheckedPropensities(NamedTuple):
 def tried_arms(sizes: Floats) -> Bools:
     """All but the strays, such as a tester's rows: arms with few rows, and far fewer than the others have."""
     return sizes >= min(_STRAY_ROWS, _STRAY_SHARE * sizes.mean())
+
+
+def tried_items(sizes: Floats, expected: Floats) -> Bools:
+    """Those that got some of what uniform choice would have given them.
+
+    Being taken says little of an item that was seldom offered, and to go by it would leak the logged action.
+    """
+    return (expected < _TELLING) | (sizes >= np.minimum(_STRAY_ROWS, _STRAY_SHARE * expected))
+
+
+def equal_among_offered(propensity: float, n_offered: Ints, rows: pd.Index) -> Floats:
+    """(n,). One number is every option's probability, so every row must offer about 1 / that many."""
+    if (odd := np.abs(propensity * n_offered - 1) > 0.1).any():
+        raise InputError(
+            f"environment.propensity: one number is the probability of every arm on offer, and row {rows[odd][0]} "
+            f"offers {n_offered[odd][0]:,}, so it cannot be {propensity:g}. Name a column, or leave the propensity "
+            "out to have it estimated."
+        )
+    return np.asarray(1 / n_offered)
+
+
+def check_offered(
+    name: str, propensities: Floats, actions: Ints, draws: Floats, offers: Floats
+) -> CheckedPropensities:
+    """Where rows offer different arms. `offers` has the draws in which each arm was on offer."""
+    if _weights_add_up(propensities, actions, draws, np.unique(actions), offers):
+        return CheckedPropensities(propensities)
+    caveat = (
+        f"The actions do not fit {name}, beyond chance. It was used as given, so the estimates may be biased. "
+        "Check it, or leave it out to have the propensities estimated."
+    )
+    return CheckedPropensities(propensities, (caveat,))
 
 
 def equal_chances(propensity: float, arms: tuple[str, ...], sizes: Floats) -> Floats:
@@ -86,9 +119,9 @@ def read_propensities(column: pd.Series, actions: Ints, arms: tuple[str, ...]) -
     values = numbers(column)
     remedy = "Give the probability with which the row's own action was taken, or leave out the propensity."
     refuse_rows(column, np.isnan(values), "the propensity is missing", remedy)
-    outside = (values < 0) | (values > 1)
+    outside = (values < 0) | (values > 1 + 1e-9)  # rounding may leave a certainty a little over 1
     refuse_rows(column, outside, f"the propensity {values[outside.argmax()]:g} is outside (0, 1]", remedy)
-    return values
+    return np.minimum(values, 1.0)
 
 
 def check_column(
@@ -111,8 +144,8 @@ def check_column(
                 f"{column.name!r} was read as the chance of {arm!r} in every row. The actions fit that, and refute "
                 "its being the probability of each row's own action."
             )
-            return CheckedPropensities(_possible(column, readings[arm]), (caveat,))
-    _possible(column, values)
+            return CheckedPropensities(possible(column, readings[arm]), (caveat,))
+    possible(column, values)
     by_arm = pd.Series(values).groupby(actions)
     if (by_arm.min() == by_arm.max()).all() and (values < 1).all():
         return check_counts(np.asarray(by_arm.min()), actions, arms, draws, sizes)
@@ -126,7 +159,7 @@ def check_column(
     return CheckedPropensities(values, (caveat,))
 
 
-def _possible(column: pd.Series, propensities: Floats) -> Floats:
+def possible(column: pd.Series, propensities: Floats) -> Floats:
     remedy = "Give the probability with which the row's own action was taken, or leave out the propensity."
     refuse_rows(column, propensities == 0, "the propensity 0 is outside (0, 1]", remedy)
     refuse_rows(
@@ -148,9 +181,12 @@ def _misfit(propensities: Floats, second: Bools, draws: Floats) -> float:
     )
 
 
-def _weights_add_up(propensities: Floats, actions: Ints, draws: Floats, arms: Ints) -> bool:
+def _weights_add_up(
+    propensities: Floats, actions: Ints, draws: Floats, arms: Ints, offers: Floats | None = None
+) -> bool:
     """No arm's weights 1/p surely add up to more than the rows. Less may only mean that it was not always open."""
     weights = 1 / np.maximum(propensities, 1e-30)
-    excess = np.bincount(actions, draws * weights) - draws.sum()
+    totals = np.bincount(actions, draws * weights)
+    excess = totals - (draws.sum() if offers is None else offers[: len(totals)])
     spread = np.sqrt(np.bincount(actions, draws * weights * (weights - 1)))
     return bool((excess <= -ndtri(_LEVEL / len(arms)) * spread + 1e-9 * draws.sum())[arms].all())

@@ -8,12 +8,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.errors import InputError
+from cbandit.core.offers import MAX_ARMS
 from cbandit.policies.terms import read_budget
 from cbandit.problems.log import design
+from cbandit.problems.log.arms import OPTION, Arms, read_arms
 from cbandit.problems.log.candidates import Candidate, candidate_columns, read_candidate
-from cbandit.problems.log.cells import read_actions, read_costs, read_counts, read_outcomes
+from cbandit.problems.log.cells import read_costs, read_counts, read_outcomes
 from cbandit.problems.log.confounders import Confounders, ConfounderSearch
 from cbandit.problems.log.record import Log
 from cbandit.problems.log.roles import Roles
@@ -22,8 +24,9 @@ from cbandit.problems.log.times import Times, named_times, read_times, unasked_t
 from cbandit.problems.log.units import MIN_UNITS, Unit, UnitSearch, independent_draws, kind_of, named_unit
 from cbandit.problems.log.uses import column_uses
 from cbandit.tables.column_fitting import ID_NAME, MAX_LEVELS
-from cbandit.tables.columns import fold
+from cbandit.tables.columns import find_column, fold
 from cbandit.tables.encoding import Category, Encoder
+from cbandit.tables.offered import Names, lists_arms
 from cbandit.tables.reading import Sheet
 
 _TRACE_COLUMNS = {"round", "action", "reward", "propensity"}
@@ -62,11 +65,22 @@ def load_log(
     baseline: str | None = None,
     budget: float | None = None,
     by: Sequence[str] = (),
+    available: str | None = None,
+    items: Sheet | None = None,
 ) -> Log:
     """No row is ever skipped: rows that lack a reward are seldom a fair sample of the rest."""
+    options: list[str] = []
     if set(sheet.frame.columns) >= _TRACE_COLUMNS and (fold(action), fold(reward)) == ("action", "reward"):
-        propensity, drop = "propensity" if propensity is None else propensity, (*drop, "round")
-    given = {"action": action, "reward": reward, "propensity": propensity, "weight": weight}
+        options = [name for name in sheet.frame.columns if name.startswith(OPTION)]
+        propensity, drop = "propensity" if propensity is None else propensity, (*drop, "round", *options)
+    available = available or _unasked_available(sheet, action, [*drop, *features])
+    given = {
+        "action": action,
+        "reward": reward,
+        "propensity": propensity,
+        "weight": weight,
+        "available": available,
+    }
     candidates = candidates or {}
     written = {
         column: name for name, one in candidates.items() for column in candidate_columns(sheet, name, one)
@@ -74,11 +88,16 @@ def load_log(
     roles = Roles.assign(sheet.frame, drop, features, list(written), **given, group=group, time=time)
     sheet, counts = _counted(sheet, roles)
     frame = sheet.frame
-    actions, arms = read_actions(sheet.labels(roles.named["action"]), counts)
+    on_offer = read_arms(sheet, roles.named["action"], roles.named.get("available"), items, options, counts)
+    actions, arms, tried = on_offer.actions, on_offer.catalogue.ids, on_offer.tried(counts)
+    if on_offer.by_slot and baseline is not None:
+        raise InputError(
+            f"environment.baseline: it needs at most {MAX_ARMS} arms, and the log has {len(arms):,}."
+        )
     outcomes = read_outcomes(frame[roles.named["reward"]])
     sign, charges = -1 if minimize else 1, read_costs(costs or {}, arms)
     limit = read_budget(arms, baseline, budget, prefix="environment.")
-    policies = {name: read_candidate(sheet, name, one, arms) for name, one in candidates.items()}
+    policies = {name: read_candidate(sheet, name, one, on_offer) for name, one in candidates.items()}
 
     encoder = Encoder.fit(frame[roles.features])
     named_time = named_times(frame[roles.named["time"]]) if "time" in roles.named else None
@@ -88,7 +107,7 @@ def load_log(
     times, time_notes = (named_time, []) if named_time else unasked_times(dates)
     dates |= {named_time.column: named_time} if named_time else {}
 
-    assignment = _Assignment(sheet, roles, encoder, dates, actions, arms, counts.astype(np.float64))
+    assignment = _Assignment(sheet, roles, encoder, dates, on_offer, counts.astype(np.float64))
     unit, draws, propensities, caveats = assignment.work_out(propensity, group)
     grouped = unit.column if unit else None
     if grouped not in roles.asked_for and any(part.column == grouped for part in _categories(encoder)):
@@ -107,7 +126,8 @@ def load_log(
 
     notes = [
         *sheet.notes_on([*roles.named.values(), *encoder.columns]),
-        _sizes(arms, assignment.sizes, len(frame)),
+        _sizes(on_offer, assignment.sizes, tried, len(frame)),
+        *on_offer.notes,
     ]
     if unit:
         notes.append(f"{unit.groups.max() + 1:,} groups by {unit.column}, kept whole in folds and intervals.")
@@ -131,8 +151,8 @@ def load_log(
         draws=draws,
         times=times,
         confounders=confounders,
-        arms=arms,
-        tried=design.tried_arms(assignment.sizes),
+        on_offer=on_offer,
+        tried=tried,
         notes=tuple(notes),
         caveats=tuple(caveats),
         sign=sign,
@@ -146,6 +166,15 @@ def load_log(
         },
         uses=column_uses(list(frame.columns), roles, written, encoder, confounders, grouped, times),
     )
+
+
+def _unasked_available(sheet: Sheet, action: str, spoken_for: Sequence[str]) -> str | None:
+    """A column of that name which lists arms, as in a trace or in a list that went out with one."""
+    for name in sheet.frame.columns:
+        if fold(name) == "available" and "available" not in map(fold, spoken_for):
+            actions = sheet.labels(find_column(sheet.frame, action, "environment.action"))
+            return name if lists_arms(sheet.text(name), Names(actions.dropna().unique())) else None
+    return None
 
 
 def _counted(sheet: Sheet, roles: Roles) -> tuple[Sheet, Ints]:
@@ -166,19 +195,28 @@ class _Assignment:
     roles: Roles
     encoder: Encoder
     dates: Mapping[str, Times]
-    actions: Ints
-    arms: tuple[str, ...]
+    on_offer: Arms
     counts: Floats
 
     @property
+    def actions(self) -> Ints:
+        return self.on_offer.actions
+
+    @property
+    def arms(self) -> tuple[str, ...]:
+        return self.on_offer.catalogue.ids
+
+    @property
     def sizes(self) -> Floats:
-        return np.bincount(self.actions, self.counts).astype(np.float64)
+        return self.on_offer.sizes(self.counts)
 
     def work_out(
         self, propensity: Propensity, group: Group
     ) -> tuple[Unit | None, Floats, Floats | None, list[str]]:
         """The unit, the rows' independent draws, the propensities unless they must be estimated, and caveats."""
         column = self.sheet.frame[self.roles.named["propensity"]] if isinstance(propensity, str) else None
+        if propensity is not None and (self.on_offer.offered is not None or self.on_offer.by_slot):
+            return self._among_offered(propensity, column, group)
         chances = stated = None
         if column is not None:
             stated = design.read_propensities(column, self.actions, self.arms)
@@ -196,6 +234,23 @@ class _Assignment:
             return unit, draws, None, caveats
         if checked.propensities is None:
             unit, draws, caveats = self._unit(group, None)
+        return unit, draws, checked.propensities, [*checked.caveats, *caveats]
+
+    def _among_offered(
+        self, propensity: str | float | Mapping[str, float], column: pd.Series | None, group: Group
+    ) -> tuple[Unit | None, Floats, Floats | None, list[str]]:
+        """Each arm's probability in a mapping is scaled to the arms that a row offers."""
+        on_offer, name = self.on_offer, "environment.propensity"
+        if column is not None:
+            stated = design.possible(column, design.read_propensities(column, self.actions, self.arms))
+            name = repr(column.name)
+        elif isinstance(propensity, Mapping):
+            chances = design.chances_by_arm(propensity, self.arms, self.sizes)
+            stated = chances[self.actions] / np.append(chances, 0.0)[on_offer.layout].sum(axis=1)
+        else:
+            stated = design.equal_among_offered(float(propensity), on_offer.n_offered, self.sheet.frame.index)
+        unit, draws, caveats = self._unit(group, stated)
+        checked = design.check_offered(name, stated, self.actions, draws, on_offer.total(draws))
         return unit, draws, checked.propensities, [*checked.caveats, *caveats]
 
     def _unit(self, group: Group, propensities: Floats | None) -> tuple[Unit | None, Floats, list[str]]:
@@ -241,11 +296,16 @@ def _categories(encoder: Encoder) -> list[Category]:
     return [part for part in encoder.parts if isinstance(part, Category)]
 
 
-def _sizes(arms: tuple[str, ...], sizes: Floats, written: int) -> str:
+def _sizes(on_offer: Arms, sizes: Floats, tried: Bools, written: int) -> str:
+    arms = on_offer.catalogue.ids
     each = ", ".join(f"{arm} ({size:,.0f})" for arm, size in zip(arms, sizes, strict=True))
     rows = f"{written:,} rows" + (f" that stand for {sizes.sum():,.0f}," if sizes.sum() > written else "")
-    note = f"{rows} and {len(arms)} arms, with their rows: {each}."
-    if strays := [arm for arm, tried in zip(arms, design.tried_arms(sizes), strict=True) if not tried]:
+    note = f"{rows} and {len(arms):,} arms, with their rows: {each}."
+    if on_offer.offered is not None:
+        least, most = on_offer.n_offered.min(), on_offer.n_offered.max()
+        offered = f"{least:,} to {most:,}" if least < most else f"{most:,}"
+        note += f" Each row offers {offered} of them, by {on_offer.column!r}."
+    if strays := [arms[arm] for arm in np.flatnonzero(~tried)]:
         note += f" Too rare to judge, and so never chosen by a trained policy: {', '.join(strays)}."
     return note
 

@@ -7,7 +7,8 @@ import pandas as pd
 
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.budget import Budget
-from cbandit.core.offers import Catalogue, Offers
+from cbandit.core.offers import Offers
+from cbandit.problems.log.arms import Arms
 from cbandit.problems.log.confounders import Confounders
 from cbandit.problems.log.segments import Segments
 from cbandit.problems.log.times import Times
@@ -30,17 +31,21 @@ class Log:
     draws: Floats  # (n,): how many independent draws of the action each row is worth
     times: Times | None
     confounders: Confounders
-    arms: tuple[str, ...]
+    on_offer: Arms
     tried: Bools  # (K,): false for an arm with only a few stray rows
     notes: tuple[str, ...]
     caveats: tuple[str, ...]  # the notes that belong beside the verdict
     sign: int  # -1 if lower is better. Times a reward, it gives the user's own units
     costs: Floats  # (K,)
     outcomes: Floats  # (n,): the rewards as written
-    candidates: dict[str, Floats]  # (n, K) probabilities, by name
+    candidates: dict[str, Floats]  # probabilities in the columns of `Arms.layout`, by name
     budget: Budget | None  # there is one wherever there is a baseline
     segments: dict[str, Segments]  # by column
     uses: dict[str, str]  # what was done with each column of the file
+
+    @property
+    def arms(self) -> tuple[str, ...]:
+        return self.on_offer.catalogue.ids
 
     @property
     def binary(self) -> bool:
@@ -52,8 +57,11 @@ class Log:
         return len(self.actions) if self.counts is None else int(self.counts.sum())
 
     def offers(self, rows: Ints, raw: bool = False) -> Offers:
+        """Their slots are the columns of `Arms.layout`, so some may hold an arm that was not available."""
         values = raw_rows_of(self.encoder, self.frame.iloc[rows]) if raw else None
-        return Offers(self.contexts[rows], Catalogue(self.arms), raw=values)
+        arms = self.on_offer
+        offered = arms.offered[rows] if arms.by_slot and arms.offered is not None else None
+        return Offers(self.contexts[rows], arms.catalogue, offered, values)
 
     @property
     def order(self) -> Ints:

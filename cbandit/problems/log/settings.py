@@ -3,17 +3,19 @@
 from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from cbandit.core.cache import Cache
-from cbandit.core.outline import Outline
+from cbandit.core.outline import ItemsOutline, Outline
 from cbandit.core.settings import OneOrMore
 from cbandit.problems.data import DataSpec
+from cbandit.problems.sources import Source, read_sources, validate_sources
 
 if TYPE_CHECKING:
     from cbandit.core.support import Support
     from cbandit.offpolicy.leaks import Leak
     from cbandit.problems.log.record import Log
+    from cbandit.tables.reading import Sheet
 
 
 def _number(given: object) -> float | None:
@@ -56,6 +58,10 @@ class LogSpec(DataSpec):
     """A column that says how many identical rows each row stands for."""
     time: str | None = None
     """The column that says when each decision was made. By default, a date by which the file is sorted."""
+    available: str | None = None
+    """A column of the arms that could be chosen in each row, joined by |. By default, one of that name."""
+    items: Source | None = None
+    """A file with a row of features for each arm, matched by the action's column."""
     candidates: dict[str, str | dict[str, str]] = Field(default_factory=dict)
     """Your own policies, by name: a column of actions, or for each arm a column of probabilities."""
     baseline: str | None = None
@@ -78,6 +84,13 @@ class LogSpec(DataSpec):
         if given is None or (isinstance(given, str) and _number(given) is None):
             return given
         return _probability(given)
+
+    @field_validator("items", mode="wrap")
+    @classmethod
+    def _one_source(cls, given: object, _: object, info: ValidationInfo) -> object:
+        if isinstance(given, list | tuple):
+            raise ValueError("give one file or data frame")
+        return None if given is None else validate_sources(given, info)
 
     @field_validator("candidates")
     @classmethod
@@ -103,16 +116,26 @@ class LogSpec(DataSpec):
     def log(self, cache: Cache) -> "Log":
         from cbandit.problems.log.loading import load_log
 
-        settings = self.model_dump(exclude={"kind", "data", "read", "folds"})
+        settings = self.model_dump(exclude={"kind", "data", "read", "folds", "items"})
         key = ("log", self.model_dump(exclude={"folds"}))
-        return cache.once(key, lambda: load_log(self.sheet(cache), **settings))
+        return cache.once(key, lambda: load_log(self.sheet(cache), items=self._items(cache), **settings))
+
+    def _items(self, cache: Cache) -> "Sheet | None":
+        """Of the settings for reading, it shares those that are not about the log's own layout."""
+        if self.items is None:
+            return None
+        read = self.read.but(separator=None, header=None, sheet=None, categories=())
+        return read_sources([self.items], read.build(), (), cache)
 
     def support(self, cache: Cache) -> "Support":
         """Where each arm can be judged, by the features alone."""
+        from cbandit.core.support import Support
         from cbandit.offpolicy.regions import Assignments
 
         log = self.log(cache)
-        assignments = Assignments(log.actions, log.tried, log.draws, log.propensities)
+        assignments = Assignments(log.actions, log.tried, log.draws, log.propensities, log.on_offer.available)
+        if log.on_offer.by_slot:  # too few rows for each item to show where it was never given
+            return Support.anywhere(log.tried, len(log.encoder.features))
         key = ("support", self.model_dump(exclude={"folds"}))
         return cache.once(key, lambda: assignments.support(log.contexts))
 
@@ -138,4 +161,7 @@ class LogSpec(DataSpec):
         log = self.log(cache)
         notes = (*log.notes, *(leak.note for leak in self.leaks(cache)))
         rounds = len(log.actions if log.counts is None else single_rows(log.counts))
-        return Outline(rounds, log.arms, log.encoder.features, log.binary, notes)
+        own = log.on_offer.catalogue
+        items = ItemsOutline(own.ids, own.feature_names, log.on_offer.width) if own.items else None
+        arms = items.tallied if items else log.arms
+        return Outline(rounds, arms, log.encoder.features, log.binary, notes, items=items)

@@ -20,7 +20,10 @@ def column_uses(
     """`candidates` has the candidate's name for each column that holds one."""
     named = roles.named | ({"group": group} if group else {}) | ({"time": times.column} if times else {})
     facts = [
-        *((column, f"the {role}") for role, column in named.items()),
+        *(
+            (column, "the arms on offer" if role == "available" else f"the {role}")
+            for role, column in named.items()
+        ),
         *((column, f"the candidate {name}") for column, name in candidates.items()),
         *((part.column, _as_feature(part)) for part in encoder.parts),
         *((column, f"not a feature ({why})") for column, why in encoder.left_out.items()),

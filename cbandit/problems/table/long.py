@@ -58,6 +58,11 @@ class LongTable:
     expected: Floats | None  # (rows,)
     notes: tuple[str, ...]
     caveats: tuple[str, ...]
+    item: str | None  # the column of ids
+
+    @property
+    def arms(self) -> tuple[str, ...]:
+        return self.catalogue.ids
 
     @property
     def width(self) -> int:
@@ -143,6 +148,7 @@ def load_long_table(
         expected,
         tuple(notes),
         giveaway_caveats(giveaways, "the best option"),
+        roles.item,
     )
 
 

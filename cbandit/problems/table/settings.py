@@ -89,7 +89,7 @@ class LabelledSpec(DataSpec, PlayedSpec):
         del keys["target"]
         return {k: v for k, v in (keys | {"bins": self.bins}).items() if (k, v) != ("bins", BUNDLED_BINS)}
 
-    def source(self, cache: Cache) -> "Table | Log":
+    def source(self, cache: Cache) -> "Table | LongTable | Log":
         """The rows that a policy can be trained on."""
         return self.table(cache)
 
@@ -199,10 +199,8 @@ class TableSpec(LabelledSpec):
         key = ("table", self.model_dump(include=set(LabelledSpec.model_fields)), roles, self._hidden)
         return cache.once(key, lambda: load_long_table(self.sheet(cache), roles, self._hidden, self.features))
 
-    def source(self, cache: Cache) -> "Table":
-        if self.round is not None:
-            raise InputError("A policy for use cannot be trained on a long table.")
-        return self.table(cache)
+    def source(self, cache: Cache) -> "Table | LongTable":
+        return self.table(cache) if self.round is None else self.long_table(cache)
 
     @property
     def _hidden(self) -> tuple[str, ...]:

@@ -1,0 +1,98 @@
+"""Who is on offer in each row, as users write it: the arms' names, joined by |."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cbandit.core.arrays import Ints
+from cbandit.core.errors import InputError
+from cbandit.core.memory import refuse_beyond_memory
+from cbandit.core.offers import MAX_OFFERED, NO_ARM
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,6})?")
+_YES_OR_NO = ("0", "1", "0.0", "1.0", "yes", "no", "true", "false")
+_MOST_FOLDED = 1000  # among more ids than this, case may matter
+
+
+class Names:
+    """Finds an arm by its name, or else in another case or as a number, in constant time."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.places = {name: place for place, name in enumerate(names)}
+        self._folds = len(self.places) <= _MOST_FOLDED
+
+    @cached_property
+    def _alike(self) -> dict[object, int | None]:
+        alike: dict[object, int | None] = {}
+        for name, place in self.places.items():
+            key = self._plain(name)
+            alike[key] = None if key in alike else place
+        return alike
+
+    def find(self, name: str) -> int | None:
+        place = self.places.get(name)
+        return self._alike.get(self._plain(name)) if place is None else place
+
+    def add(self, name: str) -> int:
+        """Its place, which is a new one if no arm has that name."""
+        if (place := self.find(name)) is None:
+            place = self.places[name] = len(self.places)
+            self._alike.setdefault(self._plain(name), place)
+        return place
+
+    def _plain(self, name: str) -> object:
+        """Long ids are left as text, since two of them may be the same float. So is 01, which is not 1."""
+        if _NUMBER.fullmatch(name):
+            return float(name)
+        return name.strip().casefold() if self._folds else name.strip()
+
+
+def offered_places(listed: Any, place: Callable[[Any], int]) -> list[int]:
+    """One row's arms in the catalogue's order, from a list of them or their names joined by |."""
+    names = list(filter(None, map(str.strip, listed.split("|"))) if isinstance(listed, str) else listed)
+    if not names:
+        raise InputError("No arm is available. A decision needs at least one.")
+    if len(names) > MAX_OFFERED:
+        raise InputError(f"{len(names):,} arms are on offer, and the limit is {MAX_OFFERED:,}.")
+    places = list(map(place, names))
+    if len(set(places)) < len(places):
+        again = next(name for slot, name in enumerate(names) if places[slot] in places[:slot])
+        raise InputError(f"{again!r} is listed twice. An arm may be on offer only once in a row.")
+    return sorted(places)
+
+
+def read_offered(cells: "pd.Series[Any]", read: Callable[[Any], list[int]]) -> Ints:
+    """(n, width), padded with NO_ARM. `read` takes one cell, and its refusal gains the row."""
+    from cbandit.tables.cells import refuse_rows
+
+    refuse_rows(cells, cells.isna().to_numpy(), "no arm is available", "List the row's arms, joined by |.")
+    codes, distinct = cells.factorize()
+    lists = []
+    for code, cell in enumerate(distinct.tolist()):
+        try:
+            lists.append(read(cell))
+        except InputError as error:
+            raise InputError(f"Column {cells.name!r}, row {cells.index[codes == code][0]}: {error}") from None
+    counts = np.fromiter(map(len, lists), np.int64, len(lists))
+    width = int(counts.max(initial=1))
+    what = f"Column {cells.name!r}: {len(cells):,} rows of up to {width:,} arms"
+    refuse_beyond_memory(16.0 * len(cells) * width, what, "Use fewer rows at a time.")
+    table = np.full((len(lists), width), NO_ARM)
+    table[np.arange(width) < counts[:, None]] = np.fromiter(chain.from_iterable(lists), np.int64)
+    return np.asarray(table[codes])
+
+
+def lists_arms(cells: "pd.Series[Any]", names: Names) -> bool:
+    """Whether most of a column's first cells name some arm. One of only 0 and 1 is taken for yes and no."""
+    sample = [cell if np.ndim(cell) else str(cell).split("|") for cell in cells.dropna().head(200)]
+    named = [any(names.find(str(name).strip()) is not None for name in cell) for cell in sample]
+    yes_or_no = all(len(cell) == 1 and str(cell[0]).casefold() in _YES_OR_NO for cell in sample)
+    return 2 * sum(named) > len(named) and not yes_or_no
