@@ -248,6 +248,37 @@ def test_a_policy_trained_on_a_tables_tasks_is_quick_to_learn_an_unlike_one(run,
     assert errors["learned"] < errors["all"] / 3
 
 
+def test_the_command_ends_a_campaign(cli, write):
+    frame = campaigns(1)
+    policy = Policy(LEARNED, arms=list("abc"), example=frame[["u", "v"]])
+    policy.save("p.cbandit")
+    write("list.csv", frame.to_csv(index=False))
+    done = cli(
+        "update", "p.cbandit", "list.csv", "--reward", "reward", "--output", "p.cbandit", "--next-task"
+    )
+    assert done.exit_code == 0
+    policy.update_many(frame, task="campaign")
+    assert Policy.load("p.cbandit").choose({"u": 1, "v": 2}).scores == pytest.approx(
+        policy.choose({"u": 1, "v": 2}).scores
+    )
+
+
+def test_your_own_model_takes_a_learned_prior(run, write):
+    code = """
+import numpy as np
+class Means:
+    def __init__(self, n_arms): self.sums, self.counts = np.zeros(n_arms), np.ones(n_arms)
+    def predict(self, x): return self.sums / self.counts, self.counts ** -0.5
+    def update(self, x, arm, reward): self.sums[arm] += reward; self.counts[arm] += 1
+"""
+    own = {"model": {"python": f"{write('means.py', code)}:Means"}, "rule": "ucb"}
+    environment = {"T": 400, "K": 8, "d": 0, "reward": {"kind": "linear", "features": "arms", "noise": 0.1}}
+    config = {"environment": environment | {"tasks": {"spread": 0.05}}, "replications": 1}
+    summary = run(config | {"policies": {"cold": own, "learned": own | {"carry": "learned"}}}).summary
+    regret = summary.set_index("policy").final_pseudo_regret
+    assert regret["learned"] < regret["cold"] / 2
+
+
 def test_a_policy_without_a_carry_keeps_what_it_has_learned():
     policy = Policy("lints", arms=list("abc"), example=campaigns()[["u", "v"]])
     for end in (policy.next_task, lambda: policy.update_many(campaigns(), task="campaign")):

@@ -294,6 +294,9 @@ def update(
     settings: Settings = None,
     allow_new: AllowNew = None,
     allow_code: AllowCode = False,
+    next_task: Annotated[
+        bool, Option("--next-task", help="The list ends a campaign, for a policy that has a `carry`.")
+    ] = False,
 ) -> None:
     """Teach a saved policy the outcomes of a list."""
     from cbandit.core.files import refuse_existing
@@ -303,7 +306,10 @@ def update(
         if output.resolve() != policy.resolve():
             refuse_existing(output)
         rows = ListFile(log, parse_settings(settings), allow_new or (), items, available)
-        teach(policy, rows, OutcomeColumns(reward, action, propensity), allow_code, tell).save(output)
+        taught = teach(policy, rows, OutcomeColumns(reward, action, propensity), allow_code, tell)
+        if next_task:
+            taught.next_task()
+        taught.save(output)
         tell(f"Saved in {output}")
 
 
