@@ -17,7 +17,7 @@ MEMORIES = (math.inf, 1500.0, 250.0)  # in rounds
 MOST_COLUMNS = 200  # a fit costs their cube
 
 _RIDGES = 4.0 ** np.arange(-3, 11)  # for slopes
-_LEVEL_RIDGES = 0.5 * 4.0 ** np.arange(
+_LEVEL_RIDGES: Floats = 0.5 * 4.0 ** np.arange(
     5
 )  # for intercepts. The last is small, so that an arm's own pulls soon count
 _LIKELY_RIDGE, _LIKELY_LEVEL_RIDGE, _LIKELY_SHARED_RIDGE = 1.0, 32.0, 256.0

@@ -170,7 +170,10 @@ class AutoModel(Model):
         rows = slice(max(history.size[0] - since, 0) + 1, history.size[0])
         scaled = history.contexts[rows]
         self._start(self.state.scaler, self.state.variances)
-        self._show(scaled, Logged(Offers(scaled, self.catalogue), history.arms[rows], history.rewards[rows]))
+        self._show(
+            scaled,
+            Logged(Offers(scaled.astype(float), self.catalogue), history.arms[rows], history.rewards[rows]),
+        )
 
     def _make_room(self, arm: int, reward: float) -> None:
         """Refit on a history with room for this reward, and units that suit it. Running sums change units too."""

@@ -62,9 +62,9 @@ def new_tails(arms: Ints, excess: Floats, n_arms: int, rounds: float) -> Tails:
     surprise = xlogy(counts, counts / (total * shares)) + xlogy(rest, rest / (total * (1 - shares)))
     believed = (shares < counts / total) & (surprise > math.log(math.sqrt(rounds + 1) / _CHANCE))
     return Tails(
-        np.bincount(arms, losses, n_arms) + loss_errors,
+        np.asarray(np.bincount(arms, losses, n_arms) + loss_errors, float),
         loss_errors,
-        np.bincount(arms, prizes, n_arms) - prize_errors,
+        np.asarray(np.bincount(arms, prizes, n_arms) - prize_errors, float),
         prize_errors,
         rounds * (believed * shares).max(axis=1),
     )
