@@ -89,7 +89,7 @@ class Moments(NamedTuple):
         explained = (xy * xy * shrunk).sum((1, 2)) + (t * t / (s + κ)).sum(2) + μ * μ * precision
         left = ((zy @ rest).sum() - explained).clip(1e-12)
         cost = n * np.log(left) + np.log1p(s / κ).sum(2) + np.log(precision)
-        cost += _ridge_costs(values, _LIKELY_RIDGE) + _prior_cost(κ[:, 0], _LIKELY_LEVEL_RIDGE)
+        cost += _ridge_costs(values, _LIKELY_RIDGE) + _prior_cost(_LEVEL_RIDGES[:, None], _LIKELY_LEVEL_RIDGE)
         i, j = np.unravel_index(cost.argmin(), cost.shape)
 
         variances = 1 / (s[j] + κ[i, 0])
