@@ -59,6 +59,7 @@ def robust(result):
 def shop(tmp_path_factory):
     log, items, values = shop_log(1000, 4, 1200, lean=0.5)
     keys = {"items": items, "drop": [], "candidates": {"ideal": "best"}, "by": ["age"]}
+    keys["policies"] = ["uplift", "linucb", "context_free"]
     return evaluate(log, tmp_path_factory.mktemp("shop"), **keys), log, items, values
 
 
@@ -119,6 +120,15 @@ def test_estimated_propensities_allow_for_what_was_on_offer(n_items, tmp_path):
     assert log["paid"].mean() > values.mean() + 0.2
     assert found["value"]["snips"] == pytest.approx(values.mean(), abs=0.15)
     assert found["mean_weight"]["snips"] == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("n_items", [150, 300])
+def test_items_that_a_short_log_never_chose_were_still_on_offer(n_items, tmp_path):
+    log, items, _ = shop_log(n_items, n_items, 200)
+    keys = {"available": None, "propensity": 1 / n_items, "drop": ["best", "p", "stock"]}
+    result = evaluate(log, tmp_path, items=items, policies=["random"], **keys)
+    assert log["sku"].nunique() < 0.8 * n_items
+    assert robust(result)["mean_weight"]["random"] == pytest.approx(1)
 
 
 def test_an_arm_that_is_sold_out_is_neither_a_policy_nor_closed(tmp_path):

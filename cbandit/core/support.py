@@ -58,12 +58,6 @@ class Support:
         known = (arms >= 0) & (arms < len(self.tried))
         return np.asarray(known & ~self.tried[arms * known])
 
-    def allowed(self, contexts: Floats) -> Bools:
-        """(n, K): the arms to choose among. A row unlike any in the log, with none left, has all that were tried."""
-        allowed = ~self.closed(contexts)
-        allowed[~allowed.any(axis=1)] = self.tried
-        return allowed
-
 
 def narrowed(offers: Offers, kept: Bools) -> Offers:
     """With only the slots that an (n, width) mask marks, in their order. Items' features are the catalogue's."""

@@ -17,6 +17,7 @@ from cbandit.problems.table.settings import TableSpec
 ROUND_CAP = 5000  # keeps the default policies within a minute on two cores
 EXACT_GP_ROUNDS = 20_000  # beyond this one replication of it can take minutes, and soon hours
 EXACT_GP_ITEM_ROUNDS = 1000  # with items one GP holds every reward, and is asked about every option
+LINEAR_WORK = 2e10  # a log's rows, times the numbers that a linear model of items updates for each
 
 
 def sized_plan(draft: Draft, tell: Callable[[str], None], cap_rounds: bool = False) -> Plan:
@@ -59,10 +60,21 @@ def sized_plan(draft: Draft, tell: Callable[[str], None], cap_rounds: bool = Fal
     if by_default and "tree" in config.policies and any(len(outline.ids) > MAX_ARMS for outline in outlines):
         draft = draft.changed({}, [name for name in config.policies if name != "tree"])
         changes.append(f"A tree can choose among at most {MAX_ARMS} items, so the defaults leave it out.")
+    if by_default and table.kind == "log" and max(map(_linear_work, outlines)) > LINEAR_WORK:
+        draft = draft.changed({}, [name for name in resolve(draft)[0].policies if name != "linucb"])
+        changes.append(
+            "With so many features of rows and items linucb would be slow, so the defaults leave it out."
+        )
     plan = Plan(draft, cache, changes)  # first, so that a refusal is the only message
     for change in changes:
         tell(change)
     return plan
+
+
+def _linear_work(outline: Outline) -> float:
+    if outline.items is None:
+        return 0.0
+    return outline.rounds * ((len(outline.features) + 1) * (len(outline.items.features) + 1)) ** 2
 
 
 def _outline(config: Config, cache: Cache) -> Outline:

@@ -156,9 +156,7 @@ def _on_offer(
     if name is not None:
         tell(f"Each row gets one of the arms in its {name!r}.")
     elif policy.blueprint.available:
-        tell(
-            f"The list has no column {policy.blueprint.available!r}, as the log had, so any arm may be given."
-        )
+        tell(f"The list lacks the log's column {policy.blueprint.available!r}, so any arm may be given.")
     if not exclude:
         return offered
     barred = []

@@ -111,15 +111,22 @@ def read_arms(
             f"environment.action: {action!r} names {len(ids):,} items, and a row may offer {MAX_OFFERED:,}. Name "
             "the column of each row's options with --available."
         )
-    width = len(ids) if offered is None else offered.shape[1]
-    what = f"environment: a log of {len(labels):,} rows that offer up to {width:,} arms"
-    refuse_beyond_memory(64.0 * len(labels) * width, what, "Evaluate a sample of the rows.")
 
     frame, key, listed = pd.DataFrame(index=range(len(ids))), action, ids
     if items is not None:
         key, listed, frame = _from_file(items, action, ids, actions, offered, labels.index)
+        # Where many items were taken only once, many more were on offer and never taken (Good 1953).
+        rare = np.mean(np.bincount(actions, counts)[actions] == 1) > _FEW_UNKNOWN
+        if offered is None and rare and len(ids) < len(listed) <= MAX_OFFERED:
+            ids = listed
+            notes.append(
+                f"Many items were seldom chosen, so all {len(ids):,} are taken to have been on offer."
+            )
     elif options:
         frame, notes = _from_trace(sheet.frame[options], len(ids), actions, offered)
+    width = len(ids) if offered is None else offered.shape[1]
+    what = f"environment: a log of {len(labels):,} rows that offer up to {width:,} arms"
+    refuse_beyond_memory(64.0 * len(labels) * width, what, "Evaluate a sample of the rows.")
     encoding = ItemEncoding.fit(frame, key)
     encoder = encoding.encoder.with_notation(notation_of(items or sheet))
     if items is not None and not encoder.columns:

@@ -215,7 +215,8 @@ class _Assignment:
     ) -> tuple[Unit | None, Floats, Floats | None, list[str]]:
         """The unit, the rows' independent draws, the propensities unless they must be estimated, and caveats."""
         column = self.sheet.frame[self.roles.named["propensity"]] if isinstance(propensity, str) else None
-        if propensity is not None and (self.on_offer.offered is not None or self.on_offer.by_slot):
+        varied = self.on_offer.offered is not None or self.on_offer.by_slot or not self.sizes.all()
+        if propensity is not None and varied:
             return self._among_offered(propensity, column, group)
         chances = stated = None
         if column is not None:
