@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.compiling import compiled
@@ -115,9 +116,9 @@ class Moments(NamedTuple):
         return np.asarray(vectors @ (xy / (values + _RIDGES[cost.argmin()])))
 
 
-def _prior_cost(ridges: Floats, likely: float) -> Floats:
+def _prior_cost(ridges: ArrayLike, likely: float) -> Floats:
     """A wide log-normal prior. Like every cost here, it is -2 log p."""
-    return np.asarray(np.log(ridges / likely) ** 2 / 4)
+    return np.asarray(np.log(np.divide(ridges, likely)) ** 2 / 4)
 
 
 def _ridge_costs(eigenvalues: Floats, likely: float) -> Floats:
