@@ -51,6 +51,15 @@ def test_a_noisy_arm_is_not_given_up_for_a_constant_one(policy):
     assert regrets(policy, world, 15, since=400).max() < 1
 
 
+@pytest.mark.parametrize("policy", ["auto", "lints", "context_free"])
+def test_clearly_poor_arms_are_owed_no_pulls_where_all_are_noisy(policy):
+    def world(rng):
+        expected = np.tile(rng.normal(size=10), (1000, 1))
+        return np.zeros((1000, 0)), expected, rng.normal(expected)
+
+    assert np.median(regrets(policy, world, 7)) < 0.07  # about what UCB1 has
+
+
 def test_upper_confidence_bounds_keep_the_textbook_deviation():
     contexts, arms = np.zeros((100, 1)), (np.arange(100) < 1).astype(int)
     model = building.model({"kind": "linear", "mean": "pooled", "variance": "pooled"}, contexts, 2)

@@ -64,11 +64,11 @@ def own_variance(tally: Floats, arm: int, pooled: float) -> float:
 def owed_bonus(tally: Floats, arm: int) -> float:
     """A bonus for an arm with fewer than log²(rounds / K) pulls, in the rewards' units.
 
-    Its unit is the part of the rewards' range that no single arm has spanned. Once one has, the range is
-    noise that the model knows of, and not a gap between arms that might hide a prize.
+    Its unit is the part of the rewards' range that two arms' own ranges, end to end, could not cover. Where
+    they can, the noise is of the size of the gaps, and the model's own standard deviations keep arms in play.
     """
     last = len(tally) - 1
-    unspanned = tally[last, HIGH] - tally[last, LOW] - tally[last, _WIDEST]
+    unspanned = max(tally[last, HIGH] - tally[last, LOW] - 2 * tally[last, _WIDEST], 0.0)
     return float(2 * unspanned * max(tally[last, _OWED] / (tally[arm, PULLS] + 1) - 1, 0.0))
 
 
