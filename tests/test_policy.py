@@ -155,7 +155,7 @@ def test_lower_may_be_better_and_arms_may_cost():
     ],
 )
 def test_bad_input_is_named_and_teaches_nothing(call, message, monkeypatch):
-    monkeypatch.setattr("cbandit.policies.policy._VALUES_AT_ONCE", 700)
+    monkeypatch.setattr("cbandit.policies.inputs._VALUES_AT_ONCE", 700)
     policy = taught({"model": "logistic", "rule": "ucb"})
     before = policy.choose(OSLO)
     with pytest.raises(InputError, match=message):

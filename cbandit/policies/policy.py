@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Ints
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
 from cbandit.core.memory import refuse_beyond_memory
@@ -22,16 +22,13 @@ from cbandit.policies.archive import read_archive, refusing_damage, write_archiv
 from cbandit.policies.batch import BatchAgent
 from cbandit.policies.blueprint import Blueprint, saved_settings
 from cbandit.policies.deciding import Decisions, decide, decide_within, opened
+from cbandit.policies.inputs import Context, Inputs
 from cbandit.policies.menu import Menu, Menus
 from cbandit.policies.tasks import carried_model
 from cbandit.policies.terms import check_propensity, read_budget
-from cbandit.tables.raw import raw_rows, raw_rows_of
 
 if TYPE_CHECKING:  # a server that decides one row at a time starts sooner without pandas
     import pandas as pd
-
-Context = Mapping[str, Any]
-_VALUES_AT_ONCE = 1 << 20
 
 
 class Decision(NamedTuple):
@@ -78,7 +75,7 @@ class Policy:
     def _adopt(self, blueprint: Blueprint, agent: Agent, seed: int | Literal["saved"] | None) -> None:
         self.blueprint, self._agent, self._lock = blueprint, agent, threading.Lock()
         self._encoder, self._terms = blueprint.encoder, blueprint.terms
-        self._menus = Menus(blueprint, agent.catalogue)
+        self._menus, self._inputs = Menus(blueprint, agent.catalogue), Inputs(blueprint, agent.wants_raw)
         # Whether the quick paths for one row may be taken.
         self._offers_all = blueprint.support is None and blueprint.items is None and not blueprint.available
         self._learns_by_row = (
@@ -149,7 +146,7 @@ class Policy:
                 f"The policy has a budget of {budget.share:g}, which is a share of a list. Give the whole list to "
                 "choose_many, or lift the budget with set_budget(1)."
             )
-        context = self._context(context)
+        context = self._inputs.context(context)
         x, agent, terms = self._encoder.encode_row(context), self._agent, self._terms
         if available is None and items is None and self._offers_all and isinstance(agent, ModelAgent):
             with self._lock:
@@ -165,7 +162,9 @@ class Policy:
 
         menu = self._menus.to_choose(items)
         every = menu.offers(
-            x[None], self._raw(context), self._offered(menu, self._available(context, available))
+            x[None],
+            self._inputs.raw(context),
+            self._inputs.offered(menu, self._inputs.available(context, available)),
         )
         made, own = self._decide(menu, every)
         actions, scores = menu.terms.actions, terms.scores(made.scores[0]).tolist()
@@ -203,9 +202,9 @@ class Policy:
             24.0 * n * n_scores, f"Scores for {n:,} rows and {n_scores:,} arms", "Leave them out."
         )
         offered = menu.offered(n, available)
-        chunks = self._chunks(n, menu, offered)
+        chunks = self._inputs.chunks(n, menu, offered)
         parts = (
-            menu.offers(*self._encoded(frame.iloc[rows]), None if offered is None else offered[rows])
+            menu.offers(*self._inputs.encoded(frame.iloc[rows]), None if offered is None else offered[rows])
             for rows in chunks
         )
         if (budget := menu.budget(self.blueprint)) and budget.binds and n:
@@ -244,7 +243,7 @@ class Policy:
 
         `available` and `items` are as they were for `choose`. An item that it chose lately needs neither.
         """
-        context, agent = self._context(context), self._agent
+        context, agent = self._inputs.context(context), self._agent
         x, chance = self._encoder.encode_row(context), check_propensity(propensity)
         if available is None and items is None and self._learns_by_row and isinstance(agent, ModelAgent):
             net = self._terms.net(arm := self._terms.place(action), reward)
@@ -252,14 +251,14 @@ class Policy:
                 agent.update_row(x, arm, net)
             return
         with self._lock:
-            available = self._available(context, available)
+            available = self._inputs.available(context, available)
             menu = self._menus.to_learn(items, [action], available is not None, x)
             net = menu.terms.net(arm := menu.terms.place(action), reward)
-            offered = None if menu.averages is not None else self._offered(menu, available)
+            offered = None if menu.averages is not None else self._inputs.offered(menu, available)
             if offered is not None and arm not in offered:
                 raise InputError(f"The action {action!r} is not among the arms that were available.")
             outcome = np.array([arm]), np.array([net]), np.array([chance])
-            agent.update(menu.logged(x[None], self._raw(context), offered, *outcome))
+            agent.update(menu.logged(x[None], self._inputs.raw(context), offered, *outcome))
             if isinstance(agent, BatchAgent):
                 agent.refit(only_if_stale=True)
 
@@ -327,7 +326,7 @@ class Policy:
         frames.refuse_unoffered(actions, arms, offered)
         if task is not None:
             self._require_carry()
-        chunks = self._chunks(len(frame), menu, offered)
+        chunks = self._inputs.chunks(len(frame), menu, offered)
         for rows in chunks[task is None :]:  # only to refuse a bad cell before anything is learned
             self._encoder.encode(frame.iloc[rows])
 
@@ -337,7 +336,7 @@ class Policy:
                 None if propensities is None else propensities[rows],
             )
             self._agent.update(
-                menu.logged(*self._encoded(frame.iloc[rows]), own, arms[rows], net[rows], chances)
+                menu.logged(*self._inputs.encoded(frame.iloc[rows]), own, arms[rows], net[rows], chances)
             )
 
         with self._lock:
@@ -347,48 +346,14 @@ class Policy:
             else:
                 for own in frames.task_rows(outcomes, task):
                     self._end_task()
-                    for rows in self._chunks(len(own), menu, offered):
+                    for rows in self._inputs.chunks(len(own), menu, offered):
                         learn(own[rows])
                 self._end_task()
             if isinstance(self._agent, BatchAgent):
                 self._agent.refit()
 
-    def _context(self, given: Any) -> Context:
-        context = given if type(given) is dict else _as_mapping(given)
-        if self.blueprint.lacks_example and context:
-            raise InputError(
-                "This policy was made with no `example`, so it would ignore the context. Give Policy some typical "
-                "contexts as `example`, or pass none here."
-            )
-        return context
-
     def __reduce__(self) -> NoReturn:
         raise TypeError("A Policy is not pickled or copied. Use its `save` method, and `Policy.load`.")
-
-    def _chunks(self, n: int, menu: Menu, offered: Ints | None) -> list[slice]:
-        width = (
-            1 if menu.averages is not None else len(menu.catalogue) if offered is None else offered.shape[1]
-        )
-        size = max(
-            _VALUES_AT_ONCE // (len(self._encoder.features) + width * (menu.catalogue.n_features + 1)), 1
-        )
-        return [slice(start, start + size) for start in range(0, n, size)]
-
-    def _available(self, context: Context, given: Any) -> Any:
-        """Unless they are given, a context may list its arms under the name that the policy's log had."""
-        return context.get(self.blueprint.available) if given is None and self.blueprint.available else given
-
-    @staticmethod
-    def _offered(menu: Menu, available: Any) -> Ints | None:
-        return menu.offered(1, None if available is None else np.array([menu.terms.offered(available)]))
-
-    def _raw(self, context: Context) -> Any:
-        return raw_rows(self._encoder, [context]) if self._agent.wants_raw else None
-
-    def _encoded(self, frame: "pd.DataFrame") -> tuple[Floats, Any]:
-        return self._encoder.encode(frame), raw_rows_of(
-            self._encoder, frame
-        ) if self._agent.wants_raw else None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """One file, which replaces any of that name only once it is whole."""
@@ -424,18 +389,3 @@ def check_seed(seed: object) -> int:
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed = {seed!r}: it should be a whole number from 0 up.")
     return int(seed)
-
-
-def _as_mapping(context: Any) -> Context:
-    if isinstance(context, Mapping):
-        return context
-    if context is None:
-        return {}
-    if getattr(context, "ndim", None) == 2 and len(context) == 1 and hasattr(context, "to_dict"):
-        return dict(context.to_dict("records")[0])
-    if getattr(context, "ndim", None) == 1 and hasattr(context, "to_dict"):
-        return dict(context.to_dict())
-    raise InputError(
-        f"A context is a dict from columns to values, or one row of a data frame, and not a {type(context).__name__} "
-        "like this. For many rows, use choose_many or update_many."
-    )
