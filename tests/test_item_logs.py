@@ -68,7 +68,7 @@ def test_a_large_catalogue_gets_true_estimates_and_a_verdict_against_context_fre
     found = robust(result)
     for name, value in {"random": values.mean(), "ideal": values.max(axis=1).mean()}.items():
         assert found["low"][name] < value < found["high"][name]
-    assert result.winner == "uplift" and "Personalising beats context_free" in result.verdict
+    assert result.winner == "uplift" and "uplift beats context_free" in result.verdict
     assert {"logged", "context_free"} <= set(result.comparisons.query("policy == 'uplift'")["other"])
     assert not found.index.str.startswith("always:").any()
 
@@ -129,6 +129,15 @@ def test_items_that_a_short_log_never_chose_were_still_on_offer(n_items, tmp_pat
     result = evaluate(log, tmp_path, items=items, policies=["random"], **keys)
     assert log["sku"].nunique() < 0.8 * n_items
     assert robust(result)["mean_weight"]["random"] == pytest.approx(1)
+
+
+def test_a_logger_that_always_gives_the_largest_item_gets_no_verdict(tmp_path):
+    log, items, _ = shop_log(300, 3, 600)
+    sizes = items.set_index("sku")["size"].to_dict()
+    log["sku"] = [max(cell.split("|"), key=sizes.get) for cell in log["stock"]]
+    keys = {"propensity": None, "drop": ["best", "p"], "policies": ["greedy"]}
+    result = evaluate(log, tmp_path, items=items, **keys)
+    assert result.winner is None and "fixed rule" in result.verdict
 
 
 def test_an_arm_that_is_sold_out_is_neither_a_policy_nor_closed(tmp_path):

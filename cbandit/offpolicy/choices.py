@@ -15,11 +15,14 @@ from sklearn.isotonic import IsotonicRegression
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.offers import NO_ARM
 from cbandit.offpolicy.folds import cross_fit
-from cbandit.offpolicy.models import STILL_LEARNING, Logger
+from cbandit.offpolicy.models import Logger
 
 _MOST_CELLS = 600_000  # rows times columns, in one fit
 
-_RULE_GAIN = 3.0  # a model of a rule has at most a third of uniform choice's loss
+_UNSURE, _MOST_STRAYS = (
+    0.4,
+    10,
+)  # the share of rows that count as near ties, and the errors allowed in the rest
 _EVIDENCE = 3.0  # the held-out log-likelihood that a model must gain over a simpler one
 
 
@@ -55,27 +58,30 @@ class ChoiceModel:
         uniform = available / available.sum(axis=1, keepdims=True)
         draws = rng.random(len(rows)) * max(self.layout.size / _MOST_CELLS, 1)
 
-        def held_out(form: _Form, share: float = 1.0) -> Floats:
+        def held_out(form: _Form) -> Floats:
             return cross_fit(
-                folds, available.shape[1], lambda train, test: self._fit(train & (draws < share), test, *form)
+                folds, available.shape[1], lambda train, test: self._fit(train & (draws < 1), test, *form)
             )
 
         def loss(chances: Floats) -> float:
             return float(-self.counts @ np.log(chances[rows, self.taken] + 1e-300))
 
-        best, best_form = uniform, None
+        best = uniform
         for form in _FORMS:
             if (form.slopes == "own" and not self.by_arm) or (
                 form.slopes == "shared" and not self.features.size
             ):
                 continue
             if loss(chances := held_out(form)) < loss(best) - _EVIDENCE:
-                best, best_form = chances, form
-        if best_form is None:
+                best = chances
+        if best is uniform:
             return Logger(uniform[rows, self.taken], None, False)
-        # As in `Models.logger`, a model of a rule goes on gaining from more rows.
-        bound = STILL_LEARNING * loss(best)
-        follows_rule = loss(uniform) > _RULE_GAIN * loss(best) and loss(held_out(best_form, 0.25)) > bound
+        # A model of a rule errs only near ties. A logger that explores also strays where the model is surest.
+        top, choice = best.max(axis=1), available.sum(axis=1) > 1
+        sure = choice & (top >= np.quantile(top[choice], _UNSURE))
+        strays = self.counts[sure] @ (best.argmax(axis=1) != self.taken)[sure]
+        if strays <= min(_MOST_STRAYS, self.counts[sure].sum() / 200):
+            return Logger(np.ones(len(rows)), best, True)
         # Isotonic regression of being taken on the chance, so that the weights add up to the options.
         taken = np.arange(available.shape[1]) == self.taken[:, None]
         weights = np.repeat(self.counts, available.sum(axis=1))
@@ -83,7 +89,7 @@ class ChoiceModel:
         curve = IsotonicRegression(out_of_bounds="clip")
         curve.fit(best[available][free], 1.0 * taken[available][free], weights[free])
         propensities = np.where(available.sum(axis=1) > 1, curve.predict(best[rows, self.taken]), 1.0)
-        return Logger(propensities, best, follows_rule)
+        return Logger(propensities, best, False)
 
     def _fit(self, train: Bools, test: Bools, slopes: str, on_ids: float, on_slopes: float) -> Floats:
         sloped, features = slopes != "none", None if slopes == "own" else self.features

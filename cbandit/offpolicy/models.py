@@ -26,7 +26,7 @@ _ROW_WEIGHT = 0.3  # in logistic regression. It sets the penalty, whose keyword 
 _MOST_PRODUCTS = 600  # arms times columns squared
 _EVIDENCE = 3.0
 """The held-out log-likelihood that a model of the logging policy must gain over the arms' plain shares."""
-STILL_LEARNING = 1.25
+_STILL_LEARNING = 1.25
 """A logger is taken for a rule if a quarter of the rows leave its model with this many times the loss."""
 
 Form = Literal["lines", "products", "trees"]
@@ -78,9 +78,9 @@ class Models:
             return Logger(self._shares, None, False)
         # A model of a random logger stops gaining from more rows. One of a rule goes on gaining, and what it
         # takes for chance is only its own ignorance. With fewer rows it could always fall back on the shares.
-        follows_rule = plain > STILL_LEARNING * losses[best] and (
+        follows_rule = plain > _STILL_LEARNING * losses[best] and (
             min(self._loss(cross_fit(self.folds, self.n_arms, partial(each, 0.25))) for each in classifiers)
-            > STILL_LEARNING * losses[best]
+            > _STILL_LEARNING * losses[best]
         )
         return Logger(self._calibrate(candidates[best]), candidates[best], bool(follows_rule))
 

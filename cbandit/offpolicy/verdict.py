@@ -170,16 +170,16 @@ def _against_reference(pooled: Pooled, contextual: Container[str], guess: str, r
     if (reference := pooled.reference) is None:
         return []
     over = pooled.against(reference)
-    trained = sorted((name for name in over.index if name in contextual), key=lambda name: name != guess)
-    rival = f"{reference}, which ranks the arms on offer alike in every row"
-    if personal := [name for name in trained if over["low"][name] > 0]:
-        return [
-            f"Personalising beats {rival}. Against it, {personal[0]} has {gain_text(pooled, personal[0], reference)}."
-        ]
+    trained = [name for name in over.index if name in contextual]
+    if not trained:
+        return []
+    name = min(trained, key=lambda name: (over["low"][name] <= 0, name != guess))
+    # It is not said that personalising pays: the reference still explores, and may rank the arms less well.
+    found = "beats" if over["low"][name] > 0 else "is not shown to beat"
+    more = outlook(pooled, name, reference, rows) if over["difference"][name] > 0 else ""
     return [
-        f"Personalising is not shown to beat {rival}. Against it, {name} has {gain_text(pooled, name, reference)}. "
-        f"{outlook(pooled, name, reference, rows) if over['difference'][name] > 0 else ''}".strip()
-        for name in trained[:1]
+        f"{name} {found} {reference}, which looks only at the arms on offer, with "
+        f"{gain_text(pooled, name, reference)}. {more}".strip()
     ]
 
 

@@ -74,7 +74,7 @@ def gains(pooled: Pooled, winner: str | None, measure: str, rows: int) -> list[G
         if arm and arm not in pooled.over_budget
     }
     if pooled.reference:
-        others[pooled.reference] = "one ranking for all rows"
+        others[pooled.reference] = pooled.reference
     if pooled.budget < 1 and LOGGED in pooled.over_budget and len(others) > 1:
         del others[LOGGED]
     pairs = [(winner, other) for other in others if winner and winner != other]
