@@ -18,18 +18,16 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.compiling import compiled, inlined
 
 PULLS, NOISE, LOW, HIGH = range(4)
-_WIDEST, _OWED = (
-    NOISE,
-    4,
-)  # in the last row: the widest range of one arm's rewards, and the pulls owed to each
+# The last row has the widest range of one arm's rewards, the pulls owed to each, and the most pulled arm.
+_WIDEST, _OWED, _LEADER = NOISE, 4, 5
 
 
-NO_TALLY = np.zeros((0, 5))
+NO_TALLY = np.zeros((0, 6))
 """For a model whose noise level is fixed, as the textbook has it."""
 
 
 def new_tally(n_arms: int) -> Floats:
-    return np.zeros((n_arms + 1, 5))
+    return np.zeros((n_arms + 1, 6))
 
 
 @compiled
@@ -46,6 +44,8 @@ def add_to_tally(tally: Floats, arm: int, reward: float, error: float, weight: f
     tally[arm, NOISE] += (error * error - tally[arm, NOISE]) * 2 * weight / (tally[arm, PULLS] + weight)
     tally[n_arms, _WIDEST] = max(tally[n_arms, _WIDEST], tally[arm, HIGH] - tally[arm, LOW])
     tally[n_arms, _OWED] = math.log(1 + tally[n_arms, PULLS] / n_arms) ** 2
+    if tally[arm, PULLS] > tally[int(tally[n_arms, _LEADER]), PULLS]:
+        tally[n_arms, _LEADER] = arm
 
 
 @compiled
@@ -64,11 +64,13 @@ def own_variance(tally: Floats, arm: int, pooled: float) -> float:
 def owed_bonus(tally: Floats, arm: int) -> float:
     """A bonus for an arm with fewer than log²(rounds / K) pulls, in the rewards' units.
 
-    Its unit is the part of the rewards' range that two arms' own ranges, end to end, could not cover. Where
-    they can, the noise is of the size of the gaps, and the model's own standard deviations keep arms in play.
+    Its unit is the rewards' range, less the widest of one arm's and that of the most pulled arm. So it acts
+    beside a nearly constant arm. Where the noise is as large as the gaps, the model itself keeps arms in play.
     """
     last = len(tally) - 1
-    unspanned = max(tally[last, HIGH] - tally[last, LOW] - 2 * tally[last, _WIDEST], 0.0)
+    leader = int(tally[last, _LEADER])
+    spanned = tally[last, _WIDEST] + tally[leader, HIGH] - tally[leader, LOW]
+    unspanned = max(tally[last, HIGH] - tally[last, LOW] - spanned, 0.0)
     return float(2 * unspanned * max(tally[last, _OWED] / (tally[arm, PULLS] + 1) - 1, 0.0))
 
 

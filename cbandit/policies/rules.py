@@ -105,7 +105,7 @@ class DecayingEpsilonSpec(RuleBase):
     """Epsilon-greedy that explores less as it goes: in round t with probability min(1, scale / t^power)."""
 
     kind: Literal["decaying_epsilon"] = "decaying_epsilon"
-    scale: PositiveFloat = 5.0
+    scale: PositiveFloat = 2.0
     """With a power of 1, the rounds that are wholly random."""
     power: PositiveFloat = 0.75
     """How fast exploring falls."""
