@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.measure import command, met, show
+from benchmarks.measure import command, show
 from cbandit.experiment.bundled import bundled_config
 
 WARFARIN = ["--target", "Therapeutic Dose of Warfarin", "--bins", "21,49"]
@@ -50,7 +50,7 @@ def tables(data: Path, out: Path) -> Iterator[list[object]]:
     for name, arguments in TABLES.items():
         taken, _ = command("realdata", data / name, *arguments, "--out", out / name)
         recommending, _ = command("recommend", next((out / name).iterdir()), data / name, "--policy", "auto")
-        yield [name, taken, f"under 60: {met(taken < 60)}", recommending]
+        yield [name, taken, recommending]
 
 
 def run(data: Path | None) -> None:
@@ -60,7 +60,6 @@ def run(data: Path | None) -> None:
             header = [
                 "table",
                 "realdata with no options, s",
-                "target",
                 "recommend with auto for every row, s",
             ]
             show("Tables", header, tables(data, Path(out)))

@@ -55,7 +55,7 @@ def run(data: Path | None) -> None:
         ((name, *_measure(spec)) for name, spec in worlds.items()),
     )
     show(
-        "Drawing a vine's uniforms, in seconds. The target ratio is 1.2 at most",
+        "Drawing a vine's uniforms, in seconds",
         ["family", "rounds", "cbandit", "pyvinecopulib's sampler", "ratio"],
         (_against_sampler(family, n) for family in ("gaussian", "clayton") for n in SIZES),
     )

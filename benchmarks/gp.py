@@ -11,7 +11,7 @@ import yaml
 from scipy.linalg import blas
 
 import cbandit
-from benchmarks.measure import command, met, one_core, seconds, show
+from benchmarks.measure import command, one_core, seconds, show
 from cbandit.core.cache import Cache
 from cbandit.core.streams import Streams
 from cbandit.problems.table.settings import TableSpec
@@ -85,7 +85,6 @@ def exact(data: Path) -> Iterator[list[object]]:
             solves,
             disagreements,
             theirs / own,
-            f"20: {met(theirs >= 20 * own)}",
         ]
 
 
@@ -98,13 +97,8 @@ def sparse() -> Iterator[list[object]]:
             (path := Path(folder) / "run.yaml").write_text(yaml.safe_dump(config))
             _, megabytes = command("simulate", path, "--out", folder, "--jobs", 1)
             each = pd.read_csv(next(Path(folder).glob("*/timings.csv")))["seconds"].item() / rounds
-        target = (
-            f"within 20%, under 1 GB: {met(abs(each / first - 1) <= 0.2 and megabytes < 1000)}"
-            if first
-            else ""
-        )
         first = first or each
-        yield [f"{rounds:,}", each * 1e6, each / first, megabytes, target]
+        yield [f"{rounds:,}", each * 1e6, each / first, megabytes]
 
 
 def run(data: Path | None) -> None:
@@ -117,13 +111,12 @@ def run(data: Path | None) -> None:
                 "solves alone at peak, s",
                 "other choices",
                 "ratio",
-                "target",
             ]
             show("Exact GP-UCB", header, exact(data))
         else:
             print("\nThe exact GP's benchmark needs DATA, the folder of public tables.")
         show(
             "Sparse GP, 256 inducing points, K=10",
-            ["T", "µs a round", "ratio", "peak MB", "target"],
+            ["T", "µs a round", "ratio", "peak MB"],
             sparse(),
         )

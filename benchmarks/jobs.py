@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import yaml
 
-from benchmarks.measure import command, met, show
+from benchmarks.measure import command, show
 from cbandit.experiment.bundled import bundled_config
 
 
@@ -25,14 +25,13 @@ def rows(folder: Path) -> Iterator[list[object]]:
     yield [
         f"--jobs 2 over --jobs 1, on a run of {alone:.0f} s",
         alone / together,
-        f"1.8: {met(alone >= 1.8 * together)}",
     ]
 
     tiny = folder / "tiny.yaml"
     tiny.write_text(yaml.safe_dump({"environment": {"T": 10, "K": 2, "d": 2}, "policies": ["random"]}))
     for jobs in (1, 2):
         each = simulate(tiny, 10_000, jobs) / 10
-        yield [f"ms for each of 10,000 tiny jobs, --jobs {jobs}", each, f"under 5: {met(each < 5)}"]
+        yield [f"ms for each of 10,000 tiny jobs, --jobs {jobs}", each]
 
     original = next((folder / "one").iterdir())
     for number in range(199):
@@ -40,9 +39,9 @@ def rows(folder: Path) -> Iterator[list[object]]:
             original, folder / "one" / f"copy-{number}", copy_function=lambda a, b: Path(b).hardlink_to(a)
         )
     taken, _ = command("summarize", folder / "one")
-    yield ["s to summarize 200 runs", taken, f"under 10: {met(taken < 10)}"]
+    yield ["s to summarize 200 runs", taken]
 
 
 def run(data: Path | None) -> None:
     with TemporaryDirectory() as folder:
-        show("Jobs", ["measure", "value", "target"], rows(Path(folder)))
+        show("Jobs", ["measure", "value"], rows(Path(folder)))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from benchmarks.measure import command, met, one_core, policy_seconds, seconds, show
+from benchmarks.measure import command, one_core, policy_seconds, seconds, show
 from cbandit.experiment.bundled import bundled_config
 
 K, D = 10, 15
@@ -90,11 +90,11 @@ def beside_peers() -> Iterator[list[object]]:
     own = policy_seconds(config(rounds=1_000_000)) / 1_000_000
     with TemporaryDirectory() as folder:
         wabbit = vowpal_wabbit(Path(folder))
-        for work, peer, theirs, ours, target in (
-            ("time in the policy", "Vowpal Wabbit", wabbit, own, 5),
-            ("whole command", "Vowpal Wabbit", wabbit, whole_command(Path(folder)), 2),
-            ("time in the policy", "MABWiser", mabwiser(), own, 1000),
-            ("time in the policy", "coba", coba(), own, 1000),
+        for work, peer, theirs, ours in (
+            ("time in the policy", "Vowpal Wabbit", wabbit, own),
+            ("whole command", "Vowpal Wabbit", wabbit, whole_command(Path(folder))),
+            ("time in the policy", "MABWiser", mabwiser(), own),
+            ("time in the policy", "coba", coba(), own),
         ):
             yield [
                 work,
@@ -102,7 +102,6 @@ def beside_peers() -> Iterator[list[object]]:
                 theirs * 1e6,
                 ours * 1e6,
                 theirs / ours,
-                f"{target:,}: {met(theirs >= target * ours)}",
             ]
 
 
@@ -138,7 +137,7 @@ def variations() -> dict[str, dict[str, Any]]:
 def run(data: Path | None) -> None:
     with one_core():
         if all(map(find_spec, ("vowpalwabbit", "mabwiser", "coba"))):
-            header = ["work", "peer", "peer, µs a round", "cbandit, µs a round", "ratio", "target"]
+            header = ["work", "peer", "peer, µs a round", "cbandit, µs a round", "ratio"]
             show(f"LinUCB, K={K}, d={D}", header, beside_peers())
         else:
             print("\nThe peers are not installed: install cbandit with its `bench` extra.")

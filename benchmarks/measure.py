@@ -72,7 +72,3 @@ def policy_seconds(config: dict[str, Any]) -> float:
     """The least time in the policy over a config's replications, as timings.csv reports it."""
     with TemporaryDirectory() as out:
         return float(cbandit.run(config, out=out, jobs=1, report=False).timings["seconds"].min())
-
-
-def met(condition: bool) -> str:
-    return "met" if condition else "MISSED"

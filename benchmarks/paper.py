@@ -12,7 +12,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
 import cbandit
-from benchmarks.measure import met, one_core, seconds, show
+from benchmarks.measure import one_core, seconds, show
 from cbandit.copulas.vine import fit_controls
 from cbandit.copulas.vine_settings import VineFitSpec
 from cbandit.core.cache import Cache
@@ -89,11 +89,8 @@ def run(data: Path | None) -> None:
             ("both with every parametric family", slow, ours(THOROUGH, 1)),
         ]
     rows = [
-        [name, theirs[0], own[0], theirs[0] / own[0], f"{own[1] / theirs[1] - 1:+.2%}", ""]
+        [name, theirs[0], own[0], theirs[0] / own[0], f"{own[1] / theirs[1] - 1:+.2%}"]
         for name, theirs, own in pairs
     ]
-    rows[0][-1] = (
-        f"100 times, within 1%: {met(slow[0] >= 100 * quick[0] and abs(quick[1] / slow[1] - 1) <= 0.01)}"
-    )
-    header = ["vine", "plain Python, s", "cbandit, s", "ratio", "log-likelihood", "target"]
+    header = ["vine", "plain Python, s", "cbandit, s", "ratio", "log-likelihood"]
     show("One further replication of the paper's simulation", header, rows)

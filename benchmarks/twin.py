@@ -30,7 +30,6 @@ TABLES = {
     "shuttle": ("shuttle.csv.gz", "class", []),
     "mushroom": ("mushroom.csv", "class", []),
 }
-AUC_TARGETS = {"wine": 0.65, "magic": 0.70}
 
 
 def run(data: Path | None) -> None:
@@ -40,13 +39,13 @@ def run(data: Path | None) -> None:
     tables = keys_of_tables(data)
     show(
         "Real or drawn: AUC over five splits, fitted on half the distinct rows (3,000 at most)",
-        ["table", "mean", "least", "most", "target"],
-        (auc_row(name, tables[name]) for name in AUC_TARGETS),
+        ["table", "mean", "least", "most"],
+        (auc_row(name, tables[name]) for name in ("wine", "magic")),
     )
     show(
         "Reading a table, and fitting and checking its twin",
-        ["table", "seconds", "target"],
-        ((name, fit_seconds(tables[name]), 60) for name in ("adult", "covertype")),
+        ["table", "seconds"],
+        ((name, fit_seconds(tables[name])) for name in ("adult", "covertype")),
     )
     predict_reality(tables)
 
@@ -72,7 +71,7 @@ def auc_row(name: str, keys: dict[str, Any]) -> tuple[object, ...]:
         classes, groups = table.rewards[rows].argmax(axis=1), np.arange(len(rows))
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             aucs.append(fit_contexts(table.contexts[rows], classes, groups, variables, streams)[1]["auc"])
-    return name, float(np.mean(aucs)), min(aucs), max(aucs), AUC_TARGETS[name]
+    return name, float(np.mean(aucs)), min(aucs), max(aucs)
 
 
 def predict_reality(tables: dict[str, dict[str, Any]]) -> None:

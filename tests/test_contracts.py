@@ -141,6 +141,7 @@ def test_only_offered_arms_are_chosen(spec, world):
     offers = Offers(world[0], building.catalogue(3)).only(allowed)
     agent, feedback = building.agent(spec, world[0], 3), Feedback(batch=20)
     slots, chances = Driver(agent, feedback, True).play(Rounds(offers, offers.by_slot(world[1])))
+    agent.clock = N
     for slots_, chances_ in ((slots, chances), agent.decide(offers)[:2]):
         assert (slots_ < offers.counts).all() and allowed[np.arange(N), offers.arms_at(slots_)].all()
         np.testing.assert_allclose(offers.by_arm(chances_).sum(axis=1), 1)

@@ -335,5 +335,5 @@ def test_policies_of_format_1_open_and_go_on_learning(path):
     policy = Policy.load(path, seed="saved")
     expected = json.loads((FIXTURES / "scores.json").read_text())[path.stem]
     assert policy.choose(OSLO).scores == pytest.approx(expected, abs=1e-5, nan_ok=True)
-    policy.update_many(log(60, 3))
+    policy.update_many(log(60, 3).assign(p=1 / 3), propensity="p")
     assert policy.choose(OSLO).action in ARMS

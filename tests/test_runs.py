@@ -223,9 +223,9 @@ def test_long_runs_leave_the_exact_gp_out_of_the_defaults_and_say_so(cli, write)
     assert "lints" in result.stdout
 
 
-@pytest.mark.parametrize("name", ["simulation", "sweep", "log"])
+@pytest.mark.parametrize("name", ["1/simulation", "1/sweep", "1/log", "2/suite", "2/tallied"])
 def test_released_run_folders_still_open(name, cli):
-    folder = Path(__file__).parent / "format-1" / name
+    folder = Path(__file__).parent / f"format-{name}"
     assert cli("summarize", folder, "--out", "again").exit_code == 0
     for path in folder.glob("*.csv"):
         saved = pd.read_csv(path)

@@ -118,7 +118,7 @@ def _with_own_keys(message: str) -> str:
 def _numeric_columns(sheet: "Sheet", drop: tuple[str, ...]) -> Columns:
     from cbandit.tables.column_encodings import Number
     from cbandit.tables.column_fitting import fit_column
-    from cbandit.tables.columns import find_column, listing
+    from cbandit.tables.columns import find_column
 
     frame = sheet.frame.drop(columns=[find_column(sheet.frame, name, f"{KEY}.drop") for name in drop])
     if len(frame) < FEWEST_ROWS:
@@ -134,16 +134,16 @@ def _numeric_columns(sheet: "Sheet", drop: tuple[str, ...]) -> Columns:
     names, values = list(numeric), np.array(list(numeric.values())).reshape(-1, len(frame)).T
     kept = [names[j] for j in columns_to_join(values, np.zeros(len(names), bool))]
     left_out["copies of another column's ranks"] = [name for name in names if name not in kept]
-    omissions = [f"Left out as {reason}: {listing(some)}." for reason, some in left_out.items() if some]
+    omissions = [f"Left out as {reason}: {', '.join(some)}." for reason, some in left_out.items() if some]
     if not 2 <= len(kept) <= MOST_COLUMNS:
         count = f"a copula joins from 2 to {MOST_COLUMNS} numeric columns, and there are {len(kept):,}."
         raise InputError(" ".join([f"{KEY}.data: {count}", *omissions]))
     notes = [
         *sheet.notes_on(kept),
-        f"The features x1 to x{len(kept)} stand for: {listing(kept)}.",
+        f"The features x1 to x{len(kept)} stand for: {', '.join(kept)}.",
         *omissions,
     ]
     if gaps := [name for name in kept if np.isnan(numeric[name]).any()]:
-        notes.append(f"Missing values drawn given the rest of their row: {listing(gaps)}.")
+        notes.append(f"Missing values drawn given the rest of their row: {', '.join(gaps)}.")
     values = np.column_stack([numeric[name] for name in kept])
     return Columns(tuple(kept), values, tuple(map(_with_own_keys, notes)))

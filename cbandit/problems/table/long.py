@@ -20,7 +20,7 @@ from cbandit.problems.table.loading import (
     require_scale,
 )
 from cbandit.problems.table.order import Order
-from cbandit.tables.columns import find_column, listing, numbers
+from cbandit.tables.columns import find_column, numbers
 from cbandit.tables.encoding import Encoder
 from cbandit.tables.options import (
     constant_within,
@@ -229,7 +229,7 @@ def _size_note(starts: Ints, catalogue: Catalogue, roles: Roles) -> str:
 
 
 def _listed(encoder: Encoder) -> str:
-    return listing(encoder.columns, 30) or "none"
+    return ", ".join(encoder.columns) or "none"
 
 
 def _giveaways(frame: pd.DataFrame, groups: Ints, starts: Ints, rewards: Floats) -> list[str]:
