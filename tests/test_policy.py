@@ -315,6 +315,15 @@ def test_a_users_class_gets_what_its_signature_names(run, kind):
     assert ((served.action == ["junior", "senior"]) == (served.propensity == 0.9)).all()
 
 
+def test_a_class_keeps_its_own_default_for_a_name_that_could_be_filled_in():
+    class Patient(ByAge):
+        def __init__(self, k, d, generator, horizon=100, arm_names=None):
+            ByAge.told = (k, d, horizon, arm_names)
+
+    Policy(Patient, arms=ARMS, example=people(50), horizon=7)
+    assert ByAge.told == (3, 4, 100, ARMS)
+
+
 def test_a_run_on_a_frame_keeps_it_for_its_policy_and_shows_in_a_notebook(tmp_path):
     rows = log(900).assign(days=lambda rows: 5 - 3 * rows.pop("reward"))
     rows["action"] = rows.action.replace("none", "<b>none")

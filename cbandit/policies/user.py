@@ -39,6 +39,12 @@ class Call:
         self.by_name: list[str] = []
         parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in params]
         known = {p.name for p in parameters} & {*usual, *extra}
+        if method == "__init__":  # with a default such as horizon=100, it is the class's own setting
+            known -= {
+                p.name
+                for p in parameters
+                if p.name in extra and p.default is not None and p.default is not p.empty
+            }
         stands_in = "row" in known and "context" not in known  # as in choose(row)
         unnamed = [name for name in usual if name not in known and not (stands_in and name == "context")]
         for p in parameters:
