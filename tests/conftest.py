@@ -38,3 +38,16 @@ def write(tmp_path):
         return path
 
     return save
+
+
+@pytest.fixture
+def evaluate(tmp_path):
+    """Evaluate a frame like those of coin_logs.trial."""
+
+    def run(frame, policies=("greedy",), replications=1, report=False, **keys):
+        frame.to_csv(tmp_path / "log.csv", index=False)
+        log = {"kind": "log", "data": str(tmp_path / "log.csv"), "action": "arm", "reward": "y"}
+        config = {"environment": log | {"propensity": 0.5} | keys, "policies": policies}
+        return cbandit.run(config | {"replications": replications}, out=tmp_path, jobs=1, report=report)
+
+    return run

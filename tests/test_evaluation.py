@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from coin_logs import rows, trial, winner
 
 import cbandit
 from cbandit.core.errors import RunError
-from cbandit.report.log_findings import log_findings
-from cbandit.runs.folder import Run, RunFolder
 
 MEMORISER = """
 class Memoriser:
@@ -22,34 +21,6 @@ class Broken(Memoriser):
     def choose(self, context):
         raise ZeroDivisionError("oops")
 """
-
-
-def trial(n=1500, slope=1.0, lift=0.0):
-    """A fair coin picks the arm. Arm b earns lift + slope * x more than arm a, which earns 10."""
-    rng = np.random.default_rng(0)
-    x, b = rng.normal(size=n), rng.random(n) < 0.5
-    reward = 10 + b * (lift + slope * x) + rng.normal(size=n)
-    return pd.DataFrame({"x": x, "arm": np.where(b, "b", "a"), "y": reward})
-
-
-@pytest.fixture
-def evaluate(tmp_path):
-    def run(frame, policies=("greedy",), replications=1, report=False, **keys):
-        frame.to_csv(tmp_path / "log.csv", index=False)
-        log = {"kind": "log", "data": str(tmp_path / "log.csv"), "action": "arm", "reward": "y"}
-        config = {"environment": log | {"propensity": 0.5} | keys, "policies": policies}
-        return cbandit.run(config | {"replications": replications}, out=tmp_path, jobs=1, report=report)
-
-    return run
-
-
-def rows(result, estimator="dr"):
-    return result.estimates[result.estimates.estimator == estimator].set_index("policy")
-
-
-def winner(result):
-    folder = RunFolder(result.folder)
-    return log_findings(Run.read(folder, folder.manifest())).best
 
 
 def test_personalising_wins_where_it_should(evaluate):

@@ -5,44 +5,14 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from coin_logs import rows, trial, winner
 from scipy import stats
 
-import cbandit
 from cbandit.offpolicy.estimators import Evaluator
 from cbandit.offpolicy.intervals import Sample
 from cbandit.offpolicy.pooling import pool
 from cbandit.offpolicy.study import Study
 from cbandit.offpolicy.verdict import judge
-from cbandit.report.log_findings import log_findings
-from cbandit.runs.folder import Run, RunFolder
-
-
-def trial(n=1500, slope=1.0, lift=0.0):
-    """A fair coin picks the arm. Arm b earns lift + slope * x more than arm a, which earns 10."""
-    rng = np.random.default_rng(0)
-    x, b = rng.normal(size=n), rng.random(n) < 0.5
-    reward = 10 + b * (lift + slope * x) + rng.normal(size=n)
-    return pd.DataFrame({"x": x, "arm": np.where(b, "b", "a"), "y": reward})
-
-
-@pytest.fixture
-def evaluate(tmp_path):
-    def run(frame, policies=("greedy",), replications=1, report=False, **keys):
-        frame.to_csv(tmp_path / "log.csv", index=False)
-        log = {"kind": "log", "data": str(tmp_path / "log.csv"), "action": "arm", "reward": "y"}
-        config = {"environment": log | {"propensity": 0.5} | keys, "policies": policies}
-        return cbandit.run(config | {"replications": replications}, out=tmp_path, jobs=1, report=report)
-
-    return run
-
-
-def rows(result, estimator="dr"):
-    return result.estimates[result.estimates.estimator == estimator].set_index("policy")
-
-
-def winner(result):
-    folder = RunFolder(result.folder)
-    return log_findings(Run.read(folder, folder.manifest())).best
 
 
 def test_one_arm_wins_where_the_context_is_useless(evaluate):
