@@ -1,7 +1,6 @@
 """Where jobs run: on this machine's cores, or on a Dask cluster."""
 
 import logging
-import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -16,7 +15,6 @@ from cbandit.experiment import worker
 from cbandit.experiment.agenda import Agenda
 from cbandit.experiment.holding import preload, turn_to
 from cbandit.experiment.jobs import Job
-from cbandit.experiment.threads import ONE_THREAD
 from cbandit.version import __version__
 
 Executor = Callable[[Agenda, Cache], None]
@@ -24,7 +22,6 @@ Tell = Callable[[str], None]
 
 _WORKER_START_SECONDS = 0.5  # a run that is over by then starts none
 _POOL_STARTS = 3
-_NO_RECYCLING = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}  # loky would take a worker's reading a table for a leak
 _CONNECT_SECONDS = 4
 _CLUSTER_SLOTS = 1000
 _SLOTS_FOR_A_THREAD = 4
@@ -59,16 +56,11 @@ class _Workers:
                 self._tell("A worker died. Its job will be run again.")
 
     def _feed_new_pool(self) -> None:
-        from loky import ProcessPoolExecutor
-
         count = min(self._count, len(self._agenda))
         with self._starting:
             if self._stopped.is_set() or not count:
                 return
-            arguments = (worker.pack(self._cache), os.getpid())
-            self._pool = ProcessPoolExecutor(
-                count, initializer=worker.start_local, initargs=arguments, env=ONE_THREAD | _NO_RECYCLING
-            )
+            self._pool = worker.local_pool(count, worker.pack(self._cache))
             warming = [self._pool.submit(worker.warm_local) for _ in range(count)]
         warming[0].result()
         # A queued job saves a worker from waiting on this thread, but near the end it could idle the others.

@@ -1,6 +1,5 @@
 """Shares the tasks of one job between this process and spare cores."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping
@@ -12,7 +11,6 @@ import cloudpickle
 from threadpoolctl import threadpool_limits
 
 from cbandit.experiment import worker
-from cbandit.experiment.threads import ONE_THREAD
 
 Tasks = Mapping[Hashable, Callable[[], Any]]
 _adopted: dict[Hashable, Callable[[], Any]] = {}
@@ -30,13 +28,10 @@ class SharedTasks(ExitStack):
 
     def __enter__(self) -> Self:
         if self._spare_cores:
-            from loky import ProcessPoolExecutor
-
             packed = cloudpickle.dumps(self._tasks)
             for _ in range(self._spare_cores):
-                arguments = {"initializer": worker.start_local, "initargs": (b"", os.getpid())}
                 with suppress(OSError):  # no more processes are allowed
-                    pool = ProcessPoolExecutor(1, env=ONE_THREAD, **arguments)
+                    pool = worker.local_pool(1)
                     self.callback(pool.shutdown, kill_workers=True)
                     ready = pool.submit(_adopt, packed)
                     threading.Thread(target=self._feed, args=(pool, ready), daemon=True).start()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
-from typing import cast
+from typing import Any, cast
 
 import cloudpickle
 import psutil
@@ -18,9 +18,11 @@ from cbandit.core.cache import Cache
 from cbandit.core.errors import RunError
 from cbandit.experiment.holding import turn_to
 from cbandit.experiment.jobs import Job, Outcome
+from cbandit.experiment.threads import ONE_THREAD
 from cbandit.problems.log.settings import LogSpec
 from cbandit.version import __version__
 
+_NO_RECYCLING = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}  # loky would take a worker's reading a table for a leak
 _local_cache = b""
 
 
@@ -66,7 +68,15 @@ def run_remotely(job: Job, packed_cache: bytes, version: str) -> Outcome:
     return run_job(job, _unpack(packed_cache))
 
 
-def start_local(packed_cache: bytes, parent: int) -> None:
+def local_pool(count: int, packed_cache: bytes = b"") -> Any:
+    from loky import ProcessPoolExecutor
+
+    return ProcessPoolExecutor(
+        count, initializer=_start_local, initargs=(packed_cache, os.getpid()), env=ONE_THREAD | _NO_RECYCLING
+    )
+
+
+def _start_local(packed_cache: bytes, parent: int) -> None:
     """The main process alone answers Ctrl-C. If it is killed, its workers must not outlive it."""
     global _local_cache
     _local_cache = packed_cache
