@@ -80,7 +80,8 @@ class _Evaluation:
     """What is asked of each policy, and what is made of its answers."""
 
     def __init__(self, split: Split, cache: Cache) -> None:
-        self._split, self._log, self._cache = split, split.log, cache
+        self._split, self._log, self._cache = split, split.log, cache.copy()
+        self._cache.forget_rows()  # it goes to workers, and the split has the rows that they need
         self._folds = [split.folds == fold for fold in np.unique(split.folds)]
         self._probe = probe_rows(len(split.rows))
         self._times = split.log.times.values[split.rows] if split.log.times else None

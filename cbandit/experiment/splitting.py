@@ -40,6 +40,10 @@ class Split:
     models: Models
     streams: Streams
 
+    def __getstate__(self) -> dict[str, object]:
+        """A worker only trains and asks policies, and the models hold two more copies of the contexts."""
+        return {name: value for name, value in vars(self).items() if name != "models"}
+
     @cached_property
     def evaluator(self) -> Evaluator:
         """It fits the reward model, which training alone does not need."""

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -28,8 +28,6 @@ _EVIDENCE = 3.0
 """The held-out log-likelihood that a model of the logging policy must gain over the arms' plain shares."""
 _STILL_LEARNING = 1.25
 """A logger is taken for a rule if a quarter of the rows leave its model with this many times the loss."""
-
-Form = Literal["lines", "products", "trees"]
 
 
 class Logger(NamedTuple):
@@ -67,10 +65,11 @@ class Models:
         """The best on held-out rows: the arms' shares, logistic regression with or without products, or trees."""
         if not self.contexts.shape[1] and not self.factors:
             return Logger(self._shares, None, False)
-        forms: list[Form] = ["lines", "trees"]
+        classifiers = [partial(self._classify, self.x, rng, trees) for trees in (False, True)]
         if 0 < self.n_arms * self.contexts.shape[1] ** 2 <= _MOST_PRODUCTS:
-            forms.append("products")
-        classifiers = [partial(self._classify, form, rng) for form in forms]
+            # They are many times the size of the log, so they are not kept.
+            products = np.clip(PolynomialFeatures(include_bias=False).fit_transform(self.x), -12, 12)
+            classifiers.append(partial(self._classify, products, rng, False))
         candidates = [cross_fit(self.folds, self.n_arms, partial(each, 1.0)) for each in classifiers]
         losses = [self._loss(chances) for chances in candidates]
         best, plain = int(np.argmin(losses)), -self.weights @ np.log(self._shares)
@@ -98,10 +97,6 @@ class Models:
             return np.zeros((len(self.contexts), 1))
         # One wild value would otherwise make a line's prediction wild.
         return np.asarray(np.clip(StandardScaler().fit_transform(self.contexts), -6, 6))
-
-    @cached_property
-    def _products(self) -> Floats:
-        return np.asarray(np.clip(PolynomialFeatures(include_bias=False).fit_transform(self.x), -12, 12))
 
     def _regress(self, y: Floats, rng: np.random.Generator, train: Bools, test: Bools) -> Floats:
         x, weights, actions = self.x, self.weights[train], self.actions[train]
@@ -145,7 +140,7 @@ class Models:
         return Ridge(_PENALTIES[1], solver="svd").fit(x, y, weights)
 
     def _classify(
-        self, form: Form, rng: np.random.Generator, share: float, train: Bools, test: Bools
+        self, columns: Floats, rng: np.random.Generator, trees: bool, share: float, train: Bools, test: Bools
     ) -> Floats:
         """From a share of the training rows."""
         train, weights = _capped(train, rng), self.weights
@@ -159,10 +154,10 @@ class Models:
         # Halves stand in for the folds where only one fold trains.
         parts = self.folds if self.folds.max() > 1 else self.folds + 2 * rng.integers(2, size=len(train))
         leanings = [arm_leanings(f, self.actions, self.n_arms, weights, parts, train) for f in self.factors]
-        x = np.hstack([self._products if form == "products" else self.x, *leanings])
+        x = np.hstack([columns, *leanings])
         watched = self._watched(train, counts, rng)
         watched *= np.isin(actions, actions[watched < counts])
-        if form == "trees" and watched.any():
+        if trees and watched.any():
             model = HistGradientBoostingClassifier(**_TREES)
             self._grow(model, x[train], actions, counts, watched, rng)
         else:
