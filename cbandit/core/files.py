@@ -12,10 +12,15 @@ from cbandit.core.errors import InputError
 PARTIAL = ".partial"
 
 
+def partial_path(path: Path) -> Path:
+    """Where a file is written before it is put in place."""
+    return path.parent / f".{path.name}.{secrets.token_hex(4)}{PARTIAL}"
+
+
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
     """What is written replaces the file only once it is complete, and on disk."""
-    partial = path.parent / f".{path.name}.{secrets.token_hex(4)}{PARTIAL}"
+    partial = partial_path(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as stream:

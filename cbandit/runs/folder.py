@@ -3,7 +3,6 @@
 import errno
 import hashlib
 import json
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,11 +14,11 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from cbandit.core.errors import InputError
+from cbandit.core.files import PARTIAL, partial_path
 from cbandit.runs.records import FORMAT, JobRecord, Manifest, PolicyRecord
 from cbandit.runs.tally import Tally
 
 MANIFEST, CONFIG = "manifest.json", "config.yaml"
-_PARTIAL = ".partial"
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # as on some NFS and Lustre mounts
 _TWIN_FILES = ("fidelity.json", "twin.json", "arrays.npz")
 
@@ -40,7 +39,7 @@ def write_file(path: Path, content: bytes | str) -> None:
 
 def _write_together(files: Mapping[Path, bytes | str]) -> None:
     """None is put in place until all are written, so a full disk cannot leave them at odds."""
-    partials = {path: path.with_name(f".{path.name}.{os.getpid()}{_PARTIAL}") for path in files}
+    partials = {path: partial_path(path) for path in files}
     try:
         for path, content in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -88,7 +87,7 @@ class RunFolder:
                 raise
             tell(f"This file system has no locks, so nothing keeps a second process out of {self.path}.")
         try:
-            for leftover in self.path.rglob(f".*{_PARTIAL}") if lock.is_locked else ():
+            for leftover in self.path.rglob(f".*{PARTIAL}") if lock.is_locked else ():
                 leftover.unlink()
             yield
         finally:
