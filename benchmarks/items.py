@@ -1,14 +1,14 @@
 """Arms that change: the time that a round takes, beside Vowpal Wabbit's own C++ loop."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.measure import one_core, show
+from benchmarks.measure import one_core, seconds, show
 from cbandit.core.cache import Cache
 from cbandit.core.offers import Rounds
 from cbandit.core.streams import Streams
@@ -20,15 +20,6 @@ from cbandit.problems.simulator.environment import CopulaSpec
 D, M = 16, 8
 ROUNDS = {30: 20_000, 1000: 1000}  # by the options offered
 AUTO_ROUNDS = 5000
-
-
-def cpu_seconds(function: Callable[[], object], repeats: int = 3) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        function()
-        times.append(time.process_time() - start)
-    return min(times)
 
 
 def world(rounds: int, offered: int, catalogue: int | None = None) -> list[Rounds]:
@@ -48,7 +39,7 @@ def cbandit(preset: str, chunks: list[Rounds]) -> float:
         for chunk in chunks:
             driver.play(chunk)
 
-    return 1e6 * cpu_seconds(play) / sum(map(len, chunks))
+    return 1e6 * seconds(play, 3, time.process_time) / sum(map(len, chunks))
 
 
 def vowpal_wabbit(chunks: list[Rounds]) -> float:
@@ -66,8 +57,8 @@ def vowpal_wabbit(chunks: list[Rounds]) -> float:
                 for row in np.hstack([chunk.offers.contexts, -chunk.rewards[:, :1], options]).tolist():
                     file.write(text % tuple(row))
         arguments = ["--cb_explore_adf", "-q", "sa", "--quiet", "-d", str(path)]
-        seconds = cpu_seconds(lambda: Workspace(arg_list=arguments).finish())
-    return 1e6 * seconds / sum(map(len, chunks))
+        taken = seconds(lambda: Workspace(arg_list=arguments).finish(), 3, time.process_time)
+    return 1e6 * taken / sum(map(len, chunks))
 
 
 def beside_vowpal_wabbit() -> Iterator[list[object]]:

@@ -14,13 +14,15 @@ import psutil
 import cbandit
 
 
-def seconds(function: Callable[[], object], repeats: int = 1) -> float:
-    """The best wall time of a few calls."""
+def seconds(
+    function: Callable[[], object], repeats: int = 1, clock: Callable[[], float] = time.perf_counter
+) -> float:
+    """The best time of a few calls."""
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         function()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
 
 
