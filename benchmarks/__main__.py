@@ -24,6 +24,7 @@ NAMES = (
     "settling",
     "serving",
     "commands",
+    "interfaces",
 )
 
 
