@@ -9,14 +9,13 @@ import scipy  # it loads scipy.stats on first use
 from pydantic import Field, model_validator
 from scipy.special import ndtri
 
-from cbandit.core.arrays import Floats
+from cbandit.core.arrays import LARGEST, Floats
 from cbandit.core.errors import suggest
 from cbandit.core.settings import Spec, refuse, spell_out
 
 TAIL = 1e-12
 """Uniforms stay this far from 0 and 1, where most quantile functions are infinite."""
 
-LARGEST_CONTEXT = 1e100  # models square and sum contexts
 
 _COMMON: dict[str, Callable[[Floats], Floats]] = {"uniform": lambda u: u, "norm": ndtri}
 """Standard quantile functions that spare a run the second that scipy.stats takes to load."""
@@ -48,10 +47,8 @@ class MarginSpec(Spec):
         if self.params.get("scale", 1) <= 0:
             raise refuse("params.scale", "it must be above 0.")
         extremes = list(self.params.values()) if common else self._extremes()
-        if not all(isfinite(value) and abs(value) < LARGEST_CONTEXT for value in extremes):
-            reason = (
-                f"with these parameters {self.kind} is not defined, or reaches beyond {LARGEST_CONTEXT:g}"
-            )
+        if not all(isfinite(value) and abs(value) < LARGEST for value in extremes):
+            reason = f"with these parameters {self.kind} is not defined, or reaches beyond {LARGEST:g}"
             raise refuse("params", f"{reason}. See scipy.stats.{self.kind} for their ranges.")
         return self
 

@@ -43,6 +43,10 @@ class Prediction(NamedTuple):
     log_odds: bool = False  # whether the means are those of a click
 
 
+def click_chances(log_odds: Floats) -> Floats:
+    return np.asarray(np.exp(-np.logaddexp(0, -log_odds)))
+
+
 class Beliefs(NamedTuple):
     """One round of a prediction, for the options that it offers."""
 
@@ -96,6 +100,9 @@ class CompiledRule(Rule):
 
 NO_CHOOSER = Chooser(0, Needs(), np.zeros(0), np.random.default_rng(0), np.random.default_rng(0))
 """For a block that asks for no choice."""
+
+# numba would otherwise work out its type in Python at every call, which takes longer than a round.
+Chooser._numba_type_ = numba.typeof(NO_CHOOSER)  # type: ignore[attr-defined]
 _ARGUMENTS = tuple(
     map(
         numba.typeof,

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from cbandit.core.wording import listing
+
 
 class InputError(ValueError):
     """The user's config, file or option cannot be used. The message names the cause and the way out."""
@@ -18,6 +20,4 @@ def suggest(name: object, known: Iterable[str]) -> str:
     folded = {other.casefold(): other for other in names}
     nearest = get_close_matches(str(name).casefold(), folded, n=1)
     guess = f"Did you mean {folded[nearest[0]]!r}? " if nearest else ""
-    shown = 20
-    more = f" and {len(names) - shown} more" if len(names) > shown else ""
-    return f"{guess}Allowed: {', '.join(names[:shown])}{more}."
+    return f"{guess}Allowed: {listing(names, 20)}."

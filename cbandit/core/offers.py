@@ -1,7 +1,7 @@
 """Decisions as data: who is offered in each round, what each option pays, and what was logged.
 
 A round's options sit in slots, counted from 0. Where every arm is always offered, an arm's slot is its place
-in the catalogue. Nothing about items takes time or memory in the catalogue's size, except `only` and `by_arm`.
+in the catalogue. Nothing about items takes time or memory in the catalogue's size, except `by_arm`.
 """
 
 from collections.abc import Sequence
@@ -27,6 +27,14 @@ MAX_OFFERED = 10_000
 def rounds_in_chunk(width: int, n_features: int) -> int:
     """So that a chunk's options stay within a few megabytes, however many a round offers."""
     return min(max((1 << 20) // (width * (n_features + 1)), 1), 4096)
+
+
+def compacted(arms: Ints, kept: Bools) -> Ints:
+    """Each row's marked arms, and then NO_ARM."""
+    counts = kept.sum(axis=1)
+    table = np.full((len(kept), counts.max(initial=1)), NO_ARM)
+    table[np.arange(table.shape[1]) < counts[:, None]] = arms[kept]
+    return table
 
 
 def _stacked(tables: Sequence[NDArray[Any]], filler: float) -> NDArray[Any]:
@@ -165,13 +173,11 @@ class Offers:
     def arms_at(self, slots: Ints) -> Ints:
         return slots if self.offered is None else self.offered[np.arange(len(slots)), slots]
 
-    def only(self, allowed: Bools | None) -> "Offers":
-        """The same contexts, offering the arms that an (n, K) mask marks."""
-        if allowed is None or allowed.all():
-            return replace(self, offered=None)
-        counts = allowed.sum(axis=1)
-        offered = np.argsort(~allowed, axis=1, kind="stable")[:, : counts.max()]
-        return replace(self, offered=np.where(np.arange(counts.max()) < counts[:, None], offered, NO_ARM))
+    def only(self, kept: Bools | None) -> "Offers":
+        """With the slots that an (n, width) mask marks, in their order. Items' features are the catalogue's."""
+        if kept is None or (self.offered is None and kept.all()):
+            return self
+        return replace(self, offered=compacted(self.arms, kept))
 
     def by_slot(self, by_arm: Floats) -> Floats:
         """An (n, K, ...) array as (n, width, ...). What an empty slot holds means nothing."""

@@ -117,6 +117,13 @@ class Spec(BaseModel):
         return self.model_copy(update=changes)
 
 
+def preload(spec: Spec, cache: Cache) -> None:
+    """For a spec and all those below it."""
+    for part in spec.walk():
+        if isinstance(part, Spec):
+            part.preload(cache)
+
+
 def spell_out(given: Any) -> Any:
     return {"kind": given} if isinstance(given, str) else given
 
@@ -130,6 +137,23 @@ def default_kind(kind: str) -> BeforeValidator:
     return BeforeValidator(
         lambda given: {"kind": kind} | given if isinstance(given, dict) else spell_out(given)
     )
+
+
+def with_changes(keys: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """What a name stands for, with the keys beside its `kind` changed at any depth.
+
+    A part of another `kind`, or of the user's own code, replaces the whole part.
+    """
+
+    def changed(part: Any, change: Any) -> Any:
+        old, new = spell_out(part), spell_out(change)
+        if not (isinstance(old, dict) and isinstance(new, dict)):
+            return change
+        if "python" in new or new.get("kind") not in (None, old.get("kind")):
+            return change
+        return part if isinstance(change, str) else with_changes(old, new)
+
+    return keys | {key: changed(keys.get(key), change) for key, change in changes.items() if key != "kind"}
 
 
 def _check_share(value: float) -> float:

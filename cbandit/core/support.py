@@ -1,12 +1,11 @@
 """The arms that a log can speak for in a given context. Saved policies hold this, so it is arrays only."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints
-from cbandit.core.offers import NO_ARM, Offers
 
 _CELLS = 2**21  # rows times conditions that are compared at once
 
@@ -57,13 +56,3 @@ class Support:
     def untried(self, arms: Ints) -> Bools:
         known = (arms >= 0) & (arms < len(self.tried))
         return np.asarray(known & ~self.tried[arms * known])
-
-
-def narrowed(offers: Offers, kept: Bools) -> Offers:
-    """With only the slots that an (n, width) mask marks, in their order. Items' features are the catalogue's."""
-    if offers.offered is None:
-        return offers.only(kept)
-    counts = kept.sum(axis=1)
-    offered = np.full((len(kept), counts.max(initial=1)), NO_ARM)
-    offered[np.arange(offered.shape[1]) < counts[:, None]] = offers.offered[kept]
-    return replace(offers, offered=offered)

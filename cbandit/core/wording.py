@@ -1,7 +1,7 @@
 """Numbers as they appear in sentences and tables."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def figure(value: float) -> str:
@@ -27,3 +27,10 @@ def joined(items: Sequence[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listing(names: Iterable[str], shown: int = 6) -> str:
+    """A few of the names, for a note."""
+    every = list(names)
+    more = f" and {len(every) - shown:,} more" if len(every) > shown else ""
+    return ", ".join(every[:shown]) + more

@@ -11,9 +11,10 @@ from typing import Any
 
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError, RunError
+from cbandit.core.settings import preload
 from cbandit.experiment import worker
 from cbandit.experiment.agenda import Agenda
-from cbandit.experiment.holding import preload, turn_to
+from cbandit.experiment.holding import turn_to
 from cbandit.experiment.jobs import Job
 from cbandit.version import __version__
 

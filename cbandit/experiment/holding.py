@@ -27,9 +27,3 @@ def turn_to(environment: Spec, cache: Cache) -> None:
         if isinstance(source, Path) and str(source) in known and sha256(source) != known[str(source)]:
             raise InputError(f"{source} has changed since the run began. Restore it, or start a new run.")
     cache.sources = sources
-
-
-def preload(spec: Spec, cache: Cache) -> None:
-    for part in spec.walk():
-        if isinstance(part, Spec):
-            part.preload(cache)

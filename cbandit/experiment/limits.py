@@ -10,8 +10,9 @@ from cbandit.experiment.config import Config
 from cbandit.policies.kinds import ComposedSpec, PolicyBase
 from cbandit.policies.oracle import ONLY_A_MARK
 from cbandit.policies.training import SAMPLE_ROWS
+from cbandit.problems.base import CHUNK
 
-_CHUNK_BYTES = 8 * 4096 * 6  # for each feature and arm: a chunk's rounds, and the copies that drawing makes
+_CHUNK_BYTES = 8 * CHUNK * 6  # for each feature and arm: a chunk's rounds, and the copies that drawing makes
 _TRACE_BYTES = 2 * 20  # for each number: its digits, and a copy on the way to the file
 _CURVE_BYTES = 1000  # for each point of a policy's average curves, in the report's tables
 _TOTALS_BYTES = 2000  # for each replication of a policy: its job, and its rows
@@ -38,7 +39,7 @@ def environment_memory(config: Config, outline: Outline) -> float:
         return _log_memory(outline.rounds, d, max(n_arms, outline.width))
     if outline.items:
         return _items_memory(outline.items, d, min(max(trained, SAMPLE_ROWS), outline.rounds), trained)
-    size = (d + n_arms) * _CHUNK_BYTES * min(outline.rounds / 4096, 1) + 8 * trained * n_arms * (d + 4)
+    size = (d + n_arms) * _CHUNK_BYTES * min(outline.rounds / CHUNK, 1) + 8 * trained * n_arms * (d + 4)
     size += 24 * d * d if config.environment.kind == "copula" else 0
     what = f"environment: {d:,} features, {n_arms:,} arms and {trained:,} training rounds"
     refuse_beyond_memory(size, what, "Lower d, K or protocol.train.")

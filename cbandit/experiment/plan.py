@@ -10,12 +10,12 @@ from cbandit.core.errors import InputError
 from cbandit.core.memory import refuse_beyond_memory
 from cbandit.core.named_files import content_key, digests
 from cbandit.core.outline import Outline
-from cbandit.core.settings import Spec
+from cbandit.core.settings import Spec, preload
 from cbandit.experiment import limits
 from cbandit.experiment.config import Config
 from cbandit.experiment.descriptions import arm_feature_notes, describe_policy, describe_rounds
 from cbandit.experiment.drafts import Cell, Draft, resolve
-from cbandit.experiment.holding import preload, sources_of, turn_to
+from cbandit.experiment.holding import sources_of, turn_to
 from cbandit.experiment.jobs import Entry, Job
 from cbandit.policies.kinds import RandomSpec
 from cbandit.problems.base import ProblemSpec

@@ -12,7 +12,8 @@ import pandas as pd
 from cbandit.core.arrays import Ints
 from cbandit.core.errors import InputError
 from cbandit.core.named_files import sha256
-from cbandit.core.offers import NO_ARM
+from cbandit.core.offers import NO_ARM, compacted
+from cbandit.core.wording import listing
 from cbandit.experiment.drafts import Draft
 from cbandit.experiment.jobs import policy_errors
 from cbandit.experiment.trained import Trainee
@@ -26,7 +27,7 @@ from cbandit.policies.terms import Terms, read_budget
 from cbandit.problems.data import DataSpec
 from cbandit.runs.folder import RunFolder
 from cbandit.tables.cells import refuse_rows
-from cbandit.tables.columns import find_column, fold, listing
+from cbandit.tables.columns import find_column, fold
 from cbandit.tables.encoding import Encoder
 from cbandit.tables.formats import read_grid
 from cbandit.tables.grid import as_text
@@ -57,7 +58,7 @@ class ListFile:
             tell(note)
         if self.items is None:
             return rows, None
-        options = replace(options, separator=None, header=None, sheet=None, categories=())
+        options = options.for_another_file()
         if encoding is None:
             return rows, read_grid(self.items, options).cells.apply(as_text)
         try:
@@ -175,9 +176,7 @@ def _on_offer(
     refuse_rows(
         column[name], ~kept.any(axis=1), "--exclude leaves no arm", "Offer another, or remove the row."
     )
-    return np.take_along_axis(
-        np.where(kept, offered, NO_ARM), np.argsort(~kept, axis=1, kind="stable"), axis=1
-    )
+    return compacted(offered, kept)
 
 
 @dataclass(frozen=True)
@@ -192,7 +191,7 @@ def teach(path: Path, log: ListFile, columns: OutcomeColumns, allow_code: bool, 
     with policy_errors(path.name):
         policy = Policy.load(path, "saved", allow_code)
     rows, items = log.read(policy.blueprint.encoder, policy.blueprint.items, tell)
-    digest = sha256(log.path) if log.path.is_file() else ""
+    digest = sha256(log.path) if log.path.is_file() or log.path.is_dir() else ""  # a pipe is read only once
     if digest and digest in policy.blueprint.taught:
         raise InputError(f"{path} has already learned from {log.path}, whose outcomes would count twice.")
     action = columns.action or latest_column(rows.written, "action") or "action"

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError, RunError
+from cbandit.core.files import write_file
 from cbandit.core.memory import usable_memory
 from cbandit.core.named_files import respelled
 from cbandit.core.own_code import describe_error
@@ -27,7 +28,7 @@ from cbandit.experiment.plan import Plan
 from cbandit.problems.sources import preload_frame
 from cbandit.report.findings import Findings
 from cbandit.report.pages import publish
-from cbandit.runs.folder import CONFIG, Run, RunFolder, file_name, write_file
+from cbandit.runs.folder import CONFIG, Run, RunFolder, file_name
 from cbandit.runs.records import ENVIRONMENT, MOST_CURVES, Manifest
 from cbandit.version import __version__
 

@@ -8,7 +8,8 @@ import numpy as np
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers
 from cbandit.core.streams import Streams
-from cbandit.core.support import Support, narrowed
+from cbandit.core.support import Support
+from cbandit.core.wording import listing
 from cbandit.models.items.uplift import ItemRows, expected_rewards, learn_item_uplift
 from cbandit.offpolicy.choices import ChoiceModel
 from cbandit.offpolicy.estimators import Evaluator
@@ -17,7 +18,6 @@ from cbandit.offpolicy.intervals import Sample
 from cbandit.offpolicy.models import Logger, Models
 from cbandit.offpolicy.regions import Assignments, left_to_chance
 from cbandit.problems.log.record import Log
-from cbandit.tables.columns import listing
 
 _RULE = (
     "The actions seem to follow a fixed rule: the more rows a model sees, the more surely it predicts them. Such a "
@@ -74,7 +74,7 @@ class Split:
         return Offers(np.empty((len(pieces), 0)), every).only(self.offered[pieces])
 
     def offers(self, pieces: Ints | Bools, raw: bool = False) -> Offers:
-        return narrowed(self.log.offers(self.rows[pieces], raw), self.offered[pieces])
+        return self.log.offers(self.rows[pieces], raw).only(self.offered[pieces])
 
     def shown(self, pieces: Ints, raw: bool = False) -> Logged:
         """What a policy learns from. Each row offers the arms that can be judged there, and its own."""
@@ -82,7 +82,7 @@ class Split:
         actions, offered = self.log.on_offer.taken[rows], self.offered[pieces]
         offered[every, actions] = True
         slots = offered.cumsum(axis=1)[every, actions] - 1
-        offers = narrowed(self.log.offers(rows, raw), offered)
+        offers = self.log.offers(rows, raw).only(offered)
         return Logged(offers, slots, self.log.rewards[rows], self.propensities[pieces])
 
     def single(self, wanted: Bools | None = None, oldest_first: bool = False) -> Ints:

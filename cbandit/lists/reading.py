@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from cbandit.core.errors import InputError
-from cbandit.tables.columns import find_column, listing
+from cbandit.core.wording import listing
+from cbandit.tables.columns import find_column
 from cbandit.tables.encoding import Category, Encoder, Notation, Number
 from cbandit.tables.formats import read_grid
 from cbandit.tables.grid import Grid, ReadOptions, as_floats, as_text, holds_numbers

@@ -14,8 +14,9 @@ from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.state import require, same_shapes
 from cbandit.models.base import Model, Setup, has_fast_path
+from cbandit.models.features import per_arm
 from cbandit.models.linear.model import LinearSpec
-from cbandit.models.linear.potter import Posterior, _project, _update
+from cbandit.models.linear.potter import Posterior, potter_update, project_row
 from cbandit.models.prior import new_prior
 from cbandit.models.refitting import ForgettingSpec
 
@@ -59,9 +60,9 @@ def _learn(
     u: Floats,
 ) -> None:
     """a += 1/2 and b += error² / 2 (1 + xᵀV⁻¹x), whose sum is the textbook's (yᵀy - θᵀVθ) / 2."""
-    _project(state.weights.roots, arm, features, row, 0, f)
+    project_row(state.weights.roots, arm, features, row, 0, f)
     error = reward - f[-2]
-    growth = _update(state.weights, arm, f, reward, 1.0, weight, u)
+    growth = potter_update(state.weights, arm, f, reward, 1.0, weight, u)
     state.a[arm] += weight / 2
     state.b[arm] += weight * error**2 / (2 * growth)
 
@@ -71,7 +72,7 @@ def _describe(
     state: NormalInverseGamma, features: Floats, row: int, f: Floats, mean: Floats, sd: Floats
 ) -> None:
     for arm in range(len(mean)):
-        _project(state.weights.roots, arm, features, row, 0, f)
+        project_row(state.weights.roots, arm, features, row, 0, f)
         spread = 0.0
         for j in range(len(f) - 2):
             spread += f[j] * f[j]
@@ -114,10 +115,7 @@ def _play(state: NormalInverseGamma, features: Floats, block: Block, chooser: Ch
             _learn(state, features, row, block.slots[row], reward, 1.0, f, u)
 
 
-def _features(contexts: Floats) -> Floats:
-    return np.column_stack([contexts, np.ones(len(contexts))]).reshape(
-        len(contexts), 1, contexts.shape[1] + 1
-    )
+_features = per_arm(intercept=True)
 
 
 class BayesianLinearModel(Model):

@@ -9,7 +9,7 @@ import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, play_part
-from cbandit.core.choosing import Prediction, Rule
+from cbandit.core.choosing import Needs, Prediction, Rule, click_chances
 from cbandit.core.offers import Catalogue, Logged, Offers
 from cbandit.core.state import Plain, plain, rebuilt, require
 from cbandit.models.base import Model
@@ -143,15 +143,32 @@ class ModelAgent(Agent):
     def _scores(self, prediction: Prediction) -> Floats:
         if not self.model.estimates_rewards:
             return np.full(prediction.mean.shape, np.nan)
-        return np.exp(-np.logaddexp(0, -prediction.mean)) if prediction.log_odds else prediction.mean
+        return click_chances(prediction.mean) if prediction.log_odds else prediction.mean
 
-    def decide_row(self, context: Floats) -> tuple[int, list[float], list[float]]:
-        """`decide` for one context that offers every arm, without the cost of making arrays."""
+    def decide_row(
+        self, context: Floats, offered: list[int] | None = None
+    ) -> tuple[int, list[float], list[float]]:
+        """`decide` for one context and fixed arms, without the cost of making arrays. It answers by slot."""
         counts, rounds, slots, probabilities = self._row
-        rounds[0] = self.clock + 1
-        prediction = self.model.predict_row(self.transform.row(context), self.rule.needs)
+        context, needs, rounds[0] = self.transform.row(context), self.rule.needs, self.clock + 1
+        if offered is None:
+            prediction = self.model.predict_row(context, needs)
+        else:  # without the bonus, which lets a model neglect the arms that trail one that may not be offered
+            mean, sd, root, ellipsoid, log_odds = self.model.predict_row(
+                context, Needs(needs.sd, needs.joint, needs.ellipsoid)
+            )
+            own = np.array(offered)
+            prediction = Prediction(
+                mean.take(own, 1),
+                sd.take(own, 1),
+                root.take(own, 1) if len(root) else root,
+                ellipsoid,
+                log_odds,
+            )
+        scores = self._scores(prediction).tolist()[0]
+        counts[0] = len(scores)
         self.rule.choose(prediction, counts, rounds, slots, probabilities)
-        return slots.item(), probabilities.tolist()[0], self._scores(prediction).tolist()[0]
+        return slots.item(), probabilities.tolist()[0][: len(scores)], scores
 
     def update_row(self, context: Floats, arm: int, reward: float) -> None:
         self.model.update_row(self.transform.row(context), arm, reward)

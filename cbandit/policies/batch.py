@@ -22,7 +22,7 @@ from cbandit.models.uplift.tree import PolicyTree, learn_tree
 from cbandit.policies.agent import Agent, ModelAgent
 from cbandit.policies.kinds import PolicyBase
 from cbandit.policies.leaves import leaf_table
-from cbandit.policies.rules import GreedySpec
+from cbandit.policies.rules import GreedySpec, generators_from
 from cbandit.tables.encoding import Encoder
 
 _DICTIONARY_BYTES = 2000  # for each row: two copies of every term
@@ -31,7 +31,7 @@ _DICTIONARY_BYTES = 2000  # for each row: two copies of every term
 class BatchAgent(ModelAgent):
     """Takes the arm with the highest expected reward. Rows wait for `refit`, or until there are many."""
 
-    model: BatchModel | ItemUpliftModel
+    model: BatchModel
 
     def refit(self, only_if_stale: bool = False) -> None:
         if self.model.stale or not only_if_stale:
@@ -42,11 +42,11 @@ class _BatchSpec(PolicyBase):
     @abstractmethod
     def _learner(self) -> tuple[Learner, type[Fit]]: ...
 
-    def _model(self, setup: Setup, seed: int) -> BatchModel | ItemUpliftModel:
+    def _model(self, setup: Setup, seed: int) -> BatchModel:
         return (ListedItems if setup.catalogue.items else BatchModel)(setup, *self._learner(), seed)
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
-        generators = rng, rng.spawn(1)[0]
+        generators = generators_from(rng)
         model = self._model(setup, int(rng.integers(2**63)))
         return BatchAgent(model, GreedySpec().build(generators), generators)
 
@@ -75,7 +75,7 @@ class UpliftSpec(_BatchSpec):
     def _learner(self) -> tuple[Learner, type[Fit]]:
         return learn_uplift, Uplift
 
-    def _model(self, setup: Setup, seed: int) -> BatchModel | ItemUpliftModel:
+    def _model(self, setup: Setup, seed: int) -> BatchModel:
         return ItemUpliftModel(setup, seed) if setup.catalogue.items else super()._model(setup, seed)
 
 
@@ -97,9 +97,5 @@ class TreeSpec(_BatchSpec):
             )
 
     def rules(self, agent: Agent, encoder: Encoder, arms: Sequence[Any]) -> list[dict[str, Any]] | None:
-        tree = (
-            agent.model.fitted
-            if isinstance(agent, BatchAgent) and isinstance(agent.model, BatchModel)
-            else None
-        )
+        tree = agent.model.fitted if isinstance(agent, BatchAgent) else None
         return leaf_table(tree, encoder, arms) if isinstance(tree, PolicyTree) else None

@@ -1,6 +1,5 @@
 """All that a policy in use is, but for what it has learned."""
 
-import hashlib
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,8 +17,9 @@ from cbandit.core.cache import Cache
 from cbandit.core.code import CodeSpec
 from cbandit.core.errors import InputError
 from cbandit.core.messages import describe
+from cbandit.core.named_files import sha256
 from cbandit.core.offers import Catalogue
-from cbandit.core.settings import Spec
+from cbandit.core.settings import preload
 from cbandit.core.state import require
 from cbandit.core.streams import Streams
 from cbandit.core.support import Support
@@ -94,10 +94,7 @@ def draw_up(
 
 def read_settings(given: Any, cache: Cache) -> PolicyBase:
     """A preset's name, or a policy's keys as in a config."""
-    spec = _validated(given)
-    for part in spec.walk():
-        if isinstance(part, Spec):
-            part.preload(cache)
+    preload(spec := _validated(given), cache)
     return spec
 
 
@@ -146,7 +143,7 @@ def _named_code(spec: PolicyBase) -> dict[str, str]:
     for part in spec.walk():
         if isinstance(part, CodeSpec):
             file = Path(part.python.rpartition(":")[0])
-            code[part.python] = hashlib.sha256(file.read_bytes()).hexdigest() if file.suffix == ".py" else ""
+            code[part.python] = sha256(file) if file.suffix == ".py" else ""
         elif isinstance(part, SklearnSpec):
             code |= dict.fromkeys(part.named_code(), "")
     return code

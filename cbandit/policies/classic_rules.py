@@ -9,11 +9,12 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from cbandit.core.arrays import Floats
 from cbandit.core.choosing import Beliefs, Chooser, CompiledRule, Needs, Rule
 from cbandit.core.compiling import compiled, inlined
+from cbandit.core.draws import draw_slot
 from cbandit.core.settings import Share
 from cbandit.models.average import FAILURES, SUCCESSES
 from cbandit.models.bayesian_linear import DEGREES_OF_FREEDOM
 from cbandit.policies.quadrature import beta_chances, student_chances
-from cbandit.policies.rules import Generators, RuleBase, draw_slot, highest, mostly_highest
+from cbandit.policies.rules import Generators, RuleBase, highest, mostly_highest
 
 Shape = Annotated[float, Field(ge=0.1, le=1e9)]
 

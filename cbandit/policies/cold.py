@@ -160,13 +160,7 @@ def _encoding(example: Any, rng: np.random.Generator) -> tuple[Encoder, Any]:
         if isinstance(example, str | os.PathLike)
         else sheet_from_frame(as_frame(example))
     )
-    encoder = Encoder.fit(sheet.frame)
-    omitted = encoder.left_out
-    unnamed = [name for name, why in omitted.items() if why == "ids" and not ID_NAME.search(name)]
-    if unnamed:  # an example may list each value once, which in a table would mark an id
-        encoder = Encoder.fit(
-            pd.concat([sheet.frame, sheet.frame[[*encoder.columns, *unnamed]]], join="inner")
-        )
+    encoder = Encoder.fit_listing(sheet.frame, lambda name: not ID_NAME.search(name))
     encoder = encoder.with_notation(notation_of(sheet))
     if len(sheet.frame) < _FEWEST_EXAMPLES or not encoder.columns:
         raise InputError(
@@ -178,7 +172,7 @@ def _encoding(example: Any, rng: np.random.Generator) -> tuple[Encoder, Any]:
             )
         )
     for column in sheet.frame.columns.difference(list(encoder.columns)):
-        reason = encoder.left_out.get(column) or omitted[column]
+        reason = encoder.left_out[column]
         warnings.warn(
             f"example: the policy will ignore {column!r}, which was left out as {reason}.", stacklevel=4
         )

@@ -8,7 +8,6 @@ import numpy as np
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.budget import Budget
 from cbandit.core.offers import NO_ARM, Offers
-from cbandit.core.support import narrowed
 from cbandit.policies.agent import Agent
 from cbandit.policies.blueprint import Blueprint
 from cbandit.policies.menu import Menu
@@ -30,7 +29,7 @@ def opened(blueprint: Blueprint, menu: Menu, every: Offers) -> Offers:
     kept = available & ~blueprint.support.closed_at(every.contexts, places)
     for wider in (available & ~blueprint.support.untried(places), available):
         kept = np.where(kept.any(axis=1, keepdims=True), kept, wider)
-    return narrowed(every, kept)
+    return every.only(kept)
 
 
 def decide(agent: Agent, explore: float, own: Offers, every: Offers) -> Decisions:

@@ -1,7 +1,7 @@
 """A policy's decisions and outcomes as the columns of a data frame."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,10 @@ from cbandit.lists.writing import with_columns
 from cbandit.policies.blueprint import Blueprint
 from cbandit.policies.deciding import Decisions
 from cbandit.policies.terms import Terms
-from cbandit.tables.cells import read_rewards, refuse_rows
+from cbandit.tables.cells import read_distinct, read_rewards, refuse_rows
 from cbandit.tables.columns import find_column, fold, numbers
 from cbandit.tables.offered import lists_arms, read_offered
 from cbandit.tables.reading import sheet_from_frame
-
-Read = TypeVar("Read")
 
 
 def as_frame(rows: Any) -> pd.DataFrame:
@@ -84,7 +82,8 @@ def read_outcomes(
     terms: Terms, frame: pd.DataFrame, actions: pd.Series, reward: str, propensity: str | None
 ) -> tuple[Ints, Floats, Floats | None]:
     """Each row's arm, its reward as the policy learns it, and its propensity."""
-    arms = _each_distinct(actions, terms.place).astype(np.int64)
+    places, distinct = read_distinct(actions, terms.place)
+    arms = np.array(distinct, np.int64)[places]
     rewards = _interpreted(_column(frame, reward, "reward"))
     net = terms.sign * read_rewards(rewards) - np.array(terms.costs)[arms]
     if terms.binary:
@@ -121,17 +120,3 @@ def _interpreted(column: pd.Series) -> pd.Series:
         return pd.Series(column.to_numpy(np.float64, na_value=np.nan), column.index, name=column.name)
     sheet = sheet_from_frame(column.reset_index(drop=True).to_frame(), keep_rows=True)
     return sheet.frame.iloc[:, 0].set_axis(column.index)
-
-
-def _each_distinct(column: pd.Series, read: Callable[[Any], Any]) -> Any:
-    """An array of what `read` makes of each cell. Its refusal gains the row."""
-    codes, distinct = column.factorize()
-    found = []
-    for code, cell in enumerate(distinct.tolist()):
-        try:
-            found.append(read(cell))
-        except InputError as error:
-            raise InputError(
-                f"Column {column.name!r}, row {column.index[codes == code][0]}: {error}"
-            ) from None
-    return np.array(found)[codes]

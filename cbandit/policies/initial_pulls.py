@@ -6,6 +6,7 @@ import numpy as np
 
 from cbandit.core.arrays import Bools, Ints
 from cbandit.core.blocks import Block, play_part
+from cbandit.core.draws import draw_marked
 from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.core.roster import Roster
 from cbandit.core.state import Plain, rebuilt, require
@@ -36,9 +37,6 @@ class InitialPulls(Agent):
         pulls = np.where(arms == NO_ARM, self._wanted, self._pulls[arms])
         return np.asarray((pulls < self._wanted) & (pulls == pulls.min(axis=-1, keepdims=True)))
 
-    def _draw(self, due: Bools) -> Ints:
-        return np.asarray(np.where(due, self.rng.random(due.shape), -1).argmax(axis=-1))
-
     def play(self, offers: Offers, block: Block) -> None:
         passed_on, arms = np.ones(len(block.events), bool), self._places(offers, offers.arms)
         lacking = int(np.maximum(self._wanted - self._pulls, 0).sum())
@@ -46,7 +44,7 @@ class InitialPulls(Agent):
             if not (lacking or self._unshown):
                 break
             if event >= 0 and lacking and (due := self._due(arms[event])).any():
-                slot = block.slots[event] = self._draw(due)
+                slot = block.slots[event] = draw_marked(due, self.rng)
                 if len(block.probabilities):
                     block.probabilities[event] = due / due.sum()
                 self._pulls[arms[event, slot]] += 1
@@ -76,7 +74,7 @@ class InitialPulls(Agent):
         self.agent._decide(offers, rounds, choices)
         due = self._due(self._places(offers, offers.arms))
         if (rows := due.any(axis=1)).any():
-            choices.slots[rows] = self._draw(due[rows])
+            choices.slots[rows] = draw_marked(due[rows], self.rng)
             choices.probabilities[rows] = due[rows] / due[rows].sum(axis=1, keepdims=True)
 
     def saved(self) -> Plain:

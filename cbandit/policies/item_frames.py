@@ -1,6 +1,7 @@
 """The items that a user gives a policy as a data frame."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,14 @@ import pandas as pd
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError
+from cbandit.core.wording import listing
 from cbandit.policies.frames import as_frame
 from cbandit.policies.terms import Terms
-from cbandit.tables.columns import fold, listing
+from cbandit.tables.columns import fold
 from cbandit.tables.item_encoding import ItemEncoding, check_ids
 from cbandit.tables.items import KEY_NAME
+
+_FEW = 200
 
 
 def item_frame(items: Any) -> pd.DataFrame:
@@ -40,8 +44,29 @@ def key_column(columns: Sequence[Any], encoding: ItemEncoding) -> Any:
     return found[0]
 
 
+def _few_rows(items: Any) -> list[dict[Any, Any]]:
+    """None of them, unless they are so few that each is sooner encoded alone than pandas takes to start."""
+    if isinstance(items, pd.DataFrame) and len(items) <= _FEW:
+        frame = item_frame(items)
+        names = frame.columns.tolist()
+        return [dict(zip(names, cells, strict=True)) for cells in frame.to_numpy(object).tolist()]
+    return items if isinstance(items, list) and len(items) <= _FEW and {*map(type, items)} == {dict} else []
+
+
+def _read_rows(encoding: ItemEncoding, rows: list[dict[Any, Any]]) -> tuple[list[Any], Floats | None]:
+    ids, encoder = list[Any](range(len(rows))), encoding.encoder
+    if encoding.key is not None:
+        ids = [row[encoding.key] for row in rows]
+        if len(set(ids)) < len(ids) or {*map(type, ids)} not in ({str}, {int}):
+            raise LookupError("these ids need a closer look")
+    return ids, np.array([encoder.encode_row(row) for row in rows]) if encoder.columns else None
+
+
 def read_items(encoding: ItemEncoding, items: Any) -> tuple[list[Any], Floats | None]:
     """Their ids as given, or their positions where items have no ids, and their features."""
+    with suppress(InputError, LookupError, TypeError):  # the frame's reading takes these, or names the fault
+        if rows := _few_rows(items):
+            return _read_rows(encoding, rows)
     frame = item_frame(items)
     ids = list(range(len(frame)))
     if encoding.key is not None:

@@ -35,16 +35,16 @@ from cbandit.policies.oracle import OracleAgent
 from cbandit.policies.rules import (
     DecayingEpsilonSpec,
     EpsilonGreedySpec,
-    Generators,
     GreedySpec,
     SoftmaxSpec,
     SquareCBSpec,
     ThompsonSpec,
     UCBSpec,
     Uniform,
+    generators_from,
 )
 from cbandit.policies.transforms import PlainTransformSpec, TransformSpec
-from cbandit.policies.user import Call, UserAgent
+from cbandit.policies.user import UserAgent, check_class
 from cbandit.policies.user_parts import UserModelSpec, UserRuleSpec
 from cbandit.tables.encoding import Encoder
 
@@ -83,10 +83,6 @@ RuleSpec = Annotated[
     Field(discriminator="kind"),
     _PartsKind,
 ]
-
-
-def _generators(rng: np.random.Generator) -> Generators:
-    return rng, rng.spawn(1)[0]
 
 
 class PolicyBase(Spec):
@@ -196,7 +192,7 @@ class ComposedSpec(PolicyBase):
         return self.with_model(model, setup.cache, rng)
 
     def with_model(self, model: Model, cache: Cache, rng: np.random.Generator) -> Agent:
-        generators, trained = _generators(rng), self.rule.after_training()
+        generators, trained = generators_from(rng), self.rule.after_training()
         stand_in = None if trained is self.rule else trained.build(generators)
         rule = self.rule.build_from(cache, generators)
         return self._after_initial_pulls(ModelAgent(model, rule, generators, stand_in))
@@ -251,7 +247,7 @@ class RandomSpec(_Baseline):
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
         model = FixedModel(setup.catalogue, np.zeros(setup.n_arms))
-        return self._after_initial_pulls(ModelAgent(model, Uniform(rng), _generators(rng)))
+        return self._after_initial_pulls(ModelAgent(model, Uniform(rng), generators_from(rng)))
 
 
 class AlwaysSpec(_Baseline):
@@ -271,7 +267,7 @@ class AlwaysSpec(_Baseline):
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
         model = FixedModel(setup.catalogue, np.array([float(arm == self.arm) for arm in setup.catalogue.ids]))
-        generators = _generators(rng)
+        generators = generators_from(rng)
         return self._after_initial_pulls(ModelAgent(model, GreedySpec().build(generators), generators))
 
 
@@ -284,7 +280,7 @@ class OracleSpec(_Baseline):
         return super().unused_keys() | {"initial_pulls": "the oracle has nothing to find out."}
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
-        return OracleAgent(setup.catalogue, _generators(rng))
+        return OracleAgent(setup.catalogue, generators_from(rng))
 
     def to_play(self, rounds: Rounds) -> Rounds:
         return rounds if rounds.expected is None else Rounds(rounds.offers, rounds.expected)
@@ -308,12 +304,7 @@ class UserPolicySpec(CodeSpec, PolicyBase):
         return self
 
     def preload(self, cache: Cache) -> None:
-        kind = self.code(cache)
-        for method in ("choose", "update"):
-            if not hasattr(kind, method):
-                raise InputError(f"{self.python} needs `choose` and `update` methods, and has no `{method}`.")
-        call = Call(kind, "__init__", self.params)
-        self.check_call(cache, *call.by_place, **dict.fromkeys(call.by_name), **self.params)
+        check_class(self, self.params, "choose", cache)
 
     def wants_raw(self, cache: Cache) -> bool:
         methods = (getattr(self.code(cache), method) for method in ("choose", "update"))
@@ -321,5 +312,5 @@ class UserPolicySpec(CodeSpec, PolicyBase):
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
         return self._after_initial_pulls(
-            UserAgent(self.code(setup.cache), self.params, setup, _generators(rng))
+            UserAgent(self.code(setup.cache), self.params, setup, generators_from(rng))
         )

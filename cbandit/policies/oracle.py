@@ -6,6 +6,7 @@ import numpy as np
 
 from cbandit.core.arrays import Ints
 from cbandit.core.blocks import Block
+from cbandit.core.draws import draw_marked
 from cbandit.core.errors import InputError
 from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.policies.agent import Agent, Choices
@@ -22,7 +23,7 @@ class OracleAgent(Agent):
         rows = block.events[block.events >= 0]
         expected = np.where(offers.arms[rows] == NO_ARM, -np.inf, block.rewards[rows])
         best = expected == expected.max(axis=1, keepdims=True)
-        block.slots[rows] = np.where(best, self.rng.random(best.shape), -1).argmax(axis=1)
+        block.slots[rows] = draw_marked(best, self.rng)
         if len(block.probabilities):
             block.probabilities[rows] = best / best.sum(axis=1, keepdims=True)
 

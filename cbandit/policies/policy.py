@@ -77,7 +77,7 @@ class Policy:
         self._encoder, self._terms = blueprint.encoder, blueprint.terms
         self._menus, self._inputs = Menus(blueprint, agent.catalogue), Inputs(blueprint, agent.wants_raw)
         # Whether the quick paths for one row may be taken.
-        self._offers_all = blueprint.support is None and blueprint.items is None and not blueprint.available
+        self._chooses_by_row = blueprint.support is None and blueprint.items is None
         self._learns_by_row = (
             blueprint.items is None
             and isinstance(agent, ModelAgent)
@@ -148,24 +148,23 @@ class Policy:
             )
         context = self._inputs.context(context)
         x, agent, terms = self._encoder.encode_row(context), self._agent, self._terms
-        if available is None and items is None and self._offers_all and isinstance(agent, ModelAgent):
+        available = self._inputs.available(context, available)
+        if items is None and self._chooses_by_row and isinstance(agent, ModelAgent):
+            offered = None if available is None else terms.offered(available)
             with self._lock:
                 self._keep_draws_apart()
-                arm, chances, net = agent.decide_row(x)
+                slot, chances, net = agent.decide_row(x, offered)
                 if share := self.blueprint.explore:
-                    arm = int(agent.rng.random() * len(chances)) if agent.rng.random() < share else arm
+                    slot = int(agent.rng.random() * len(chances)) if agent.rng.random() < share else slot
             scores = net if terms.sign > 0 else [0 - score for score in net]
-            propensity = (1 - share) * chances[arm] + share / len(chances)
+            propensity = (1 - share) * chances[slot] + share / len(chances)
             if propensity > 1:  # by rounding
                 propensity = 1.0
-            return Decision(terms.actions[arm], propensity, dict(zip(terms.actions, scores, strict=False)))
+            names = terms.actions if offered is None else [terms.actions[arm] for arm in offered]
+            return Decision(names[slot], propensity, dict(zip(names, scores, strict=False)))
 
         menu = self._menus.to_choose(items)
-        every = menu.offers(
-            x[None],
-            self._inputs.raw(context),
-            self._inputs.offered(menu, self._inputs.available(context, available)),
-        )
+        every = menu.offers(x[None], self._inputs.raw(context), self._inputs.offered(menu, available))
         made, own = self._decide(menu, every)
         actions, scores = menu.terms.actions, terms.scores(made.scores[0]).tolist()
         scored = {actions[arm]: score for arm, score in zip(own.arms[0].tolist(), scores, strict=True)}

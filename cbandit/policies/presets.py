@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Discriminator, Tag
 
 from cbandit.core.errors import suggest
-from cbandit.core.settings import Spec, spell_out
+from cbandit.core.settings import Spec, spell_out, with_changes
 from cbandit.policies.batch import TreeSpec, UpliftSpec
 from cbandit.policies.kinds import AlwaysSpec, ComposedSpec, OracleSpec, RandomSpec, UserPolicySpec
 
@@ -44,21 +44,14 @@ def preset(name: object) -> dict[str, Any] | None:
 
 
 def _expand_preset(given: Any) -> Any:
-    """A preset, with any of its keys changed. A part of another `kind` replaces the preset's whole part."""
+    """A preset, with any of its keys changed."""
     given = spell_out(given)
     if not isinstance(given, dict) or given.get("kind", "always") == "always":
         return given
     if (found := preset(given["kind"])) is None:
         known = suggest(given["kind"], [*PRESETS, f"{ALWAYS}ARM"])
         raise ValueError(f"there is no such preset. {known} Or give a `model` and a `rule`.")
-    policy = dict(found)
-    for key, change in given.items():
-        old, new = spell_out(policy.get(key)), spell_out(change)
-        if key != "kind":
-            merge = isinstance(old, dict) and isinstance(new, dict) and new.get("kind") in (None, old["kind"])
-            merge = merge and "python" not in new
-            policy[key] = old | new if merge else change
-    return policy
+    return with_changes(found, given)
 
 
 def _form(given: Any) -> str:

@@ -14,11 +14,16 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.cache import Cache
 from cbandit.core.choosing import Beliefs, Chooser, CompiledRule, Needs, Prediction, Rule
 from cbandit.core.compiling import compiled, inlined
+from cbandit.core.draws import draw_slot
 from cbandit.core.settings import Share, Spec
 from cbandit.policies.thompson import chances_of_highest, count_joint_wins, draw_jointly
 
 Generators = tuple[np.random.Generator, np.random.Generator]
 """For the choices, and for estimating their probabilities."""
+
+
+def generators_from(rng: np.random.Generator) -> Generators:
+    return rng, rng.spawn(1)[0]
 
 
 class RuleBase(Spec):
@@ -64,16 +69,6 @@ def mostly_highest(scores: Floats, epsilon: float, rng: np.random.Generator, p: 
     if epsilon > 0 and rng.random() < epsilon:
         return int(rng.random() * len(p))
     return best
-
-
-@inlined
-def draw_slot(p: Floats, rng: np.random.Generator) -> int:
-    left, slot = rng.random(), 0
-    for a in range(len(p)):
-        if p[a] > 0 and left >= 0:
-            slot = a
-        left -= p[a]
-    return slot
 
 
 class GreedySpec(RuleBase):

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from cbandit.core.arrays import Floats
+from cbandit.core.arrays import LARGEST, Floats
 from cbandit.core.budget import Budget
 from cbandit.core.errors import InputError, suggest
 from cbandit.tables.offered import Names, offered_places
-
-LARGEST_REWARD = 1e100
 
 
 @dataclass(frozen=True)
@@ -40,10 +38,7 @@ class Terms:
         try:
             return self._places[action]
         except (KeyError, TypeError):
-            from cbandit.tables.cells import find_arm
-
-            place = self.finder.find(str(action))
-            if place is None and (place := find_arm(str(action), self.names)) is None:
+            if (place := self.finder.meant(str(action))) is None:
                 known = suggest(action, self.names[:1000])
                 raise InputError(f"{self.holder.capitalize()} has no arm {action!r}. {known}") from None
             return place
@@ -58,8 +53,8 @@ class Terms:
             number = float(reward)
         except (TypeError, ValueError, OverflowError):
             number = math.nan
-        if not abs(number) <= LARGEST_REWARD:
-            raise InputError(f"The reward {reward!r} is not a number within ±{LARGEST_REWARD:g}.")
+        if not abs(number) <= LARGEST:
+            raise InputError(f"The reward {reward!r} is not a number within ±{LARGEST:g}.")
         net = self.sign * number - self.costs[arm]
         if self.binary and net not in (0, 1):
             raise InputError(f"The reward is {reward!r}, and {self.binary} needs 0 or 1.")

@@ -1,16 +1,21 @@
 """The probability that Thompson sampling picks each arm."""
 
 import math
+from statistics import NormalDist
 
 import numpy as np
 
 from cbandit.core.arrays import Floats
-from cbandit.core.compiling import compiled
+from cbandit.core.compiling import compiled, inlined
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
 _REACH = 7.0  # standard deviations beyond which a normal has no mass worth counting
 _PANEL = 1.5  # the width of a panel, in standard deviations
-_JOINT_DRAWS = 999
+_BLOCKS, _BLOCK = 9, 111  # of joint draws
+_POOL = 1 << 14
+_QUANTILES = np.array([NormalDist().inv_cdf((place + 0.5) / _POOL) for place in range(_POOL // 2)])
+_NORMALS = np.resize(np.random.default_rng(0).permutation([*_QUANTILES, *-_QUANTILES]), _POOL + _BLOCK)
+"""The normal's quantiles, shuffled into a ring. A run of them from a random start stands for fresh draws."""
 _ROUNDING = 1e-9
 
 
@@ -50,20 +55,31 @@ def chances_of_highest(mean: Floats, sd: Floats, scale: float, p: Floats) -> Non
         p[a] /= total
 
 
+@inlined
+def _own_sd(sd: Floats, root: Floats, arm: int) -> float:
+    """What the root leaves of an arm's variance, such as that of an item's own effect, is independent."""
+    left = sd[arm] * sd[arm]
+    for j in range(root.shape[1]):
+        left -= root[arm, j] * root[arm, j]
+    return math.sqrt(left) if left > _ROUNDING * sd[arm] * sd[arm] else 0.0
+
+
+@inlined
+def _add_normals(scores: Floats, factor: float, start: int) -> None:
+    normals = _NORMALS[start : start + _BLOCK]
+    for i in range(_BLOCK):
+        scores[i] += factor * normals[i]
+
+
 @compiled
 def draw_jointly(
     mean: Floats, sd: Floats, root: Floats, scale: float, rng: np.random.Generator, scores: Floats
 ) -> None:
-    """scores = mean + scale · root z, for a (K, p) square root of the covariance of the arms' means.
-
-    What the root leaves of an arm's variance, such as that of an item's own effect, is independent.
-    """
+    """scores = mean + scale · root z, for a (K, p) square root of the covariance of the arms' means."""
     for a in range(len(mean)):
-        scores[a], left = mean[a], sd[a] * sd[a]
-        for j in range(root.shape[1]):
-            left -= root[a, j] * root[a, j]
-        if left > _ROUNDING * sd[a] * sd[a]:
-            scores[a] += scale * math.sqrt(left) * rng.standard_normal()
+        scores[a], own = mean[a], _own_sd(sd, root, a)
+        if own:
+            scores[a] += scale * own * rng.standard_normal()
     for j in range(root.shape[1]):
         z = scale * rng.standard_normal()
         for a in range(len(mean)):
@@ -77,15 +93,35 @@ def count_joint_wins(
     """Each arm's share of wins over many joint draws, which have no closed form.
 
     The real draw counts as one of them. So the chosen arm's share is never zero, and its inverse is an all
-    but unbiased importance weight.
+    but unbiased importance weight. The others are made in blocks, which vectorise.
     """
-    scores = np.empty(len(p))
-    for a in range(len(p)):
-        p[a] = (a == chosen) / (_JOINT_DRAWS + 1)
-    for _ in range(_JOINT_DRAWS):
-        draw_jointly(mean, sd, root, scale, rng, scores)
-        top, ties = scores.max(), 0
-        for a in range(len(p)):
-            ties += scores[a] == top
-        for a in range(len(p)):
-            p[a] += (scores[a] == top) / (ties * (_JOINT_DRAWS + 1))
+    n_arms, share = len(p), 1 / (_BLOCKS * _BLOCK + 1)
+    scores, top, ties = np.empty((n_arms, _BLOCK)), np.empty(_BLOCK), np.empty(_BLOCK)
+    starts = np.empty(root.shape[1], np.int64)
+    for a in range(n_arms):
+        p[a] = share * (a == chosen)
+    for _ in range(_BLOCKS):
+        for j in range(len(starts)):
+            starts[j] = int(rng.random() * _POOL)
+        for i in range(_BLOCK):
+            top[i], ties[i] = -math.inf, 0.0
+        for a in range(n_arms):
+            own = scores[a]
+            for i in range(_BLOCK):
+                own[i] = mean[a]
+            _add_normals(own, scale * _own_sd(sd, root, a), int(rng.random() * _POOL))
+            for j in range(len(starts)):
+                if root[a, j]:
+                    _add_normals(own, scale * root[a, j], starts[j])
+            for i in range(_BLOCK):
+                top[i] = max(top[i], own[i])
+        for a in range(n_arms):
+            for i in range(_BLOCK):
+                ties[i] += scores[a, i] == top[i]
+        for i in range(_BLOCK):
+            ties[i] = share / ties[i]
+        for a in range(n_arms):
+            wins = 0.0
+            for i in range(_BLOCK):
+                wins += ties[i] * (scores[a, i] == top[i])
+            p[a] += wins

@@ -10,7 +10,9 @@ import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block
-from cbandit.core.errors import RunError
+from cbandit.core.cache import Cache
+from cbandit.core.code import CodeSpec
+from cbandit.core.errors import InputError, RunError
 from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.core.state import Plain
 from cbandit.models.base import Setup
@@ -71,6 +73,34 @@ class Call:
 def _leads(function: Callable[..., Any], name: str, filled: Sequence[str]) -> bool:
     """Whether every parameter before this one is passed by place."""
     return list(inspect.signature(function).parameters).index(name) == len(filled)
+
+
+def check_class(spec: CodeSpec, params: dict[str, Any], answering: str, cache: Cache) -> None:
+    """Refuse a class that lacks its two methods, or cannot be made with these params."""
+    kind = spec.code(cache)
+    for method in (answering, "update"):
+        if not hasattr(kind, method):
+            raise InputError(
+                f"{spec.python} needs `{answering}` and `update` methods, and has no `{method}`."
+            )
+    call = Call(kind, "__init__", params)
+    spec.check_call(cache, *call.by_place, **dict.fromkeys(call.by_name), **params)
+
+
+def read_choice(answer: object, count: int) -> int | Floats | None:
+    """An index, or a probability for each option. None if the answer is neither."""
+    if isinstance(answer, int | np.integer):
+        return int(answer) if 0 <= answer < count and not isinstance(answer, bool) else None
+    if isinstance(answer, list | tuple | np.ndarray):
+        chances = np.asarray(answer, dtype=float)
+        if chances.shape == (count,) and chances.min() >= 0 and abs(chances.sum() - 1) < 1e-6:
+            return chances
+    return None
+
+
+def draw_from(chances: Floats, rng: np.random.Generator) -> int:
+    edges = chances.cumsum()
+    return int(edges.searchsorted(rng.random() * edges[-1], side="right"))
 
 
 def made_for(setup: Setup, kind: type, params: dict[str, Any], rng: np.random.Generator) -> Any:
@@ -181,21 +211,15 @@ class UserAgent(Agent):
         if offered is not None:
             answer = answer[offered] if answer[offered].any() else np.ones(len(offered))
             answer /= answer.sum()
-        chances[: len(answer)], edges = answer, answer.cumsum()
-        return int(edges.searchsorted(self.rng.random() * edges[-1], side="right"))
+        chances[: len(answer)] = answer
+        return draw_from(answer, self.rng)
 
     def _read(self, answer: object, ids: tuple[str, ...]) -> int | Floats:
         n_arms = len(ids)
-        if isinstance(answer, int | np.integer):
-            if 0 <= answer < n_arms and not isinstance(answer, bool):
-                return int(answer)
-        elif isinstance(answer, str):
-            if answer in ids:
-                return ids.index(answer)
-        elif isinstance(answer, list | tuple | np.ndarray):
-            chances = np.asarray(answer, dtype=float)
-            if chances.shape == (n_arms,) and chances.min() >= 0 and abs(chances.sum() - 1) < 1e-6:
-                return chances
+        if isinstance(answer, str) and answer in ids:
+            return ids.index(answer)
+        if (choice := read_choice(answer, n_arms)) is not None:
+            return choice
         raise ValueError(
             f"choose returned {answer!r}. Allowed: an integer from 0 to {n_arms - 1}, an arm's name, "
             f"or {n_arms} probabilities that sum to 1."

@@ -14,13 +14,12 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.cache import Cache
 from cbandit.core.choosing import Needs, Prediction, Rule
 from cbandit.core.code import CodeSpec
-from cbandit.core.errors import InputError
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.state import Plain, require
 from cbandit.models.base import Model, ModelSpec, Setup
 from cbandit.policies.rules import Generators, RuleBase
-from cbandit.policies.user import Call, made_for
+from cbandit.policies.user import check_class, draw_from, made_for, read_choice
 from cbandit.policies.user_state import restore_attributes, saved_attributes
 
 
@@ -32,14 +31,7 @@ class UserModelSpec(CodeSpec, ModelSpec):
     """Keyword arguments for the class."""
 
     def preload(self, cache: Cache) -> None:
-        kind = self.code(cache)
-        for method in ("predict", "update"):
-            if not hasattr(kind, method):
-                raise InputError(
-                    f"{self.python} needs `predict` and `update` methods, and has no `{method}`."
-                )
-        call = Call(kind, "__init__", self.params)
-        self.check_call(cache, *call.by_place, **dict.fromkeys(call.by_name), **self.params)
+        check_class(self, self.params, "predict", cache)
 
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
         return 0.0
@@ -136,13 +128,8 @@ class UserRule(Rule):
 
     def _read(self, answer: object, count: int) -> tuple[int, Floats | float]:
         """A bare choice may have been drawn, so its probability is unknown."""
-        if isinstance(answer, int | np.integer) and 0 <= answer < count and not isinstance(answer, bool):
-            return int(answer), math.nan
-        if isinstance(answer, list | tuple | np.ndarray):
-            chances = np.asarray(answer, dtype=float)
-            if chances.shape == (count,) and chances.min() >= 0 and abs(chances.sum() - 1) < 1e-6:
-                edges = chances.cumsum()
-                return int(edges.searchsorted(self._rng.random() * edges[-1], side="right")), chances
+        if (choice := read_choice(answer, count)) is not None:
+            return (choice, math.nan) if isinstance(choice, int) else (draw_from(choice, self._rng), choice)
         raise ValueError(
             f"the rule returned {answer!r}. Allowed: an integer from 0 to {count - 1}, "
             f"or {count} probabilities that sum to 1."

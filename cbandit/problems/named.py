@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cbandit.core.settings import spell_out
+from cbandit.core.settings import spell_out, with_changes
 
 _TESTBED = {"kind": "copula", "T": 1000, "d": 0}
 _CURVED = {"kind": "copula", "T": 10_000, "K": 4, "d": 0, "items": {"kind": "fresh", "features": 20}}
@@ -20,13 +20,4 @@ def expand(given: Any) -> Any:
     name = keys.get("kind") if isinstance(keys, dict) else None
     if not isinstance(name, str) or name not in NAMED:
         return given
-    return _changed(NAMED[name], {key: value for key, value in keys.items() if key != "kind"})
-
-
-def _changed(old: Any, change: Any) -> Any:
-    """Keys are changed at any depth. A part of another `kind` replaces the whole part."""
-    keys, new = spell_out(old), spell_out(change)
-    both_have_keys = isinstance(keys, dict) and isinstance(new, dict)
-    if not both_have_keys or new.get("kind") not in (None, keys.get("kind")):
-        return change
-    return keys | {key: _changed(keys.get(key), value) for key, value in new.items()}
+    return with_changes(NAMED[name], keys)

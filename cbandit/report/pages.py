@@ -11,11 +11,12 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from cbandit.core.errors import InputError
+from cbandit.core.files import write_file
 from cbandit.core.named_files import respelled
 from cbandit.core.yaml_text import dump_yaml, parse_yaml
 from cbandit.report.findings import Findings, TextTable
 from cbandit.report.run_findings import run_findings
-from cbandit.runs.folder import CONFIG, Run, write_file
+from cbandit.runs.folder import CONFIG, Run
 from cbandit.runs.records import short_paths
 from cbandit.tables.spreadsheet import to_csv
 

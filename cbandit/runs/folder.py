@@ -14,7 +14,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from cbandit.core.errors import InputError
-from cbandit.core.files import PARTIAL, partial_path
+from cbandit.core.files import PARTIAL, write_file, write_together
 from cbandit.runs.records import FORMAT, JobRecord, Manifest, PolicyRecord
 from cbandit.runs.tally import Tally
 
@@ -31,28 +31,6 @@ def file_name(text: str) -> str:
     """A user's name as part of a file's. Names that differ stay different, even where case is ignored."""
     slug = _slug(text)
     return slug if slug.lower() == text else f"{slug}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
-
-
-def write_file(path: Path, content: bytes | str) -> None:
-    _write_together({path: content})
-
-
-def _write_together(files: Mapping[Path, bytes | str]) -> None:
-    """None is put in place until all are written, so a full disk cannot leave them at odds."""
-    partials = {path: partial_path(path) for path in files}
-    try:
-        for path, content in files.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partials[path].write_bytes(content.encode() if isinstance(content, str) else content)
-        for path, partial in partials.items():
-            partial.replace(path)
-    except BaseException as error:
-        for partial in partials.values():
-            with suppress(OSError):
-                partial.unlink()
-        if isinstance(error, OSError):
-            error.filename = str(path)
-        raise
 
 
 @dataclass(frozen=True)
@@ -125,7 +103,7 @@ class RunFolder:
     def save_plan(self, manifest: Manifest, config: str, data_files: Mapping[str, bytes]) -> None:
         """What is left of an earlier twin goes: it describes no result, and older runs saved its rows."""
         files = {self.path / "data" / name: content for name, content in data_files.items()}
-        _write_together({**files, self.path / CONFIG: config, self.path / MANIFEST: manifest.text()})
+        write_together({**files, self.path / CONFIG: config, self.path / MANIFEST: manifest.text()})
         for twin in self.path.glob("data/twin-*"):
             for path in {twin / name for name in _TWIN_FILES} - files.keys():
                 path.unlink(missing_ok=True)

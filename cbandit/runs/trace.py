@@ -7,10 +7,7 @@ import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.offers import NO_ARM, Catalogue, Offers, Rounds
-
-_OWN_COLUMNS = ("round", "action", "reward", "propensity")
-OPTION = "option:"
-"""What the columns of the chosen option's features start with."""
+from cbandit.core.traces import OPTION, TRACE_COLUMNS
 
 
 class Trace:
@@ -19,9 +16,9 @@ class Trace:
     def __init__(self, features: Sequence[str], catalogue: Catalogue) -> None:
         from cbandit.tables.formulas import guard
 
-        taken = (*_OWN_COLUMNS, "available")
+        taken = (*TRACE_COLUMNS, "available")
         self._names = [f"context {name}" if name.casefold() in taken else guard(name) for name in features]
-        self._names += [*(OPTION + name for name in catalogue.feature_names), *_OWN_COLUMNS]
+        self._names += [*(OPTION + name for name in catalogue.feature_names), *TRACE_COLUMNS]
         self._catalogue, self._guard = catalogue, guard
         self._file, self._rounds = io.BytesIO(), 0
 

@@ -1,18 +1,37 @@
 """Rewards and arms as users write them. A bad cell is refused with its row."""
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import numpy as np
 import pandas as pd
 
-from cbandit.core.arrays import Bools, Floats
+from cbandit.core.arrays import LARGEST, Bools, Floats, Ints
 from cbandit.core.errors import InputError
 from cbandit.tables.columns import fold, numbers
 from cbandit.tables.numerals import parse_either
+
+Read = TypeVar("Read")
 
 
 def refuse_rows(column: pd.Series, bad: Bools, fault: str, remedy: str) -> None:
     if bad.any():
         others = f" ({bad.sum():,} rows are like it)" if bad.sum() > 1 else ""
         raise InputError(f"Column {column.name!r}, row {column.index[bad][0]}: {fault}{others}. {remedy}")
+
+
+def read_distinct(column: pd.Series, read: Callable[[Any], Read]) -> tuple[Ints, list[Read]]:
+    """What `read` makes of each distinct cell, and each row's place among those. A refusal gains its row."""
+    places, distinct = column.factorize()
+    found = []
+    for place, cell in enumerate(distinct.tolist()):
+        try:
+            found.append(read(cell))
+        except InputError as error:
+            raise InputError(
+                f"Column {column.name!r}, row {column.index[places == place][0]}: {error}"
+            ) from None
+    return places, found
 
 
 def read_rewards(column: pd.Series) -> Floats:
@@ -23,7 +42,7 @@ def read_rewards(column: pd.Series) -> Floats:
         "arm nor the outcome made it go missing."
     )
     refuse_rows(column, np.isnan(values), "the reward is missing", remedy)
-    refuse_rows(column, np.abs(values) > 1e100, "the reward is beyond ±1e100", "Rescale the column.")
+    refuse_rows(column, np.abs(values) > LARGEST, "the reward is beyond ±1e100", "Rescale the column.")
     return values
 
 

@@ -119,6 +119,8 @@ class Number:
         """As `read` of each value."""
         import pandas as pd
 
+        from cbandit.tables.cells import read_distinct
+
         if pd.api.types.is_any_real_numeric_dtype(column) or pd.api.types.is_bool_dtype(column):
             values = column.to_numpy(np.float64, copy=True, na_value=np.nan)
         elif isinstance(column.dtype, pd.StringDtype):
@@ -128,14 +130,7 @@ class Number:
         if codes := [code for code in self.notation.codes if not isinstance(code, str)]:
             values[np.isin(values, np.array(codes, np.float64))] = np.nan
         if (unread := ~np.isfinite(values) & column.notna().to_numpy()).any():
-            places, distinct = (rest := column[unread]).factorize()
-            found = []
-            for place, value in enumerate(distinct.tolist()):
-                try:
-                    found.append(self.read(value))
-                except InputError as error:
-                    row = rest.index[places == place][0]
-                    raise InputError(f"Column {column.name!r}, row {row}: {error}") from None
+            places, found = read_distinct(column[unread], self.read)
             values[unread] = np.array(found)[places]
         return values
 

@@ -116,10 +116,3 @@ def natural_order(labels: Iterable[str]) -> tuple[str, ...]:
     distinct = pd.Series(list(set(labels)), dtype="str")
     values = dict(zip(distinct, np.nan_to_num(parse_either(distinct), nan=np.inf), strict=True))
     return tuple(sorted(values, key=lambda label: (values[label], pad_numbers(label.casefold()), label)))
-
-
-def listing(names: Iterable[str], shown: int = 6) -> str:
-    """A few of the names, for a note."""
-    every = list(names)
-    more = f" and {len(every) - shown:,} more" if len(every) > shown else ""
-    return ", ".join(every[:shown]) + more

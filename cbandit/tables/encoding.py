@@ -4,7 +4,7 @@ An encoder is a tree of plain values that needs nothing of the table it was fitt
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
@@ -57,6 +57,20 @@ class Encoder:
         notes += filter(None, (wild_note(part, frame[part.column]) for part in numbers))
         omissions = tuple((name, reason) for reason, names in left_out.items() for name in names)
         return cls(tuple(parts), tuple(notes), omissions)
+
+    @classmethod
+    def fit_listing(cls, frame: "pd.DataFrame", is_no_id: Callable[[str], bool]) -> Self:
+        """For rows that may list each value once, which in a table would mark a column as ids."""
+        import pandas as pd
+
+        first = cls.fit(frame)
+        spared = [name for name, why in first.omissions if why == "ids" and is_no_id(name)]
+        if not spared:
+            return first
+        kept = frame[[name for name in frame.columns if name in (*first.columns, *spared)]]
+        again = cls.fit(pd.concat([kept, kept]))
+        others = tuple(omission for omission in first.omissions if omission[0] not in spared)
+        return replace(again, omissions=others + again.omissions)
 
     def with_notation(self, notation: Notation) -> Self:
         """The encoder for raw values that are written so."""

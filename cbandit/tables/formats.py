@@ -13,8 +13,8 @@ from pathlib import Path, PurePath
 
 from cbandit.core.errors import InputError, suggest
 from cbandit.core.folders import PARQUET
+from cbandit.core.wording import listing
 from cbandit.tables import frames
-from cbandit.tables.columns import listing
 from cbandit.tables.delimited import read_delimited
 from cbandit.tables.grid import Grid as Grid
 from cbandit.tables.grid import ReadOptions as ReadOptions

@@ -1,7 +1,7 @@
 """A table's cells before they are given a meaning, from whatever source."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -32,6 +32,10 @@ class ReadOptions:
     sheet: str | None = None
     missing: tuple[str, ...] = ()  # more words for a missing value
     categories: tuple[str, ...] = ()  # columns to keep as written, whatever they look like
+
+    def for_another_file(self) -> Self:
+        """Those that say how the user writes values, and not how this one file is laid out."""
+        return replace(self, separator=None, header=None, sheet=None, categories=())
 
 
 @dataclass(frozen=True)

@@ -24,19 +24,13 @@ class ItemEncoding:
         from cbandit.tables.layout import UNNAMED
 
         frame = frame.drop(columns=[key] if key in frame.columns else [])
-        encoder = Encoder.fit(frame)
-        # Each item is listed once, so a whole-numbered price may never repeat, as an id would not.
-        measured = [
-            name
-            for name, why in encoder.left_out.items()
-            if why == "ids"
-            and pd.api.types.is_numeric_dtype(frame[name])
-            and not (ID_NAME.search(name) or SERIAL_NAME.search(name) or UNNAMED.fullmatch(name))
-        ]
-        if measured:
-            kept = frame[[name for name in frame.columns if name in (*encoder.columns, *measured)]]
-            encoder = Encoder.fit(pd.concat([kept, kept]))
-        return cls(key, encoder)
+
+        def is_measured(name: str) -> bool:
+            """As a price is, though it is a whole number that never repeats."""
+            named_as_id = ID_NAME.search(name) or SERIAL_NAME.search(name) or UNNAMED.fullmatch(name)
+            return pd.api.types.is_numeric_dtype(frame[name]) and not named_as_id
+
+        return cls(key, Encoder.fit_listing(frame, is_measured))
 
 
 def check_ids(ids: "pd.Series[Any]", source: str) -> None:

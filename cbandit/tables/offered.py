@@ -41,6 +41,12 @@ class Names:
         place = self.places.get(name)
         return self._alike.get(self._plain(name)) if place is None else place
 
+    def meant(self, name: str) -> int | None:
+        """As `find`, and then also by the slower matches of `find_arm`."""
+        from cbandit.tables.cells import find_arm
+
+        return find_arm(name, tuple(self.places)) if (place := self.find(name)) is None else place
+
     def add(self, name: str) -> int:
         """Its place, which is a new one if no arm has that name."""
         if (place := self.find(name)) is None:
@@ -71,16 +77,10 @@ def offered_places(listed: Any, place: Callable[[Any], int]) -> list[int]:
 
 def read_offered(cells: "pd.Series[Any]", read: Callable[[Any], list[int]]) -> Ints:
     """(n, width), padded with NO_ARM. `read` takes one cell, and its refusal gains the row."""
-    from cbandit.tables.cells import refuse_rows
+    from cbandit.tables.cells import read_distinct, refuse_rows
 
     refuse_rows(cells, cells.isna().to_numpy(), "no arm is available", "List the row's arms, joined by |.")
-    codes, distinct = cells.factorize()
-    lists = []
-    for code, cell in enumerate(distinct.tolist()):
-        try:
-            lists.append(read(cell))
-        except InputError as error:
-            raise InputError(f"Column {cells.name!r}, row {cells.index[codes == code][0]}: {error}") from None
+    codes, lists = read_distinct(cells, read)
     counts = np.fromiter(map(len, lists), np.int64, len(lists))
     width = int(counts.max(initial=1))
     what = f"Column {cells.name!r}: {len(cells):,} rows of up to {width:,} arms"

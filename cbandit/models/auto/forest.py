@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.compiling import compiled
 from cbandit.core.state import require, same_shapes
-from cbandit.models.auto.history import History, Singles
+from cbandit.models.auto.history import History
 from cbandit.models.auto.splits import PAID, PULLS, Candidates, best_split, new_candidates, stands_out
 
 LEAF, SMALL, LARGE, ROOT = range(4)
@@ -40,9 +40,17 @@ class Forest(NamedTuple):
     dropped: Floats  # (2, K): the counts of rows from before the history, which only the root uses
 
 
+def _most_nodes(rows: int, n_arms: int) -> int:
+    return max(min(4 * rows, _MOST_NODES, _MOST_COUNTS // (_TREES * n_arms)), 1)
+
+
+def forest_bytes(rows: int, n_arms: int) -> int:
+    return _TREES * (_most_nodes(rows, n_arms) * (20 + 8 * n_arms) + 4 * rows)
+
+
 def new_forest(history: History, n_arms: int, rng: np.random.Generator) -> Forest:
     room, d = history.contexts.shape
-    shape = _TREES, max(min(4 * room, _MOST_NODES, _MOST_COUNTS // (_TREES * n_arms)), 1)
+    shape = _TREES, _most_nodes(room, n_arms)
     forest = Forest(
         np.zeros((*shape, 4), np.int32),
         np.zeros(shape, np.float32),

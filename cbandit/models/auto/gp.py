@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.compiling import compiled
-from cbandit.models.auto.history import Singles
 from cbandit.models.gp.kernels import matern32
 
 CONSTANT, NUGGET = 0.1, 0.02
@@ -33,8 +32,13 @@ class CappedGP(NamedTuple):
     prior_mean: float
 
 
+def gp_room(n_arms: int) -> int:
+    """The most points for each arm."""
+    return min(_MOST_POINTS, math.isqrt(_MOST_ENTRIES // n_arms))
+
+
 def new_gp(n_arms: int, metric: Floats, prior_mean: float) -> CappedGP:
-    room = min(_MOST_POINTS, math.isqrt(_MOST_ENTRIES // n_arms))
+    room = gp_room(n_arms)
     return CappedGP(
         np.zeros((n_arms, len(metric), room), np.float32),
         np.zeros((n_arms, room)),

@@ -3,13 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.compiling import compiled
 from cbandit.models.auto.tails import reward_bounds
-
-Singles = NDArray[np.float32]
 
 _FAR = 10.0  # in standard deviations
 

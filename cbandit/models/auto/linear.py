@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.compiling import compiled
-from cbandit.models.auto.history import History, Singles
+from cbandit.models.auto.history import History
 
 MEMORIES = (math.inf, 1500.0, 250.0)  # in rounds
 MOST_COLUMNS = 200  # a fit costs their cube

@@ -6,16 +6,16 @@ from typing import Literal
 
 import numpy as np
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.blocks import Block, showing
 from cbandit.core.choosing import NO_CHOOSER, Chooser, Needs, Prediction, Rule
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.state import require, same_shapes
 from cbandit.models.auto.change import ALARM, EVIDENCE, ROWS
-from cbandit.models.auto.forest import check_forest, new_forest
-from cbandit.models.auto.gp import new_gp, refitted_gp
-from cbandit.models.auto.history import History, Scaler, Singles, conversion, new_history
+from cbandit.models.auto.forest import check_forest, forest_bytes, new_forest
+from cbandit.models.auto.gp import gp_room, new_gp, refitted_gp
+from cbandit.models.auto.history import History, Scaler, conversion, new_history
 from cbandit.models.auto.linear import MEMORIES, MOST_COLUMNS, Moments, new_ridge, screened_columns
 from cbandit.models.auto.mixture import Mixture
 from cbandit.models.auto.rounds import N_EXPERTS, Experts, play_events, predict_rows
@@ -52,9 +52,9 @@ class AutoSpec(ModelSpec):
         d, n_arms = len(outline.features), len(outline.arms)
         rows = 1.5 * max(min(rewards, _WINDOW), trained * n_arms) + 4
         linear = 8 * (7 + 3 * len(MEMORIES)) * n_arms * (min(d, MOST_COLUMNS) + 2) ** 2
-        points = min(500, math.isqrt((1 << 21) // n_arms))
+        points = gp_room(n_arms)
         gp = 2 * 4 * n_arms * points * (d + points)
-        forest = 2 * 32 * (min(4 * rows, 1 << 14, (1 << 19) / n_arms) * (20 + 8 * n_arms) + 4 * rows)
+        forest = 2 * forest_bytes(int(rows), n_arms)
         history = 2 * rows * (4 * d + 32) + 2 * 8 * rows * min(d, MOST_COLUMNS)
         return float(linear + gp + forest + history)
 
@@ -77,6 +77,13 @@ class AutoModel(Model):
         super().__init__(setup.catalogue)
         self._rng, scaler = rng, Scaler.fit(setup.sample)
         self._start(scaler, scaler(setup.sample).var(axis=0, dtype=np.float64))
+        # What one row at a time would otherwise make anew.
+        one = Offers(setup.sample[:1], setup.catalogue)
+        self._every_arm, self._row = (
+            np.array(one.arms, order="C"),
+            Prediction(*np.zeros((2, 1, setup.n_arms))),
+        )
+        self._shown_row = showing(Logged(one, np.zeros(1, np.int64), np.zeros(1)))
 
     def _start(self, scaler: Scaler, variances: Floats) -> None:
         n_arms, d = len(self.catalogue), len(variances)
@@ -137,6 +144,18 @@ class AutoModel(Model):
         contexts, arms = self.state.scaler(offers.contexts), np.array(offers.arms, order="C")
         predict_rows(self.state.experts, contexts, arms, needs, mean, sd)
         return Prediction(mean, sd)
+
+    def predict_row(self, context: Floats, needs: Needs) -> Prediction:
+        row = self._row
+        predict_rows(
+            self.state.experts, self.state.scaler(context[None]), self._every_arm, needs, row.mean, row.sd
+        )
+        return row
+
+    def update_row(self, context: Floats, arm: int, reward: float) -> None:
+        block = self._shown_row
+        block.slots[0], block.rewards[0, arm] = arm, reward
+        self._play(self.state.scaler(context[None]), block, NO_CHOOSER)
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
         if rule.chooser and has_fast_path(offers, block, rule):

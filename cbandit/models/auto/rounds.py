@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.blocks import Block, record
 from cbandit.core.choosing import Beliefs, Chooser, Needs, choose
 from cbandit.core.compiling import compiled, inlined
@@ -13,7 +13,7 @@ from cbandit.core.offers import NO_ARM
 from cbandit.models.auto.change import ALARM, EVIDENCE, watch
 from cbandit.models.auto.forest import LARGE, ROOT, SMALL, Forest, add_to_forest, forest_estimates
 from cbandit.models.auto.gp import CappedGP, add_to_gp, gp_mean, gp_sd, gp_sd_bound
-from cbandit.models.auto.history import History, Singles, remember
+from cbandit.models.auto.history import History, remember
 from cbandit.models.auto.linear import MEMORIES, Ridge, add_to_linear, linear_mean, linear_sd, read_context
 from cbandit.models.auto.mixture import Mixture, reweigh
 from cbandit.models.auto.tails import Tails, tail_mean, tail_sd

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cbandit.core.arrays import Ints
+from cbandit.core.arrays import Ints, Singles
 from cbandit.core.compiling import compiled
-from cbandit.models.auto.history import History, Singles
+from cbandit.models.auto.history import History
 
 PULLS, PAID = range(2)  # the rows of a node's (2, K) counts
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from cbandit.core.arrays import Floats
 from cbandit.core.blocks import Block, shown_by
-from cbandit.core.choosing import Needs, Prediction, Rule
+from cbandit.core.choosing import Needs, Prediction, Rule, click_chances
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.state import Plain, plain, require, same_shapes
@@ -47,20 +47,26 @@ class CarriedState:
     last_level: float = 0.0  # of the task before this one
 
 
+class _Settled(NamedTuple):
+    """What no reward of this task changes, for n rounds."""
+
+    prior: Floats  # (n, K): the adapted expert's means, without the departure
+    prior_sd: Floats
+    features: Floats  # (n, d + 1): the departure's
+
+
 class _Answers(NamedTuple):
     """The experts', for every arm in n rounds."""
 
-    means: Floats  # (3, n, K)
-    sds: Floats  # (3, n, K)
-    prior: Floats  # (n, K): the adapted expert's means, without the departure
-    features: Floats  # (n, d + 1): the departure's
+    both: Floats  # (2, 3, n, K): means and standard deviations
+    settled: _Settled
 
 
 def _as_rewards(prediction: Prediction) -> tuple[Floats, Floats]:
     """Means and standard deviations. Those of log-odds are converted to first order."""
     if not prediction.log_odds:
         return prediction.mean, prediction.sd
-    p = np.exp(-np.logaddexp(0, -prediction.mean))
+    p = click_chances(prediction.mean)
     return p, p * (1 - p) * prediction.sd
 
 
@@ -152,33 +158,41 @@ class CarriedModel(Model):
     def _learn(self, context: Floats, asked: _Answers, arm: int, reward: float) -> None:
         state = self.state
         if state.rows:  # before its first reward, the fresh model does not even know their origin
-            errors = reward - asked.means[:, 0, arm]
+            errors = reward - asked.both[0, :, 0, arm]
             reweigh(state.mixture, errors)
             if state.rows <= _OPENING:
                 state.opening += errors[:, None] * errors
-        self._departure.update(asked.features[0], arm, reward - asked.prior[0, arm])
+        self._departure.update(asked.settled.features[0], arm, reward - asked.settled.prior.item(0, arm))
         self._fresh.update_row(context, arm, reward)
         state.clicks = state.clicks and reward in _CLICKS
         self._pooled.update_row(context, arm, reward - self._level)
         state.rows, state.pooled_rows = state.rows + 1, state.pooled_rows + 1
 
-    def _ask(self, contexts: Floats, needs: Needs) -> _Answers:
-        needs, models = Needs(needs.sd), (self._fresh, self._pooled, self._prior)
+    def _answers(self, model: Model, contexts: Floats, needs: Needs) -> tuple[Floats, Floats]:
         if len(contexts) == 1:
-            own = [model.predict_row(contexts[0], needs) for model in models]
-        else:
-            own = [model.predict(Offers(contexts, self.catalogue), needs) for model in models]
-        means, sds = map(np.array, zip(*map(_as_rewards, own), strict=True))
-        prior, features = means[ADAPTED].copy(), self._departure.features(contexts)
+            return _as_rewards(model.predict_row(contexts[0], needs))
+        return _as_rewards(model.predict(Offers(contexts, self.catalogue), needs))
+
+    def _settled(self, contexts: Floats, needs: Needs) -> _Settled:
+        return _Settled(*self._answers(self._prior, contexts, needs), self._departure.features(contexts))
+
+    def _ask(self, contexts: Floats, needs: Needs, settled: _Settled | None = None) -> _Answers:
+        needs = Needs(needs.sd)
+        prior, prior_sd, features = settled = settled or self._settled(contexts, needs)
+        means, sds = both = np.empty((2, 3, *prior.shape))
+        means[FRESH], sds[FRESH] = self._answers(self._fresh, contexts, needs)
+        means[POOLED], sds[POOLED] = self._answers(self._pooled, contexts, needs)
         mean, sd = self._departure.predict(features)
-        means[POOLED] += self._level
-        means[ADAPTED] += mean
-        sds[ADAPTED] = np.hypot(sds[ADAPTED], sd)
-        return _Answers(means, sds, prior, features)
+        if level := self._level:
+            means[POOLED] += level
+        np.add(prior, mean, means[ADAPTED])
+        np.hypot(prior_sd, sd, sds[ADAPTED])
+        return _Answers(both, settled)
 
     def _mixed(self, asked: _Answers) -> Prediction:
-        w = self.state.mixture.weights
-        return Prediction(np.einsum("e,enk->nk", w, asked.means), np.einsum("e,enk->nk", w, asked.sds))
+        _, _, n, n_arms = asked.both.shape
+        mixed = (self.state.mixture.weights @ asked.both.reshape(2, 3, -1)).reshape(2, n, n_arms)
+        return Prediction(mixed[0], mixed[1])
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
         if not self.state.has_prior:
@@ -203,10 +217,13 @@ class CarriedModel(Model):
 
     def _play_in_turn(self, offers: Offers, block: Block, rule: Rule) -> None:
         """Where each choice is followed by its reward, the experts need be asked only once for both."""
-        counts = offers.counts
-        for row in block.events[::2].tolist():
+        counts, rows = offers.counts, block.events[::2]
+        settled = self._settled(offers.contexts[rows], Needs(rule.needs.sd))
+        for row, own in zip(
+            rows.tolist(), zip(*(part[:, None] for part in settled), strict=True), strict=True
+        ):
             at = slice(row, row + 1)
-            asked = self._ask(offers.contexts[at], rule.needs)
+            asked = self._ask(offers.contexts[at], rule.needs, _Settled(*own))
             rule.choose(
                 self._mixed(asked), counts[at], block.rounds[at], block.slots[at], block.probabilities[at]
             )

@@ -16,7 +16,7 @@ from cbandit.core.choosing import Beliefs, Chooser, Needs, Prediction, choose
 from cbandit.core.compiling import compiled, inlined
 from cbandit.core.offers import NO_ARM
 from cbandit.models.items.effects import Effects, add_error, effect
-from cbandit.models.linear.potter import LOG_DET, _logistic_mode
+from cbandit.models.linear.potter import LOG_DET, logistic_mode, sigmoid
 from cbandit.models.prior import VARIANCE, absorb, with_prior_mean
 
 _AHEAD = 12  # more makes the matrix products more efficient, and each correction longer
@@ -133,7 +133,7 @@ def _score(
             mean[slot] += own
     if not needs.sd:
         for slot in range(count * posterior.logistic):
-            mean[slot] = 1 / (1 + math.exp(-mean[slot]))
+            mean[slot] = sigmoid(mean[slot])
         return
 
     # M = L Lᵀ in place, and then the variance is |Lᵀ a|², which rounding cannot make negative.
@@ -204,7 +204,7 @@ def _learn(
     own, own_variance = effect(posterior.effects, key)
     noise = 1 / weight
     if posterior.logistic:  # the Gaussian reward that would lead to the same mode
-        chance = _logistic_mode(from_y + own, weight * (variance + own_variance), reward)
+        chance = logistic_mode(from_y + own, weight * (variance + own_variance), reward)
         noise /= chance * (1 - chance)
         reward = from_y + own + weight * (reward - chance) * (variance + own_variance + noise)
     shrink = 1 / math.sqrt(variance + own_variance + noise)

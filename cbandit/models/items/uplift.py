@@ -4,22 +4,19 @@ reward = main(x) + x W a + experts(x, a) + each id's own level and, where it has
 Every part is weighted by how well it predicts rows that it has not seen. A new item has the parts that go by a.
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from cbandit.core.arrays import Floats, Ints
-from cbandit.core.choosing import Needs, Prediction
+from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.offers import NO_ARM, Logged, Offers
-from cbandit.core.state import Plain, plain, rebuilt, require
-from cbandit.models.base import Model, Setup
+from cbandit.core.state import Plain, rebuilt, require
+from cbandit.models.base import Setup
 from cbandit.models.items.keys import flagged_keys, keys_of, with_flags
 from cbandit.models.uplift.forest import fit_forest
-from cbandit.models.uplift.inputs import NormalScores, Singles
+from cbandit.models.uplift.inputs import NormalScores
 from cbandit.models.uplift.main_effect import fit_main_effect
-from cbandit.models.uplift.model import FEWEST_NEW_ROWS, REFIT_GROWTH
+from cbandit.models.uplift.model import BatchModel
 from cbandit.models.uplift.residuals import MOST_ROWS
 from cbandit.models.uplift.ridge import fit_bumps, joint_ridge, ridge_by_arm
 from cbandit.models.uplift.sparse import fit_sparse
@@ -52,9 +49,17 @@ class ItemRows(NamedTuple):
             chosen.contexts, with_flags(chosen, flagged)[:, 0], keys, logged.rewards.copy(), propensities
         )
 
-    @classmethod
-    def joined(cls, parts: Sequence["ItemRows"]) -> "ItemRows":
-        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
+    @property
+    def size(self) -> int:
+        return len(self.keys)
+
+    def take(self, rows: Ints) -> "ItemRows":
+        return ItemRows._make(part[rows] for part in self)
+
+    def check(self, d: int, m: int) -> None:
+        n = self.size
+        require(self.contexts.shape == (n, d) and self.options.shape == (n, m))
+        require(self.keys.shape == self.rewards.shape == self.propensities.shape == (n,))
 
 
 class ItemUplift(NamedTuple):
@@ -94,8 +99,7 @@ def learn_item_uplift(rows: ItemRows, rng: np.random.Generator, thorough: bool =
     """Unless it is `thorough`, it has no forest and no curves, and is far quicker to ask."""
     d, m = rows.contexts.shape[1], rows.options.shape[1]
     most = min(MOST_ROWS, _MOST_VALUES // (d + m + min(d * m, _MOST_PRODUCTS) + 1))
-    order = rng.permutation(len(rows.keys))[:most]
-    rows = ItemRows._make(part[order] for part in rows)
+    rows = rows.take(rng.permutation(rows.size)[:most])
     contexts, options = NormalScores.fit(rows.contexts), NormalScores.fit(rows.options)
     z, a, w = contexts(rows.contexts), options(rows.options), _weights(rows.propensities)
     origin = float(np.median(rows.rewards))
@@ -200,73 +204,24 @@ def expected_rewards(fit: ItemUplift, offers: Offers, flagged: Ints) -> Floats:
     return mean
 
 
-class ItemUpliftState(NamedTuple):
-    flagged: Ints
-    rows: ItemRows
-    waiting: int  # the latest rows, which the fit has not seen
-    seed: int
-    fit: ItemUplift | None
-
-
-class ItemUpliftModel(Model):
-    """`update` only keeps its rows. The next `refit` learns from them."""
-
-    state: ItemUpliftState
-
+class ItemUpliftModel(BatchModel):
     def __init__(self, setup: Setup, seed: int) -> None:
-        super().__init__(setup.catalogue)
-        flagged, nothing = flagged_keys(setup.catalogue), np.empty(0)
-        self._sizes = d, m = setup.n_features, setup.catalogue.n_features + len(flagged)
-        rows = ItemRows(np.empty((0, d)), np.empty((0, m)), np.empty(0, np.int64), nothing, nothing)
-        self.state, self._new = ItemUpliftState(flagged, rows, 0, seed, None), list[ItemRows]()
+        super().__init__(setup, learn_item_uplift, ItemUplift, seed)
+        self._flagged, nothing = flagged_keys(setup.catalogue), np.empty(0)
+        self._sizes = d, m = setup.n_features, setup.catalogue.n_features + len(self._flagged)
+        self._parts = [ItemRows(np.empty((0, d)), np.empty((0, m)), np.empty(0, np.int64), nothing, nothing)]
 
-    def fit(self, logged: Logged) -> None:
-        self.state = self.state._replace(rows=ItemRows.of(logged, self.state.flagged), waiting=len(logged))
-        self._new = []
-        self.refit()
+    def _rows_of(self, logged: Logged) -> ItemRows:
+        return ItemRows.of(logged, self._flagged)
 
-    def update(self, logged: Logged) -> None:
-        self._new.append(ItemRows.of(logged, self.state.flagged))
-        self.state = self.state._replace(waiting=self.state.waiting + len(logged))
-
-    @property
-    def stale(self) -> bool:
-        return self.state.waiting >= max(REFIT_GROWTH * len(self.state.rows.keys), FEWEST_NEW_ROWS)
-
-    def _gather(self) -> None:
-        if self._new:
-            self.state, self._new = (
-                self.state._replace(rows=ItemRows.joined([self.state.rows, *self._new])),
-                [],
-            )
-
-    def refit(self) -> None:
-        if self.state.waiting:
-            self._gather()
-            with threadpool_limits(1):  # so that a fit is the same on any number of cores
-                fit = learn_item_uplift(self.state.rows, np.random.default_rng(self.state.seed))
-            self.state = self.state._replace(waiting=0, fit=fit)
-
-    def predict(self, offers: Offers, needs: Needs) -> Prediction:
-        nothing = np.zeros((len(offers), offers.width))
-        if self.state.fit is None:
-            return Prediction(nothing, nothing)
-        return Prediction(expected_rewards(self.state.fit, offers, self.state.flagged), nothing)
+    def _expected(self, offers: Offers) -> Floats:
+        return expected_rewards(self.fitted, offers, self._flagged)
 
     def saved(self) -> Plain:
-        self._gather()
-        return plain(self.state)
+        return {"flagged": self._flagged} | super().saved()
 
     def restore(self, saved: Plain) -> None:
-        self.check_state(state := rebuilt(ItemUpliftState, saved))
-        self.state, self._new = state, []
-
-    def check_state(self, state: ItemUpliftState) -> None:
-        (d, m), rows, n = self._sizes, state.rows, len(state.rows.keys)
-        require(rows.contexts.shape == (n, d) and rows.options.shape == (n, m))
-        require(rows.keys.shape == rows.rewards.shape == rows.propensities.shape == (n,))
-        require(
-            state.flagged.shape == self.state.flagged.shape and 0 <= state.waiting <= n and state.seed >= 0
-        )
-        if state.fit is not None:
-            state.fit.check(d, m)
+        flagged = rebuilt(Ints, saved["flagged"])
+        require(flagged.shape == self._flagged.shape)
+        super().restore({key: part for key, part in saved.items() if key != "flagged"})
+        self._flagged = flagged

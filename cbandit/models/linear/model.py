@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from cbandit.core.arrays import Floats
 from cbandit.core.blocks import Block
 from cbandit.core.cache import Cache
-from cbandit.core.choosing import Needs, Prediction, Rule
+from cbandit.core.choosing import Needs, Prediction, Rule, click_chances
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.state import Plain, require, same_shapes
@@ -167,7 +167,7 @@ class LinearModel(Model):
             if len(root):
                 root[rows] = f[..., :-2]
         if logistic and not needs.sd:
-            mean = np.exp(-np.logaddexp(0, -mean))
+            mean = click_chances(mean)
         sd = guarded_sds(tally if needs.joint else NO_TALLY, variance.copy(), prior[VARIANCE])
         if len(root):
             root = offers.by_slot(root * (sd / np.sqrt(np.where(variance > 0, variance, 1)))[..., None])

@@ -38,25 +38,25 @@ class Posterior(NamedTuple):
 
 
 @inlined
-def _sigmoid(x: float) -> float:
+def sigmoid(x: float) -> float:
     return 1 / (1 + math.exp(-x))
 
 
 @compiled
-def _logistic_mode(prior: float, variance: float, reward: float) -> float:
+def logistic_mode(prior: float, variance: float, reward: float) -> float:
     """The click probability at the mode of N(η; prior, variance) × Bernoulli(reward; σ(η)), by Newton."""
     eta = prior
     for _ in range(100):
-        q = _sigmoid(eta)
+        q = sigmoid(eta)
         step = (prior - eta + variance * (reward - q)) / (1 + variance * q * (1 - q))
         eta += min(max(step, -1.0), 1.0)
         if abs(step) < 1e-6:
             break
-    return min(max(_sigmoid(eta), 1e-9), 1 - 1e-9)
+    return min(max(sigmoid(eta), 1e-9), 1 - 1e-9)
 
 
 @inlined
-def _project(roots: Floats, g: int, features: Floats, row: int, a: int, f: Floats) -> None:
+def project_row(roots: Floats, g: int, features: Floats, row: int, a: int, f: Floats) -> None:
     """f = Sᵀφ, then the two predictions."""
     for j in range(len(f)):
         f[j] = 0.0
@@ -72,10 +72,10 @@ def _project(roots: Floats, g: int, features: Floats, row: int, a: int, f: Float
 
 
 @inlined
-def _update(
+def potter_update(
     posterior: Posterior, arm: int, f: Floats, reward: float, noise: float, weight: float, u: Floats
 ) -> float:
-    """Take in a reward, given f from `_project`. Returns the factor by which det V grows.
+    """Take in a reward, given f from `project_row`. Returns the factor by which det V grows.
 
     With v = fᵀf, s = v + noise and c = S f: S -= c fᵀ / (s + √(s noise)) and θ += c error / s. Together
     that is roots[:, g] += c uᵀ, and u is left for the caller.
@@ -85,7 +85,7 @@ def _update(
     for j in range(p):
         v += f[j] * f[j]
     if posterior.logistic:
-        q = _logistic_mode(f[p], weight * v, reward)
+        q = logistic_mode(f[p], weight * v, reward)
         noise = 1 / (weight * q * (1 - q))
         u[p], u[p + 1] = weight * (reward - q), 0.0
     else:
@@ -115,8 +115,8 @@ def learn_rows(posterior: Posterior, design: Design, arms: Ints, rewards: Floats
     f, u = np.empty(q), np.empty(q)
     for row in range(len(arms)):
         g, a = (0, arms[row]) if n_groups == 1 else (arms[row], 0)
-        _project(posterior.roots, g, design.features, row, a, f)
-        growth = _update(posterior, arms[row], f, rewards[row], design.noise[row], weights[row], u)
+        project_row(posterior.roots, g, design.features, row, a, f)
+        growth = potter_update(posterior, arms[row], f, rewards[row], design.noise[row], weights[row], u)
         posterior.ellipsoid[LOG_DET] += math.log(growth)
 
 
@@ -127,7 +127,7 @@ def predict_first_row(posterior: Posterior, tally: Floats, design: Design, mean:
     f = np.empty(q)
     for arm in range(mean.shape[1]):
         g, a = (0, arm) if n_groups == 1 else (arm, 0)
-        _project(posterior.roots, g, design.features, 0, a, f)
+        project_row(posterior.roots, g, design.features, 0, a, f)
         variance = design.unexplained[0]
         for j in range(p):
             variance += f[j] * f[j]
@@ -199,7 +199,7 @@ def play_block(posterior: Posterior, design: Design, block: Block, look_ahead: i
                             for i in range(p):
                                 total += weights[g, j, i] * features[row, own, i]
                             f[j] = total
-                        mean[a] = _sigmoid(f[0]) if posterior.logistic else with_prior_mean(prior, f[0], f[1])
+                        mean[a] = sigmoid(f[0]) if posterior.logistic else with_prior_mean(prior, f[0], f[1])
                 record(block, row, choose(chooser, beliefs, block.rounds[row], chances, fill), chances)
                 n_done, last_chosen = n_done + 1, row
                 continue
@@ -214,9 +214,9 @@ def play_block(posterior: Posterior, design: Design, block: Block, look_ahead: i
                 for j in range(q):
                     f[j] = ahead[n_done - 1, arm, j]
             else:
-                _project(roots, g, features, row, arm if shared else 0, f)
+                project_row(roots, g, features, row, arm if shared else 0, f)
             last_chosen = -1
-            growth = _update(posterior, arm, f, reward, design.noise[row], 1.0, u)
+            growth = potter_update(posterior, arm, f, reward, design.noise[row], 1.0, u)
             if needs.ellipsoid:
                 posterior.ellipsoid[LOG_DET] += math.log(growth)
             if not needs.sd:

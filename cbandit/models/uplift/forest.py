@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.compiling import compiled, inlined
 from cbandit.core.state import require
-from cbandit.models.uplift.inputs import Singles
 from cbandit.models.uplift.task import Answer, Task
 
 Places = NDArray[np.int32]

@@ -4,14 +4,10 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cbandit.core.arrays import Floats
+from cbandit.core.arrays import Floats, Singles
 from cbandit.core.compiling import compiled
 from cbandit.core.state import require
-
-Singles = NDArray[np.float32]
-"""Single precision halves the time of the large products, and is far finer than any log's noise."""
 
 _GRID = np.linspace(-3, 3, 49)
 _LEVELS = np.array([NormalDist().cdf(z) for z in _GRID])

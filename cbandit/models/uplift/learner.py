@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cbandit.core.arrays import Floats
+from cbandit.core.arrays import Floats, Singles
 from cbandit.core.state import require
 from cbandit.models.uplift.forest import fit_forest
-from cbandit.models.uplift.inputs import NormalScores, Singles
+from cbandit.models.uplift.inputs import NormalScores
 from cbandit.models.uplift.residuals import Residuals, fit_levels, residuals
 from cbandit.models.uplift.ridge import fit_bumps, fit_lines, joint_ridge, ridge_by_arm
 from cbandit.models.uplift.rows import Rows

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.arrays import Bools, Floats, Ints, Singles
 from cbandit.models.uplift.forest import fit_forest
-from cbandit.models.uplift.inputs import Singles
 from cbandit.models.uplift.ridge import fit_bumps, fit_lines, ridge_by_arm
 from cbandit.models.uplift.rows import Rows
 from cbandit.models.uplift.stack import FEWEST_ROWS, best_weights, stacked

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from cbandit.core.arrays import Floats
+from cbandit.core.arrays import Floats, Singles
 from cbandit.models.uplift.forest import fit_forest
-from cbandit.models.uplift.inputs import Singles
 from cbandit.models.uplift.ridge import fit_bumps, fit_lines, joint_ridge
 from cbandit.models.uplift.sparse import fit_sparse
 from cbandit.models.uplift.stack import FEWEST_ROWS, Stack, best_weights, constant, stacked

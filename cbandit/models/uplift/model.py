@@ -31,7 +31,7 @@ Learner = Callable[[Rows, np.random.Generator], Fit]
 
 
 class Kept(NamedTuple):
-    rows: Rows
+    rows: Plain
     waiting: int  # the latest rows, which the fit has not seen
     seed: int
     fit: Plain
@@ -40,20 +40,29 @@ class Kept(NamedTuple):
 class BatchModel(Model):
     """`update` only keeps its rows. The next `refit` learns from them."""
 
-    def __init__(self, setup: Setup, learn: Learner, kind: type[Fit], seed: int) -> None:
+    def __init__(
+        self, setup: Setup, learn: Callable[[Any, np.random.Generator], Any], kind: type, seed: int
+    ) -> None:
         """`kind` is the type of what `learn` returns."""
         super().__init__(setup.catalogue)
         self._learn, self._kind, self._seed = learn, kind, seed
         self._sizes = setup.n_features, setup.n_arms
-        self._parts, self._n_fitted, self._waiting = [Rows.none(*self._sizes)], 0, 0
-        self.fitted: Fit | None = None
+        self._parts: list[Any] = [Rows.none(*self._sizes)]
+        self._n_fitted = self._waiting = 0
+        self.fitted: Any = None
+
+    def _rows_of(self, logged: Logged) -> Any:
+        return Rows.of(logged)
+
+    def _expected(self, offers: Offers) -> Floats:
+        return np.ascontiguousarray(offers.by_slot(self.fitted.predict(offers.contexts)))
 
     def fit(self, logged: Logged) -> None:
-        self._parts, self._waiting = [Rows.of(logged)], len(logged)
+        self._parts, self._waiting = [self._rows_of(logged)], len(logged)
         self.refit()
 
     def update(self, logged: Logged) -> None:
-        self._parts.append(Rows.of(logged).take(np.arange(len(logged))))  # a copy, safe from the caller
+        self._parts.append(self._rows_of(logged).take(np.arange(len(logged))))  # a copy, safe from the caller
         self._waiting += len(logged)
 
     @property
@@ -68,23 +77,23 @@ class BatchModel(Model):
                 self.fitted = self._learn(rows, np.random.default_rng(self._seed))
             self._n_fitted, self._waiting = rows.size, 0
 
-    def _rows(self) -> Rows:
-        self._parts = [Rows.joined(self._parts)]
+    def _rows(self) -> Any:
+        if len(self._parts) > 1:
+            self._parts = [self._parts[0]._make(map(np.concatenate, zip(*self._parts, strict=True)))]
         return self._parts[0]
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
-        if self.fitted is None:
-            mean = np.zeros((len(offers), offers.width))
-        else:
-            mean = np.ascontiguousarray(offers.by_slot(self.fitted.predict(offers.contexts)))
-        return Prediction(mean, np.zeros(mean.shape))
+        nothing = np.zeros((len(offers), offers.width))
+        return Prediction(nothing if self.fitted is None else self._expected(offers), nothing)
 
     def saved(self) -> Plain:
         return plain(Kept(self._rows(), self._waiting, self._seed, self.fitted))
 
     def restore(self, saved: Plain) -> None:
         kept: Kept = rebuilt(Kept, saved)
-        kept = kept._replace(fit=None if kept.fit is None else rebuilt(self._kind, kept.fit))
+        kept = kept._replace(
+            rows=rebuilt(type(self._parts[0]), kept.rows), fit=rebuilt(self._kind | None, kept.fit)
+        )
         self.check_state(kept)
         self._parts, self._waiting, self._seed, self.fitted = [kept.rows], kept.waiting, kept.seed, kept.fit
         self._n_fitted = kept.rows.size - kept.waiting

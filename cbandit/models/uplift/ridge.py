@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cbandit.core.arrays import Floats
+from cbandit.core.arrays import Floats, Singles
 from cbandit.core.state import require
-from cbandit.models.uplift.inputs import Singles
 from cbandit.models.uplift.task import Answer, Task
 
 _CENTRES = 200

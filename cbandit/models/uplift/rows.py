@@ -1,6 +1,5 @@
 """A log as a batch model keeps it."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,10 +31,6 @@ class Rows(NamedTuple):
         return cls(
             np.empty((0, n_features)), np.empty(0, np.int64), nothing, nothing, np.empty((0, n_arms), bool)
         )
-
-    @classmethod
-    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
-        return parts[0] if len(parts) == 1 else cls._make(map(np.concatenate, zip(*parts, strict=True)))
 
     @property
     def size(self) -> int:

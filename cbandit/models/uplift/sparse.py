@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.compiling import compiled
-from cbandit.models.uplift.inputs import Singles
+from cbandit.core.draws import draw_slot
 from cbandit.models.uplift.ridge import Lines
 from cbandit.models.uplift.task import Answer, Task
 from cbandit.models.uplift.terms import check_terms, evaluate, product_terms, single_terms
@@ -99,12 +99,9 @@ def _pick(chances: Floats, rng: np.random.Generator) -> int:
     for j in range(len(chances)):
         chances[j] = np.exp(chances[j] - top) if chances[j] > top - 14 else 0.0
         total += chances[j]
-    left, drawn = rng.random(), 0
     for j in range(len(chances)):
         chances[j] /= total
-        if left >= 0 and chances[j] > 0:
-            left, drawn = left - chances[j], j
-    return drawn
+    return draw_slot(chances, rng)
 
 
 @compiled

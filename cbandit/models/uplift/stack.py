@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cbandit.core.arrays import Floats
+from cbandit.core.arrays import Floats, Singles
 from cbandit.core.state import require
 from cbandit.models.uplift.forest import Forest
-from cbandit.models.uplift.inputs import Singles
 from cbandit.models.uplift.ridge import Bumps, Lines
 from cbandit.models.uplift.sparse import Sparse
 from cbandit.models.uplift.task import Answer, Task

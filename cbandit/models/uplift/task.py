@@ -12,8 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from cbandit.core.arrays import Bools, Floats, Ints
-from cbandit.models.uplift.inputs import Singles
+from cbandit.core.arrays import Bools, Floats, Ints, Singles
 
 Fitted = TypeVar("Fitted")
 

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.compiling import compiled, inlined
 from cbandit.core.state import require
-from cbandit.models.uplift.inputs import Singles
 from cbandit.models.uplift.task import Task
 
 ONE, LINE, STEP, RISE, FALL, VALLEY, BOWL = range(7)

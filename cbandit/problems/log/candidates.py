@@ -5,11 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
-from cbandit.core.errors import InputError, suggest
+from cbandit.core.errors import InputError
+from cbandit.core.wording import listing
 from cbandit.problems.log.arms import Arms
+from cbandit.problems.log.cells import logged_arm
 from cbandit.problems.log.settings import rounding_error
-from cbandit.tables.cells import find_arm, refuse_rows
-from cbandit.tables.columns import find_column, listing, numbers
+from cbandit.tables.cells import refuse_rows
+from cbandit.tables.columns import find_column, numbers
 from cbandit.tables.offered import Names
 from cbandit.tables.reading import Sheet
 
@@ -38,14 +40,6 @@ def read_candidate(sheet: Sheet, name: str, candidate: Candidate, offers: Arms) 
         refuse_rows(sheet.frame[column], absent, fault, remedy)
         chances[:] += own * shares[:, None]
 
-    def place(arm: str, where: str) -> int:
-        if (found := names.find(arm)) is None and (found := find_arm(arm, arms)) is None:
-            raise InputError(
-                f"{where}: the log never shows the arm {arm!r}, so it cannot tell what that arm earns. "
-                f"{suggest(arm, arms[:1000])}"
-            )
-        return found
-
     if isinstance(candidate, str):
         labels = sheet.labels(columns[0])
         remedy = f"The candidate {name!r} needs an arm in every row."
@@ -53,7 +47,7 @@ def read_candidate(sheet: Sheet, name: str, candidate: Candidate, offers: Arms) 
         codes, distinct = labels.factorize()
         firsts = labels.index[np.unique(codes, return_index=True)[1]]
         places = [
-            place(arm, f"{key}: column {columns[0]!r}, row {row}")
+            logged_arm(arm, names, f"{key}: column {columns[0]!r}, row {row}")
             for arm, row in zip(distinct, firsts, strict=True)
         ]
         give(columns[0], np.take(places, codes), np.ones(len(codes)))
@@ -63,7 +57,7 @@ def read_candidate(sheet: Sheet, name: str, candidate: Candidate, offers: Arms) 
         values = numbers(sheet.frame[column])
         odd, remedy = ~((values >= 0) & (values <= 1)), f"The candidate {name!r} needs one in every row."
         refuse_rows(sheet.frame[column], odd, "this is not a probability from 0 to 1", remedy)
-        give(column, np.full(len(values), place(arm, key)), values)
+        give(column, np.full(len(values), logged_arm(arm, names, key)), values)
     totals = chances.sum(axis=1)
     if (odd := np.abs(totals - 1) > rounding_error(len(columns))).any():
         raise InputError(

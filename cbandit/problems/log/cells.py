@@ -9,8 +9,9 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError, suggest
 from cbandit.core.offers import MAX_ARMS
 from cbandit.problems.table.loading import labels_as_arms
-from cbandit.tables.cells import find_arm, read_rewards, refuse_rows
+from cbandit.tables.cells import read_rewards, refuse_rows
 from cbandit.tables.columns import numbers
+from cbandit.tables.offered import Names
 
 _MOST_DECISIONS = 1e15  # beyond this a float no longer counts exactly
 
@@ -63,13 +64,18 @@ def read_counts(column: pd.Series) -> Ints:
     return values.astype(np.int64)
 
 
+def logged_arm(arm: str, arms: Names, where: str) -> int:
+    """The place of an arm that a setting names."""
+    if (place := arms.meant(arm)) is None:
+        raise InputError(
+            f"{where}: the log never shows the arm {arm!r}, so it cannot tell what that arm earns. "
+            f"{suggest(arm, list(arms.places)[:1000])}"
+        )
+    return place
+
+
 def read_costs(costs: Mapping[str, float], arms: tuple[str, ...]) -> Floats:
-    charges = np.zeros(len(arms))
+    charges, names = np.zeros(len(arms)), Names(arms)
     for arm, cost in costs.items():
-        if (place := find_arm(arm, arms)) is None:
-            raise InputError(
-                f"environment.costs: the log never shows the arm {arm!r}, so it cannot tell what that arm "
-                f"earns. {suggest(arm, arms)}"
-            )
-        charges[place] = cost
+        charges[logged_arm(arm, names, "environment.costs")] = cost
     return charges

@@ -9,8 +9,9 @@ from scipy.special import chdtrc, ndtri
 
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.errors import InputError, suggest
+from cbandit.core.wording import listing
 from cbandit.tables.cells import find_arm, refuse_rows
-from cbandit.tables.columns import listing, numbers
+from cbandit.tables.columns import numbers
 
 _LEVEL = 1e-3  # of each test, as is usual for a mismatch of the sample's ratio
 _REFUTED = float(-ndtri(_LEVEL / 4))  # two two-sided tests

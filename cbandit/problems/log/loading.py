@@ -11,9 +11,10 @@ import pandas as pd
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.errors import InputError
 from cbandit.core.offers import MAX_ARMS
+from cbandit.core.traces import OPTION, TRACE_COLUMNS
 from cbandit.policies.terms import read_budget
 from cbandit.problems.log import design
-from cbandit.problems.log.arms import OPTION, Arms, read_arms
+from cbandit.problems.log.arms import Arms, read_arms
 from cbandit.problems.log.candidates import Candidate, candidate_columns, read_candidate
 from cbandit.problems.log.cells import read_costs, read_counts, read_outcomes
 from cbandit.problems.log.confounders import Confounders, ConfounderSearch
@@ -29,7 +30,6 @@ from cbandit.tables.encoding import Category, Encoder
 from cbandit.tables.offered import Names, lists_arms
 from cbandit.tables.reading import Sheet
 
-_TRACE_COLUMNS = {"round", "action", "reward", "propensity"}
 _PROPENSITY_NAME = re.compile(r"propensity|pscore|^prob(ability)?$", re.IGNORECASE)
 _UNNAMED_PROPENSITY = (
     "{!r} is used as a feature. If it is the probability of the action taken, give it as --propensity "
@@ -70,7 +70,10 @@ def load_log(
 ) -> Log:
     """No row is ever skipped: rows that lack a reward are seldom a fair sample of the rest."""
     options: list[str] = []
-    if set(sheet.frame.columns) >= _TRACE_COLUMNS and (fold(action), fold(reward)) == ("action", "reward"):
+    if set(sheet.frame.columns) >= set(TRACE_COLUMNS) and (fold(action), fold(reward)) == (
+        "action",
+        "reward",
+    ):
         options = [name for name in sheet.frame.columns if name.startswith(OPTION)]
         propensity, drop = "propensity" if propensity is None else propensity, (*drop, "round", *options)
     available = available or _unasked_available(sheet, action, [*drop, *features])

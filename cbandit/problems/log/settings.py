@@ -121,11 +121,9 @@ class LogSpec(DataSpec):
         return cache.once(key, lambda: load_log(self.sheet(cache), items=self._items(cache), **settings))
 
     def _items(self, cache: Cache) -> "Sheet | None":
-        """Of the settings for reading, it shares those that are not about the log's own layout."""
         if self.items is None:
             return None
-        read = self.read.but(separator=None, header=None, sheet=None, categories=())
-        return read_sources([self.items], read.build(), (), cache)
+        return read_sources([self.items], self.read.build().for_another_file(), (), cache)
 
     def support(self, cache: Cache) -> "Support":
         """Where each arm can be judged, by the features alone."""

@@ -7,7 +7,7 @@ from pydantic import Discriminator, Field, NonNegativeFloat, PositiveFloat, Tag,
 from scipy.special import expit
 
 from cbandit.copulas.margins import MarginSpec, apply_margins
-from cbandit.core.arrays import Floats
+from cbandit.core.arrays import LARGEST, Floats
 from cbandit.core.cache import Cache
 from cbandit.core.code import CodeSpec
 from cbandit.core.errors import InputError
@@ -22,7 +22,7 @@ from cbandit.problems.simulator.rounds import RewardFunction, RewardSampler
 
 _FOURIER_FEATURES = 512
 
-Parameter = Annotated[float, Field(ge=-1e100, le=1e100)]  # variances square the rewards
+Parameter = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 
 
 class RewardInputs(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from cbandit.core.arrays import Floats
+from cbandit.core.arrays import LARGEST, Floats
 from cbandit.core.cache import Cache
 from cbandit.core.code import CodeSpec
 from cbandit.core.errors import InputError, RunError
@@ -19,7 +19,6 @@ from cbandit.core.own_code import describe_error
 from cbandit.problems.base import CHUNK
 
 _OFFERED = ("rng", "n_arms", "n_features", "horizon")
-_LARGEST = 1e100  # models square contexts and rewards
 
 
 class WorldSpec(CodeSpec):
@@ -80,8 +79,8 @@ class WorldSpec(CodeSpec):
                     f"{self.python}: draw({n}) returned {what} of shape {array.shape}. "
                     f"environment.{key} is {width}, so it should be {(n, width)}."
                 )
-            if not (np.abs(array) <= _LARGEST).all():
-                raise RunError(f"{self.python}: draw returned {what} that are NaN or beyond ±{_LARGEST:g}.")
+            if not (np.abs(array) <= LARGEST).all():
+                raise RunError(f"{self.python}: draw returned {what} that are NaN or beyond ±{LARGEST:g}.")
         if self.binary and not np.isin(arrays[1], (0, 1)).all():
             raise RunError(f"{self.python}: `binary` is set, and draw returned a reward that is not 0 or 1.")
         return arrays

@@ -8,15 +8,16 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import LARGEST, Floats, Ints
 from cbandit.core.errors import InputError
 from cbandit.core.offers import MAX_ARMS, Catalogue, Offers, Rounds
 from cbandit.core.streams import Streams
+from cbandit.core.wording import listing
 from cbandit.problems.base import CHUNK
 from cbandit.problems.table.giveaways import find_giveaways
 from cbandit.problems.table.order import Order
 from cbandit.problems.table.payoffs import Payoffs
-from cbandit.tables.columns import find_column, listing, natural_order, numbers, refuse_stray_words
+from cbandit.tables.columns import find_column, natural_order, numbers, refuse_stray_words
 from cbandit.tables.encoding import Encoder
 from cbandit.tables.raw import raw_rows_of
 from cbandit.tables.reading import Sheet
@@ -26,7 +27,6 @@ MIN_ROWS = 10
 MAX_NUMBERED_CLASSES = 30
 MAX_FRACTIONAL_CLASSES = 10
 DEFAULT_BINS = 3
-LARGEST_REWARD = 1e100
 CLASS_NAME = re.compile(r"(^|[\W_])(class|label|category|id)$", re.IGNORECASE)
 
 Bins = int | Sequence[float]
@@ -168,11 +168,11 @@ def _reward_columns(frame: pd.DataFrame, names: list[str]) -> _Outcomes:
 def require_scale(rewards: Floats, rows: pd.Index, names: list[str], gap: float) -> None:
     """Variances square the rewards, which must neither overflow nor vanish."""
     row, arm = divmod(int(np.abs(rewards).argmax()), len(names))
-    if abs(rewards[row, arm]) > LARGEST_REWARD:
+    if abs(rewards[row, arm]) > LARGEST:
         raise InputError(
             f"Column {names[arm]!r}, row {rows[row]}: the reward is beyond ±1e100. Rescale the reward columns."
         )
-    if 0 < gap < 1 / LARGEST_REWARD:
+    if 0 < gap < 1 / LARGEST:
         raise InputError(
             f"environment.rewards: the arms differ by at most {gap:g}, and must by 1e-100 in some row. "
             "Rescale the reward columns."

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from cbandit.core.arrays import LARGEST
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
 from cbandit.core.offers import MAX_ARMS
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 
 BUNDLED_BINS = 3
 
-Payoff = Annotated[OneOrMore[Annotated[float, Field(ge=-1e100, le=1e100)]], Field(min_length=1)]
+Payoff = Annotated[OneOrMore[Annotated[float, Field(ge=-LARGEST, le=LARGEST)]], Field(min_length=1)]
 
 
 class LabelledSpec(DataSpec, PlayedSpec):

@@ -7,9 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.linalg import lapack
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.state import require
-from cbandit.models.auto.history import Singles
 from cbandit.models.gp.cholesky import factorise
 
 LEVEL, CONTEXT, CONTEXT_SQUARES, CONTEXT_SMOOTH, OPTION, CENTRED, CROSS, SQUARES, SMOOTH, N_GROUPS = range(10)

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cbandit.core.arrays import Floats, Ints
-from cbandit.models.auto.history import Singles
+from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.models.items.auto.bases import CONTEXT, OPTION, Basis, Points, Smooth
 from cbandit.models.items.auto.regression import Regression
 

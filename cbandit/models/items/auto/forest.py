@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.compiling import compiled
 from cbandit.core.state import require
-from cbandit.models.auto.history import Singles
 
 TREES = 24
 _SAMPLED = 0.7  # the share of the rows that a tree sees

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.arrays import Bools, Floats, Ints, Singles
 from cbandit.core.choosing import Needs, Prediction
 from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.core.state import require, same_shapes
-from cbandit.models.auto.history import Scaler, Singles
+from cbandit.models.auto.history import Scaler
 from cbandit.models.auto.mixture import Mixture, reweigh
 from cbandit.models.base import Setup
 from cbandit.models.items.auto import directions

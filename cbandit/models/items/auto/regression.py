@@ -12,9 +12,8 @@ from scipy.linalg import blas, lapack
 from scipy.sparse import csr_array
 from scipy.special import expit
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.state import require
-from cbandit.models.auto.history import Singles
 from cbandit.models.gp.cholesky import factorise
 from cbandit.models.items.auto.bases import LEVEL, N_GROUPS, OPTION, Basis, Points
 from cbandit.models.items.effects import (
