@@ -1,20 +1,24 @@
 """The one way that this package compiles a loop."""
 
+import gc
 import re
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
-_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+_MATH = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
 
+_LONGEST_WAIT = 30  # seconds
 _ROOT = Path(__file__).parents[2]
 # The package's imports are all absolute. Parsing its files in full would slow every start.
 _IMPORT = re.compile(r"^ *(?:from|import) (cbandit[\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
@@ -46,32 +50,76 @@ def _stamp(module: str) -> int:
     return stamp
 
 
-def _compile(function: Function, inline: bool) -> Function:
+class _PauseCollector(event.Listener):  # type: ignore[misc]
+    """Compiling makes millions of objects, and searching them for cycles would add a quarter to its time."""
+
+    _paused_for: object = None
+
+    def on_start(self, compiling: Any) -> None:
+        dispatcher = compiling.data["dispatcher"]
+        if gc.isenabled() and str(dispatcher.py_func.__module__).startswith("cbandit."):
+            self._paused_for = dispatcher
+            gc.disable()
+
+    def on_end(self, compiling: Any) -> None:
+        if compiling.data["dispatcher"] is self._paused_for:
+            self._paused_for = None
+            gc.enable()
+
+
+event.register("numba:compile", _PauseCollector())
+
+
+def _jitted(function: Callable[..., Any], **options: bool) -> Any:
     # numba checks only a function's own file for changes, though its machine code also holds the functions,
     # constants and NamedTuple layouts that it imports. So the cache entry is named after those files too.
     function.__qualname__ += f"_{_stamp(function.__module__):x}"
-    jitted = numba.njit(nogil=True, error_model="numpy", fastmath=_FAST_MATH, forceinline=inline)(function)
-    if not inline and numba.extending.is_jitted(jitted):
-        with suppress(RuntimeError):  # no folder can be written to, so each process compiles for itself
-            jitted.enable_caching()
-    return cast(Function, jitted)
+    return numba.njit(nogil=True, no_cfunc_wrapper=True, **_MATH, **options)(function)
+
+
+def _in_turn(compile_or_load: Callable[[Any], Any], folder: Path, name: str, signature: Any) -> Any:
+    """A process that finds another compiling this function waits for that, which is sooner than starting anew."""
+    with global_compiler_lock, ExitStack() as held:  # under numba's lock, the wait is not charged to a policy
+        if not any(folder.glob(f"*.{name}-*.nbc")):
+            from filelock import FileLock
+
+            with suppress(OSError):  # the folder has no locks, or the other process is stuck
+                held.enter_context(FileLock(folder / f"{name}.lock", _LONGEST_WAIT, fallback_to_soft=False))
+        return compile_or_load(signature)
 
 
 def compiled(function: Function) -> Function:
     """Compile with numba, and cache the machine code across processes."""
-    return _compile(function, inline=False)
+    if numba.extending.is_jitted(jitted := _jitted(function)):
+        with suppress(RuntimeError):  # no folder can be written to, so each process compiles for itself
+            jitted.enable_caching()
+            jitted.compile = partial(
+                _in_turn, jitted.compile, Path(jitted.stats.cache_path), function.__qualname__
+            )
+    return cast(Function, jitted)
+
+
+def inner(function: Function, inline: bool = False) -> Function:
+    """For a function that compiled code calls. It is cached as part of its callers, and from Python is plain Python.
+
+    That spares the code that unpacks its arguments from Python, which can take longer to compile than its body.
+    numba's own `register_jitable` does the same, but its lookups take back what is saved.
+    """
+    jitted = _jitted(function, no_cpython_wrapper=True, forceinline=inline)
+    if numba.extending.is_jitted(jitted):
+        vars(function).update(
+            _jitted=jitted, _numba_type_=numba.typeof(jitted)
+        )  # the type holds it only weakly
+    return function
 
 
 def inlined(function: Function) -> Function:
-    """The same, for a small function in an inner loop, where a call would cost more than its body.
-
-    It is cached only as part of its callers.
-    """
-    return _compile(function, inline=True)
+    """The same, for a small function in an inner loop, where a call would cost more than its body."""
+    return inner(function, inline=True)
 
 
 def pointed_to(function: Callable[..., Any], signature: Any) -> Any:
     """A compiled function as a C function, which other compiled code can call through its `address`."""
     jitted = cast(Any, function)
     cached = jitted.stats.cache_path is not None
-    return numba.cfunc(signature, cache=cached, error_model="numpy", fastmath=_FAST_MATH)(jitted.py_func)
+    return numba.cfunc(signature, cache=cached, **_MATH)(jitted.py_func)

@@ -15,7 +15,7 @@ import math
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
-from cbandit.core.compiling import compiled, inlined
+from cbandit.core.compiling import compiled, inlined, inner
 
 PULLS, NOISE, LOW, HIGH = range(4)
 # The last row has the widest range of one arm's rewards, the pulls owed to each, and the most pulled arm.
@@ -30,7 +30,7 @@ def new_tally(n_arms: int) -> Floats:
     return np.zeros((n_arms + 1, 6))
 
 
-@compiled
+@inner
 def add_to_tally(tally: Floats, arm: int, reward: float, error: float, weight: float) -> None:
     """The noise is a mean of squared errors in which an arm's i-th has a weight of i, as early ones mislead."""
     n_arms = len(tally) - 1

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from cbandit.core.arrays import Floats
-from cbandit.core.compiling import compiled, inlined
+from cbandit.core.compiling import inlined, inner
 
 _ORDER = 8
 _NODES, _WEIGHTS = legendre.leggauss(_ORDER)
@@ -28,7 +28,7 @@ def _log_density(family: int, x: float, parameters: Floats, arm: int) -> float:
     return float(-(df + 1) / 2 * math.log1p(((x - centre) / scale) ** 2 / df) + parameters[arm, 3])
 
 
-@compiled
+@inner
 def _integrate(
     family: int, parameters: Floats, centre: Floats, width: Floats, reach: float, p: Floats
 ) -> None:
@@ -73,7 +73,7 @@ def _integrate(
         p[a] = max(p[a] / total, _NEGLIGIBLE**2)  # any arm can be drawn, and no propensity may be 0
 
 
-@compiled
+@inner
 def beta_chances(shapes: Floats, p: Floats) -> None:
     """For (K, 2) shapes of at least 0.1. In log-odds their densities are smooth, and have no ends."""
     parameters, centre, width = np.empty((len(p), 3)), np.empty(len(p)), np.empty(len(p))
@@ -85,7 +85,7 @@ def beta_chances(shapes: Floats, p: Floats) -> None:
     _integrate(_BETA, parameters, centre, width, 25 / min(shapes.min(), 1.0), p)
 
 
-@compiled
+@inner
 def student_chances(mean: Floats, scale: Floats, df: Floats, p: Floats) -> None:
     """For mean + scale × t(df), with df above 2."""
     parameters, centre, width = np.empty((len(p), 4)), np.empty(len(p)), np.empty(len(p))

@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from cbandit.core.arrays import Floats
-from cbandit.core.compiling import compiled, inlined
+from cbandit.core.compiling import inlined, inner
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
 _REACH = 7.0  # standard deviations beyond which a normal has no mass worth counting
@@ -19,7 +19,7 @@ _NORMALS = np.resize(np.random.default_rng(0).permutation([*_QUANTILES, *-_QUANT
 _ROUNDING = 1e-9
 
 
-@compiled
+@inner
 def chances_of_highest(mean: Floats, sd: Floats, scale: float, p: Floats) -> None:
     """For independent normals, p(a) = ∫ f_a(x) ∏_{b≠a} F_b(x) dx, by Gauss-Legendre panels.
 
@@ -71,7 +71,7 @@ def _add_normals(scores: Floats, factor: float, start: int) -> None:
         scores[i] += factor * normals[i]
 
 
-@compiled
+@inner
 def draw_jointly(
     mean: Floats, sd: Floats, root: Floats, scale: float, rng: np.random.Generator, scores: Floats
 ) -> None:
@@ -86,7 +86,7 @@ def draw_jointly(
             scores[a] += root[a, j] * z
 
 
-@compiled
+@inner
 def count_joint_wins(
     mean: Floats, sd: Floats, root: Floats, scale: float, chosen: int, rng: np.random.Generator, p: Floats
 ) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbandit.core.arrays import Floats, Ints, Singles
-from cbandit.core.compiling import compiled
+from cbandit.core.compiling import compiled, inner
 from cbandit.core.state import require, same_shapes
 from cbandit.models.auto.history import History
 from cbandit.models.auto.splits import PAID, PULLS, Candidates, best_split, new_candidates, stands_out
@@ -130,7 +130,7 @@ def _grow(
         forest.gains[feature] += gain
 
 
-@compiled
+@inner
 def add_to_forest(forest: Forest, history: History, rng: np.random.Generator) -> None:
     """Count the latest row along its paths, and split each leaf in which it stands out."""
     nodes, thresholds, counts, earlier = forest.nodes, forest.thresholds, forest.counts, forest.earlier
@@ -154,13 +154,13 @@ def add_to_forest(forest: Forest, history: History, rng: np.random.Generator) ->
             _grow(forest, history, tree, node, rows, rng)
 
 
-@compiled
+@inner
 def _neglect(rows: float, pulls: float) -> float:
     """log⁺(rows / pulls) / pulls, as in MOSS: it grows until an arm that had bad luck is tried again."""
     return math.log(max(rows / pulls, 1.0)) / pulls
 
 
-@compiled
+@inner
 def forest_estimates(forest: Forest, x: Singles, prior_mean: float, means: Floats, sds: Floats) -> None:
     """Fill the first four rows of two (experts, K) arrays.
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints, Singles
-from cbandit.core.compiling import compiled
+from cbandit.core.compiling import compiled, inner
 from cbandit.models.gp.kernels import matern32
 
 CONSTANT, NUGGET = 0.1, 0.02
@@ -62,7 +62,7 @@ def refitted_gp(old: CappedGP, metric: Floats, prior_mean: float) -> CappedGP:
     return gp
 
 
-@compiled
+@inner
 def gp_mean(gp: CappedGP, arm: int, x: Singles) -> float:
     points, k, duals, n = gp.points, gp.k, gp.duals, gp.sizes[arm]
     r2 = gp.r2[:n]
@@ -83,7 +83,7 @@ def gp_mean(gp: CappedGP, arm: int, x: Singles) -> float:
     return mean
 
 
-@compiled
+@inner
 def gp_sd(gp: CappedGP, arm: int) -> float:
     """The posterior standard deviation, for a Matérn part of unit variance."""
     inverses, k, v, variance = gp.inverses, gp.k, gp.v, 1 + CONSTANT
@@ -96,7 +96,7 @@ def gp_sd(gp: CappedGP, arm: int) -> float:
     return math.sqrt(max(variance, 0.0))
 
 
-@compiled
+@inner
 def gp_sd_bound(gp: CappedGP, arm: int) -> float:
     """What the nearest point alone would leave of the standard deviation: an upper bound that costs n, not n²."""
     k, nearest = gp.k, np.float32(0)
@@ -105,7 +105,7 @@ def gp_sd_bound(gp: CappedGP, arm: int) -> float:
     return math.sqrt(1 + CONSTANT - nearest * nearest / (1 + CONSTANT + NUGGET))
 
 
-@compiled
+@inner
 def add_to_gp(gp: CappedGP, arm: int, x: Singles, payoff: float, mean: float, least_sd: float) -> None:
     """Keep a point if there is room, and the standard deviation there reaches `least_sd`.
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints, Singles
-from cbandit.core.compiling import compiled
+from cbandit.core.compiling import inner
 from cbandit.models.auto.tails import reward_bounds
 
 _FAR = 10.0  # in standard deviations
@@ -61,7 +61,7 @@ def conversion(old: History, new: History) -> tuple[float, float]:
     return ((old.high - old.low) / span, (old.low - new.low) / span) if span else (1.0, 0.0)
 
 
-@compiled
+@inner
 def remember(history: History, x: Singles, arm: int, reward: float) -> bool:
     """Append a row, unless there is no room or the units do not suit its reward."""
     row, low, high = history.size[0], history.low, history.high

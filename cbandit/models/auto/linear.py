@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cbandit.core.arrays import Floats, Ints, Singles
-from cbandit.core.compiling import compiled
+from cbandit.core.compiling import inner
 from cbandit.models.auto.history import History
 
 MEMORIES = (math.inf, 1500.0, 250.0)  # in rounds
@@ -171,13 +171,13 @@ def new_ridge(history: History, dropped: Moments, columns: Ints, prior_mean: flo
     )
 
 
-@compiled
+@inner
 def read_context(linear: Ridge, x: Singles) -> None:
     for j in range(len(linear.columns)):
         linear.z[j] = x[linear.columns[j]]
 
 
-@compiled
+@inner
 def linear_mean(linear: Ridge, which: int) -> float:
     weights, z, mean = linear.weights, linear.z, 0.0
     for j in range(len(z)):
@@ -185,7 +185,7 @@ def linear_mean(linear: Ridge, which: int) -> float:
     return mean
 
 
-@compiled
+@inner
 def linear_sd(linear: Ridge, which: int) -> float:
     """The mean's standard deviation at unit noise variance."""
     covariances, z, variance = linear.covariances, linear.z, 0.0
@@ -199,7 +199,7 @@ def linear_sd(linear: Ridge, which: int) -> float:
     return math.sqrt(max(variance, 0.0))
 
 
-@compiled
+@inner
 def add_to_linear(linear: Ridge, which: int, payoff: float, weight: float) -> None:
     """Sherman-Morrison. Each refit starts afresh from the moments, so rounding does not build up."""
     covariances, spread, sd = linear.covariances, linear.spread, linear_sd(linear, which)

@@ -8,7 +8,7 @@ import numpy as np
 from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.blocks import Block, record
 from cbandit.core.choosing import Beliefs, Chooser, Needs, choose
-from cbandit.core.compiling import compiled, inlined
+from cbandit.core.compiling import compiled, inlined, inner
 from cbandit.core.offers import NO_ARM
 from cbandit.models.auto.change import ALARM, EVIDENCE, watch
 from cbandit.models.auto.forest import LARGE, ROOT, SMALL, Forest, add_to_forest, forest_estimates
@@ -68,7 +68,7 @@ def _lines_sd(linear: Ridge, arm: int, weights: Floats) -> float:
     return sd
 
 
-@compiled
+@inner
 def _mix(
     experts: Experts, x: Singles, arms: Ints, needs: Needs, estimates: Estimates, mean: Floats, sd: Floats
 ) -> None:

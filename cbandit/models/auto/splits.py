@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbandit.core.arrays import Ints, Singles
-from cbandit.core.compiling import compiled
+from cbandit.core.compiling import compiled, inner
 from cbandit.models.auto.history import History
 
 PULLS, PAID = range(2)  # the rows of a node's (2, K) counts
@@ -34,7 +34,7 @@ def new_candidates(n_arms: int) -> Candidates:
     return Candidates(np.zeros(_CANDIDATES, np.uint32), thresholds, below, left)
 
 
-@compiled
+@inner
 def stands_out(counts: Singles, arm: int, payoff: float, binary: bool) -> bool:
     """Whether a row disagrees with some other in its node. The counts include it."""
     differs = abs(payoff - counts[PAID, arm] / counts[PULLS, arm]) > 1e-6

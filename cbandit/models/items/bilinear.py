@@ -13,7 +13,7 @@ import numpy as np
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, record
 from cbandit.core.choosing import Beliefs, Chooser, Needs, Prediction, choose
-from cbandit.core.compiling import compiled, inlined
+from cbandit.core.compiling import compiled, inlined, inner
 from cbandit.core.offers import NO_ARM
 from cbandit.models.items.effects import Effects, add_error, effect
 from cbandit.models.linear.potter import LOG_DET, logistic_mode, sigmoid
@@ -51,7 +51,7 @@ class _Scratch(NamedTuple):
     partial: Floats  # (width,)
 
 
-@compiled
+@inner
 def _new_scratch(posterior: Posterior, width: int, rounds: int) -> _Scratch:
     q, d, p = posterior.covariance.shape
     ahead = min(_AHEAD, rounds)

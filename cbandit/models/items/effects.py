@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
-from cbandit.core.compiling import compiled, inlined
+from cbandit.core.compiling import compiled, inlined, inner
 from cbandit.core.state import require
 from cbandit.models.items.keys import NO_KEY
 
@@ -88,7 +88,7 @@ def effect(effects: Effects, key: int) -> tuple[float, float]:
     return variance * effects.sums[place, _SUM], variance
 
 
-@compiled
+@inner
 def add_error(effects: Effects, key: int, error: float, variance: float) -> None:
     """Take in what the features missed of one reward. There must be room for a new id."""
     if key == NO_KEY:

@@ -12,7 +12,7 @@ import numpy as np
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, record
 from cbandit.core.choosing import Beliefs, Chooser, choose
-from cbandit.core.compiling import compiled, inlined
+from cbandit.core.compiling import compiled, inlined, inner
 from cbandit.models.prior import MEAN, VARIANCE, absorb, with_prior_mean
 from cbandit.models.tally import NO_TALLY, add_to_tally, guarded_sd
 
@@ -42,7 +42,7 @@ def sigmoid(x: float) -> float:
     return 1 / (1 + math.exp(-x))
 
 
-@compiled
+@inner
 def logistic_mode(prior: float, variance: float, reward: float) -> float:
     """The click probability at the mode of N(η; prior, variance) × Bernoulli(reward; σ(η)), by Newton."""
     eta = prior

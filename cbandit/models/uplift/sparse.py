@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints, Singles
-from cbandit.core.compiling import compiled
+from cbandit.core.compiling import compiled, inner
 from cbandit.core.draws import draw_slot
 from cbandit.models.uplift.ridge import Lines
 from cbandit.models.uplift.task import Answer, Task
@@ -92,7 +92,7 @@ def fit_sparse(task: Task, rng: np.random.Generator, slots: int) -> Answer[Spars
     )
 
 
-@compiled
+@inner
 def _pick(chances: Floats, rng: np.random.Generator) -> int:
     """Turn log-odds into probabilities, in place, and draw one."""
     top, total = chances.max(), 0.0

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbandit.core.arrays import Floats, Ints
-from cbandit.core.compiling import compiled, inlined
+from cbandit.core.compiling import compiled, inlined, inner
 from cbandit.core.state import require
 from cbandit.models.uplift.residuals import Residuals, residuals
 from cbandit.models.uplift.rows import Rows
@@ -148,7 +148,7 @@ def _best_of(whole: Floats, part: Floats, sign: float) -> float:
     return best
 
 
-@compiled
+@inner
 def _one_level(cells: Floats, smallest: float, split: bool) -> float:
     """The value of rows with these sums in each bin: as a leaf or, if `split`, as the best pair of leaves."""
     total, below = np.zeros(cells.shape[1]), np.zeros(cells.shape[1])
