@@ -1,13 +1,12 @@
 """The classic baselines: their regret on the testbeds, and their speed against a NumPy loop."""
 
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
 import cbandit
-from benchmarks.measure import show
+from benchmarks.measure import cpu_timed, show
 from cbandit.core.cache import Cache
 from cbandit.core.streams import Streams
 from cbandit.models.base import Setup
@@ -35,14 +34,9 @@ def speed() -> None:
 
     def microseconds(name: str) -> float:
         driver = Driver(read_settings(name, Cache(1)).build(setup, streams(name)), Feedback())
-        start = time.process_time()
-        for chunk in chunks:
-            driver.play(chunk)
-        return (time.process_time() - start) / T * 1e6
+        return cpu_timed(lambda: [driver.play(chunk) for chunk in chunks])[1] / T * 1e6
 
-    start = time.process_time()
-    _textbook_ucb1(np.vstack([chunk.rewards for chunk in chunks]))
-    loop = (time.process_time() - start) / T * 1e6
+    loop = cpu_timed(lambda: _textbook_ucb1(np.vstack([chunk.rewards for chunk in chunks])))[1] / T * 1e6
     times = {name: min(microseconds(name) for _ in range(3)) for name in (*CLASSIC, "lin_full_post")}
     show(
         f"CPU time for a round of 10 Bernoulli arms, over {T:,} rounds",

@@ -1,8 +1,10 @@
 """Each command from start to end, on a small input and a large one."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from benchmarks.measure import command, show
 from cbandit.experiment.bundled import bundled_config
@@ -40,10 +42,24 @@ def bundled(out: Path) -> Iterator[list[object]]:
         "simulate sim.yaml": ["simulate", sim, "--out", out / "paper"],
         "realdata boston": ["realdata", "boston", "--out", out / "paper"],
         "realdata wine": ["realdata", "wine", "--out", out / "paper"],
+        "simulate standard.yaml": ["simulate", bundled_config("standard"), "--out", out / "standard"],
         "summarize, one run": ["summarize", out / "one"],
         "summarize, those three": ["summarize", out / "paper"],
     }.items():
         yield [name, *command(*arguments)]
+
+
+def compiling(out: Path) -> Iterator[list[object]]:
+    """The default policies on a short simulation, with an empty cache and then with a full one."""
+    (config := out / "short.yaml").write_text(
+        "{environment: {T: 600, K: 4, d: 5, reward: linear}, replications: 4}"
+    )
+    for jobs in (1, 2):
+        with patch.dict(os.environ, NUMBA_CACHE_DIR=str(out / f"cache {jobs}")):
+            first, second = (
+                command("simulate", config, "--jobs", jobs, "--out", out / "short")[0] for _ in range(2)
+            )
+        yield [jobs, first, second, first - second]
 
 
 def tables(data: Path, out: Path) -> Iterator[list[object]]:
@@ -56,6 +72,7 @@ def tables(data: Path, out: Path) -> Iterator[list[object]]:
 def run(data: Path | None) -> None:
     with TemporaryDirectory() as out:
         show("Commands", ["command", "s", "main process's peak MB"], bundled(Path(out)))
+        show("The first run", ["jobs", "first, s", "second, s", "compiling, s"], compiling(Path(out)))
         if data:
             header = [
                 "table",

@@ -1,6 +1,5 @@
 """Fitted copulas beside each other, and the neural presets on the eight tables."""
 
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import geometric_mean
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import cbandit
-from benchmarks.measure import one_core, show
+from benchmarks.measure import cpu_timed, one_core, show
 from benchmarks.regret import ROUNDS, TABLES, config, table
 from cbandit.copulas.fitted import fit_copula
 from cbandit.copulas.scores import random_ranks
@@ -33,17 +32,15 @@ def measure(values: np.ndarray, name: str, seed: int) -> dict[str, float]:
     """On one split. Times are CPU times, and a vine draws less, as its margins are exact."""
     rng, (model, families) = np.random.default_rng(seed), MODELS[name]
     u = rng.permutation(random_ranks(values, rng))
-    start = time.process_time()
-    copula = fit_copula(model, u[:FITTED_ROWS], VineFitSpec(families=families).settings(), rng)
-    fit = time.process_time() - start
+    copula, fit = cpu_timed(
+        lambda: fit_copula(model, u[:FITTED_ROWS], VineFitSpec(families=families).settings(), rng)
+    )
     n = CHUNK if model == "vine" else DRAWS
     chunks = np.array_split(rng.standard_normal((n, copula.width)), n // CHUNK)
-    start = time.process_time()
-    drawn = np.concatenate([copula.uniforms(chunk) for chunk in chunks])
-    draw = (time.process_time() - start) / n
+    drawn, draw = cpu_timed(lambda: np.concatenate([copula.uniforms(chunk) for chunk in chunks]))
     gap = np.abs(np.sort(drawn, axis=0) - np.linspace(0, 1, n)[:, None]).max()
     likelihood = copula.log_density(u[FITTED_ROWS:][:HELD_OUT_ROWS]).mean()
-    return {"likelihood": likelihood, "fit": fit, "draw": draw, "gap": np.nan if model == "vine" else gap}
+    return {"likelihood": likelihood, "fit": fit, "draw": draw / n, "gap": np.nan if model == "vine" else gap}
 
 
 def copulas(data: Path) -> Iterator[list[object]]:

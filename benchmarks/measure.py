@@ -7,11 +7,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 
 import cbandit
+
+Made = TypeVar("Made")
 
 
 def seconds(
@@ -24,6 +26,12 @@ def seconds(
         function()
         times.append(clock() - start)
     return min(times)
+
+
+def cpu_timed(function: Callable[[], Made]) -> tuple[Made, float]:
+    """What one call returns, and its CPU seconds."""
+    start = time.process_time()
+    return function(), time.process_time() - start
 
 
 def show(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -7,7 +7,6 @@ It also has each table's ceiling: a supervised model that saw every arm's reward
 """
 
 import argparse
-import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +16,7 @@ import pandas as pd
 from scipy.special import expit, softmax
 from threadpoolctl import threadpool_limits
 
-from benchmarks.measure import show
+from benchmarks.measure import cpu_timed, show
 from cbandit.core.cache import Cache
 from cbandit.core.offers import Catalogue, Logged, Offers
 from cbandit.core.streams import Streams
@@ -170,9 +169,8 @@ def _value(preset: str, trial: Trial) -> tuple[float, float]:
     encoder, catalogue = Encoder.fit(trial.contexts), Catalogue(tuple(map(str, range(trial.truth.shape[1]))))
     offers, cache = Offers(encoder.encode(trial.contexts), catalogue), Cache(1)
     trainer = Trainer(Setup(catalogue, offers.contexts, encoder.features, None, cache, Streams(1, 0)))
-    start = time.process_time()
-    agent = trainer.agent(preset, read_settings(preset, cache), Logged(offers, *trial[1:4]))
-    seconds = time.process_time() - start
+    spec, logged = read_settings(preset, cache), Logged(offers, *trial[1:4])
+    agent, seconds = cpu_timed(lambda: trainer.agent(preset, spec, logged))
     chosen = agent.decide(Offers(encoder.encode(trial.new), catalogue)).slots
     return trial.truth[np.arange(len(chosen)), chosen].mean(), seconds
 

@@ -1,7 +1,7 @@
 """Regret on a series of tasks, for each `carry`: simulated ones, and covertype by soil type."""
 
-import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import cbandit
-from benchmarks.measure import show
+from benchmarks.measure import cpu_timed, show
 
 TASKS = 20
 CARRIES = ("none", "all", "learned")
@@ -51,6 +51,10 @@ def _later_regret(environment: dict[str, Any], preset: str, carry: str, seed: in
     return float(curve[end] - curve[end // 2]) / (TASKS // 2)
 
 
+def _regrets(drawn: list[dict[str, Any]], preset: str, carry: str) -> list[float]:
+    return [_later_regret(environment, preset, carry, seed) for seed, environment in enumerate(drawn, 1)]
+
+
 def rows(preset: str, data: Path | None) -> Iterator[tuple[object, ...]]:
     seeds = range(1, REPLICATIONS[preset] + 1)
     problems = {
@@ -61,11 +65,8 @@ def rows(preset: str, data: Path | None) -> Iterator[tuple[object, ...]]:
         covertype = pd.read_csv(data / "covertype-sample.csv.gz")
         problems["covertype"] = [soil_types(covertype, seed) for seed in seeds]
     for name, drawn in problems.items():
-        regrets, seconds = [], []
-        for carry in CARRIES:
-            start = time.process_time()
-            regrets.append([_later_regret(one, preset, carry, seed) for seed, one in enumerate(drawn, 1)])
-            seconds.append(time.process_time() - start)
+        timed = [cpu_timed(partial(_regrets, drawn, preset, carry)) for carry in CARRIES]
+        regrets, seconds = zip(*timed, strict=True)
         cold, pooled, learned = np.mean(regrets, axis=1).tolist()
         worst = float(np.divide(regrets[2], regrets[0]).max())
         yield name, cold, pooled, learned, learned / cold, worst, seconds[2] / seconds[0]

@@ -151,6 +151,16 @@ def test_only_offered_arms_are_chosen(spec, world):
 
 
 @every_policy
+def test_one_row_among_some_arms_is_decided_as_in_a_batch(spec, world):
+    by_row, in_batch = trained(spec, world, 12), trained(spec, world, 12)
+    for x, offered in zip(world[0], [[0, 1], [0, 2], [1, 2], [1]] * 4, strict=False):
+        slots, chances, scores = in_batch.decide(Offers(x[None], building.catalogue(3), np.array([offered])))
+        slot, own_chances, own_scores = by_row.decide_row(x, offered)
+        assert slot == slots[0]
+        np.testing.assert_allclose([own_chances, own_scores], [chances[0], scores[0]], atol=1e-5)
+
+
+@every_policy
 def test_probabilities_are_those_of_the_draws_in_any_row(spec, world):
     slots, chances, _ = trained(spec, world, 12).decide(
         Offers(np.full((1500, 2), 0.2), building.catalogue(3))

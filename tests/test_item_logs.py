@@ -1,5 +1,8 @@
 """Logs whose arms come and go, and policies that serve items."""
 
+import io
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -237,3 +240,33 @@ def test_a_long_table_trains_a_policy_that_needs_each_rounds_options(run):
         policy.update({"age": 0}, 12, 1.0)
     policy.update({"age": 0}, 11, 1.0, items=options)
     assert policy.rounds == 61
+
+
+def test_a_few_items_are_read_as_many_are():
+    items = catalogue(300).assign(brand=["a", "b", None] * 100)
+    items.loc[1, "size"] = np.nan
+    policy = Policy("linucb", items=items, seed=1)
+    for place in range(20):
+        policy.update(None, f"s{place}", place % 3)
+    every = policy.choose(items=items).scores
+    few = items[:6].to_dict("records")
+    for given in (items[:6], items[:6].set_index("sku"), few, [*few[:2], {"sku": "s2"} | few[2] | {"x": 1}]):
+        scores = policy.choose(items=given).scores
+        assert scores == pytest.approx({name: every[name] for name in items.sku[: len(given)]})
+    for given, message in [(few + few[:1], "already in row"), ([few[0] | {"sku": None}, few[1]], "is blank")]:
+        with pytest.raises(InputError, match=message):
+            policy.choose(items=given)
+
+
+def test_a_file_of_items_may_end_in_totals_and_store_its_accents_another_way(cli):
+    items = catalogue(3).assign(sku=["café", "thé", "eau"])
+    policy = Policy("greedy", items=items, seed=1)
+    policy.update(None, "café", 1.0)
+    policy.save("v1")
+    pd.DataFrame({"customer": ["a", "b"], "available": "café|eau"}).to_csv("new.csv", index=False)
+    stored = items.assign(sku=items.sku.str.normalize("NFD")).to_csv(index=False)
+    Path("items.csv").write_text(stored + "Total,9,9\n,,\n", encoding="utf-8")
+    done = cli("recommend", "v1", "new.csv", "--items", "items.csv", "--scores")
+    listed = pd.read_csv(io.StringIO(done.stdout))
+    assert listed.filter(like="score:").shape[1] == 3 and "new to the policy" not in done.stderr
+    assert listed.filter(like="score:").iloc[0, 0] == pytest.approx(policy.choose().scores["café"])

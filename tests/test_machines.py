@@ -1,5 +1,6 @@
 """Machines with little memory, no writable folder, or a foreign environment."""
 
+import gc
 import os
 import re
 import resource
@@ -9,11 +10,13 @@ import sys
 import tracemalloc
 from pathlib import Path
 
+import numba
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from numba.core import caching
+from filelock import FileLock, Timeout
+from numba.core import caching, event
 
 import cbandit
 from cbandit.core import compiling as compiled
@@ -95,6 +98,32 @@ def test_loops_compile_where_no_cache_can_be_written(monkeypatch):
 
     monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
     assert compiled.compiled(double)(21) == 42
+
+
+def test_compiling_waits_for_a_process_that_has_begun_but_loading_does_not(tmp_path):
+    def is_free(_):
+        try:
+            with FileLock(tmp_path / "loop.lock", blocking=False):
+                return True
+        except Timeout:
+            return False
+
+    assert not compiled._in_turn(is_free, tmp_path, "loop", None) and is_free(None)
+    (tmp_path / "module.loop-12.py311.1.nbc").touch()
+    assert compiled._in_turn(is_free, tmp_path, "loop", None)
+
+
+def test_the_collector_rests_only_while_a_loop_compiles():
+    def triple(x):
+        return 3 * x
+
+    class Watcher(event.Listener):
+        on_start = on_end = staticmethod(lambda _: collecting.add(gc.isenabled()))
+
+    triple.__module__, collecting = "cbandit.made_up", set()
+    with event.install_listener("numba:run_pass", Watcher()):
+        assert numba.njit(triple)(2) == 6
+    assert collecting == {False} and gc.isenabled()
 
 
 def test_compiled_code_follows_what_it_imports_and_nothing_else(write, tmp_path):

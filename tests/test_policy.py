@@ -346,3 +346,11 @@ def test_policies_of_format_1_open_and_go_on_learning(path):
     assert policy.choose(OSLO).scores == pytest.approx(expected, abs=1e-5, nan_ok=True)
     policy.update_many(log(60, 3).assign(p=1 / 3), propensity="p")
     assert policy.choose(OSLO).action in ARMS
+
+
+def test_an_example_that_lists_each_rows_arms_has_no_such_feature():
+    rows = people(40).assign(available=["a|b", "c"] * 20)
+    policy = Policy("linucb", arms=["a", "b", "c"], example=rows, seed=1)
+    assert "available" not in policy.columns
+    assert policy.choose_many(rows).action.eq("c").tolist() == [False, True] * 20
+    assert list(policy.choose(rows.iloc[0]).scores) == ["a", "b"]

@@ -200,3 +200,7 @@ def test_payoffs_give_pseudo_regret(mushrooms, run):
 def test_payoffs_must_cover_the_classes_and_arms(payoffs, words, mushrooms, run):
     with pytest.raises(InputError, match=words):
         run({"environment": mushrooms | {"payoffs": payoffs}})
+
+
+def test_a_named_problem_may_be_given_a_word_that_it_has_already():
+    assert CopulaSpec.model_validate(expand({"kind": "h1", "reward": {"curve": "h1"}})).reward.curve == "h1"

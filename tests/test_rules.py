@@ -58,3 +58,20 @@ def test_thompson_between_two_arms_has_a_closed_form_at_any_scales(seed):
 
 def test_thompson_with_no_uncertainty_is_greedy():
     np.testing.assert_allclose(choices("thompson", MEAN, np.zeros(4))[1][0], [0.5, 0, 0.5, 0], atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_joint_thompson_has_the_probabilities_of_plain_multivariate_draws(seed):
+    rng, n = np.random.default_rng(seed), 300
+    mean, root, own = rng.normal(0, 0.7, 6), rng.normal(size=(6, 3)), rng.uniform(0, 1, 6) * (seed % 2)
+    mean[5], root[5], own[4:] = mean[4], root[4], 0  # two options that always tie
+    draws = rng.multivariate_normal(mean, 0.25 * (root @ root.T + np.diag(own**2)), 400_000)[:, :5]
+    expected = np.bincount(draws.argmax(axis=1), minlength=5) / len(draws)
+
+    sd = np.sqrt((root**2).sum(axis=1) + own**2)
+    prediction = Prediction(np.tile(mean, (n, 1)), np.tile(sd, (n, 1)), np.tile(root, (n, 1, 1)))
+    rule = TypeAdapter(RuleSpec).validate_python({"kind": "thompson", "scale": 0.5}).build(rng.spawn(2))
+    slots, chances = np.zeros(n, np.int64), np.zeros((n, 6))
+    rule.choose(prediction, np.full(n, 6), np.ones(n, np.int64), slots, chances)
+    np.testing.assert_allclose(chances.mean(axis=0), [*expected[:4], *[expected[4] / 2] * 2], atol=0.006)
+    assert chances.std(axis=0).max() < 0.02 and (chances[np.arange(n), slots] > 0).all()

@@ -82,3 +82,15 @@ def test_a_saved_policy_keeps_to_the_arms_that_its_log_could_judge(cli):
     policy.explore = 0.3
     stated = policy.choose_many(pd.DataFrame([lima] * 300)).groupby("action").propensity.mean()
     assert stated.to_dict() == pytest.approx({"call": 0.8, "mail": 0.1, "none": 0.1})
+
+
+def test_outcomes_pass_over_blank_rows_and_a_folder_of_them_counts_once(cli):
+    taught("greedy").save("v1")
+    rows, before = people(30).assign(action="call", reward=1), Policy.load("v1").rounds
+    Path("back.csv").write_text(rows.to_csv(index=False) + "," * (rows.shape[1] - 1) + "\n")
+    Path("parts").mkdir()
+    rows.to_parquet("parts/1.parquet")
+    for source in ("back.csv", "parts"):
+        assert cli("update", "v1", source, "--reward", "reward", "--output", "v1").exit_code == 0
+    assert Policy.load("v1").rounds == before + 60
+    assert "count twice" in cli("update", "v1", "parts", "--reward", "reward", "--output", "v1").stderr

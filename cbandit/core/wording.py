@@ -1,6 +1,7 @@
-"""Numbers as they appear in sentences and tables."""
+"""Numbers and names as they appear in sentences and tables."""
 
 import math
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 
@@ -34,3 +35,8 @@ def listing(names: Iterable[str], shown: int = 6) -> str:
     every = list(names)
     more = f" and {len(every) - shown:,} more" if len(every) > shown else ""
     return ", ".join(every[:shown]) + more
+
+
+def fold(name: str) -> str:
+    """A name without its case, its padding or the way its accents are stored."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

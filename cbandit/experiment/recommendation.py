@@ -13,7 +13,7 @@ from cbandit.core.arrays import Ints
 from cbandit.core.errors import InputError
 from cbandit.core.named_files import sha256
 from cbandit.core.offers import NO_ARM, compacted
-from cbandit.core.wording import listing
+from cbandit.core.wording import fold, listing
 from cbandit.experiment.drafts import Draft
 from cbandit.experiment.jobs import policy_errors
 from cbandit.experiment.trained import Trainee
@@ -27,7 +27,7 @@ from cbandit.policies.terms import Terms, read_budget
 from cbandit.problems.data import DataSpec
 from cbandit.runs.folder import RunFolder
 from cbandit.tables.cells import refuse_rows
-from cbandit.tables.columns import find_column, fold
+from cbandit.tables.columns import find_column
 from cbandit.tables.encoding import Encoder
 from cbandit.tables.formats import read_grid
 from cbandit.tables.grid import as_text
@@ -46,13 +46,17 @@ class ListFile:
     available: str | None = None  # the column of each row's arms. By default, as in the policy's log
 
     def read(
-        self, encoder: Encoder, encoding: ItemEncoding | None, tell: Tell
+        self, encoder: Encoder, encoding: ItemEncoding | None, tell: Tell, keep_rows: bool = True
     ) -> tuple[NewRows, pd.DataFrame | None]:
         """The rows, and any items."""
         own = {fold(name) for name in encoding.encoder.columns} if encoding and self.items else set()
         options = self._options()
         rows = read_list(
-            self.path, encoder, options, [name for name in self.allow_new if fold(name) not in own]
+            self.path,
+            encoder,
+            options,
+            [name for name in self.allow_new if fold(name) not in own],
+            keep_rows,
         )
         for note in rows.notes:
             tell(note)
@@ -63,7 +67,11 @@ class ListFile:
             return rows, read_grid(self.items, options).cells.apply(as_text)
         try:
             items = read_list(
-                self.items, encoding.encoder, options, [n for n in self.allow_new if fold(n) in own]
+                self.items,
+                encoding.encoder,
+                options,
+                [n for n in self.allow_new if fold(n) in own],
+                keep_rows=False,
             )
         except InputError as error:
             raise InputError(f"--items {self.items}: {error}") from None
@@ -157,7 +165,7 @@ def _on_offer(
     if name is not None:
         tell(f"Each row gets one of the arms in its {name!r}.")
     elif policy.blueprint.available:
-        tell(f"The list lacks the log's column {policy.blueprint.available!r}, so any arm may be given.")
+        tell(f"The list lacks the policy's column {policy.blueprint.available!r}, so any arm may be given.")
     if not exclude:
         return offered
     barred = []
@@ -190,7 +198,7 @@ def teach(path: Path, log: ListFile, columns: OutcomeColumns, allow_code: bool, 
     """A saved policy, once it has learned a list's outcomes in the order of the rows."""
     with policy_errors(path.name):
         policy = Policy.load(path, "saved", allow_code)
-    rows, items = log.read(policy.blueprint.encoder, policy.blueprint.items, tell)
+    rows, items = log.read(policy.blueprint.encoder, policy.blueprint.items, tell, keep_rows=False)
     digest = sha256(log.path) if log.path.is_file() or log.path.is_dir() else ""  # a pipe is read only once
     if digest and digest in policy.blueprint.taught:
         raise InputError(f"{path} has already learned from {log.path}, whose outcomes would count twice.")

@@ -47,9 +47,14 @@ def notation_of(sheet: Sheet) -> Notation:
     return Notation(sheet.options.decimal or _proven_decimal(sheet.grid, numeric), sheet.options.missing)
 
 
-def read_list(path: Path, encoder: Encoder, options: ReadOptions, allow_new: Sequence[str] = ()) -> NewRows:
-    """`options` say how this file was saved. `allow_new` names columns that may be wholly unfamiliar."""
-    grid = read_grid(path, options, keep_rows=True)
+def read_list(
+    path: Path, encoder: Encoder, options: ReadOptions, allow_new: Sequence[str] = (), keep_rows: bool = True
+) -> NewRows:
+    """`options` say how this file was saved. `allow_new` names columns that may be wholly unfamiliar.
+
+    Without `keep_rows` no row needs an answer, so blank ones and totals are passed over, as in any table.
+    """
+    grid = read_grid(path, options, keep_rows)
     names = encoder.find(tuple(grid.cells.columns))
     numeric = [name for name, part in zip(names, encoder.parts, strict=True) if isinstance(part, Number)]
     decimal = options.decimal or _proven_decimal(grid, numeric) or encoder.notation.decimal

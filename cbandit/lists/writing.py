@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from cbandit.core.errors import InputError
 from cbandit.core.files import refuse_existing, whole_file
-from cbandit.tables.columns import fold
+from cbandit.core.wording import fold
 from cbandit.tables.formulas import unguard, unguard_column
 from cbandit.tables.grid import as_text
 from cbandit.tables.numerals import spell

@@ -31,6 +31,7 @@ from cbandit.tables.columns import find_column
 from cbandit.tables.encoding import Encoder
 from cbandit.tables.item_encoding import ItemEncoding
 from cbandit.tables.items import KEY_NAME
+from cbandit.tables.offered import unasked_available
 from cbandit.tables.options import require_filled
 from cbandit.tables.reading import read_sheet, sheet_from_frame
 
@@ -68,7 +69,7 @@ def cold_start(
             "with `evaluate` and then `train`, or start with auto."
         )
 
-    encoder, sample = _encoding(example, streams("rows"))
+    encoder, sample, available = _encoding(example, terms, streams("rows"))
     outline = Outline(
         len(sample), terms.names, encoder.features, binary=True
     )  # each reward is checked as it comes
@@ -90,6 +91,7 @@ def cold_start(
         explore=explore,
         horizon=horizon,
         lacks_example=example is None and spec.contextual,
+        available=available,
         items=encoding,
         item_features=features,
     )
@@ -151,18 +153,20 @@ def _terms(arms: Sequence[Any], minimize: bool, costs: Mapping[Any, float], most
     return replace(terms, costs=tuple(charges))
 
 
-def _encoding(example: Any, rng: np.random.Generator) -> tuple[Encoder, Any]:
-    """And some of the example's contexts, in a random order, since it may be sorted by anything."""
+def _encoding(example: Any, terms: Terms, rng: np.random.Generator) -> tuple[Encoder, Floats, str | None]:
+    """And some of the example's contexts, shuffled as it may be sorted by anything, and its column of arms on offer."""
     if example is None:
-        return Encoder.fit(pd.DataFrame()), np.zeros((1, 0))
+        return Encoder.fit(pd.DataFrame()), np.zeros((1, 0)), None
     sheet = (
         read_sheet(Path(example))
         if isinstance(example, str | os.PathLike)
         else sheet_from_frame(as_frame(example))
     )
-    encoder = Encoder.fit_listing(sheet.frame, lambda name: not ID_NAME.search(name))
+    available = unasked_available(sheet.grid.cells, terms.finder)
+    frame = sheet.frame.drop(columns=available or [])
+    encoder = Encoder.fit_listing(frame, lambda name: not ID_NAME.search(name))
     encoder = encoder.with_notation(notation_of(sheet))
-    if len(sheet.frame) < _FEWEST_EXAMPLES or not encoder.columns:
+    if len(frame) < _FEWEST_EXAMPLES or not encoder.columns:
         raise InputError(
             " ".join(
                 [
@@ -171,10 +175,10 @@ def _encoding(example: Any, rng: np.random.Generator) -> tuple[Encoder, Any]:
                 ]
             )
         )
-    for column in sheet.frame.columns.difference(list(encoder.columns)):
+    for column in frame.columns.difference(list(encoder.columns)):
         reason = encoder.left_out[column]
         warnings.warn(
             f"example: the policy will ignore {column!r}, which was left out as {reason}.", stacklevel=4
         )
-    rows = rng.permutation(len(sheet.frame))[:MOST_SAMPLE_ROWS]
-    return encoder, encoder.encode(sheet.frame.iloc[rows])
+    rows = rng.permutation(len(frame))[:MOST_SAMPLE_ROWS]
+    return encoder, encoder.encode(frame.iloc[rows]), available

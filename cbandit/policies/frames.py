@@ -8,13 +8,14 @@ import pandas as pd
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError
+from cbandit.core.wording import fold
 from cbandit.lists.writing import with_columns
 from cbandit.policies.blueprint import Blueprint
 from cbandit.policies.deciding import Decisions
 from cbandit.policies.terms import Terms
 from cbandit.tables.cells import read_distinct, read_rewards, refuse_rows
-from cbandit.tables.columns import find_column, fold, numbers
-from cbandit.tables.offered import lists_arms, read_offered
+from cbandit.tables.columns import find_column, numbers
+from cbandit.tables.offered import read_offered, unasked_available
 from cbandit.tables.reading import sheet_from_frame
 
 
@@ -33,10 +34,8 @@ def available_column(frame: pd.DataFrame, blueprint: Blueprint, terms: Terms) ->
     columns = {fold(str(name)): name for name in frame.columns}
     if blueprint.available and fold(blueprint.available) in columns:
         return str(columns[fold(blueprint.available)])
-    unused = "available" in columns and "available" not in map(fold, blueprint.encoder.columns)
-    if unused and lists_arms(_column(frame, "available", "available"), terms.finder):
-        return str(columns["available"])
-    return None
+    is_feature = "available" in map(fold, blueprint.encoder.columns)
+    return None if is_feature else unasked_available(frame, terms.finder)
 
 
 def availability(terms: Terms, frame: pd.DataFrame, available: Iterable[Any] | None) -> Ints | None:

@@ -9,10 +9,9 @@ import pandas as pd
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError
-from cbandit.core.wording import listing
+from cbandit.core.wording import fold, listing
 from cbandit.policies.frames import as_frame
 from cbandit.policies.terms import Terms
-from cbandit.tables.columns import fold
 from cbandit.tables.item_encoding import ItemEncoding, check_ids
 from cbandit.tables.items import KEY_NAME
 

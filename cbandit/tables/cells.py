@@ -8,7 +8,8 @@ import pandas as pd
 
 from cbandit.core.arrays import LARGEST, Bools, Floats, Ints
 from cbandit.core.errors import InputError
-from cbandit.tables.columns import fold, numbers
+from cbandit.core.wording import fold
+from cbandit.tables.columns import numbers
 from cbandit.tables.numerals import parse_either
 
 Read = TypeVar("Read")

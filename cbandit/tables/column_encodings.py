@@ -15,6 +15,7 @@ import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.errors import InputError
+from cbandit.core.wording import fold
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -276,8 +277,6 @@ def _is_blank(value: object) -> bool:
 
 
 def _plain(text: str) -> str:
-    from cbandit.tables.columns import fold
-
     return fold(text).removesuffix(".")
 
 

@@ -1,6 +1,5 @@
 """Finding a column by name, and telling what it holds."""
 
-import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -9,15 +8,11 @@ import pandas as pd
 from cbandit.core.arrays import Floats
 from cbandit.core.errors import InputError, suggest
 from cbandit.core.folders import pad_numbers
+from cbandit.core.wording import fold
 from cbandit.tables.layout import NUMBER, UNNAMED
 from cbandit.tables.numerals import WHOLE, absent, are_codes, parse, parse_either
 
 TRUTH = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", "f", "no", "n"), 0.0)
-
-
-def fold(name: str) -> str:
-    """A name without its case, its padding or the way its accents are stored."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def find_column(frame: pd.DataFrame, name: str, setting: str) -> str:

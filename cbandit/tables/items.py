@@ -9,8 +9,8 @@ import pandas as pd
 
 from cbandit.core.arrays import Floats
 from cbandit.core.errors import InputError
-from cbandit.core.wording import listing
-from cbandit.tables.columns import fold, refuse_stray_words
+from cbandit.core.wording import fold, listing
+from cbandit.tables.columns import refuse_stray_words
 from cbandit.tables.layout import UNNAMED
 from cbandit.tables.numerals import parse_either
 from cbandit.tables.reading import Sheet, read_sheet

@@ -6,8 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from cbandit.core.errors import InputError
-from cbandit.core.wording import listing
-from cbandit.tables.columns import fold
+from cbandit.core.wording import fold, listing
 from cbandit.tables.grid import Grid, ReadOptions, as_text, holds_numbers
 from cbandit.tables.layout import UNNAMED
 from cbandit.tables.reading import Sheet

@@ -1,6 +1,7 @@
 """Who is on offer in each row, as users write it: the arms' names, joined by |."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import chain
@@ -12,6 +13,7 @@ from cbandit.core.arrays import Ints
 from cbandit.core.errors import InputError
 from cbandit.core.memory import refuse_beyond_memory
 from cbandit.core.offers import MAX_OFFERED, NO_ARM
+from cbandit.core.wording import fold
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,7 +60,7 @@ class Names:
         """Long ids are left as text, since two of them may be the same float. So is 01, which is not 1."""
         if _NUMBER.fullmatch(name):
             return float(name)
-        return name.strip().casefold() if self._folds else name.strip()
+        return fold(name) if self._folds else unicodedata.normalize("NFC", name.strip())
 
 
 def offered_places(listed: Any, place: Callable[[Any], int]) -> list[int]:
@@ -90,7 +92,17 @@ def read_offered(cells: "pd.Series[Any]", read: Callable[[Any], list[int]]) -> I
     return np.asarray(table[codes])
 
 
-def lists_arms(cells: "pd.Series[Any]", names: Names) -> bool:
+def unasked_available(cells: "pd.DataFrame", names: Names) -> str | None:
+    """A column named `available` that lists arms, as in a trace or in a list that went out with one."""
+    found = [
+        name
+        for name, column in cells.items()
+        if fold(str(name)) == "available" and _lists_arms(column, names)
+    ]
+    return str(found[0]) if found else None
+
+
+def _lists_arms(cells: "pd.Series[Any]", names: Names) -> bool:
     """Whether most of a column's first cells name some arm. One of only 0 and 1 is taken for yes and no."""
     sample = [cell if np.ndim(cell) else str(cell).split("|") for cell in cells.dropna().head(200)]
     named = [any(names.find(str(name).strip()) is not None for name in cell) for cell in sample]

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from cbandit.core.arrays import Bools, Floats, Ints
-from cbandit.core.wording import listing
-from cbandit.tables.columns import find_column, fold, holds_codes
+from cbandit.core.wording import fold, listing
+from cbandit.tables.columns import find_column, holds_codes
 from cbandit.tables.formats import read_grid
 from cbandit.tables.frames import frame_grid
 from cbandit.tables.grid import Grid, as_floats, as_text, holds_numbers

@@ -11,12 +11,11 @@ from cbandit.core.errors import InputError
 from cbandit.core.memory import refuse_beyond_memory
 from cbandit.core.offers import MAX_ARMS, MAX_ITEMS, MAX_OFFERED, NO_ARM, Catalogue
 from cbandit.core.traces import OPTION
-from cbandit.core.wording import listing
+from cbandit.core.wording import fold, listing
 from cbandit.lists.reading import notation_of
 from cbandit.problems.log.cells import read_actions, require_actions
 from cbandit.problems.log.design import tried_arms, tried_items
 from cbandit.tables.cells import refuse_rows
-from cbandit.tables.columns import fold
 from cbandit.tables.item_encoding import ItemEncoding, check_ids
 from cbandit.tables.items import KEY_NAME
 from cbandit.tables.offered import Names, offered_places, read_offered

@@ -12,6 +12,7 @@ from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.errors import InputError
 from cbandit.core.offers import MAX_ARMS
 from cbandit.core.traces import OPTION, TRACE_COLUMNS
+from cbandit.core.wording import fold
 from cbandit.policies.terms import read_budget
 from cbandit.problems.log import design
 from cbandit.problems.log.arms import Arms, read_arms
@@ -25,9 +26,9 @@ from cbandit.problems.log.times import Times, named_times, read_times, unasked_t
 from cbandit.problems.log.units import MIN_UNITS, Unit, UnitSearch, independent_draws, kind_of, named_unit
 from cbandit.problems.log.uses import column_uses
 from cbandit.tables.column_fitting import ID_NAME, MAX_LEVELS
-from cbandit.tables.columns import find_column, fold
+from cbandit.tables.columns import find_column
 from cbandit.tables.encoding import Category, Encoder
-from cbandit.tables.offered import Names, lists_arms
+from cbandit.tables.offered import Names, unasked_available
 from cbandit.tables.reading import Sheet
 
 _PROPENSITY_NAME = re.compile(r"propensity|pscore|^prob(ability)?$", re.IGNORECASE)
@@ -172,12 +173,11 @@ def load_log(
 
 
 def _unasked_available(sheet: Sheet, action: str, spoken_for: Sequence[str]) -> str | None:
-    """A column of that name which lists arms, as in a trace or in a list that went out with one."""
-    for name in sheet.frame.columns:
-        if fold(name) == "available" and "available" not in map(fold, spoken_for):
-            actions = sheet.labels(find_column(sheet.frame, action, "environment.action"))
-            return name if lists_arms(sheet.text(name), Names(actions.dropna().unique())) else None
-    return None
+    named = [name for name in sheet.frame.columns if fold(name) == "available"]
+    if not named or "available" in map(fold, spoken_for):
+        return None
+    actions = sheet.labels(find_column(sheet.frame, action, "environment.action"))
+    return unasked_available(sheet.grid.cells[named], Names(actions.dropna().unique()))
 
 
 def _counted(sheet: Sheet, roles: Roles) -> tuple[Sheet, Ints]:
