@@ -127,7 +127,8 @@ def test_a_tables_tasks_stay_together_and_are_no_feature(write, shuffle):
     frame = campaigns(4, 10).assign(a=np.arange(40), b=np.arange(40) // 10).sample(frac=1, random_state=0)
     spec, cache = TableSpec.model_validate(table(write, frame, shuffle=shuffle)), Cache(0)
     assert spec.outline(cache).features == ("u", "v")
-    assert len(spec.but(features=("u", "campaign")).outline(cache).features) > 2
+    for spelling in ("campaign", "Campaign"):
+        assert len(spec.but(features=("u", spelling)).outline(cache).features) > 2
     orders = set()
     for replication in range(1, 5):
         environment = spec.open(cache, Streams(0, replication))

@@ -6,9 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cbandit.report.styles import BLUE, ORANGE
+
 MODEL_LABELS = {"linear": "Linear", "gp": "GP", "trees": "Trees"}
-HIGHLIGHTS = ("#D55E00", "#0072B2", "#009E73")
-MAIN, FAINT = "#0072B2", "#B8B8B8"
+HIGHLIGHTS = (ORANGE, BLUE, "#009E73")
+FAINT = "#B8B8B8"
 LONGEST_NAME = 24
 
 
@@ -51,13 +53,13 @@ def _margins(axes: Axes, fidelity: dict[str, Any]) -> None:
 def _taus(axes: Axes, fidelity: dict[str, Any]) -> None:
     taus = np.array([(pair["real"], pair["drawn"]) for pair in fidelity["taus"]]).reshape(-1, 2)
     _diagonal(axes, taus.min(initial=0) - 0.1, taus.max(initial=0) + 0.1)
-    axes.scatter(taus[:, 0], taus[:, 1], s=14, color=MAIN, alpha=0.6, linewidths=0)
+    axes.scatter(taus[:, 0], taus[:, 1], s=14, color=BLUE, alpha=0.6, linewidths=0)
     axes.set(title="Kendall's tau, for pairs of columns", xlabel="Real rows", ylabel="Drawn rows")
 
 
 def _classifier(axes: Axes, fidelity: dict[str, Any]) -> None:
     _diagonal(axes, 0, 1)
-    axes.plot(np.linspace(0, 1, len(fidelity["roc"])), fidelity["roc"], color=MAIN, clip_on=False)
+    axes.plot(np.linspace(0, 1, len(fidelity["roc"])), fidelity["roc"], color=BLUE, clip_on=False)
     axes.text(0.97, 0.05, f"AUC {fidelity['auc']:.2f}\n0.50 is perfect", horizontalalignment="right")
     axes.set(
         title="A classifier: real or drawn?",
@@ -71,7 +73,7 @@ def _surface(axes: Axes, fidelity: dict[str, Any]) -> None:
     bars = axes.bar(
         [MODEL_LABELS[name] + "\n(chosen)" * (name == chosen) for name in scores],
         np.maximum(list(scores.values()), 0),
-        color=[MAIN if name == chosen else FAINT for name in scores],
+        color=[BLUE if name == chosen else FAINT for name in scores],
         width=0.6,
     )
     axes.bar_label(bars, [f"{score:.3f}" for score in scores.values()], padding=2)

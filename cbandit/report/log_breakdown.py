@@ -14,6 +14,7 @@ from cbandit.offpolicy.pooling import Pooled
 from cbandit.offpolicy.study import ALWAYS, LOGGED
 from cbandit.report import plots
 from cbandit.report.findings import Picture, TextTable
+from cbandit.report.styles import BLUE, INK, ORANGE
 
 _ARMS_SHOWN = 8
 _DRIVERS_SHOWN = 5
@@ -124,12 +125,12 @@ def _future(pooled: Pooled, gains: pd.DataFrame, shown: list[str], over: str) ->
 def _curve(curve: pd.DataFrame, budget: float, over: str) -> Figure:
     drawing = Figure(figsize=(plots.WIDTH, 3.6))
     ax, treated = drawing.add_subplot(), curve["treated"]
-    ax.fill_between(treated, curve["low"], curve["high"], color="#0072B2", alpha=0.16, linewidth=0)
-    ax.plot(treated, curve["gain"], "o-", color="#0072B2", markersize=3, label="those that gain most first")
-    ax.plot(treated, curve["random"], "--", color="#D55E00", label="random targeting")
-    ax.axhline(0, color="#333333", linewidth=0.6)
+    ax.fill_between(treated, curve["low"], curve["high"], color=BLUE, alpha=0.16, linewidth=0)
+    ax.plot(treated, curve["gain"], "o-", color=BLUE, markersize=3, label="those that gain most first")
+    ax.plot(treated, curve["random"], "--", color=ORANGE, label="random targeting")
+    ax.axhline(0, color=INK, linewidth=0.6)
     if budget < 1:
-        ax.axvline(budget, color="#333333", linestyle=":", label="budget")
+        ax.axvline(budget, color=INK, linestyle=":", label="budget")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set(xlabel="share of the rows treated", ylabel=over if len(over) < 50 else "gain", xlim=(0, 1))
     drawing.legend(loc="outside upper center", ncols=2)

@@ -20,6 +20,7 @@ from cbandit.report import plots
 from cbandit.report.findings import Findings, Picture, TextTable
 from cbandit.report.log_breakdown import break_down
 from cbandit.report.log_page import LogFindings, advice, fixed_policies, gains, glossary
+from cbandit.report.styles import BLUE, INK, ORANGE
 from cbandit.runs.folder import Run
 
 _ARMS_SHOWN = 6
@@ -216,9 +217,9 @@ def _by_estimator(estimates: pd.DataFrame, policies: list[str]) -> pd.DataFrame:
 
 def _forest(estimates: pd.DataFrame, label: str) -> Figure:
     drawing, ax = plots.rows_figure(list(estimates.index))
-    ax.axvline(estimates["value"][LOGGED], color="#333333", linewidth=0.8, linestyle="--")
+    ax.axvline(estimates["value"][LOGGED], color=INK, linewidth=0.8, linestyle="--")
     for row, (name, value, low, high) in enumerate(estimates[["value", "low", "high"]].itertuples()):
-        colour = "#0072B2" if not is_baseline(name) else "#D55E00" if name.startswith(ALWAYS) else "#333333"
+        colour = BLUE if not is_baseline(name) else ORANGE if name.startswith(ALWAYS) else INK
         ax.errorbar(value, row, xerr=[[value - low], [high - value]], fmt="o", color=colour, markersize=4)
     ax.set_xlabel(f"mean {label}")
     return drawing

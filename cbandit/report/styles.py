@@ -6,9 +6,10 @@ from typing import Any
 
 Style = dict[str, Any]
 
+BLUE, ORANGE, INK = "#0072B2", "#D55E00", "#333333"
 # Dark enough to print a label in. The first five are Okabe and Ito's hues, which colour blindness keeps apart.
 _COLOURS = (
-    "#0072B2", "#D55E00", "#00855F", "#B8548F", "#A87800", "#5B3FA8", "#555555", "#12909E", "#8C1D40", "#6B7A1E",
+    BLUE, ORANGE, "#00855F", "#B8548F", "#A87800", "#5B3FA8", "#555555", "#12909E", "#8C1D40", "#6B7A1E",
 )  # fmt: skip
 _DASHES = (
     "-", (0, (4, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (2, 2.4)), (0, (9, 2)), (0, (4, 1, 1, 1, 1, 1)), (0, (1, 1.3)),

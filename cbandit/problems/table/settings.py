@@ -20,6 +20,7 @@ from cbandit.core.errors import InputError
 from cbandit.core.offers import MAX_ARMS
 from cbandit.core.outline import Outline
 from cbandit.core.settings import OneOrMore, refuse
+from cbandit.core.wording import fold
 from cbandit.problems.base import PlayedSpec
 from cbandit.problems.data import BUNDLED_TARGETS, DataSpec
 from cbandit.problems.table.order import Order
@@ -206,7 +207,11 @@ class TableSpec(LabelledSpec):
     @property
     def _hidden(self) -> tuple[str, ...]:
         """The task is a feature only if `features` lists it."""
-        return self.drop if self.task is None or self.task in self.features else (*self.drop, self.task)
+        return (
+            self.drop
+            if self.task is None or fold(self.task) in map(fold, self.features)
+            else (*self.drop, self.task)
+        )
 
     def _tasks(self, cache: Cache) -> "TableTasks | None":
         if (task := self.task) is None:
@@ -216,8 +221,7 @@ class TableSpec(LabelledSpec):
 
         def load() -> "TableTasks":
             column = find_column(self.sheet(cache).frame, task, "environment.task")
-            table = self.table(cache) if self.round is None else self.long_table(cache)
-            return load_tasks(self.sheet(cache), column, table.frame.index, self.round)
+            return load_tasks(self.sheet(cache), column, self.source(cache).frame.index, self.round)
 
         return cache.once(("table", "tasks", self.model_dump_json(exclude={"T", "shuffle"})), load)
 
@@ -252,8 +256,7 @@ class TableSpec(LabelledSpec):
     def open(self, cache: Cache, streams: "Streams", raw: bool = False) -> "Environment":
         from cbandit.problems.base import Environment
 
-        table = self.table(cache) if self.round is None else self.long_table(cache)
-        tasks = self._tasks(cache)
+        table, tasks = self.source(cache), self._tasks(cache)
         order = Order(
             self.T or len(table.contexts), self.shuffle, self.replace, tasks.codes if tasks else None
         )
