@@ -19,11 +19,12 @@ from filelock import FileLock, Timeout
 from numba.core import caching, event
 
 import cbandit
+from cbandit.core import choosing, memory
 from cbandit.core import compiling as compiled
-from cbandit.core import memory
 from cbandit.experiment import worker
 from cbandit.experiment.drafts import Draft
 from cbandit.experiment.plan import Plan
+from cbandit.policies import rules
 
 
 def python(code, cwd=None, **variables):
@@ -124,6 +125,15 @@ def test_the_collector_rests_only_while_a_loop_compiles():
     with event.install_listener("numba:run_pass", Watcher()):
         assert numba.njit(triple)(2) == 6
     assert collecting == {False} and gc.isenabled()
+
+
+@pytest.mark.parametrize("trace", [False, True])
+def test_thompsons_probabilities_are_compiled_only_for_a_run_that_keeps_them(monkeypatch, tmp_path, trace):
+    asked, compile_rule = set(), choosing._compile_rule
+    monkeypatch.setattr(choosing, "_compile_rule", lambda rule: asked.add(rule) or compile_rule(rule))
+    config = {"environment": {"T": 50, "K": 2, "d": 4}, "policies": ["lints"], "replications": 1}
+    cbandit.run(config | {"trace": trace}, out=tmp_path, jobs=1, report=False)
+    assert asked == {rules._thompson if trace else rules._thompson_choice}
 
 
 def test_compiled_code_follows_what_it_imports_and_nothing_else(write, tmp_path):

@@ -75,7 +75,10 @@ class Rule(ABC):
 
     needs = Needs()
     numbers: Floats = np.zeros(0)  # saved with the policy
-    chooser: Chooser | None = None  # if it is compiled, and so can be called from a model's own loop
+
+    def chooser(self, probabilities: Floats) -> Chooser | None:
+        """If it is compiled, the form in which a model's own loop calls it to fill this array."""
+        return None
 
     @abstractmethod
     def choose(
@@ -85,17 +88,30 @@ class Rule(ABC):
 
 
 class CompiledRule(Rule):
+    """`choice_only` makes the same choices and never fills. It spares a run compiling probabilities."""
+
     def __init__(
-        self, function: RuleFunction, numbers: list[float], needs: Needs, *generators: np.random.Generator
+        self,
+        function: RuleFunction,
+        numbers: list[float],
+        needs: Needs,
+        *generators: np.random.Generator,
+        choice_only: RuleFunction | None = None,
     ) -> None:
-        self.needs, self.numbers = needs, np.array(numbers, dtype=np.float64)
-        self.chooser = Chooser(_compile_rule(function).address, needs, self.numbers, *generators)
-        self._held = _hold(self.chooser)
+        self.needs, self.numbers, self._generators = needs, np.array(numbers, dtype=np.float64), generators
+        self._function, self._choice_only = function, choice_only or function
+        self._held: dict[bool, Any] = {}
+
+    def chooser(self, probabilities: Floats) -> Chooser:
+        function = self._function if len(probabilities) else self._choice_only
+        return Chooser(_compile_rule(function).address, self.needs, self.numbers, *self._generators)
 
     def choose(
         self, prediction: Prediction, counts: Ints, rounds: Ints, slots: Ints, probabilities: Floats
     ) -> None:
-        _choose_rows(self._held, prediction, counts, rounds, slots, probabilities)
+        if (fill := len(probabilities) > 0) not in self._held:
+            self._held[fill] = _hold(self.chooser(probabilities))
+        _choose_rows(self._held[fill], prediction, counts, rounds, slots, probabilities)
 
 
 NO_CHOOSER = Chooser(0, Needs(), np.zeros(0), np.random.default_rng(0), np.random.default_rng(0))

@@ -155,8 +155,8 @@ class AverageModel(Model):
         return Prediction(mean, sd, statistics[:0] if needs.joint else statistics)
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
-        if rule.chooser:
-            self._play(offers, block, rule.chooser)
+        if chooser := rule.chooser(block.probabilities):
+            self._play(offers, block, chooser)
         else:
             super().play(offers, block, rule)
 

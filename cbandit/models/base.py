@@ -9,7 +9,7 @@ import numpy as np
 from cbandit.core.arrays import Floats
 from cbandit.core.blocks import Block, shown_by
 from cbandit.core.cache import Cache
-from cbandit.core.choosing import Needs, Prediction, Rule
+from cbandit.core.choosing import Chooser, Needs, Prediction, Rule
 from cbandit.core.offers import Catalogue, Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.settings import Spec
@@ -113,9 +113,9 @@ class Model(ABC):
         """Raise ValueError unless it suits this model's arms and features."""
 
 
-def has_fast_path(offers: Offers, block: Block, rule: Rule) -> bool:
-    """Whether a compiled loop over every arm can play the block, and has any learning to do in it."""
-    return offers.offered is None and rule.chooser is not None and bool(block.events.min() < 0)
+def fast_chooser(offers: Offers, block: Block, rule: Rule) -> Chooser | None:
+    """The rule, if a compiled loop over every arm can play the block with it, and has any learning to do."""
+    return rule.chooser(block.probabilities) if offers.offered is None and block.events.min() < 0 else None
 
 
 class ModelSpec(Spec):

@@ -13,7 +13,7 @@ from cbandit.core.compiling import compiled, inlined
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.state import require, same_shapes
-from cbandit.models.base import Model, Setup, has_fast_path
+from cbandit.models.base import Model, Setup, fast_chooser
 from cbandit.models.features import per_arm
 from cbandit.models.linear.model import LinearSpec
 from cbandit.models.linear.potter import Posterior, potter_update, project_row
@@ -148,8 +148,8 @@ class BayesianLinearModel(Model):
         return Prediction(offers.by_slot(mean), offers.by_slot(sd), statistics)
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
-        if rule.chooser and has_fast_path(offers, block, rule):
-            _play(self.state, _features(offers.contexts), block, rule.chooser)
+        if chooser := fast_chooser(offers, block, rule):
+            _play(self.state, _features(offers.contexts), block, chooser)
         else:
             super().play(offers, block, rule)
 

@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.cache import Cache
-from cbandit.core.choosing import Beliefs, Chooser, CompiledRule, Needs, Prediction, Rule
+from cbandit.core.choosing import Beliefs, Chooser, CompiledRule, Needs, Prediction, Rule, RuleFunction
 from cbandit.core.compiling import compiled, inlined
 from cbandit.core.draws import draw_slot
 from cbandit.core.settings import Share, Spec
@@ -123,23 +123,33 @@ class ThompsonSpec(RuleBase):
     """What the standard deviations are multiplied by."""
 
     def build(self, generators: Generators) -> Rule:
-        return CompiledRule(_thompson, [self.scale], Needs(sd=True, joint=True), *generators)
+        needs = Needs(sd=True, joint=True)
+        return CompiledRule(_thompson, [self.scale], needs, *generators, choice_only=_thompson_choice)
 
 
-@compiled
-def _thompson(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
-    mean, sd, root, scale = beliefs.mean, beliefs.sd, beliefs.root, chooser.numbers[0]
-    if len(root):
-        draw_jointly(mean, sd, root, scale, chooser.rng, p)
-    else:
-        for a in range(len(p)):
-            p[a] = mean[a] + scale * sd[a] * chooser.rng.standard_normal()
-    best = highest(p, chooser.rng)
-    if fill and len(root):
-        count_joint_wins(mean, sd, root, scale, best, chooser.spare_rng, p)
-    elif fill:
-        chances_of_highest(mean, sd, scale, p)
-    return best
+def _thompson_rule(fills: bool) -> RuleFunction:
+    """numba takes `fills` as a constant, and so compiles nothing that it rules out."""
+
+    def thompson(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
+        mean, sd, root, scale = beliefs.mean, beliefs.sd, beliefs.root, chooser.numbers[0]
+        if len(root):
+            draw_jointly(mean, sd, root, scale, chooser.rng, p)
+        else:
+            for a in range(len(p)):
+                p[a] = mean[a] + scale * sd[a] * chooser.rng.standard_normal()
+        best = highest(p, chooser.rng)
+        if fills:
+            if fill and len(root):
+                count_joint_wins(mean, sd, root, scale, best, chooser.spare_rng, p)
+            elif fill:
+                chances_of_highest(mean, sd, scale, p)
+        return best
+
+    thompson.__qualname__ += f"_{fills}"  # processes that compile both must not write to one cache file
+    return compiled(thompson)
+
+
+_thompson, _thompson_choice = _thompson_rule(fills=True), _thompson_rule(fills=False)
 
 
 class UCBSpec(RuleBase):

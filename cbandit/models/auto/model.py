@@ -20,7 +20,7 @@ from cbandit.models.auto.linear import MEMORIES, MOST_COLUMNS, Moments, new_ridg
 from cbandit.models.auto.mixture import Mixture
 from cbandit.models.auto.rounds import N_EXPERTS, Experts, play_events, predict_rows
 from cbandit.models.auto.tails import new_tails
-from cbandit.models.base import Model, ModelSpec, Setup, has_fast_path
+from cbandit.models.base import Model, ModelSpec, Setup, fast_chooser
 from cbandit.models.tally import NOISE, add_all_to_tally, new_tally
 
 _WINDOW = 1 << 15  # the rows that a refit keeps for the forest, unless `fit` was given more
@@ -158,8 +158,8 @@ class AutoModel(Model):
         self._play(self.state.scaler(context[None]), block, NO_CHOOSER)
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
-        if rule.chooser and has_fast_path(offers, block, rule):
-            self._play(self.state.scaler(offers.contexts), block, rule.chooser)
+        if chooser := fast_chooser(offers, block, rule):
+            self._play(self.state.scaler(offers.contexts), block, chooser)
         else:
             super().play(offers, block, rule)
 

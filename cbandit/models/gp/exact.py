@@ -12,7 +12,7 @@ from cbandit.core.choosing import NO_CHOOSER, Chooser, Needs, Prediction, Rule
 from cbandit.core.offers import Logged, Offers, Rounds
 from cbandit.core.outline import Outline
 from cbandit.core.state import Plain, plain, rebuilt, require
-from cbandit.models.base import Model, Setup, has_fast_path
+from cbandit.models.base import Model, Setup, fast_chooser
 from cbandit.models.gp.cholesky import Cholesky, factorise
 from cbandit.models.gp.conditioning import JointGaussians, condition
 from cbandit.models.gp.hyperparameters import Learning, learn_kernels
@@ -165,8 +165,8 @@ class GaussianProcess(Model):
             self._condition(part.contexts, showing(part), NO_CHOOSER, np.unique(part.arms).tolist())
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
-        if rule.chooser and has_fast_path(offers, block, rule):
-            self._condition(offers.contexts, block, rule.chooser, list(range(len(self.catalogue))))
+        if chooser := fast_chooser(offers, block, rule):
+            self._condition(offers.contexts, block, chooser, list(range(len(self.catalogue))))
         else:
             super().play(offers, block, rule)
 

@@ -102,8 +102,8 @@ class ItemLinearModel(Model):
             self._play(part.offers, block, part.weights, NO_CHOOSER)
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
-        if rule.chooser:
-            self._play(offers, block, np.ones(len(offers)), rule.chooser)
+        if chooser := rule.chooser(block.probabilities):
+            self._play(offers, block, np.ones(len(offers)), chooser)
         else:
             super().play(offers, block, rule)
 

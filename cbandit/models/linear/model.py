@@ -12,7 +12,7 @@ from cbandit.core.choosing import Needs, Prediction, Rule, click_chances
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.state import Plain, require, same_shapes
-from cbandit.models.base import Model, Setup, has_fast_path
+from cbandit.models.base import Model, Setup, fast_chooser
 from cbandit.models.features import FeatureMap, FeaturesSpec, RandomArmFeaturesSpec
 from cbandit.models.linear.potter import RIDGE, Design, Posterior, learn_rows, play_block, predict_first_row
 from cbandit.models.prior import MEAN, VARIANCE, PriorMean, fixed, new_prior, tally_for
@@ -187,8 +187,8 @@ class LinearModel(Model):
         return row
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
-        if rule.chooser and has_fast_path(offers, block, rule):
-            play_block(self.state, self._basis(offers.contexts), block, self._look_ahead, rule.chooser)
+        if chooser := fast_chooser(offers, block, rule):
+            play_block(self.state, self._basis(offers.contexts), block, self._look_ahead, chooser)
         else:
             super().play(offers, block, rule)
 
