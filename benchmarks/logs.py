@@ -160,7 +160,10 @@ def speed(path: Path, folder: Path) -> Iterator[list[object]]:
     for copies in (1, 10):
         pd.concat([real] * copies).to_csv(folder / "log.csv", index=False)
         columns = ["--action", "segment", "--reward", "visit", "--drop", "conversion", "--drop", "spend"]
-        yield [f"{copies * len(real):,}", *command("evaluate", folder / "log.csv", *columns, "--out", folder)]
+        arguments = ["evaluate", folder / "log.csv", *columns, "--out", folder]
+        if copies == 1:
+            command(*arguments)  # compiles
+        yield [f"{copies * len(real):,}", *command(*arguments)]
 
 
 def run(data: Path | None) -> None:
