@@ -55,7 +55,8 @@ class ChoiceModel:
     def estimate(self, folds: Ints, rng: np.random.Generator) -> Logger:
         """The simplest that does best on held-out rows, from uniform choice up."""
         rows, available = np.arange(len(self.taken)), self.layout != NO_ARM
-        uniform = available / available.sum(axis=1, keepdims=True)
+        n_offered = available.sum(axis=1)
+        uniform, choice = available / n_offered[:, None], n_offered > 1
         draws = rng.random(len(rows)) * max(self.layout.size / _MOST_CELLS, 1)
 
         def held_out(form: _Form) -> Floats:
@@ -77,18 +78,18 @@ class ChoiceModel:
         if best is uniform:
             return Logger(uniform[rows, self.taken], None, False)
         # A model of a rule errs only near ties. A logger that explores also strays where the model is surest.
-        top, choice = best.max(axis=1), available.sum(axis=1) > 1
+        top = best.max(axis=1)
         sure = choice & (top >= np.quantile(top[choice], _UNSURE))
         strays = self.counts[sure] @ (best.argmax(axis=1) != self.taken)[sure]
         if strays <= min(_MOST_STRAYS, self.counts[sure].sum() / 200):
             return Logger(np.ones(len(rows)), best, True)
         # Isotonic regression of being taken on the chance, so that the weights add up to the options.
         taken = np.arange(available.shape[1]) == self.taken[:, None]
-        weights = np.repeat(self.counts, available.sum(axis=1))
-        free = np.repeat(available.sum(axis=1) > 1, available.sum(axis=1))
+        weights = np.repeat(self.counts, n_offered)
+        free = np.repeat(choice, n_offered)
         curve = IsotonicRegression(out_of_bounds="clip")
         curve.fit(best[available][free], 1.0 * taken[available][free], weights[free])
-        propensities = np.where(available.sum(axis=1) > 1, curve.predict(best[rows, self.taken]), 1.0)
+        propensities = np.where(choice, curve.predict(best[rows, self.taken]), 1.0)
         return Logger(propensities, best, False)
 
     def _fit(self, train: Bools, test: Bools, slopes: str, on_ids: float, on_slopes: float) -> Floats:

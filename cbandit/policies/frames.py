@@ -51,13 +51,6 @@ def availability(terms: Terms, frame: pd.DataFrame, available: Iterable[Any] | N
     return read_offered(cells, terms.offered)
 
 
-def refuse_unoffered(actions: pd.Series, arms: Ints, offered: Ints | None) -> None:
-    if offered is not None and len(arms):
-        absent = (offered != arms[:, None]).all(axis=1)
-        fault = f"the action {str(actions.iloc[absent.argmax()])!r} was not on offer"
-        refuse_rows(actions, absent, fault, "Correct it, or the arms that were available.")
-
-
 def read_actions(frame: pd.DataFrame, action: str) -> pd.Series:
     actions = _column(frame, action, "action")
     refuse_rows(actions, actions.isna().to_numpy(), "the action is missing", "Fill it in, or remove the row.")

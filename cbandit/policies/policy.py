@@ -26,6 +26,7 @@ from cbandit.policies.inputs import Context, Inputs
 from cbandit.policies.menu import Menu, Menus
 from cbandit.policies.tasks import carried_model
 from cbandit.policies.terms import check_propensity, read_budget
+from cbandit.tables.offered import refuse_unoffered
 
 if TYPE_CHECKING:  # a server that decides one row at a time starts sooner without pandas
     import pandas as pd
@@ -313,16 +314,18 @@ class Policy:
         from cbandit.policies import frames
 
         actions = frames.read_actions(outcomes, action)
+        menu = None if items is None else self.menu(items)
         if available is None:
-            known = self._terms if items is None else self.menu(items).terms
-            available = frames.available_column(outcomes, self.blueprint, known)
-        with self._lock:
-            menu = self._menus.to_learn(items, actions.unique().tolist(), available is not None)
+            available = frames.available_column(outcomes, self.blueprint, menu.terms if menu else self._terms)
+        if menu is None:
+            with self._lock:
+                menu = self._menus.to_learn(None, actions.unique().tolist(), available is not None)
         arms, net, propensities = frames.read_outcomes(menu.terms, outcomes, actions, reward, propensity)
         offered = None
         if menu.averages is None:
             offered = menu.offered(len(frame), frames.availability(menu.terms, outcomes, available))
-        frames.refuse_unoffered(actions, arms, offered)
+        if offered is not None:
+            refuse_unoffered(actions, actions, arms, offered, "Correct it, or the arms that were available.")
         if task is not None:
             self._require_carry()
         chunks = self._inputs.chunks(len(frame), menu, offered)

@@ -13,8 +13,8 @@ _REACH = 7.0  # standard deviations beyond which a normal has no mass worth coun
 _PANEL = 1.5  # the width of a panel, in standard deviations
 _BLOCKS, _BLOCK = 9, 111  # of joint draws
 _POOL = 1 << 14
-_QUANTILES = np.array([NormalDist().inv_cdf((place + 0.5) / _POOL) for place in range(_POOL // 2)])
-_NORMALS = np.resize(np.random.default_rng(0).permutation([*_QUANTILES, *-_QUANTILES]), _POOL + _BLOCK)
+_QUANTILES = np.vectorize(NormalDist().inv_cdf)((np.arange(_POOL // 2) + 0.5) / _POOL)
+_NORMALS = np.resize(np.random.default_rng(0).permutation(np.r_[_QUANTILES, -_QUANTILES]), _POOL + _BLOCK)
 """The normal's quantiles, shuffled into a ring. A run of them from a random start stands for fresh draws."""
 _ROUNDING = 1e-9
 

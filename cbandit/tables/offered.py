@@ -92,6 +92,18 @@ def read_offered(cells: "pd.Series[Any]", read: Callable[[Any], list[int]]) -> I
     return np.asarray(table[codes])
 
 
+def refuse_unoffered(
+    column: "pd.Series[Any]", actions: "pd.Series[Any]", arms: Ints, offered: Ints, remedy: str
+) -> None:
+    """`arms` has each action's place, and `column` is the one that the message names."""
+    from cbandit.tables.cells import refuse_rows
+
+    if (absent := (offered != arms[:, None]).all(axis=1)).any():
+        refuse_rows(
+            column, absent, f"the action {str(actions.iloc[absent.argmax()])!r} was not on offer", remedy
+        )
+
+
 def unasked_available(cells: "pd.DataFrame", names: Names) -> str | None:
     """A column named `available` that lists arms, as in a trace or in a list that went out with one."""
     found = [

@@ -2,8 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from cbandit.core.arrays import Floats
 from cbandit.core.compiling import compiled
+
+_LEAST_WEIGHT = 0.1
 
 
 class Mixture(NamedTuple):
@@ -11,6 +15,12 @@ class Mixture(NamedTuple):
     products: Floats  # (experts, experts): Σ e eᵀ, for the experts' errors e
     prior: Floats  # (experts,): added to that diagonal. Alone, it gives weights in proportion to 1 / prior
     caution: float = 0.0  # how much each expert's own squared error counts, beside the mixture's
+
+
+def leading_weights(mixture: Mixture) -> Floats:
+    """With 0 for an expert that has too little to be worth asking. Its record goes on."""
+    weights = np.where(mixture.weights < _LEAST_WEIGHT, 0, mixture.weights)
+    return np.asarray(weights / weights.sum())
 
 
 @compiled

@@ -15,10 +15,9 @@ from cbandit.core.wording import fold, listing
 from cbandit.lists.reading import notation_of
 from cbandit.problems.log.cells import read_actions, require_actions
 from cbandit.problems.log.design import tried_arms, tried_items
-from cbandit.tables.cells import refuse_rows
 from cbandit.tables.item_encoding import ItemEncoding, check_ids
 from cbandit.tables.items import KEY_NAME
-from cbandit.tables.offered import Names, offered_places, read_offered
+from cbandit.tables.offered import Names, offered_places, read_offered, refuse_unoffered
 from cbandit.tables.options import constant_within, first_rows, item_places
 from cbandit.tables.reading import Sheet
 
@@ -168,9 +167,8 @@ def _offers(
     offered = np.sort(np.append(places, len(ids))[offered], axis=1)
     offered[offered == len(ids)] = NO_ARM
     actions = pd.Index(ids).get_indexer(pd.Index(labels)).astype(np.int64)
-    absent = (offered != actions[:, None]).all(axis=1)
-    fault = f"the action {labels.iloc[absent.argmax()]!r} was not on offer"
-    refuse_rows(cells, absent, fault, "List every arm that could be chosen, the chosen one too, joined by |.")
+    remedy = "List every arm that could be chosen, the chosen one too, joined by |."
+    refuse_unoffered(cells, labels, actions, offered, remedy)
     if offered.shape[1] == 1:
         raise InputError(f"environment.available: no row of {cells.name!r} lists two arms. Join them with |.")
     return actions, ids, offered

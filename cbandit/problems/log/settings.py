@@ -131,11 +131,16 @@ class LogSpec(DataSpec):
         from cbandit.offpolicy.regions import Assignments
 
         log = self.log(cache)
-        assignments = Assignments(log.actions, log.tried, log.draws, log.propensities, log.on_offer.available)
         if log.on_offer.by_slot:  # too few rows for each item to show where it was never given
             return Support.anywhere(log.tried, len(log.encoder.features))
-        key = ("support", self.model_dump(exclude={"folds"}))
-        return cache.once(key, lambda: assignments.support(log.contexts))
+
+        def find() -> Support:
+            available = log.on_offer.available
+            return Assignments(log.actions, log.tried, log.draws, log.propensities, available).support(
+                log.contexts
+            )
+
+        return cache.once(("support", self.model_dump(exclude={"folds"})), find)
 
     def leaks(self, cache: Cache) -> "list[Leak]":
         """The features that all but determine the action or the reward."""

@@ -12,14 +12,13 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.choosing import Needs, Prediction
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.state import Plain, plain, rebuilt, require, same_shapes
-from cbandit.models.auto.mixture import Mixture, reweigh
+from cbandit.models.auto.mixture import Mixture, leading_weights, reweigh
 from cbandit.models.base import Model, Setup
 from cbandit.models.items.auto.batches import Batched
 
 _MOST_SCORED = 2048  # of the rows given to `fit`
 _WARM_UP = 8  # earlier errors tell only of the rewards' origin
 _CAUTION = 0.5
-_LEAST_WEIGHT = 0.1  # a model with less is not asked to predict, though its record goes on
 
 
 @dataclass
@@ -85,14 +84,13 @@ class StackedModels(Batched):
         state.learned += n
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
-        weights = np.where(self.state.mixture.weights < _LEAST_WEIGHT, 0, self.state.mixture.weights)
         # An arm's score does not depend on which others are open.
         offers = replace(
             offers, average=Offers(offers.contexts[:1], self.catalogue).mean_option.repeat(len(offers), 0)
         )
         parts = [
             weight * np.array(model.predict(offers, Needs(needs.sd))[:2])
-            for weight, model in zip(weights / weights.sum(), self._models, strict=True)
+            for weight, model in zip(leading_weights(self.state.mixture), self._models, strict=True)
             if weight
         ]
         return Prediction(*np.sum(parts, axis=0))

@@ -10,7 +10,7 @@ from cbandit.core.choosing import Needs, Prediction
 from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.core.state import require, same_shapes
 from cbandit.models.auto.history import Scaler
-from cbandit.models.auto.mixture import Mixture, reweigh
+from cbandit.models.auto.mixture import Mixture, leading_weights, reweigh
 from cbandit.models.base import Setup
 from cbandit.models.items.auto import directions
 from cbandit.models.items.auto.bases import Points
@@ -27,7 +27,6 @@ _RECORD_PRIOR = np.array(
     [1.0, 5.0, 5.0]
 )  # squared errors that each expert starts with, in units of the noise
 _CAUTION = 0.2
-_LEAST_WEIGHT = 0.1  # an expert with less is not asked to predict, though its record goes on
 _OPTIMISM = 0.6
 _FOREST_SPREAD = 0.5  # the share of its trees' disagreement that counts as the forest's standard deviation
 _SAMPLED_ROUNDS = 96
@@ -141,11 +140,10 @@ class ItemAutoModel(Batched):
         state.size += len(logged)
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
-        experts, weights, shape = self.state.experts, self.state.mixture.weights, offers.arms.shape
+        experts, shape = self.state.experts, offers.arms.shape
         if experts is None:
             return Prediction(np.zeros(shape), np.ones(shape))
-        weights = np.where(weights < _LEAST_WEIGHT, 0, weights)
-        weights /= weights.sum()
+        weights = leading_weights(self.state.mixture)
         mean, sd = np.zeros((2, *shape))
         step = max(_OPTIONS_AT_ONCE // offers.width, 1)
         for start in range(0, len(offers), step):
