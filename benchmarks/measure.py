@@ -28,7 +28,7 @@ def seconds(
     return min(times)
 
 
-def cpu_timed(function: Callable[[], Made]) -> tuple[Made, float]:
+def cpu_timed[Made](function: Callable[[], Made]) -> tuple[Made, float]:
     """What one call returns, and its CPU seconds."""
     start = time.process_time()
     return function(), time.process_time() - start

@@ -69,7 +69,7 @@ def cbandit(
     """Contextual-bandit experiments: which policy to use, and how sure to be."""
 
 
-def _carry_out(action: Callable[["Options"], "Finished"], options: RunOptions) -> None:
+def _carry_out(action: Callable[[Options], Finished], options: RunOptions) -> None:
     from cbandit.experiment.runner import Options
 
     with progress_bar(options.quiet) as progress:
@@ -78,7 +78,7 @@ def _carry_out(action: Callable[["Options"], "Finished"], options: RunOptions) -
     finished.raise_failures()
 
 
-def _run(draft: "Draft", options: RunOptions, cap_rounds: bool = False) -> None:
+def _run(draft: Draft, options: RunOptions, cap_rounds: bool = False) -> None:
     from cbandit.experiment.defaults import sized_plan
 
     with spinner("Reading and preparing the data", options.quiet):

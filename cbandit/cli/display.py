@@ -58,7 +58,7 @@ def progress_bar(quiet: bool) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def show(findings: "Findings", folder: Path) -> None:
+def show(findings: Findings, folder: Path) -> None:
     from rich import box
     from rich.table import Table
 

@@ -97,7 +97,7 @@ class RunOptions:
     scheduler: Scheduler = None
     quiet: Quiet = False
 
-    def apply(self, draft: "Draft") -> "Draft":
+    def apply(self, draft: Draft) -> Draft:
         named = {"seed": self.seed, "replications": self.replications, "trace": self.trace or None}
         settings = parse_settings(self.settings)
         return draft.changed(settings | {k: v for k, v in named.items() if v is not None}, self.policy or ())

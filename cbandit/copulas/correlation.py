@@ -70,7 +70,7 @@ def check_matrix(R: Sequence[Sequence[float]], d: int) -> None:
             key, entry = f"matrix.{i}.{j}", f"row {i + 1}, column {j + 1}"
             if abs(row[j] - R[j][i]) > SLACK:
                 raise refuse(key, f"{entry} must equal row {j + 1}, column {i + 1}, which is {R[j][i]}.")
-            centre, radius = sum(map(mul, factor, L[j])), L[j][j] * sqrt(unexplained)
+            centre, radius = sum(map(mul, factor, L[j], strict=False)), L[j][j] * sqrt(unexplained)
             factor.append((row[j] - centre) / L[j][j])
             unexplained -= factor[j] * factor[j]
             if unexplained < SLACK:

@@ -154,7 +154,7 @@ class _Training(NamedTuple):
     descent: Descent
     average: Weights  # a running one, which predicts better than the latest weights
 
-    def further(self, rows: Array, rng: np.random.Generator) -> "_Training":
+    def further(self, rows: Array, rng: np.random.Generator) -> _Training:
         batches = rows[rng.integers(len(rows), size=(STEPS_A_CHECK, BATCH))]
         batches[:, :, 0] += rng.normal(0, JITTER, batches[:, :, 0].shape)
         descent = descend(_loss, self.descent, (batches,), RATE, DECAY)

@@ -61,7 +61,7 @@ class MarginSpec(Spec):
         try:
             with np.errstate(all="ignore"):
                 return list(apply_margins([self], np.array([[0.0], [1.0]])).ravel())
-        except (ArithmeticError, RuntimeError, TypeError, ValueError):
+        except ArithmeticError, RuntimeError, TypeError, ValueError:
             return [np.nan]
 
 

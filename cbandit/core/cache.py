@@ -4,9 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar, cast
-
-Made = TypeVar("Made")
+from typing import Any, cast
 
 _ROWS = ("sheet", "table", "log", "fitted columns")
 """A key that is a tuple and starts with one of these names rows, which can be read again."""
@@ -29,7 +27,7 @@ class Cache:
     _made: dict[str, Any] = field(default_factory=dict)
     _rows: dict[str, Any] = field(default_factory=dict)
 
-    def once(self, key: object, make: Callable[[], Made]) -> Made:
+    def once[Made](self, key: object, make: Callable[[], Made]) -> Made:
         """What `make` returned the first time that this JSON-like key was used."""
         name = fingerprint(key)
         made = self._rows if isinstance(key, tuple) and key[0] in _ROWS else self._made
@@ -40,6 +38,6 @@ class Cache:
     def forget_rows(self) -> None:
         self.sources, self._rows = None, {}
 
-    def copy(self) -> "Cache":
+    def copy(self) -> Cache:
         """It shares what has been made so far, and nothing that is made later."""
         return replace(self, files=dict(self.files), _made=dict(self._made), _rows=dict(self._rows))

@@ -1,7 +1,11 @@
 """Users' own Python, named as `module:name` or `file.py:name`."""
 
 import importlib
+import inspect
 import sys
+from annotationlib import Format
+from collections.abc import Callable
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any
@@ -48,8 +52,9 @@ def _run_file(file: Path) -> ModuleType:
     import cloudpickle
 
     source = file.read_bytes()
-    module = ModuleType(f"{file.stem}_{fingerprint([file, source])}")
-    module.__file__, sys.modules[module.__name__] = str(file), module
+    spec = spec_from_file_location(f"{file.stem}_{fingerprint([file, source])}", file)
+    assert spec
+    module = sys.modules[spec.name] = module_from_spec(spec)
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
         _added_folders.add(str(file.parent))
@@ -70,6 +75,11 @@ def _load(name: str) -> Any:
         known = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         raise InputError(f"{source} has no class or function {attribute!r}. {suggest(attribute, known)}")
     return found
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """The signature of a user's function. Its annotations are not evaluated, since they may name anything."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
 
 
 class CodeSpec(Spec):
@@ -94,10 +104,8 @@ class CodeSpec(Spec):
 
     def check_call(self, cache: Cache, *arguments: str, **params: Any) -> None:
         """Refuse code that cannot be called as it will be."""
-        import inspect
-
         try:
-            inspect.signature(self.code(cache)).bind(*arguments, **params)
+            signature_of(self.code(cache)).bind(*arguments, **params)
         except TypeError as error:
             call = ", ".join([*arguments, *(f"{key}=..." for key in params)])
             raise InputError(f"{self.python} cannot be called with ({call}): {error}") from error

@@ -7,13 +7,11 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
 _MATH = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
@@ -88,7 +86,7 @@ def _in_turn(compile_or_load: Callable[[Any], Any], folder: Path, name: str, sig
         return compile_or_load(signature)
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile with numba, and cache the machine code across processes."""
     if numba.extending.is_jitted(jitted := _jitted(function)):
         with suppress(RuntimeError):  # no folder can be written to, so each process compiles for itself
@@ -99,7 +97,7 @@ def compiled(function: Function) -> Function:
     return cast(Function, jitted)
 
 
-def inner(function: Function, inline: bool = False) -> Function:
+def inner[Function: Callable[..., Any]](function: Function, inline: bool = False) -> Function:
     """For a function that compiled code calls. It is cached as part of its callers, and from Python is plain Python.
 
     That spares the code that unpacks its arguments from Python, which can take longer to compile than its body.
@@ -113,7 +111,7 @@ def inner(function: Function, inline: bool = False) -> Function:
     return function
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """The same, for a small function in an inner loop, where a call would cost more than its body."""
     return inner(function, inline=True)
 

@@ -96,7 +96,7 @@ class Offers:
     average: Floats | None = None  # (n, m): the round's mean option, where `at` has cut the others away
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> "Offers":
+    def joined(cls, parts: Sequence[Self]) -> Offers:
         """Consecutive rounds. Only items may come from several catalogues."""
         catalogue, offered, options = parts[0].catalogue, None, None
         catalogues = list(dict.fromkeys(part.catalogue for part in parts)) if catalogue.items else [catalogue]
@@ -118,12 +118,12 @@ class Offers:
     def __len__(self) -> int:
         return len(self.contexts)
 
-    def __getitem__(self, rows: Index) -> "Offers":
+    def __getitem__(self, rows: Index) -> Offers:
         optional: tuple[Any, ...] = (self.offered, self.raw, self.options, self.average)
         offered, raw, options, average = (None if part is None else part[rows] for part in optional)
         return Offers(self.contexts[rows], self.catalogue, offered, raw, options, average)
 
-    def at(self, rows: Ints, slots: Ints) -> "Offers":
+    def at(self, rows: Ints, slots: Ints) -> Offers:
         """Each of these options as a round of its own."""
         return Offers(
             self.contexts[rows],
@@ -173,7 +173,7 @@ class Offers:
     def arms_at(self, slots: Ints) -> Ints:
         return slots if self.offered is None else self.offered[np.arange(len(slots)), slots]
 
-    def only(self, kept: Bools | None) -> "Offers":
+    def only(self, kept: Bools | None) -> Offers:
         """With the slots that an (n, width) mask marks, in their order. Items' features are the catalogue's."""
         if kept is None or (self.offered is None and kept.all()):
             return self
@@ -204,14 +204,14 @@ class Rounds:
     )
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> "Rounds":
+    def joined(cls, parts: Sequence[Self]) -> Rounds:
         """Without their expected rewards, which only a scorecard may read."""
         return cls(Offers.joined([p.offers for p in parts]), _stacked([p.rewards for p in parts], np.nan))
 
     def __len__(self) -> int:
         return len(self.offers)
 
-    def __getitem__(self, rows: Index) -> "Rounds":
+    def __getitem__(self, rows: Index) -> Rounds:
         return Rounds(
             self.offers[rows], self.rewards[rows], None if self.expected is None else self.expected[rows]
         )
@@ -230,7 +230,7 @@ class Rounds:
         # NumPy reduces many short rows far more slowly than a few long ones.
         return np.asarray(np.ascontiguousarray(table.T).max(axis=0))
 
-    def revealed(self) -> "Logged":
+    def revealed(self) -> Logged:
         """Training rounds: a row for each option, in the order of the rounds."""
         rows, slots = np.nonzero(self.offers.arms != NO_ARM)
         if self.offers.catalogue.items:  # a copy of its round for each option would take width² numbers
@@ -249,7 +249,7 @@ class Logged:
     importance: Floats | None = None  # (n,): below 1 for a row that is partly forgotten
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> "Logged":
+    def joined(cls, parts: Sequence[Self]) -> Logged:
         """Without their propensities and importance."""
         slots, rewards = np.concatenate([p.slots for p in parts]), np.concatenate([p.rewards for p in parts])
         return cls(Offers.joined([part.offers for part in parts]), slots, rewards)
@@ -257,7 +257,7 @@ class Logged:
     def __len__(self) -> int:
         return len(self.slots)
 
-    def __getitem__(self, rows: Index) -> "Logged":
+    def __getitem__(self, rows: Index) -> Logged:
         optional = (None if part is None else part[rows] for part in (self.propensities, self.importance))
         return Logged(self.offers[rows], self.slots[rows], self.rewards[rows], *optional)
 
@@ -273,18 +273,18 @@ class Logged:
     def weights(self) -> Floats:
         return np.ones(len(self)) if self.importance is None else self.importance
 
-    def chosen(self) -> "Logged":
+    def chosen(self) -> Logged:
         """The same rows, offering only what was chosen."""
         offers = self.offers.at(np.arange(len(self)), self.slots)
         return replace(self, offers=offers, slots=np.zeros_like(self.slots))
 
-    def detached(self) -> "Logged":
+    def detached(self) -> Logged:
         """Rows of `chosen`, with a catalogue of only their own items."""
         own, (used, places) = self.offers.catalogue, np.unique(self.arms, return_inverse=True)
         catalogue = own.of_ids(tuple(own.ids[arm] for arm in used))
         offers = Offers(self.contexts, catalogue, places[:, None], options=self.offers.option_features)
         return replace(self, offers=offers)
 
-    def same_rows(self, other: "Logged") -> bool:
+    def same_rows(self, other: Logged) -> bool:
         """Whether only the arms and rewards differ."""
         return np.array_equal(self.contexts, other.contexts) and np.array_equal(self.weights, other.weights)

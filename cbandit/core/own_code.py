@@ -49,7 +49,7 @@ def _modules_along(name: str) -> Iterator[tuple[str, ModuleSpec]]:
     found, *rest = name.split(".")
     try:
         spec = importlib.util.find_spec(found)
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return
     while spec:
         yield found, spec

@@ -56,7 +56,7 @@ class Agenda:
         with self._changed:
             self._closed = True
 
-    def feed(self, submit: Callable[[Job], "Future[Outcome]"], slots: Callable[[], int]) -> None:
+    def feed(self, submit: Callable[[Job], Future[Outcome]], slots: Callable[[], int]) -> None:
         """Keep an executor busy until no job is left. On any error, its unfinished jobs are given back."""
         out: list[Job] = []
         futures: dict[Future[Outcome], Job] = {}

@@ -31,7 +31,7 @@ class Draft:
     folder: Path = Path()  # where its relative paths start
 
     @classmethod
-    def read(cls, path: Path) -> "Draft":
+    def read(cls, path: Path) -> Draft:
         try:
             content = parse_yaml(path.read_bytes(), str(path))
         except OSError as error:
@@ -42,7 +42,7 @@ class Draft:
             raise InputError(f"{path}: a config is a mapping with keys such as `environment` and `policies`.")
         return cls({"name": path.stem} | content, str(path), path.parent)
 
-    def changed(self, settings: Mapping[str, Any], policies: Sequence[str] = ()) -> "Draft":
+    def changed(self, settings: Mapping[str, Any], policies: Sequence[str] = ()) -> Draft:
         content = unshared(self.content)
         for key, value in settings.items():
             override(content, key, value)

@@ -36,7 +36,7 @@ class Job:
     spare_cores: int = 0  # that no other job needs. They change no number
 
     @property
-    def streams(self) -> "Streams":
+    def streams(self) -> Streams:
         from cbandit.core.streams import Streams
 
         return Streams(self.seed, self.replication)
@@ -66,7 +66,7 @@ def policy_errors(name: str) -> Iterator[None]:
     """Outside a run, a policy's own error ends the command with one message."""
     try:
         yield
-    except (InputError, OSError, MemoryError):
+    except InputError, OSError, MemoryError:
         raise
     except (Exception, SystemExit) as error:
         raise RunError(f"the policy {name} failed{_explain(error)}") from error

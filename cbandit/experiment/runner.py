@@ -157,7 +157,7 @@ def reopen(folder: RunFolder, manifest: Manifest) -> Plan:
 
 
 def resume(
-    path: Path, replications: int | None, options: Options, frames: "Mapping[str, Grid] | None" = None
+    path: Path, replications: int | None, options: Options, frames: Mapping[str, Grid] | None = None
 ) -> Finished:
     """Code may have changed. It then has new keys, so its results are computed again, and no others."""
     folder = RunFolder(path)

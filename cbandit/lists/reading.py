@@ -84,7 +84,7 @@ def read_list(
     return NewRows(grid.written, values, (*grid.notes, *notes), grid, replace(options, decimal=decimal))
 
 
-def _marked(cells: pd.Series) -> "pd.Series[str]":
+def _marked(cells: pd.Series) -> pd.Series[str]:
     """A sample of the cells that hold a point or a comma."""
     texts = as_text(cells)
     return texts[texts.str.contains("[.,]", na=False)].head(SAMPLE_CELLS)

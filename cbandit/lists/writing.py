@@ -71,7 +71,7 @@ def _write_file(frame: pd.DataFrame, path: Path) -> None:
         refuse_existing(path)
 
 
-def _text_chunks(frame: pd.DataFrame) -> Iterator[list["pd.Series[str]"]]:
+def _text_chunks(frame: pd.DataFrame) -> Iterator[list[pd.Series[str]]]:
     """Some rows at a time, as columns of text."""
     size = max(1, CHUNK_CELLS // frame.shape[1])
     for start in range(0, len(frame), size):

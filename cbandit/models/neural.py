@@ -84,7 +84,7 @@ class Scaling(NamedTuple):
     spread: Floats
 
     @classmethod
-    def fit(cls, sample: Floats) -> "Scaling":
+    def fit(cls, sample: Floats) -> Scaling:
         low, median, high = np.quantile(sample, [0.1, 0.5, 0.9], axis=0)
         flags = np.isin(sample, (0, 1)).all(axis=0)
         spread = np.where(high > low, (high - low) / 2.56, np.ptp(sample, axis=0))  # a normal's sd

@@ -30,7 +30,7 @@ class Families:
     @classmethod
     def count(
         cls, policies: Collection[str], judged: Collection[str], logs: Sequence[Report], rivals: int = 0
-    ) -> "Families":
+    ) -> Families:
         """From the policies' names, those of them that the log supports, and the logging policy's reports.
 
         Policies meet only the arm that looks best, but every arm that might have looked best counts. Their
@@ -70,7 +70,7 @@ def corrected(comparison: dict[str, Any], family: int) -> tuple[float, float, fl
     return low, high, min(1.0, family * comparison["p_value"])
 
 
-def rows_to_settle(rows: float, gain: "pd.Series[float]", family: int) -> float:
+def rows_to_settle(rows: float, gain: pd.Series[float], family: int) -> float:
     """How many rows would show a gain like this one four times in five. It is infinite where the two did alike.
 
     The corrected interval reaches z s + e towards zero, for a standard error s. The excess e, which allows for
@@ -102,7 +102,7 @@ def gated(comparisons: pd.DataFrame, mixes: Collection[str]) -> pd.DataFrame:
     return comparisons
 
 
-def _held(comparisons: pd.DataFrame, rows: "pd.Series[bool]", gate: float) -> pd.DataFrame:
+def _held(comparisons: pd.DataFrame, rows: pd.Series[bool], gate: float) -> pd.DataFrame:
     """Unless the p-value `gate` is significant, these rows' intervals reach zero and their p-values reach it."""
     if gate < ALPHA:
         return comparisons

@@ -55,7 +55,7 @@ class Evaluator:
     expected: Floats  # (n, K)
     supported: Bools | None = None  # (n, K): where each arm can be judged. None stands for everywhere
 
-    def subset(self, rows: Ints) -> "Evaluator":
+    def subset(self, rows: Ints) -> Evaluator:
         supported = None if self.supported is None else self.supported[rows]
         sample = self.sample.subset(rows)
         return Evaluator(sample, self.actions[rows], self.propensities[rows], self.expected[rows], supported)

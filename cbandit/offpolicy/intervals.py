@@ -6,6 +6,7 @@ interval is the normal one on an easy log and grows, on one side, on a hard one.
 that score lies beyond any that was seen.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -30,7 +31,7 @@ class Scores:
     slack: tuple[float, float] = (0.0, 0.0)
     echo: float = 0.0  # variance for each row, beyond the values' own, from folds that train on each other
 
-    def __sub__(self, other: "Scores") -> "Scores":
+    def __sub__(self, other: Scores) -> Scores:
         slack = self.slack[0] + other.slack[1], self.slack[1] + other.slack[0]
         return Scores(self.values - other.values, self.slopes - other.slopes, slack, self.echo + other.echo)
 
@@ -103,7 +104,7 @@ class Sample:
     def variance(self, values: Floats) -> float:
         return self.average((values - self.average(values)) ** 2)
 
-    def subset(self, rows: Ints, counts: Floats | Ints | None = None) -> "Sample":
+    def subset(self, rows: Ints, counts: Floats | Ints | None = None) -> Sample:
         """Some of the rows, whose rewards may still lie anywhere in the whole log's range."""
         groups = None if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
         counts = self.counts[rows] if counts is None else counts
@@ -166,7 +167,7 @@ def _reach(z: Floats, counts: Floats, ceiling: float, critical: float) -> float:
         return 0.0
     z = z / ceiling
     n = counts.sum()
-    return ceiling * _least(lambda λ: -np.expm1((counts @ np.log1p(-λ * z) - critical / 2) / n) / λ)
+    return ceiling * _least(lambda λ: -math.expm1((counts @ np.log1p(-λ * z) - critical / 2) / n) / λ)
 
 
 def _statistic(z: Floats, counts: Floats, ceiling: float, mean: float) -> float:

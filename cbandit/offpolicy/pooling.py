@@ -43,7 +43,7 @@ class Pooled:
         """Every `always:` policy, supported or not."""
         return [name for name in self.overlap.index if name.startswith(ALWAYS)]
 
-    def gain(self, policy: str, other: str) -> "pd.Series[float] | None":
+    def gain(self, policy: str, other: str) -> pd.Series[float] | None:
         """One's row of `comparisons` against the other, whichever way round they were compared."""
         if policy in (found := self.against(other)).index:
             return found.drop(columns="other").T[policy]
@@ -70,7 +70,7 @@ class Pooled:
         how = {key: "median" if pd.api.types.is_numeric_dtype(rest[key]) else "first" for key in rest}
         return frame.groupby(["policy", *keys], sort=False, as_index=False).agg(how)
 
-    def shares(self, policy: str) -> "pd.Series[float]":
+    def shares(self, policy: str) -> pd.Series[float]:
         """Of the rows, for each arm that it gives, from the greatest."""
         shares = pd.DataFrame([report.get("shares", {}) for report in self.reports[policy]]).fillna(0).mean()
         return shares.sort_values(ascending=False, kind="stable")

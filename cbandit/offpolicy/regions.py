@@ -59,7 +59,7 @@ class Assignments:
     propensities: Floats | None  # (n,), if known
     available: Bools | None = None  # (n, K), unless every row offered every arm
 
-    def _offering(self, arm: int) -> "tuple[Assignments, Bools | slice]":
+    def _offering(self, arm: int) -> tuple[Assignments, Bools | slice]:
         """The rows that offered the arm. Its absence from the others says nothing of the logger."""
         if self.available is None:
             return self, slice(None)
@@ -173,7 +173,7 @@ class Assignments:
             beyond = np.flatnonzero(inside(others, x) & ~condition.holds(x))
             distances = condition.distance(x)[beyond]
             rising = np.argsort(distances)
-            last = min(np.searchsorted(np.cumsum(self.draws[beyond][rising]), size), len(beyond) - 1)
+            last = min(int(np.searchsorted(np.cumsum(self.draws[beyond][rising]), size)), len(beyond) - 1)
             near = beyond[distances <= distances[rising[last]]]
             count, neighbours = given[near].sum(), self.draws[near].sum()
             surprises.append(_likelihood(count, neighbours) - _likelihood(count, neighbours + size))

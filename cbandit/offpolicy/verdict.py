@@ -145,7 +145,7 @@ def _candidates(pooled: Pooled, rows: int) -> list[str]:
     return sentences
 
 
-def _future(pooled: Pooled, guess: str, later: "pd.Series[Any]") -> str:
+def _future(pooled: Pooled, guess: str, later: pd.Series[Any]) -> str:
     ends = pooled.reports[LOGGED][0]["past_ends"]
     trained = "" if guess.startswith(ALWAYS) else ", and trained only on the earlier ones"
     over = "the log" if pooled.baseline is None else f"{arm_name(pooled.baseline)} for all"

@@ -28,11 +28,11 @@ class _Rows(NamedTuple):
     due: Ints
 
     @classmethod
-    def joined(cls, parts: list["_Rows"]) -> "_Rows":
+    def joined(cls, parts: list[_Rows]) -> _Rows:
         played, *columns = zip(*parts, strict=True)
         return cls(Rounds.joined(played), *map(np.concatenate, columns))
 
-    def where(self, mask: Bools) -> "_Rows":
+    def where(self, mask: Bools) -> _Rows:
         return _Rows(self.played[mask], self.rounds[mask], self.slots[mask], self.due[mask])
 
 

@@ -52,7 +52,7 @@ class Inputs:
     def raw(self, context: Context) -> Any:
         return raw_rows(self._encoder, [context]) if self._wants_raw else None
 
-    def encoded(self, frame: "pd.DataFrame") -> tuple[Floats, Any]:
+    def encoded(self, frame: pd.DataFrame) -> tuple[Floats, Any]:
         return self._encoder.encode(frame), raw_rows_of(self._encoder, frame) if self._wants_raw else None
 
 

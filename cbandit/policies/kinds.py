@@ -1,6 +1,5 @@
 """The kinds of policy: a model with a rule, a baseline, or a user's class."""
 
-import inspect
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
@@ -10,7 +9,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from cbandit.core.cache import Cache
-from cbandit.core.code import CodeSpec
+from cbandit.core.code import CodeSpec, signature_of
 from cbandit.core.errors import InputError, suggest
 from cbandit.core.offers import Rounds
 from cbandit.core.outline import Outline
@@ -308,7 +307,7 @@ class UserPolicySpec(CodeSpec, PolicyBase):
 
     def wants_raw(self, cache: Cache) -> bool:
         methods = (getattr(self.code(cache), method) for method in ("choose", "update"))
-        return any("row" in inspect.signature(method).parameters for method in methods)
+        return any("row" in signature_of(method).parameters for method in methods)
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
         return self._after_initial_pulls(

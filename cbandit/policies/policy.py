@@ -173,11 +173,11 @@ class Policy:
 
     def choose_many(
         self,
-        frame: "pd.DataFrame",
+        frame: pd.DataFrame,
         available: Iterable[Any] | None = None,
         scores: bool = False,
         items: Any = None,
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """A copy of the frame with `action` and `propensity`, and if asked a column `score:ARM` for each arm.
 
         `available` lists the arms for every row, or names a column that holds each row's, joined by |.
@@ -193,9 +193,7 @@ class Policy:
         """The arms that `decide_rows` chooses among."""
         return self._menus.to_choose(items)
 
-    def decide_rows(
-        self, frame: "pd.DataFrame", menu: Menu, available: Ints | None, scores: bool
-    ) -> Decisions:
+    def decide_rows(self, frame: pd.DataFrame, menu: Menu, available: Ints | None, scores: bool) -> Decisions:
         """`choose_many`, as arrays."""
         n, n_scores = len(frame), len(menu.catalogue) * scores
         refuse_beyond_memory(
@@ -264,7 +262,7 @@ class Policy:
 
     def update_many(
         self,
-        frame: "pd.DataFrame",
+        frame: pd.DataFrame,
         *,
         action: str = "action",
         reward: str = "reward",
@@ -301,8 +299,8 @@ class Policy:
 
     def learn_rows(
         self,
-        frame: "pd.DataFrame",
-        outcomes: "pd.DataFrame",
+        frame: pd.DataFrame,
+        outcomes: pd.DataFrame,
         action: str,
         reward: str,
         propensity: str | None,

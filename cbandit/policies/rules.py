@@ -37,7 +37,7 @@ class RuleBase(Spec):
         """The same, for a rule that may name a user's code."""
         return self.build(generators)
 
-    def after_training(self) -> "RuleBase":
+    def after_training(self) -> RuleBase:
         """The rule from the end of training until the next reward is shown."""
         return self
 

@@ -37,7 +37,7 @@ class Terms:
     def place(self, action: object) -> int:
         try:
             return self._places[action]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             if (place := self.finder.meant(str(action))) is None:
                 known = suggest(action, self.names[:1000])
                 raise InputError(f"{self.holder.capitalize()} has no arm {action!r}. {known}") from None
@@ -51,7 +51,7 @@ class Terms:
     def net(self, arm: int, reward: Any) -> float:
         try:
             number = float(reward)
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             number = math.nan
         if not abs(number) <= LARGEST:
             raise InputError(f"The reward {reward!r} is not a number within ±{LARGEST:g}.")
@@ -97,7 +97,7 @@ def check_propensity(propensity: Any) -> float:
     """NaN where it is not known."""
     try:
         chance = math.nan if propensity is None else float(propensity)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         chance = 0.0
     if chance <= 0 or chance > 1:
         raise InputError(f"The propensity {propensity!r} is not a number in (0, 1].")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from cbandit.copulas.vine import FEWEST_VINE_ROWS
 from cbandit.core.arrays import Floats
@@ -14,8 +14,6 @@ from cbandit.policies.agent import Agent
 from cbandit.policies.balancing import balanced
 from cbandit.policies.kinds import ComposedSpec, PolicyBase
 from cbandit.policies.transforms import Identity, Transform
-
-Made = TypeVar("Made")
 
 SAMPLE_ROWS = 500  # for a transform and for scales, when there are no training rounds
 MOST_SAMPLE_ROWS = 5000
@@ -50,7 +48,7 @@ class Trainer:
         stopwatch's account. `horizon` is for an agent that plays only some of the rounds.
         """
 
-        def shared(account: Hashable, make: Callable[[], Made]) -> Made:
+        def shared[Made](account: Hashable, make: Callable[[], Made]) -> Made:
             self.stopwatch.share(account, payer)
             if account not in self._shared:
                 with self.stopwatch.charging(account):

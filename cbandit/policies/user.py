@@ -1,6 +1,5 @@
 """Runs a user's own class, which has `choose(context)` and `update(context, arm, reward)`."""
 
-import inspect
 import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from copy import deepcopy
@@ -11,7 +10,7 @@ import numpy as np
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block
 from cbandit.core.cache import Cache
-from cbandit.core.code import CodeSpec
+from cbandit.core.code import CodeSpec, signature_of
 from cbandit.core.errors import InputError, RunError
 from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.core.state import Plain
@@ -39,7 +38,7 @@ class Call:
         self._function = function
         self.by_place: list[str] = []
         self.by_name: list[str] = []
-        parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in params]
+        parameters = [p for p in signature_of(function).parameters.values() if p.name not in params]
         known = {p.name for p in parameters} & {*usual, *extra}
         if method == "__init__":  # with a default such as horizon=100, it is the class's own setting
             known -= {
@@ -72,7 +71,7 @@ class Call:
 
 def _leads(function: Callable[..., Any], name: str, filled: Sequence[str]) -> bool:
     """Whether every parameter before this one is passed by place."""
-    return list(inspect.signature(function).parameters).index(name) == len(filled)
+    return list(signature_of(function).parameters).index(name) == len(filled)
 
 
 def check_class(spec: CodeSpec, params: dict[str, Any], answering: str, cache: Cache) -> None:

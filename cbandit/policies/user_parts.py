@@ -1,6 +1,5 @@
 """A user's own model under a built-in rule, and a user's own rule on a built-in model."""
 
-import inspect
 import math
 from collections.abc import Callable
 from copy import deepcopy
@@ -13,7 +12,7 @@ from pydantic import Field
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.cache import Cache
 from cbandit.core.choosing import Needs, Prediction, Rule
-from cbandit.core.code import CodeSpec
+from cbandit.core.code import CodeSpec, signature_of
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.state import Plain, require
@@ -103,7 +102,7 @@ class UserRuleSpec(CodeSpec, RuleBase):
 
 
 def _named(function: Callable[..., Any], params: dict[str, Any]) -> list[str]:
-    later = list(inspect.signature(function).parameters)[1:]
+    later = list(signature_of(function).parameters)[1:]
     return [name for name in ("sd", "round", "rng") if name in later and name not in params]
 
 

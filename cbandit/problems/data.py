@@ -56,7 +56,7 @@ class ReadSpec(Spec):
             raise ValueError("unknown encoding. Common ones are utf-8, utf-16 and cp1252") from None
         return encoding
 
-    def build(self) -> "ReadOptions":
+    def build(self) -> ReadOptions:
         from cbandit.tables.reading import ReadOptions
 
         return ReadOptions(**dict(self))
@@ -94,7 +94,7 @@ class RowsSpec(Spec):
         """The first file, or a stand-in with a data frame's name."""
         return self.sources[0] if isinstance(self.sources[0], Path) else Path(self.data_name)
 
-    def sheet(self, cache: Cache) -> "Sheet":
+    def sheet(self, cache: Cache) -> Sheet:
         """All the data, with the columns of `drop` still in it."""
         optional = self.drop if len(self.sources) > 1 else ()
         key = ("sheet", self.model_dump(include={"data", "read"}), optional)

@@ -22,7 +22,7 @@ class FrameSpec(Spec):
     frame: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     """The SHA-256 of its content."""
 
-    def grid(self, cache: Cache) -> "Grid":
+    def grid(self, cache: Cache) -> Grid:
         def refuse() -> NoReturn:
             raise InputError(
                 "environment.data: this run was made from a data frame, and its folder keeps only the frame's "
@@ -36,7 +36,7 @@ class FrameSpec(Spec):
 Source = Path | FrameSpec
 
 
-def detach_frames(content: dict[str, Any]) -> tuple[dict[str, Any], dict[str, "Grid"]]:
+def detach_frames(content: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Grid]]:
     """A config with `{frame: HASH}` in place of each data frame, and the frames' cells by hash."""
     grids = {}
 
@@ -57,7 +57,7 @@ def detach_frames(content: dict[str, Any]) -> tuple[dict[str, Any], dict[str, "G
     return detach(content), grids
 
 
-def preload_frame(cache: Cache, digest: str, grid: "Grid") -> None:
+def preload_frame(cache: Cache, digest: str, grid: Grid) -> None:
     cache.once(("frame", digest), lambda: grid)
 
 
@@ -93,8 +93,8 @@ def source_names(sources: Sequence[Source]) -> list[str]:
 
 
 def read_sources(
-    sources: Sequence[Source], options: "ReadOptions", optional: Sequence[str], cache: Cache
-) -> "Sheet":
+    sources: Sequence[Source], options: ReadOptions, optional: Sequence[str], cache: Cache
+) -> Sheet:
     """One table of them all. Only the `optional` columns may be absent from some."""
     from cbandit.tables.formats import read_grid
     from cbandit.tables.joining import join

@@ -61,7 +61,7 @@ class TextTable:
 class Picture:
     name: str  # of its files, without a suffix
     caption: str
-    source: "Callable[[], Figure]"
+    source: Callable[[], Figure]
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ def _gains(frame: pd.DataFrame) -> list[str]:
     return [with_interval(gain, low, high, np.nan_to_num(width)) or _UNSUPPORTED for gain, low, high in ends]
 
 
-def _shares(pooled: Pooled, winner: str, shares: "pd.Series[float]") -> TextTable:
+def _shares(pooled: Pooled, winner: str, shares: pd.Series[float]) -> TextTable:
     both = pd.concat({f"under {winner}": shares, "in the log": pooled.shares(LOGGED)}, axis=1).fillna(0)
     if len(both) > _ARMS_SHOWN + 1:
         rest = (1 - both.iloc[:_ARMS_SHOWN].sum()).round(9).clip(lower=0).rename("the others")

@@ -133,7 +133,7 @@ def _leaders(pooled: Pooled, n_arms: int) -> list[str]:
     return sorted(kept, key=lambda name: name in pooled.over_budget)
 
 
-def _texts(frame: pd.DataFrame, value: str = "value") -> "pd.Series[str]":
+def _texts(frame: pd.DataFrame, value: str = "value") -> pd.Series[str]:
     rows = zip(frame[value], frame["low"], frame["high"], strict=True)
     widths = frame["high"] - frame["low"]
     width = max(widths.min(), widths.median() / 10)  # one number of places for the whole column
@@ -176,7 +176,7 @@ def _periods(change: Change, policies: list[str], sign: int) -> pd.DataFrame:
 
 def _comparisons(pooled: Pooled, rows: int) -> pd.DataFrame:
     pairs = pooled.comparisons.sort_values("other", ascending=False, kind="stable")
-    sizes = map(pooled.families.size, pairs["policy"], pairs["other"])
+    sizes = map(pooled.families.size, pairs["policy"], pairs["other"], strict=True)
     columns = {
         "policy": pairs["policy"],
         "against": pairs["other"],
@@ -185,7 +185,9 @@ def _comparisons(pooled: Pooled, rows: int) -> pd.DataFrame:
         "corrected for": [counted(size, "comparison") for size in sizes],
         "rows to settle it": [
             "" if needed is None else figure(needed) if needed < 1e12 else "no number"
-            for needed in map(partial(pooled.rows_to_settle, rows=rows), pairs["policy"], pairs["other"])
+            for needed in map(
+                partial(pooled.rows_to_settle, rows=rows), pairs["policy"], pairs["other"], strict=True
+            )
         ],
     }
     return pd.DataFrame(columns)

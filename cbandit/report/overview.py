@@ -47,7 +47,7 @@ class Digest:
     finals: dict[str, Finals]  # by key
 
     @classmethod
-    def read(cls, path: Path) -> "Digest":
+    def read(cls, path: Path) -> Digest:
         manifest = RunFolder(path).finished_manifest()
         if manifest.failures:
             raise InputError(
@@ -186,7 +186,7 @@ def _curve_pictures(
         return []
     try:
         curves = {label: run.curves() for label, run in runs.items() if run.finals}
-    except (OSError, KeyError, ValueError):
+    except OSError, KeyError, ValueError:
         return []  # the tables need no curves
     averages = {place: curves[label][key] for place, (label, key) in places.items()}
     return CurvePictures(standings.problems, standings.entrants, averages.__getitem__, appearance).pictures(

@@ -125,7 +125,7 @@ def _shown_config(run: Run) -> str:
     """A page is passed around, so it names files without their folders."""
     try:
         content = parse_yaml((run.folder.path / CONFIG).read_bytes(), CONFIG)
-    except (OSError, InputError):
+    except OSError, InputError:
         return ""
     origin = Path(run.manifest.folder or run.folder.path.resolve())
     full = {name: os.path.normpath(origin / name) for name in run.manifest.data_sha256}

@@ -38,7 +38,7 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def create(cls, parent: Path, name: str, started: datetime) -> "RunFolder":
+    def create(cls, parent: Path, name: str, started: datetime) -> RunFolder:
         stem = f"{started:%Y-%m-%dT%H-%M-%S}_{_slug(name)}"
         try:
             parent.mkdir(parents=True, exist_ok=True)
@@ -122,7 +122,7 @@ class RunFolder:
         for path in sorted(paths, key=lambda path: (len(path.name), path.name)):
             try:
                 job = JobRecord.from_bytes(path.read_bytes())
-            except (ValueError, OSError):
+            except ValueError, OSError:
                 continue
             yield path, job
 
@@ -189,7 +189,7 @@ class RunFolder:
         for path in sorted(self.path.glob("data/*/fidelity.json")):
             try:
                 json.loads(content := path.read_bytes())["surface"]
-            except (ValueError, LookupError, TypeError):
+            except ValueError, LookupError, TypeError:
                 raise InputError(
                     f"{path} is damaged. Write it again with: cbandit resume {self.path}"
                 ) from None
@@ -207,7 +207,7 @@ class Run:
     tallies: dict[str, Tally]  # any other run's, by key
 
     @classmethod
-    def read(cls, folder: RunFolder, manifest: Manifest) -> "Run":
+    def read(cls, folder: RunFolder, manifest: Manifest) -> Run:
         cells = []
         for cell in manifest.cells:
             policies = {name: key for name, key in cell.policies.items() if key not in manifest.failures}

@@ -52,7 +52,7 @@ class Tally:
         return TallyRecord.model_validate(vars(self) | curves | {"pulls": self.pulls.tolist()}).to_bytes()
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Tally":
+    def from_bytes(cls, content: bytes) -> Tally:
         """Raises ValueError if it is damaged."""
         saved = TallyRecord.from_bytes(content)
         sums, squares = (

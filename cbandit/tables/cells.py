@@ -1,7 +1,7 @@
 """Rewards and arms as users write them. A bad cell is refused with its row."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,6 @@ from cbandit.core.wording import fold
 from cbandit.tables.columns import numbers
 from cbandit.tables.numerals import parse_either
 
-Read = TypeVar("Read")
-
 
 def refuse_rows(column: pd.Series, bad: Bools, fault: str, remedy: str) -> None:
     if bad.any():
@@ -21,7 +19,7 @@ def refuse_rows(column: pd.Series, bad: Bools, fault: str, remedy: str) -> None:
         raise InputError(f"Column {column.name!r}, row {column.index[bad][0]}: {fault}{others}. {remedy}")
 
 
-def read_distinct(column: pd.Series, read: Callable[[Any], Read]) -> tuple[Ints, list[Read]]:
+def read_distinct[Read](column: pd.Series, read: Callable[[Any], Read]) -> tuple[Ints, list[Read]]:
     """What `read` makes of each distinct cell, and each row's place among those. A refusal gains its row."""
     places, distinct = column.factorize()
     found = []

@@ -37,7 +37,7 @@ class Notation:
         """`missing`, with each number also by its value."""
         return frozenset((*self.missing, *map(_value, self.missing))) - {None}
 
-    def parse(self, texts: "pd.Series[str]") -> Floats:
+    def parse(self, texts: pd.Series[str]) -> Floats:
         """Each text as a number, or NaN if it is none or could be two."""
         from cbandit.tables.numerals import parse
 
@@ -81,7 +81,7 @@ class Number:
         else:
             try:
                 number = float(value)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 if not _is_blank(value):
                     raise InputError(f"{value!r} is not a number.") from None
                 return math.nan
@@ -116,7 +116,7 @@ class Number:
             raise InputError(f"{text!r} may have a decimal mark or a thousands mark. Write it with neither.")
         raise InputError(f"{text!r} is not a number. Correct it, or list it under environment.read.missing.")
 
-    def read_column(self, column: "pd.Series") -> Floats:
+    def read_column(self, column: pd.Series) -> Floats:
         """As `read` of each value."""
         import pandas as pd
 
@@ -148,7 +148,7 @@ class Number:
         if self.sd:
             out[start] = (number - self.mean) / self.sd
 
-    def write(self, column: "pd.Series", out: Floats) -> None:
+    def write(self, column: pd.Series, out: Floats) -> None:
         values = self.read_column(column)
         missing, wild = np.isnan(values), self.is_wild(values)
         values[missing], values[wild] = self.fill, values[wild].clip(self.low, self.high)
@@ -162,10 +162,10 @@ class Number:
     def is_wild(self, values: Floats) -> Bools:
         return (values < self.floor) | (values > self.ceiling)
 
-    def blank(self, column: "pd.Series") -> Bools:
+    def blank(self, column: pd.Series) -> Bools:
         return np.isnan(self.read_column(column))
 
-    def unfamiliar(self, column: "pd.Series") -> Bools:
+    def unfamiliar(self, column: pd.Series) -> Bools:
         """Far-out values. Division by a unit stays near a range's end, so a tenth of its start is far too."""
         values = self.read_column(column)
         bottom = max(self.low - FAR_OUT * self.sd, self.low / 10 if self.low > 0 else -math.inf)
@@ -239,7 +239,7 @@ class Category:
             return self._aliases.get(int(whole[1]), UNSEEN)
         return BLANK if self.numbered and text.lower() in NO_NUMBER else UNSEEN
 
-    def read_column(self, column: "pd.Series") -> Ints:
+    def read_column(self, column: pd.Series) -> Ints:
         """As `read` of each value."""
         codes, distinct = column.factorize()
         return np.array([*map(self.read, distinct.tolist()), BLANK], np.int64).take(codes)
@@ -254,14 +254,14 @@ class Category:
         if (hot := self._hot[self.read(value)]) >= 0:
             out[start + hot] = 1
 
-    def write(self, column: "pd.Series", out: Floats) -> None:
+    def write(self, column: pd.Series, out: Floats) -> None:
         hot = np.array(self._hot)[self.read_column(column)]
         out[np.flatnonzero(hot >= 0), hot[hot >= 0]] = 1
 
-    def blank(self, column: "pd.Series") -> Bools:
+    def blank(self, column: pd.Series) -> Bools:
         return np.asarray(self.read_column(column) == BLANK)
 
-    def unfamiliar(self, column: "pd.Series") -> Bools:
+    def unfamiliar(self, column: pd.Series) -> Bools:
         """Unseen levels, and those that were pooled."""
         return np.asarray(self.read_column(column) == UNSEEN)
 

@@ -71,7 +71,7 @@ def _unusable_text(name: str, present: pd.Series) -> str | None:
     return None
 
 
-def _too_varied(text: "pd.Series[str]") -> bool:
+def _too_varied(text: pd.Series[str]) -> bool:
     """Most values are new, or they are many and the commonest cover few of the rows."""
     counts = text.value_counts()
     n = counts.sum()
@@ -79,7 +79,7 @@ def _too_varied(text: "pd.Series[str]") -> bool:
     return bool(many or len(counts) > max(5, n / 2))
 
 
-def _fit_category(name: str, text: "pd.Series[str]", literal: bool = False) -> Category:
+def _fit_category(name: str, text: pd.Series[str], literal: bool = False) -> Category:
     counts = text.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     common = counts[counts >= min(RARE, len(text) / 100)].index[:MAX_LEVELS]
     return Category(name, natural_order(common), len(common) < len(counts), bool(text.isna().any()), literal)

@@ -80,7 +80,7 @@ def refuse_stray_words(column: pd.Series) -> None:
         raise _not_numbers(column)
 
 
-def _words(column: pd.Series) -> "pd.Series[str]":
+def _words(column: pd.Series) -> pd.Series[str]:
     words = column.astype("str")
     return words[~absent(words)]
 

@@ -34,7 +34,7 @@ class Encoder:
     omissions: tuple[tuple[str, str], ...]  # a column, and why it was left out
 
     @classmethod
-    def fit(cls, frame: "pd.DataFrame") -> Self:
+    def fit(cls, frame: pd.DataFrame) -> Self:
         from cbandit.tables.column_fitting import fit_column, wild_note
 
         parts = []
@@ -59,7 +59,7 @@ class Encoder:
         return cls(tuple(parts), tuple(notes), omissions)
 
     @classmethod
-    def fit_listing(cls, frame: "pd.DataFrame", is_no_id: Callable[[str], bool]) -> Self:
+    def fit_listing(cls, frame: pd.DataFrame, is_no_id: Callable[[str], bool]) -> Self:
         """For rows that may list each value once, which in a table would mark a column as ids."""
         import pandas as pd
 
@@ -100,7 +100,7 @@ class Encoder:
         starts = accumulate((len(part.features) for part in self.parts), initial=0)
         return tuple(zip(self.parts, starts, strict=False))
 
-    def encode(self, frame: "pd.DataFrame") -> Floats:
+    def encode(self, frame: pd.DataFrame) -> Floats:
         """(rows, features). The frame's columns are found by name, and others are ignored."""
         if len(frame) * len(self.features) > MAX_VALUES:
             raise InputError(
@@ -123,7 +123,7 @@ class Encoder:
                 cells[start] = (float(value) - mean) / sd
             for name, places in self._usual_levels:
                 cells[places[row[name]]] = 1.0
-        except (LookupError, TypeError, ValueError, ArithmeticError):
+        except LookupError, TypeError, ValueError, ArithmeticError:
             return self._encode_any_row(row)
         return out
 

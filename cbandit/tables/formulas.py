@@ -20,11 +20,11 @@ def unguard(cell: str) -> str:
     return cell[1:] if re.match(_GUARDED, cell) else cell
 
 
-def guard_column(cells: "pd.Series[str]") -> "pd.Series[str]":
+def guard_column(cells: pd.Series[str]) -> pd.Series[str]:
     formulas = cells.str.contains(f"^(?:{_FORMULA})", na=False)
     return cells.mask(formulas, "'" + cells) if formulas.any() else cells
 
 
-def unguard_column(cells: "pd.Series[str]") -> "pd.Series[str]":
+def unguard_column(cells: pd.Series[str]) -> pd.Series[str]:
     guarded = cells.str.contains(f"^{_GUARDED}", na=False)
     return cells.mask(guarded, cells.str.slice(1)) if guarded.any() else cells

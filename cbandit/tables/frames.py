@@ -26,7 +26,7 @@ def frame_grid(frame: object, origin: Origin = FRAME, keep_rows: bool = False) -
     if not isinstance(frame, pd.DataFrame):
         try:
             frame = _from_arrow(pa.table(frame))
-        except (pa.ArrowException, TypeError, ValueError):
+        except pa.ArrowException, TypeError, ValueError:
             raise InputError(f"A {type(frame).__name__} is not a table. Give a data frame.") from None
     written = frame.set_axis(list(map(_name, frame.columns)), axis=1)
     written.index = pd.RangeIndex(1, len(frame) + 1)

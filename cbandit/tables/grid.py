@@ -86,7 +86,7 @@ def as_floats(column: pd.Series) -> Floats:
     return column.to_numpy(np.float64, na_value=np.nan)
 
 
-def as_text(column: pd.Series) -> "pd.Series[str]":
+def as_text(column: pd.Series) -> pd.Series[str]:
     """A column of any type as its own library would write it to a CSV file, with NaN where it is missing."""
     if isinstance(column.dtype, pd.StringDtype):
         return column.astype("str")

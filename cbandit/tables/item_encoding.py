@@ -17,7 +17,7 @@ class ItemEncoding:
     encoder: Encoder
 
     @classmethod
-    def fit(cls, frame: "pd.DataFrame", key: str | None) -> Self:
+    def fit(cls, frame: pd.DataFrame, key: str | None) -> Self:
         import pandas as pd
 
         from cbandit.tables.column_fitting import ID_NAME, SERIAL_NAME
@@ -33,7 +33,7 @@ class ItemEncoding:
         return cls(key, Encoder.fit_listing(frame, is_measured))
 
 
-def check_ids(ids: "pd.Series[Any]", source: str) -> None:
+def check_ids(ids: pd.Series[Any], source: str) -> None:
     """Every row of a table of items needs an id of its own."""
     if len(ids) > MAX_ITEMS:
         raise InputError(f"{source} has {len(ids):,} items, and the limit is {MAX_ITEMS:,}.")

@@ -73,7 +73,7 @@ def _key_columns(sheet: Sheet, arms: tuple[str, ...]) -> dict[str, list[list[int
     return keys
 
 
-def _rows_of(arms: tuple[str, ...], labels: "pd.Series[str]") -> list[list[int]]:
+def _rows_of(arms: tuple[str, ...], labels: pd.Series[str]) -> list[list[int]]:
     """For each arm, the rows that spell it exactly, or else in another case, or else as the same number."""
     names = pd.Series(arms, dtype="str")
     exact, folded, valued = (

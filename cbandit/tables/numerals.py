@@ -22,12 +22,12 @@ CURRENCY = "[$€£¥₹]"
 GAP = "[ '’\u00a0\u202f]"
 
 
-def absent(texts: "pd.Series[str]") -> Bools:
+def absent(texts: pd.Series[str]) -> Bools:
     """Where a text is blank, or stands for a missing number."""
     return (texts.isna() | texts.str.lower().isin(NO_NUMBER)).to_numpy()
 
 
-def are_codes(words: "pd.Series[str]") -> bool:
+def are_codes(words: pd.Series[str]) -> bool:
     """Whether distinct words have the leading zeros of postcodes. One 007 among measurements is a slip."""
     padded = words.str.fullmatch(PADDED)
     if not padded.any() or words.str.fullmatch(r"-?\d*[.,]\d+").any():
@@ -36,7 +36,7 @@ def are_codes(words: "pd.Series[str]") -> bool:
     return bool(padded.mean() >= 0.1 or widths[words.str.isdigit()].min() == widths[padded].min())
 
 
-def parse(texts: "pd.Series[str]", decimal: str) -> Floats:
+def parse(texts: pd.Series[str], decimal: str) -> Floats:
     """The numbers written with this decimal mark, and NaN for any other text.
 
     A run of 16 digits or more is an id: as a float it would be rounded into its neighbours.
@@ -59,7 +59,7 @@ def parse(texts: "pd.Series[str]", decimal: str) -> Floats:
     return np.where(texts.str.endswith("%"), values / 100, values)
 
 
-def parse_either(texts: "pd.Series[str]") -> Floats:
+def parse_either(texts: pd.Series[str]) -> Floats:
     """The numbers under the decimal mark that reads more of them, the point if both read as many."""
     return min((parse(texts, mark) for mark in ".,"), key=lambda values: np.isnan(values).sum())
 

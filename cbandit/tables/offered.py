@@ -77,7 +77,7 @@ def offered_places(listed: Any, place: Callable[[Any], int]) -> list[int]:
     return sorted(places)
 
 
-def read_offered(cells: "pd.Series[Any]", read: Callable[[Any], list[int]]) -> Ints:
+def read_offered(cells: pd.Series[Any], read: Callable[[Any], list[int]]) -> Ints:
     """(n, width), padded with NO_ARM. `read` takes one cell, and its refusal gains the row."""
     from cbandit.tables.cells import read_distinct, refuse_rows
 
@@ -93,7 +93,7 @@ def read_offered(cells: "pd.Series[Any]", read: Callable[[Any], list[int]]) -> I
 
 
 def refuse_unoffered(
-    column: "pd.Series[Any]", actions: "pd.Series[Any]", arms: Ints, offered: Ints, remedy: str
+    column: pd.Series[Any], actions: pd.Series[Any], arms: Ints, offered: Ints, remedy: str
 ) -> None:
     """`arms` has each action's place, and `column` is the one that the message names."""
     from cbandit.tables.cells import refuse_rows
@@ -104,7 +104,7 @@ def refuse_unoffered(
         )
 
 
-def unasked_available(cells: "pd.DataFrame", names: Names) -> str | None:
+def unasked_available(cells: pd.DataFrame, names: Names) -> str | None:
     """A column named `available` that lists arms, as in a trace or in a list that went out with one."""
     found = [
         name
@@ -114,7 +114,7 @@ def unasked_available(cells: "pd.DataFrame", names: Names) -> str | None:
     return str(found[0]) if found else None
 
 
-def _lists_arms(cells: "pd.Series[Any]", names: Names) -> bool:
+def _lists_arms(cells: pd.Series[Any], names: Names) -> bool:
     """Whether most of a column's first cells name some arm. One of only 0 and 1 is taken for yes and no."""
     sample = [cell if np.ndim(cell) else str(cell).split("|") for cell in cells.dropna().head(200)]
     named = [any(names.find(str(name).strip()) is not None for name in cell) for cell in sample]

@@ -13,12 +13,12 @@ from cbandit.tables.columns import natural_order
 _MOST_SORTED = 10_000
 
 
-def require_filled(labels: "pd.Series[str]", fault: str) -> None:
+def require_filled(labels: pd.Series[str], fault: str) -> None:
     if (blank := labels.isna()).any():
         raise InputError(f"Column {labels.name!r}, row {blank.idxmax()}: {fault}")
 
 
-def item_places(labels: "pd.Series[str]") -> tuple[Ints, tuple[str, ...]]:
+def item_places(labels: pd.Series[str]) -> tuple[Ints, tuple[str, ...]]:
     """Each row's place in the catalogue, and the catalogue's ids. There must be no blanks."""
     distinct = labels.unique()
     if len(distinct) > MAX_ITEMS:

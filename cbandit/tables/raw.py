@@ -26,7 +26,7 @@ def raw_rows(encoder: Encoder, rows: Iterable[Mapping[Any, object]]) -> NDArray[
     return np.array([read(row) for row in rows], dtype=object)
 
 
-def raw_rows_of(encoder: Encoder, frame: "pd.DataFrame") -> NDArray[Any]:
+def raw_rows_of(encoder: Encoder, frame: pd.DataFrame) -> NDArray[Any]:
     return raw_rows(encoder, frame.to_dict("records") if len(frame.columns) else [{}] * len(frame))
 
 

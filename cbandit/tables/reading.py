@@ -91,7 +91,7 @@ class Sheet:
         """Every column's `text`."""
         return pd.DataFrame({name: self.text(name) for name in self.frame.columns})
 
-    def text(self, name: str) -> "pd.Series[str]":
+    def text(self, name: str) -> pd.Series[str]:
         """A column as written, but stripped, with NaN for blanks."""
         return as_text(self.grid.cells[name])
 
@@ -101,7 +101,7 @@ class Sheet:
             return self
         return self.interpret(replace(self.grid, cells=self.grid.cells.loc[rows]), self.options)
 
-    def labels(self, name: str) -> "pd.Series[str]":
+    def labels(self, name: str) -> pd.Series[str]:
         """A column of classes or actions, under the names that the user wrote, with NaN where there is none.
 
         `None` is a name. `NA` is a name among names, and missing among numbers. 1 and 1.0 are one label,
@@ -132,7 +132,7 @@ def sheet_from_frame(frame: object, options: ReadOptions = UNAIDED, keep_rows: b
     return Sheet.interpret(frame_grid(frame, keep_rows=keep_rows), options)
 
 
-def _factorize(column: pd.Series, options: ReadOptions) -> tuple[Ints, "pd.Series[str]"]:
+def _factorize(column: pd.Series, options: ReadOptions) -> tuple[Ints, pd.Series[str]]:
     text = as_text(column)
     codes, distinct = (text.mask(text.isin(options.missing)) if options.missing else text).factorize()
     return codes, pd.Series(distinct)
@@ -149,19 +149,19 @@ def _without(values: Floats, missing_codes: Floats) -> Floats:
     return np.where(np.isin(values, missing_codes), np.nan, values)
 
 
-def _spells(words: "pd.Series[str]", values: Floats) -> Bools:
+def _spells(words: pd.Series[str], values: Floats) -> Bools:
     """Where a word is one of these numbers. A code such as 099 is not 99."""
     if not len(values):
         return np.zeros(len(words), dtype=bool)
     return np.isin(parse_either(words), values) & ~words.str.fullmatch(PADDED).to_numpy()
 
 
-def _are_names(numerals: "pd.Series[str]", categorical: bool) -> bool:
+def _are_names(numerals: pd.Series[str], categorical: bool) -> bool:
     """Whether whole numbers stand for things, by their stored type or their leading zeros."""
     return (categorical or are_codes(numerals)) and bool(numerals.str.fullmatch(WHOLE).all())
 
 
-def _readings(words: "pd.Series[str]") -> dict[str, Floats]:
+def _readings(words: pd.Series[str]) -> dict[str, Floats]:
     """The words' values under each decimal mark that reads them all."""
     gaps = absent(words)
     if not (gaps | words.str.contains(r"(?i)\d|inf")).all() or (gaps.all() and not words.isin(MISSING).all()):
@@ -174,7 +174,7 @@ def _readings(words: "pd.Series[str]") -> dict[str, Floats]:
 
 def _choose(
     readings: dict[str, Floats],
-    words: "pd.Series[str]",
+    words: pd.Series[str],
     decimal: str | None,
     separator: str | None,
     typed: bool,
@@ -192,7 +192,7 @@ def _choose(
     return readings["."] if points and (separator == "," or (fixed and separator != ";")) else None
 
 
-def _usual_spellings(words: "pd.Series[str]", counts: Ints) -> "pd.Series[str]":
+def _usual_spellings(words: pd.Series[str], counts: Ints) -> pd.Series[str]:
     """For each word, the commonest one that differs only in case, spacing, Unicode form or a final period."""
     if len(words) > MAX_SPELLINGS:
         return words

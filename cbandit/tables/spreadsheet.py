@@ -8,7 +8,7 @@ from cbandit.tables.formulas import guard_column
 
 
 def to_csv(frame: pd.DataFrame, header: bool = True) -> bytes:
-    """Arrow's own writer quotes all text. pandas' is slower, and before Python 3.13 leaves a lone return bare."""
+    """Format a frame as CSV. Arrow's own writer quotes all text, and pandas' is slower."""
     names = ",".join(_cells(pd.Series(frame.columns, dtype=object)).to_pylist()) + "\n" if header else ""
     if frame.empty:
         return names.encode()

@@ -91,7 +91,7 @@ class Scaler(NamedTuple):
     spread: Floats
 
     @classmethod
-    def fit(cls, sample: Floats) -> "Scaler":
+    def fit(cls, sample: Floats) -> Scaler:
         low, high = sample.min(axis=0), sample.max(axis=0)
         spread = np.where(((sample == low) | (sample == high)).all(axis=0), high - low, sample.std(axis=0))
         return cls(sample.mean(axis=0), np.where(spread == 0, 1.0, spread))

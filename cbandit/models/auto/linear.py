@@ -50,7 +50,7 @@ class Moments(NamedTuple):
 
     sums: Floats  # (K, p + 2, p + 2)
 
-    def add(self, history: History, rows: slice, columns: Ints, discounts: Floats | float = 1.0) -> "Moments":
+    def add(self, history: History, rows: slice, columns: Ints, discounts: Floats | float = 1.0) -> Moments:
         contexts, arms, payoffs = (
             history.contexts[rows][:, columns],
             history.arms[rows],

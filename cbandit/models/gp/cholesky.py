@@ -37,11 +37,11 @@ class Cholesky:
         for left, inverse in self.panels:
             m, k = left.shape
             if k:
-                blas.dgemm(-1.0, v[:, :k], left.T, 1.0, v[:, k : k + m], overwrite_c=1)
+                blas.dgemm(-1.0, v[:, :k], left.T, beta=1.0, c=v[:, k : k + m], overwrite_c=1)
             blas.dtrmm(1.0, inverse.T, v[:, k : k + m], side=1, lower=0, overwrite_b=1)
         return columns
 
-    def extended(self, left: Floats, corner: Floats) -> "Cholesky":
+    def extended(self, left: Floats, corner: Floats) -> Cholesky:
         """The factor [[L, 0], [left, corner]]."""
         panels = list(self.panels)
         for start in range(0, len(corner), _PANEL_ROWS):

@@ -81,7 +81,7 @@ class Inputs:
     factor: Cholesky
 
     @classmethod
-    def of(cls, kernel: Kernel, logged: Logged) -> "Inputs":
+    def of(cls, kernel: Kernel, logged: Logged) -> Inputs:
         points, factor = kernel.embed(logged.contexts), Cholesky()
         if len(points):
             matrix = kernel(points, points)

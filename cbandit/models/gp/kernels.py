@@ -63,7 +63,7 @@ class KernelSpec(ForgettingSpec):
     mean: PriorMean = "pooled"
     """The prior mean of the rewards: zero, a number, or pooled to estimate it from all arms."""
 
-    def first_kernel(self, sample: Floats, lengthscale: float | str, nugget: float | str) -> "Kernel":
+    def first_kernel(self, sample: Floats, lengthscale: float | str, nugget: float | str) -> Kernel:
         length = fixed(lengthscale) or natural_lengthscale(sample)
         nugget = DEFAULT_NUGGET if isinstance(nugget, str) else max(nugget, _SMALLEST_NUGGET)
         return Kernel(self.kernel, np.full(sample.shape[1], length), nugget, sample.mean(axis=0))

@@ -39,7 +39,7 @@ class ItemRows(NamedTuple):
     propensities: Floats  # (n,): NaN where unknown
 
     @classmethod
-    def of(cls, logged: Logged, flagged: Ints) -> "ItemRows":
+    def of(cls, logged: Logged, flagged: Ints) -> ItemRows:
         chosen = logged.chosen().offers
         propensities = (
             np.full(len(logged), np.nan) if logged.propensities is None else logged.propensities.copy()
@@ -53,7 +53,7 @@ class ItemRows(NamedTuple):
     def size(self) -> int:
         return len(self.keys)
 
-    def take(self, rows: Ints) -> "ItemRows":
+    def take(self, rows: Ints) -> ItemRows:
         return ItemRows._make(part[rows] for part in self)
 
     def check(self, d: int, m: int) -> None:

@@ -35,7 +35,7 @@ class _OnFeatures(ForgettingSpec, FeaturesSpec):
             p *= self.arm_features.random
         return 8.0 * p * (p + 64 * n_arms) if self.features == "interaction" else 0.0
 
-    def _basis(self, setup: Setup) -> "Basis":
+    def _basis(self, setup: Setup) -> Basis:
         if self.features == "per_arm":
             return ContextBasis(self.feature_map(setup.n_arms, None, setup.cache), setup.n_features)
         own = self.draw_arm_features(setup.catalogue.ids, setup.cache, setup.streams)

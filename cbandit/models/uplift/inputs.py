@@ -21,7 +21,7 @@ class NormalScores(NamedTuple):
     scores: Floats  # (d, knots)
 
     @classmethod
-    def fit(cls, contexts: Floats) -> "NormalScores":
+    def fit(cls, contexts: Floats) -> NormalScores:
         values, scores = np.empty((2, contexts.shape[1], len(_GRID) + 2))
         for column, own in enumerate(contexts.T):
             own = np.sort(own)

@@ -17,7 +17,7 @@ class Rows(NamedTuple):
     offered: Bools  # (n, K)
 
     @classmethod
-    def of(cls, logged: Logged) -> "Rows":
+    def of(cls, logged: Logged) -> Rows:
         offers, n = logged.offers, len(logged)
         offered = np.ones((n, len(offers.catalogue)), bool)
         if offers.offered is not None:
@@ -26,7 +26,7 @@ class Rows(NamedTuple):
         return cls(logged.contexts, logged.arms, logged.rewards, propensities, offered)
 
     @classmethod
-    def none(cls, n_features: int, n_arms: int) -> "Rows":
+    def none(cls, n_features: int, n_arms: int) -> Rows:
         nothing = np.empty(0)
         return cls(
             np.empty((0, n_features)), np.empty(0, np.int64), nothing, nothing, np.empty((0, n_arms), bool)
@@ -40,7 +40,7 @@ class Rows(NamedTuple):
     def n_arms(self) -> int:
         return int(self.offered.shape[1])
 
-    def take(self, rows: Index) -> "Rows":
+    def take(self, rows: Index) -> Rows:
         return Rows._make(part[rows] for part in self)
 
     def check(self, n_features: int, n_arms: int) -> None:

@@ -8,13 +8,11 @@ the R-loss of Nie and Wager (2021). With q = 0 it is a regression for each arm, 
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints, Singles
-
-Fitted = TypeVar("Fitted")
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Task:
     w: Floats  # (n,), with a mean near 1
 
     @classmethod
-    def plain(cls, z: Singles, y: Floats, w: Floats) -> "Task":
+    def plain(cls, z: Singles, y: Floats, w: Floats) -> Task:
         return cls(z, np.zeros(len(y), np.int64), np.zeros((len(y), 1)), y, w)
 
     def __len__(self) -> int:
@@ -65,13 +63,13 @@ class Task:
         """(n,): the part of y that an (n, K) g accounts for."""
         return np.asarray(np.einsum("nk,nk->n", self.design, g))
 
-    def take(self, rows: Bools) -> "Task":
+    def take(self, rows: Bools) -> Task:
         return Task(self.z[rows], self.arms[rows], self.q[rows], self.y[rows], self.w[rows])
 
-    def with_target(self, y: Floats) -> "Task":
+    def with_target(self, y: Floats) -> Task:
         return replace(self, y=y)
 
 
-class Answer(NamedTuple, Generic[Fitted]):
+class Answer[Fitted](NamedTuple):
     fitted: Fitted  # from every row
     held_out: Floats  # (n, K): g at each row, from a fit that did not see it

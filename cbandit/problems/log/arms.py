@@ -154,7 +154,7 @@ def read_arms(
 
 
 def _offers(
-    labels: "pd.Series[str]", cells: "pd.Series[str]", names: Names
+    labels: pd.Series[str], cells: pd.Series[str], names: Names
 ) -> tuple[Ints, tuple[str, ...], Ints]:
     """The actions, the arms and the offers. An arm that was offered and never taken is an arm too."""
     offered = read_offered(cells, partial(offered_places, place=names.add))

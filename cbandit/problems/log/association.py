@@ -53,7 +53,7 @@ def dependence(levels: Ints, values: Floats, counts: Floats) -> float:
     if seen.sum() < 2 or not deviations.any():
         return 0.0
     explained = np.sum(totals[seen] ** 2 / sizes[seen]) / (counts @ deviations**2)
-    return float(-ndtri(max(chdtrc(seen.sum() - 1, (counts.sum() - 1) * explained), 1e-300)))
+    return float(-ndtri(np.maximum(chdtrc(seen.sum() - 1, (counts.sum() - 1) * explained), 1e-300)))
 
 
 def dependence_of_arms(levels: Ints, actions: Ints, counts: Floats) -> float:
@@ -64,4 +64,5 @@ def dependence_of_arms(levels: Ints, actions: Ints, counts: Floats) -> float:
     freedom = (np.count_nonzero(sizes) - 1) * (np.count_nonzero(arms) - 1)
     if not freedom:
         return 0.0
-    return float(-ndtri(max(chdtrc(freedom, max(0.0, (total - 1) * (counts @ ratios - 1))), 1e-300)))
+    statistic = max(0.0, float((total - 1) * (counts @ ratios - 1)))
+    return float(-ndtri(np.maximum(chdtrc(freedom, statistic), 1e-300)))

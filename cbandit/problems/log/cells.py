@@ -16,7 +16,7 @@ from cbandit.tables.offered import Names
 _MOST_DECISIONS = 1e15  # beyond this a float no longer counts exactly
 
 
-def require_actions(labels: "pd.Series[str]") -> None:
+def require_actions(labels: pd.Series[str]) -> None:
     remedy = "Give every row its action, with a name such as 'none' for doing nothing, or remove the row."
     refuse_rows(labels, labels.isna().to_numpy(), "the action is missing", remedy)
     if labels.nunique() == 1:
@@ -26,7 +26,7 @@ def require_actions(labels: "pd.Series[str]") -> None:
         )
 
 
-def read_actions(labels: "pd.Series[str]", counts: Ints) -> tuple[Ints, tuple[str, ...]]:
+def read_actions(labels: pd.Series[str], counts: Ints) -> tuple[Ints, tuple[str, ...]]:
     """For a log with no items."""
     require_actions(labels)
     if (n_arms := labels.nunique()) > MAX_ARMS:

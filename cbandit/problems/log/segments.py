@@ -17,7 +17,7 @@ class Segments(NamedTuple):
     members: Ints  # (n,): places in `names`
 
 
-def cut_segments(column: pd.Series, labels: "pd.Series[str]", counts: Ints, dates: Times | None) -> Segments:
+def cut_segments(column: pd.Series, labels: pd.Series[str], counts: Ints, dates: Times | None) -> Segments:
     """Each value, if they are few. Otherwise quarters of numbers or dates, and the commonest of any other values."""
     if column.nunique() > MOST_SEGMENTS and (dates or pd.api.types.is_numeric_dtype(column)):
         values = dates.values if dates else column.to_numpy(np.float64)

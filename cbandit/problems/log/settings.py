@@ -22,7 +22,7 @@ def _number(given: object) -> float | None:
     """Also 1/3, and a number typed on the command line."""
     try:
         return float(Fraction(str(given)))
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         return None
 
 
@@ -113,19 +113,19 @@ class LogSpec(DataSpec):
         """Two thirds of a long log train a policy about as well as four fifths, in half the time."""
         return self.folds or (5 if rows < 20_000 else 3)
 
-    def log(self, cache: Cache) -> "Log":
+    def log(self, cache: Cache) -> Log:
         from cbandit.problems.log.loading import load_log
 
         settings = self.model_dump(exclude={"kind", "data", "read", "folds", "items"})
         key = ("log", self.model_dump(exclude={"folds"}))
         return cache.once(key, lambda: load_log(self.sheet(cache), items=self._items(cache), **settings))
 
-    def _items(self, cache: Cache) -> "Sheet | None":
+    def _items(self, cache: Cache) -> Sheet | None:
         if self.items is None:
             return None
         return read_sources([self.items], self.read.build().for_another_file(), (), cache)
 
-    def support(self, cache: Cache) -> "Support":
+    def support(self, cache: Cache) -> Support:
         """Where each arm can be judged, by the features alone."""
         from cbandit.core.support import Support
         from cbandit.offpolicy.regions import Assignments
@@ -142,12 +142,12 @@ class LogSpec(DataSpec):
 
         return cache.once(("support", self.model_dump(exclude={"folds"})), find)
 
-    def leaks(self, cache: Cache) -> "list[Leak]":
+    def leaks(self, cache: Cache) -> list[Leak]:
         """The features that all but determine the action or the reward."""
         from cbandit.offpolicy.folds import single_rows
         from cbandit.offpolicy.leaks import find_leaks
 
-        def find() -> "list[Leak]":
+        def find() -> list[Leak]:
             log = self.log(cache)
             rows = slice(None) if log.counts is None else single_rows(log.counts)
             known = None if log.propensities is None else log.propensities[rows]

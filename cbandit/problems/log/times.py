@@ -66,7 +66,7 @@ def unasked_times(dates: Mapping[str, Times]) -> tuple[Times | None, list[str]]:
     return None, [advice.format(times.column) for times in whole[:1]]
 
 
-def _seconds(texts: "pd.Series[str]") -> Floats:
+def _seconds(texts: pd.Series[str]) -> Floats:
     """Day first or month first: the order that reads more of them and, in a tie, puts them closer together."""
 
     def read(pattern: str | None, dayfirst: bool = False) -> Floats:

@@ -28,7 +28,7 @@ class Unit(NamedTuple):
     groups: Ints  # (n,), numbered from 0
 
 
-def named_unit(cells: "pd.Series[str]", counts: Floats) -> Unit:
+def named_unit(cells: pd.Series[str], counts: Floats) -> Unit:
     groups = separate_blanks(levels_of(cells))
     if fault := _beyond_limits(groups, counts):
         largest = cells.iloc[np.bincount(groups, counts)[groups].argmax()]

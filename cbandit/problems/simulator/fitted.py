@@ -115,7 +115,7 @@ def _with_own_keys(message: str) -> str:
     return message
 
 
-def _numeric_columns(sheet: "Sheet", drop: tuple[str, ...]) -> Columns:
+def _numeric_columns(sheet: Sheet, drop: tuple[str, ...]) -> Columns:
     from cbandit.tables.column_encodings import Number
     from cbandit.tables.column_fitting import fit_column
     from cbandit.tables.columns import find_column

@@ -47,7 +47,7 @@ class FreshSpec(_Items):
     def outline(self, n_arms: int, n_rounds: int) -> ItemsOutline:
         return ItemsOutline(_numbered(n_arms), self.names, n_arms, anonymous=True)
 
-    def offering(self, outline: ItemsOutline, n_arms: int, streams: Streams) -> "Offering":
+    def offering(self, outline: ItemsOutline, n_arms: int, streams: Streams) -> Offering:
         catalogue, rng = Catalogue.of_slots(n_arms, self.names), streams("offers")
 
         def offer(bare: Offers, rounds: Ints) -> tuple[Offers, Floats | float]:
@@ -84,7 +84,7 @@ class CatalogueSpec(_Items):
     def outline(self, n_arms: int, n_rounds: int) -> ItemsOutline:
         return ItemsOutline(_numbered(self._size(n_arms, n_rounds)), self.names, self.offered or n_arms)
 
-    def offering(self, outline: ItemsOutline, n_arms: int, streams: Streams) -> "Offering":
+    def offering(self, outline: ItemsOutline, n_arms: int, streams: Streams) -> Offering:
         size, rng, order = len(outline.ids), streams("offers"), np.arange(n_arms)
         features = on_sphere(streams("items"), size, self.features)
         catalogue = Catalogue(outline.ids, features, self.names, items=True)

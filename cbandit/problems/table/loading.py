@@ -51,7 +51,7 @@ class Table:
     def binary(self) -> bool:
         return bool(np.isin(self.payoffs.values if self.payoffs else self.rewards, (0, 1)).all())
 
-    def paying(self, given: Mapping[str, Mapping[str, Sequence[float]]]) -> "Table":
+    def paying(self, given: Mapping[str, Mapping[str, Sequence[float]]]) -> Table:
         """A table of classes, with these arms in place of one for each class."""
         payoffs = Payoffs.of(given, self.arms, self.rewards.argmax(axis=1))
         note = f"`payoffs` puts {len(payoffs.arms)} other arms in place of those classes: {listing(payoffs.arms)}."
@@ -228,7 +228,7 @@ def _is_measurement(name: str, values: Floats) -> bool:
     return len(distinct) > min(most, len(values) / 2)
 
 
-def labels_as_arms(labels: "pd.Series[str]", setting: str) -> tuple[Ints, tuple[str, ...]]:
+def labels_as_arms(labels: pd.Series[str], setting: str) -> tuple[Ints, tuple[str, ...]]:
     """Each row's arm, and the arms' names in their natural order."""
     what = f"{setting}: the values of {labels.name!r}"
     _limit_arms(labels.nunique(), len(labels), what, "Choose another column, or merge its values.")

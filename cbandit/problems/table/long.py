@@ -188,7 +188,7 @@ def _complete_rounds(sheet: Sheet, roles: Roles) -> tuple[Sheet, list[str]]:
     return sheet.only(rounds.index[~rounds.isin(lost)]), [note]
 
 
-def _check_items(rounds: "pd.Series[str]", items: "pd.Series[str]") -> None:
+def _check_items(rounds: pd.Series[str], items: pd.Series[str]) -> None:
     if items.isna().any():
         own = rounds[items.isna()].iloc[0]
         if items[rounds == own].isna().all():

@@ -22,7 +22,7 @@ class Payoffs:
     @classmethod
     def of(
         cls, given: Mapping[str, Mapping[str, Sequence[float]]], names: tuple[str, ...], classes: Ints
-    ) -> "Payoffs":
+    ) -> Payoffs:
         """`names` are the classes' own. Every class lists the same arms."""
         by_class = {}
         for name, paid in given.items():

@@ -91,7 +91,7 @@ class LabelledSpec(DataSpec, PlayedSpec):
         del keys["target"]
         return {k: v for k, v in (keys | {"bins": self.bins}).items() if (k, v) != ("bins", BUNDLED_BINS)}
 
-    def source(self, cache: Cache) -> "Table | LongTable | Log":
+    def source(self, cache: Cache) -> Table | LongTable | Log:
         """The rows that a policy can be trained on."""
         return self.table(cache)
 
@@ -100,7 +100,7 @@ class LabelledSpec(DataSpec, PlayedSpec):
         """The columns that no policy sees."""
         return self.drop
 
-    def table(self, cache: Cache) -> "Table":
+    def table(self, cache: Cache) -> Table:
         from cbandit.problems.table.loading import load_table
 
         expected = getattr(self, "expected", ())
@@ -178,7 +178,7 @@ class TableSpec(LabelledSpec):
                 )
         return self
 
-    def table(self, cache: Cache) -> "Table":
+    def table(self, cache: Cache) -> Table:
         table = super().table(cache)
         if not self.payoffs:
             return table
@@ -193,7 +193,7 @@ class TableSpec(LabelledSpec):
             return "The intervals cover shuffles of this table, not new data."
         return "The intervals cover only the policies' own draws, on these rows in this order, not new data."
 
-    def long_table(self, cache: Cache) -> "LongTable":
+    def long_table(self, cache: Cache) -> LongTable:
         from cbandit.problems.table.long import Roles, load_long_table
 
         assert self.round is not None and self.reward is not None
@@ -201,7 +201,7 @@ class TableSpec(LabelledSpec):
         key = ("table", self.model_dump(include=set(LabelledSpec.model_fields)), roles, self._hidden)
         return cache.once(key, lambda: load_long_table(self.sheet(cache), roles, self._hidden, self.features))
 
-    def source(self, cache: Cache) -> "Table | LongTable":
+    def source(self, cache: Cache) -> Table | LongTable:
         return self.table(cache) if self.round is None else self.long_table(cache)
 
     @property
@@ -213,13 +213,13 @@ class TableSpec(LabelledSpec):
             else (*self.drop, self.task)
         )
 
-    def _tasks(self, cache: Cache) -> "TableTasks | None":
+    def _tasks(self, cache: Cache) -> TableTasks | None:
         if (task := self.task) is None:
             return None
         from cbandit.problems.table.tasks import load_tasks
         from cbandit.tables.columns import find_column
 
-        def load() -> "TableTasks":
+        def load() -> TableTasks:
             column = find_column(self.sheet(cache).frame, task, "environment.task")
             return load_tasks(self.sheet(cache), column, self.source(cache).frame.index, self.round)
 
@@ -253,7 +253,7 @@ class TableSpec(LabelledSpec):
         features = table.encoder.features
         return Outline(self.T or rows, table.arms, features, table.binary, table.notes, table.caveats)
 
-    def open(self, cache: Cache, streams: "Streams", raw: bool = False) -> "Environment":
+    def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:
         from cbandit.problems.base import Environment
 
         table, tasks = self.source(cache), self._tasks(cache)

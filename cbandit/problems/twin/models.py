@@ -179,7 +179,7 @@ class Learner(NamedTuple):
     fit: Callable[[Floats, Floats, Sequence[Any], int], Iterator[Predictor]]
     settings: Sequence[Any]
 
-    def thinned(self, step: int) -> "Learner":
+    def thinned(self, step: int) -> Learner:
         """The same learner, on every step-th row."""
         return self._replace(fit=lambda X, Y, settings, seed: self.fit(X[::step], Y[::step], settings, seed))
 

@@ -1,7 +1,6 @@
 """The twin's rewards once they are fitted: a Surface, and the kinds of Noise."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -77,10 +76,7 @@ class Residuals:
         return expected + self.errors[(rng.random(len(expected)) * len(self.errors)).astype(np.int64)]
 
 
-Fitted = TypeVar("Fitted", bound=ClassSurface | MeanSurface, covariant=True)
-
-
 @dataclass(frozen=True)
-class Rewards(Generic[Fitted]):
+class Rewards[Fitted: ClassSurface | MeanSurface]:
     surface: Fitted
     noise: OneClass | TwoValues | Residuals

@@ -56,7 +56,7 @@ class TwinSpec(ChangeSpec, LabelledSpec):
     def _log(self) -> LogSpec:
         return LogSpec(**{key: getattr(self, key) for key in (*DataSpec.model_fields, *LOG_KEYS, "features")})
 
-    def source(self, cache: Cache) -> "Table | Log":
+    def source(self, cache: Cache) -> Table | Log:
         return self.table(cache) if self.action is None else self._log().log(cache)
 
     def _key(self, cache: Cache) -> str:
@@ -65,7 +65,7 @@ class TwinSpec(ChangeSpec, LabelledSpec):
         # Through the cache, as a worker may not have the files.
         return cache.once(("twin key", unchanging.plain()), lambda: f"twin-{content_key(unchanging, cache)}")
 
-    def twin(self, cache: Cache) -> "Twin":
+    def twin(self, cache: Cache) -> Twin:
         """It holds rows of the data, so it is never saved. The seed gives the same one again."""
         return cache.once(self._key(cache), lambda: self._fit(cache))
 
@@ -76,7 +76,7 @@ class TwinSpec(ChangeSpec, LabelledSpec):
             cache.files[path] = json.dumps(self.twin(cache).fidelity, allow_nan=False).encode()
         return dict(json.loads(cache.files[path]))
 
-    def _fit(self, cache: Cache) -> "Twin":
+    def _fit(self, cache: Cache) -> Twin:
         from cbandit.core.streams import Streams
         from cbandit.problems.twin.fitting import fit_twin
 
@@ -98,7 +98,7 @@ class TwinSpec(ChangeSpec, LabelledSpec):
             source = self._log().outline(cache)
         return replace(source, rounds=self.T, notes=source.notes + sentences(self.fidelity(cache)))
 
-    def open(self, cache: Cache, streams: "Streams", raw: bool = False) -> "Environment":
+    def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:
         from cbandit.problems.base import Environment
         from cbandit.problems.simulator.rounds import Simulator
 

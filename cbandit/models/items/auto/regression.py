@@ -111,7 +111,9 @@ def updated(regression: Regression, held: Opinion, keys: Ints, rewards: Floats) 
     effects = with_room(regression.effects, len(keys))
     add_errors(effects, keys, errors + held.own, 1 / precisions + between.diagonal())
     regression.weights[:] += errors @ gain
-    blas.dgemm(-1.0, spread.T, gain.T, 1.0, regression.covariance.T, trans_b=1, overwrite_c=1)  # in place
+    blas.dgemm(
+        -1.0, spread.T, gain.T, beta=1.0, c=regression.covariance.T, trans_b=1, overwrite_c=1
+    )  # in place
     return regression._replace(effects=effects)
 
 
@@ -187,7 +189,7 @@ def fitted(basis: Basis, sample: Sample, old: Regression | None) -> tuple[Regres
         root = lapack.dtrtri(factorise(gram + np.diag(ridges)).T, lower=0)[0]
         moments = left.astype(np.float32) @ features
         weights = root @ (moments @ root)
-        noise = 1.0 if logistic else float(max(targets @ left - moments @ weights, 0) + 1) / (n + 1)
+        noise = 1.0 if logistic else (max(float(targets @ left - moments @ weights), 0) + 1) / (n + 1)
         determined = np.bincount(groups, 1 - ridges * np.einsum("ij,ij->i", root, root), N_GROUPS)
         signal = np.bincount(groups, weights**2, N_GROUPS) * spreads / noise
         variances = ((signal + _USUAL_WEIGHT * _USUAL) / (determined + _USUAL_WEIGHT)).clip(1e-5, 1e4)
