@@ -1,4 +1,6 @@
 import os
+import random
+import secrets
 
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", COLUMNS="200")
 
@@ -8,6 +10,14 @@ from typer.testing import CliRunner
 
 import cbandit
 from cbandit.cli.commands import app
+
+
+@pytest.fixture(autouse=True)
+def repeatable_seeds(monkeypatch):
+    """Make the "fresh" seeds of each test the same in every run. A forked child still gets its own."""
+    seeds, parent = random.Random(0), os.getpid()
+    monkeypatch.setattr(secrets, "randbits", lambda bits: seeds.getrandbits(bits) ^ abs(os.getpid() - parent))
+    monkeypatch.setattr(secrets, "randbelow", seeds.randrange)
 
 
 @pytest.fixture

@@ -85,17 +85,20 @@ def test_every_preset_learns_and_carries_on_from_a_file(preset, tmp_path):
 
 @pytest.mark.parametrize("transform", ["standardize", "ranks", "whiten", "vine", "mixture", "flow"])
 def test_a_transform_is_saved_and_applied(transform, tmp_path):
-    example = pd.DataFrame(
-        np.random.default_rng(0).lognormal(size=(99, 2)) @ [[1, 1], [0, 1]], columns=["a", "b"]
-    )
-    scores = []
+    """The encoding standardises numbers by itself, so it takes a category to show what `standardize` does."""
+    numbers = np.random.default_rng(0).lognormal(size=(99, 2)) @ [[1, 1], [0, 1]]
+    example = pd.DataFrame(numbers, columns=["a", "b"]).assign(city=people(99).city)
+    context, scores = {"a": 1.5, "b": 9, "city": "Oslo"}, []
     for name in (transform, "none"):
-        policy = Policy({"kind": "greedy", "transform": name}, arms=[0, 1], example=example[:60].round(3))
-        policy.update_many(example.assign(action=example.index % 2, reward=example.a))
-        scores.append(policy.choose({"a": 1.5, "b": 9}).scores)
+        spec = {"kind": "greedy", "transform": name, "model": {"ridge": 30}}
+        policy = Policy(spec, arms=[0, 1], example=example[:60].round(3), seed=0)
+        policy.update_many(
+            example.assign(action=example.index % 2, reward=example.a + 5 * (example.city == "Oslo"))
+        )
+        scores.append(policy.choose(context).scores)
         policy.save(tmp_path / "p")
-        assert Policy.load(tmp_path / "p").choose({"a": 1.5, "b": 9}).scores == scores[-1]
-    assert scores[0] != scores[1]
+        assert Policy.load(tmp_path / "p").choose(context).scores == scores[-1]
+    assert scores[0] != pytest.approx(scores[1], abs=0.05)
 
 
 @pytest.mark.parametrize("available", [None, ["call", "none"]])
