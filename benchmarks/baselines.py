@@ -7,13 +7,13 @@ import numpy as np
 
 import cbandit
 from benchmarks.measure import cpu_timed, show
+from cbandit.agents.driver import Driver, Feedback
 from cbandit.core.cache import Cache
 from cbandit.core.streams import Streams
 from cbandit.models.base import Setup
-from cbandit.policies.blueprint import read_settings
-from cbandit.policies.driver import Driver, Feedback
 from cbandit.problems.named import expand
 from cbandit.problems.simulator.environment import CopulaSpec
+from cbandit.serving.definition import read_settings
 
 CLASSIC = ["ucb1", "kl_ucb", "beta_thompson", "exp3"]
 T = 100_000

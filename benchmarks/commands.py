@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from benchmarks.measure import command, show
-from cbandit.experiment.bundled import bundled_config
+from cbandit.experiment.configs.bundled import bundled_config
 
 WARFARIN = ["--target", "Therapeutic Dose of Warfarin", "--bins", "21,49"]
 TABLES = {

@@ -9,13 +9,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.measure import one_core, seconds, show
+from cbandit.agents.driver import Driver, Feedback
 from cbandit.core.cache import Cache
 from cbandit.core.offers import Rounds
 from cbandit.core.streams import Streams
 from cbandit.models.base import Setup
-from cbandit.policies.blueprint import read_settings
-from cbandit.policies.driver import Driver, Feedback
 from cbandit.problems.simulator.environment import CopulaSpec
+from cbandit.serving.definition import read_settings
 
 D, M = 16, 8
 ROUNDS = {30: 20_000, 1000: 1000}  # by the options offered

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import yaml
 
 from benchmarks.measure import command, show
-from cbandit.experiment.bundled import bundled_config
+from cbandit.experiment.configs.bundled import bundled_config
 
 
 def rows(folder: Path) -> Iterator[list[object]]:

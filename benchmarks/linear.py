@@ -10,7 +10,7 @@ import numpy as np
 import yaml
 
 from benchmarks.measure import command, one_core, policy_seconds, seconds, show
-from cbandit.experiment.bundled import bundled_config
+from cbandit.experiment.configs.bundled import bundled_config
 
 K, D = 10, 15
 PEER_ROUNDS = 2000

@@ -13,11 +13,11 @@ import cbandit
 from benchmarks.measure import command, show
 from cbandit.core.cache import Cache
 from cbandit.core.streams import Streams
-from cbandit.offpolicy.estimators import Evaluator
-from cbandit.offpolicy.folds import assign_folds
-from cbandit.offpolicy.intervals import Sample
-from cbandit.offpolicy.models import Models
-from cbandit.problems.log.settings import LogSpec
+from cbandit.logs.estimators import Evaluator
+from cbandit.logs.folds import assign_folds
+from cbandit.logs.intervals import Sample
+from cbandit.logs.nuisance.models import Models
+from cbandit.problems.log import LogSpec
 from cbandit.problems.simulator.environment import CopulaSpec
 
 RUNS = 500

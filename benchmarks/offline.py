@@ -17,13 +17,13 @@ from scipy.special import expit, softmax
 from threadpoolctl import threadpool_limits
 
 from benchmarks.measure import cpu_timed, show
+from cbandit.agents.training import Trainer
 from cbandit.core.cache import Cache
 from cbandit.core.offers import Catalogue, Logged, Offers
 from cbandit.core.streams import Streams
 from cbandit.models.base import Setup
-from cbandit.policies.blueprint import read_settings
-from cbandit.policies.training import Trainer
-from cbandit.tables.encoding import Encoder
+from cbandit.serving.definition import read_settings
+from cbandit.tables.encoding.encoder import Encoder
 
 SIZES, NEW_ROWS = (2000, 20_000), 5000
 POLICIES = ("uplift", "tree", "linucb")

@@ -17,7 +17,7 @@ from cbandit.copulas.vine import fit_controls
 from cbandit.copulas.vine_settings import VineFitSpec
 from cbandit.core.cache import Cache
 from cbandit.core.streams import Streams
-from cbandit.experiment.bundled import bundled_config
+from cbandit.experiment.configs.bundled import bundled_config
 from cbandit.problems.simulator.environment import CopulaSpec
 
 POLICIES = ("epsilon_greedy", "thompson", "ucb")

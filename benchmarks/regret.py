@@ -14,10 +14,10 @@ import pandas as pd
 
 import cbandit
 from benchmarks.measure import one_core, policy_seconds, seconds, show
-from cbandit.experiment.bundled import bundled_config
-from cbandit.experiment.drafts import Draft
+from cbandit.experiment.configs.bundled import bundled_config
+from cbandit.experiment.configs.drafts import Draft
 from cbandit.problems.table.loading import load_table
-from cbandit.tables.reading import read_sheet
+from cbandit.tables.reading.sheet import read_sheet
 
 SUITE = Draft.read(bundled_config("eight-tables"))
 TABLES, SEED = SUITE.content["environments"], SUITE.content["seed"]

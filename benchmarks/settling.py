@@ -7,10 +7,10 @@ as the pilot saw them.
 import numpy as np
 
 from benchmarks.measure import show
-from cbandit.offpolicy.estimators import Evaluator
-from cbandit.offpolicy.intervals import Sample
-from cbandit.offpolicy.pooling import pool
-from cbandit.offpolicy.study import Study
+from cbandit.logs.comparisons import Study
+from cbandit.logs.estimators import Evaluator
+from cbandit.logs.intervals import Sample
+from cbandit.logs.pooling import pool
 
 RUNS = 200
 MOST_ROWS = 30_000

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.measure import seconds, show
 from cbandit.problems.table.loading import Table, load_table
-from cbandit.tables.reading import read_sheet
+from cbandit.tables.reading.sheet import read_sheet
 
 
 def _load(path: Path) -> Table:

@@ -7,7 +7,7 @@ from cbandit.version import __version__
 
 if TYPE_CHECKING:
     from cbandit.api import Result, evaluate, load, resume, run
-    from cbandit.policies.policy import Decision, Policy
+    from cbandit.serving.policy import Decision, Policy
 
 __all__ = [
     "Decision",
@@ -29,5 +29,5 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'cbandit' has no attribute {name!r}")
     from importlib import import_module
 
-    module = "cbandit.policies.policy" if name in ("Decision", "Policy") else "cbandit.api"
+    module = "cbandit.serving.policy" if name in ("Decision", "Policy") else "cbandit.api"
     return getattr(import_module(module), name)

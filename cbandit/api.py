@@ -10,17 +10,17 @@ from typing import Any
 import pandas as pd
 
 from cbandit.experiment import runner
-from cbandit.experiment.defaults import sized_plan
-from cbandit.experiment.drafts import Draft
-from cbandit.experiment.plan import Plan
-from cbandit.experiment.studies import file_draft
+from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.configs.studies import file_draft
+from cbandit.experiment.planning.defaults import sized_plan
+from cbandit.experiment.planning.plan import Plan
 from cbandit.experiment.trained import Trainee
-from cbandit.policies.policy import Policy
 from cbandit.problems.sources import FrameSpec, detach_frames
 from cbandit.report.findings import Findings
 from cbandit.report.pages import notebook_html
 from cbandit.report.run_findings import run_findings
 from cbandit.runs.folder import Run, RunFolder
+from cbandit.serving.policy import Policy
 
 StrPath = str | PathLike[str]
 

@@ -3,14 +3,14 @@
 import numpy as np
 from pydantic import TypeAdapter
 
+from cbandit.agents.driver import Driver, Feedback
+from cbandit.agents.kinds import AnyModelSpec
+from cbandit.agents.presets import PolicySpec
 from cbandit.core.cache import Cache
-from cbandit.core.choosing import Needs
 from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers, Rounds
+from cbandit.core.prediction import Needs
 from cbandit.core.streams import Streams
 from cbandit.models.base import Setup
-from cbandit.policies.driver import Driver, Feedback
-from cbandit.policies.kinds import AnyModelSpec
-from cbandit.policies.presets import PolicySpec
 
 MODELS, POLICIES = TypeAdapter(AnyModelSpec), TypeAdapter(PolicySpec)
 

@@ -9,11 +9,11 @@ from scipy.optimize import minimize
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
+from cbandit.agents.driver import Driver, Feedback
 from cbandit.core.offers import Offers
 from cbandit.models.auto import forest, gp, linear, mixture
 from cbandit.models.auto import model as auto
 from cbandit.models.auto.history import Scaler, new_history, remember
-from cbandit.policies.driver import Driver, Feedback
 
 
 def regret(spec, contexts, rewards, expected, **options):

@@ -12,13 +12,13 @@ from scipy import integrate, optimize, special, stats
 
 import cbandit
 from cbandit import InputError, Policy, RunError
+from cbandit.agents.driver import Driver, Feedback
+from cbandit.agents.rules.quadrature import beta_chances, student_chances
 from cbandit.core.cache import Cache
 from cbandit.core.offers import Catalogue, Logged, Offers, Rounds
 from cbandit.core.streams import Streams
-from cbandit.experiment.bundled import bundled_config
-from cbandit.experiment.config import Config
-from cbandit.policies.driver import Driver, Feedback
-from cbandit.policies.quadrature import beta_chances, student_chances
+from cbandit.experiment.configs.bundled import bundled_config
+from cbandit.experiment.configs.config import Config
 from cbandit.problems.named import expand
 from cbandit.problems.simulator.environment import CopulaSpec
 

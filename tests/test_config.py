@@ -5,8 +5,8 @@ import pytest
 import yaml
 
 from cbandit.core.yaml_text import dump_yaml, parse_yaml
-from cbandit.experiment.bundled import bundled_config
-from cbandit.experiment.drafts import Draft, resolve
+from cbandit.experiment.configs.bundled import bundled_config
+from cbandit.experiment.configs.drafts import Draft, resolve
 
 BAD = {
     "environment: {dependance: block}": ["environment.dependance", "Did you mean 'dependence'"],

@@ -8,12 +8,12 @@ import building
 import numpy as np
 import pytest
 
-from cbandit.core.choosing import Needs
+from cbandit.agents.driver import Driver, Feedback
+from cbandit.agents.kinds import AnyModelSpec, RuleSpec
 from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers, Rounds
+from cbandit.core.prediction import Needs
 from cbandit.models.base import Model
-from cbandit.policies.archive import read_archive, write_archive
-from cbandit.policies.driver import Driver, Feedback
-from cbandit.policies.kinds import AnyModelSpec, RuleSpec
+from cbandit.serving.file import read_archive, write_archive
 
 
 def kinds(union):

@@ -12,15 +12,15 @@ import pytest
 import cbandit
 from cbandit.core.budget import Budget
 from cbandit.core.errors import InputError
-from cbandit.experiment import evaluation
-from cbandit.experiment.drafts import Draft
-from cbandit.experiment.plan import Plan
-from cbandit.experiment.sharing import SharedTasks
-from cbandit.offpolicy.estimators import Evaluator
-from cbandit.offpolicy.intervals import Sample
-from cbandit.offpolicy.pooling import pool
-from cbandit.offpolicy.study import Study
-from cbandit.offpolicy.verdict import judge
+from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.execution import evaluation
+from cbandit.experiment.execution.sharing import SharedTasks
+from cbandit.experiment.planning.plan import Plan
+from cbandit.logs.comparisons import Study
+from cbandit.logs.estimators import Evaluator
+from cbandit.logs.intervals import Sample
+from cbandit.logs.pooling import pool
+from cbandit.logs.verdict import judge
 
 
 def campaign(n=1200, seed=0):

@@ -259,7 +259,7 @@ def test_bad_margins_are_refused(given, message):
 def test_slow_libraries_load_only_when_needed():
     script = """
 import sys
-from cbandit.experiment.config import Config
+from cbandit.experiment.configs.config import Config
 from cbandit.core.streams import Streams
 for dependence in ("vine", {"kind": "vine", "edges": [{"pair": [1, 2], "tau": 0.5}]}, "student", "block"):
     config = Config.model_validate({"environment": {"dependence": dependence, "margins": "norm"}})

@@ -4,8 +4,8 @@ import building
 import numpy as np
 import pytest
 
-from cbandit.policies.driver import Driver, Feedback
-from cbandit.policies.user import UserAgent
+from cbandit.agents.driver import Driver, Feedback
+from cbandit.agents.user_code.policy import UserAgent
 from cbandit.regret.scorecard import Scorecard
 
 

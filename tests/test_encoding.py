@@ -12,10 +12,10 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from cbandit.core.errors import InputError
-from cbandit.tables import encoding
-from cbandit.tables.column_fitting import MAX_LEVELS
 from cbandit.tables.columns import numbers
-from cbandit.tables.encoding import Encoder, Notation
+from cbandit.tables.encoding import encoder as encoding
+from cbandit.tables.encoding.column_fitting import MAX_LEVELS
+from cbandit.tables.encoding.encoder import Encoder, Notation
 
 N = 400
 

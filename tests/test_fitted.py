@@ -10,13 +10,13 @@ from scipy import stats
 from scipy.special import ndtr, ndtri
 
 import cbandit
+from cbandit.agents.transforms import ScoreTransformSpec
 from cbandit.copulas.fitted import ScoreCopula, fit_copula
 from cbandit.copulas.mixture import Mixture
 from cbandit.copulas.scores import random_ranks
 from cbandit.copulas.vine_settings import VineFitSpec
 from cbandit.core.cache import Cache
 from cbandit.experiment import runner
-from cbandit.policies.transforms import ScoreTransformSpec
 from cbandit.problems.simulator.fitted import FittedSpec
 
 MODELS = ("gaussian", "vine", "mixture", "flow")

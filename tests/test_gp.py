@@ -8,9 +8,9 @@ import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
 
+from cbandit.agents.driver import Feedback
 from cbandit.models.gp import kernels
 from cbandit.models.gp.hyperparameters import Likelihood
-from cbandit.policies.driver import Feedback
 
 REFERENCE = Path(__file__).parent / "reference"
 KERNELS = {"rbf": RBF(0.8), "matern32": Matern(0.8, nu=1.5), "matern52": Matern(0.8, nu=2.5)}

@@ -9,10 +9,10 @@ import pytest
 from cbandit.core.cache import Cache
 from cbandit.core.stopwatch import Stopwatch
 from cbandit.core.streams import Streams
-from cbandit.experiment.drafts import Draft
-from cbandit.experiment.evaluation import _Evaluation
-from cbandit.experiment.jobs import Entry
-from cbandit.experiment.splitting import split_log
+from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.execution.evaluation import _Evaluation
+from cbandit.experiment.execution.jobs import Entry
+from cbandit.logs.splitting import split_log
 
 N = 700
 KINDS = {

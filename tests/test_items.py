@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from cbandit.agents.driver import Driver, Feedback
 from cbandit.core.cache import Cache
-from cbandit.core.choosing import Needs
 from cbandit.core.errors import InputError
 from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers, Rounds
+from cbandit.core.prediction import Needs
 from cbandit.core.streams import Streams
 from cbandit.models.items.effects import add_errors, effects_at, new_effects, prior_variance, with_room
 from cbandit.models.items.keys import keys_of
-from cbandit.policies.driver import Driver, Feedback
 from cbandit.problems import named
 from cbandit.problems.simulator.environment import CopulaSpec
 

@@ -6,7 +6,7 @@ import pytest
 
 import cbandit
 from cbandit import Policy
-from cbandit.experiment import evaluation
+from cbandit.experiment.execution import evaluation
 
 ITEMS = pd.DataFrame({"arm": ["a", "b", "c"], "size": [0.0, 1.0, 0.5]})
 

@@ -4,9 +4,9 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from cbandit.experiment.bundled import bundled_config
-from cbandit.policies.driver import Driver, Feedback
-from cbandit.policies.rules import ellipsoid_radius
+from cbandit.agents.driver import Driver, Feedback
+from cbandit.agents.rules.basic import ellipsoid_radius
+from cbandit.experiment.configs.bundled import bundled_config
 
 ARM_FEATURES = [[1.0, 0.2], [-0.5, 1.0], [0.3, -0.8]]
 FULL_FEATURES = {

@@ -12,11 +12,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from cbandit.core.errors import InputError
-from cbandit.lists import writing
-from cbandit.lists.reading import notation_of, read_list
-from cbandit.lists.writing import list_writer, with_columns
-from cbandit.tables.encoding import Encoder
-from cbandit.tables.reading import ReadOptions, read_sheet
+from cbandit.serving import lists as writing
+from cbandit.serving.batches import read_list
+from cbandit.serving.lists import list_writer, with_columns
+from cbandit.tables.encoding.encoder import Encoder
+from cbandit.tables.reading.notation import notation_of
+from cbandit.tables.reading.sheet import ReadOptions, read_sheet
 from cbandit.tables.spreadsheet import to_csv
 
 TRAINING = "age,region\n" + "".join(f"{20 + i % 50},{('Köln', 'Nürnberg')[i % 2]}\n" for i in range(100))

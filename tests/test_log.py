@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
-from cbandit.problems.log.settings import LogSpec
+from cbandit.problems.log import LogSpec
 
 
 @pytest.fixture

@@ -8,11 +8,11 @@ import pytest
 from coin_logs import rows, trial, winner
 from scipy import stats
 
-from cbandit.offpolicy.estimators import Evaluator
-from cbandit.offpolicy.intervals import Sample
-from cbandit.offpolicy.pooling import pool
-from cbandit.offpolicy.study import Study
-from cbandit.offpolicy.verdict import judge
+from cbandit.logs.comparisons import Study
+from cbandit.logs.estimators import Evaluator
+from cbandit.logs.intervals import Sample
+from cbandit.logs.pooling import pool
+from cbandit.logs.verdict import judge
 
 
 def test_one_arm_wins_where_the_context_is_useless(evaluate):

@@ -19,12 +19,13 @@ from filelock import FileLock, Timeout
 from numba.core import caching, event
 
 import cbandit
-from cbandit.core import choosing, memory
+from cbandit.agents.rules import basic as rules
 from cbandit.core import compiling as compiled
-from cbandit.experiment import worker
-from cbandit.experiment.drafts import Draft
-from cbandit.experiment.plan import Plan
-from cbandit.policies import rules
+from cbandit.core import memory
+from cbandit.core import prediction as choosing
+from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.execution import worker
+from cbandit.experiment.planning.plan import Plan
 
 
 def python(code, cwd=None, **variables):

@@ -11,9 +11,9 @@ import pytest
 from test_contracts import kinds
 
 import cbandit
+from cbandit.agents.kinds import RuleSpec
 from cbandit.core import descent
 from cbandit.core.descent import Descent, descend
-from cbandit.policies.kinds import RuleSpec
 
 # The shapes of test_contracts.py, so that they are compiled once.
 SMALL = {"kind": "neural", "hidden": 16, "growth": 0.3, "learning_rate": 0.01, "weight_decay": 0.1}
@@ -164,7 +164,8 @@ def test_a_forked_process_is_told_and_does_not_hang(monkeypatch):
 SCRIPT = """
 import pathlib, sys, time
 import cbandit
-from cbandit.experiment import executors, worker
+from cbandit.experiment.execution import executors
+from cbandit.experiment.execution import worker
 
 def run(policy, **options):
     config = {{"replications": 2, "environment": {world}, "policies": {{"p": policy}}}}

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cbandit.experiment.bundled import bundled_config, bundled_configs
-from cbandit.experiment.drafts import Draft, resolve
+from cbandit.experiment.configs.bundled import bundled_config, bundled_configs
+from cbandit.experiment.configs.drafts import Draft, resolve
 
 IN_R = pd.read_csv(Path(__file__).parent / "reference" / "paper-in-r.csv").set_index(["study", "policy"])
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from matplotlib import font_manager
 
-from cbandit.policies.presets import DEFAULT_POLICIES, PRESETS
+from cbandit.agents.presets import DEFAULT_POLICIES, PRESETS
 from cbandit.report import fonts, plots
 from cbandit.report.curve_pictures import per_round
 from cbandit.report.panels import Line, Panel, draw_panels

@@ -12,10 +12,10 @@ import pytest
 
 import cbandit
 from cbandit import InputError, Policy
+from cbandit.agents.presets import PRESETS
 from cbandit.core.cache import Cache
-from cbandit.policies import archive
-from cbandit.policies.blueprint import read_settings
-from cbandit.policies.presets import PRESETS
+from cbandit.serving import file as archive
+from cbandit.serving.definition import read_settings
 
 ARMS = ["mail", "call", "none"]
 OSLO = {"age": 31, "city": "Oslo"}
@@ -158,7 +158,7 @@ def test_lower_may_be_better_and_arms_may_cost():
     ],
 )
 def test_bad_input_is_named_and_teaches_nothing(call, message, monkeypatch):
-    monkeypatch.setattr("cbandit.policies.inputs._VALUES_AT_ONCE", 700)
+    monkeypatch.setattr("cbandit.serving.inputs._VALUES_AT_ONCE", 700)
     policy = taught({"model": "logistic", "rule": "ucb"})
     before = policy.choose(OSLO)
     with pytest.raises(InputError, match=message):

@@ -16,8 +16,8 @@ import pytest
 import yaml
 
 import cbandit
-from cbandit.experiment.interrupts import careful_interrupts
-from cbandit.policies.driver import Driver, Feedback
+from cbandit.agents.driver import Driver, Feedback
+from cbandit.experiment.execution.interrupts import careful_interrupts
 
 GATED = """
 import os, pathlib, time

@@ -14,8 +14,8 @@ import pytest
 
 from cbandit.core.errors import InputError
 from cbandit.tables.columns import find_column, natural_order, numbers
-from cbandit.tables.formulas import guard, guard_column, unguard
-from cbandit.tables.reading import ReadOptions, read_sheet
+from cbandit.tables.reading.sheet import ReadOptions, read_sheet
+from cbandit.tables.spreadsheet import guard, guard_column, unguard
 
 
 def read_table(*arguments):

@@ -3,8 +3,8 @@ import pytest
 from pydantic import TypeAdapter
 from scipy import stats
 
-from cbandit.core.choosing import Prediction
-from cbandit.policies.kinds import RuleSpec
+from cbandit.agents.kinds import RuleSpec
+from cbandit.core.prediction import Prediction
 
 MEAN, SD = [0.5, 0.2, 0.5, 0.0], [0.1, 0.5, 0.1, 0.2]
 

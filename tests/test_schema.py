@@ -3,9 +3,9 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from cbandit.experiment.bundled import bundled_configs
-from cbandit.experiment.drafts import Draft
-from cbandit.experiment.schema import schema_text
+from cbandit.experiment.configs.bundled import bundled_configs
+from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.configs.schema import schema_text
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,9 @@ from scipy import stats
 from scipy.special import expit
 from sklearn.gaussian_process.kernels import RBF, Matern
 
+from cbandit.agents.transforms import PlainTransformSpec, VineTransformSpec
 from cbandit.core.cache import Cache
 from cbandit.core.streams import Streams
-from cbandit.policies.transforms import PlainTransformSpec, VineTransformSpec
 from cbandit.problems.simulator.beta_quantiles import beta_quantiles
 from cbandit.problems.simulator.environment import CopulaSpec
 from cbandit.problems.simulator.rewards import GPRewardSpec, RewardInputs

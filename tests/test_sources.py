@@ -13,11 +13,11 @@ import yaml
 import cbandit
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
-from cbandit.experiment.defaults import sized_plan
-from cbandit.experiment.drafts import Draft
+from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.planning.defaults import sized_plan
 from cbandit.problems.table.settings import TableSpec
 from cbandit.tables.columns import numbers
-from cbandit.tables.reading import ReadOptions, read_sheet, sheet_from_frame
+from cbandit.tables.reading.sheet import ReadOptions, read_sheet, sheet_from_frame
 
 TYPED = pd.DataFrame(
     {
@@ -78,7 +78,7 @@ def test_a_frame_reads_like_its_csv_file(tmp_path, options):
 
 
 def test_stored_numbers_are_never_parsed(monkeypatch):
-    monkeypatch.setattr("cbandit.tables.reading.as_text", None)
+    monkeypatch.setattr("cbandit.tables.reading.sheet.as_text", None)
     assert sheet_from_frame(pd.DataFrame({"x": [1.234], "n": [5]})).frame.loc[1].tolist() == [1.234, 5]
 
 

@@ -15,10 +15,10 @@ from scipy import stats
 import cbandit
 from cbandit.core.offers import Catalogue, Offers, Rounds
 from cbandit.experiment import runner
-from cbandit.experiment.drafts import Draft, resolve
-from cbandit.experiment.schema import schema_text
+from cbandit.experiment.configs.drafts import Draft, resolve
+from cbandit.experiment.configs.schema import schema_text
 from cbandit.problems.table import loading
-from cbandit.regret.uniform import uniform_regret
+from cbandit.regret.scorecard import uniform_regret
 from cbandit.report import plots
 
 WORLD = {"T": 60, "K": 3, "d": 2, "reward": "linear"}
@@ -228,8 +228,8 @@ def test_bad_suites_are_refused_by_name(keys, words, run):
 
 
 def test_notes_on_defaults_and_arm_features_outlive_a_resume(run, tables, monkeypatch):
-    monkeypatch.setattr("cbandit.experiment.defaults.EXACT_GP_ROUNDS", 10)
-    monkeypatch.setattr("cbandit.experiment.config.DEFAULT_POLICIES", ["gp_thompson", "random"])
+    monkeypatch.setattr("cbandit.experiment.planning.defaults.EXACT_GP_ROUNDS", 10)
+    monkeypatch.setattr("cbandit.experiment.configs.config.DEFAULT_POLICIES", ["gp_thompson", "random"])
     with pytest.warns(UserWarning, match="leave out gp_thompson"):
         by_default = run({"replications": 1, "environment": WORLD})
     model = {"kind": "linear", "features": "interaction", "arm_features": [[0], [1]]}

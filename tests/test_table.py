@@ -10,10 +10,10 @@ from pydantic import ValidationError
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
 from cbandit.core.streams import Streams
-from cbandit.experiment.config import Config
+from cbandit.experiment.configs.config import Config
 from cbandit.problems.base import CHUNK
 from cbandit.problems.table.settings import TableSpec
-from cbandit.tables.items import read_items
+from cbandit.tables.arm_features import read_items
 
 
 @pytest.fixture

@@ -7,17 +7,17 @@ from scipy.linalg import block_diag
 from scipy.stats import multivariate_normal
 
 from cbandit import Policy
+from cbandit.agents.driver import Driver, Feedback
+from cbandit.agents.tasks import TaskAgent, carried_model
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
 from cbandit.core.offers import Catalogue, Logged, Offers, Rounds
 from cbandit.core.streams import Streams
 from cbandit.models.base import Setup
 from cbandit.models.carried.departure import LEVEL_SPREADS, SPREADS, Departure, evidence
-from cbandit.policies.blueprint import read_settings
-from cbandit.policies.driver import Driver, Feedback
-from cbandit.policies.tasks import TaskAgent, carried_model
 from cbandit.problems.simulator.environment import CopulaSpec
 from cbandit.problems.table.settings import TableSpec
+from cbandit.serving.definition import read_settings
 
 ARMS = Catalogue(("a", "b", "c"))
 LEARNED = {"kind": "lints", "carry": "learned"}

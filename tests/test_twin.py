@@ -22,7 +22,7 @@ from cbandit.problems.twin.mixture import VineMixture
 from cbandit.problems.twin.settings import TwinSpec
 from cbandit.problems.twin.variables import Variables
 from cbandit.report.fidelity import fidelity_figure
-from cbandit.tables.encoding import Encoder
+from cbandit.tables.encoding.encoder import Encoder
 
 ODD_NAME = r"_cost $\frac$"
 

@@ -12,11 +12,11 @@ from scipy.special import expit
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
 from cbandit.core.streams import Streams
-from cbandit.experiment.splitting import split_log
-from cbandit.offpolicy.folds import deal, single_rows
-from cbandit.offpolicy.levels import fixed_effects
-from cbandit.problems.log.association import agreement, dependence_of_arms
-from cbandit.problems.log.settings import LogSpec
+from cbandit.logs.folds import deal, single_rows
+from cbandit.logs.nuisance.levels import fixed_effects
+from cbandit.logs.reading.association import agreement, dependence_of_arms
+from cbandit.logs.splitting import split_log
+from cbandit.problems.log import LogSpec
 
 
 @pytest.fixture

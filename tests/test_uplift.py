@@ -11,6 +11,8 @@ from scipy.special import softmax
 
 import cbandit
 from cbandit import InputError, Policy
+from cbandit.agents.leaves import leaf_table
+from cbandit.agents.training import Trainer, balanced
 from cbandit.core.offers import Logged, Offers
 from cbandit.models.uplift import residuals, tails
 from cbandit.models.uplift.learner import learn_uplift
@@ -20,10 +22,7 @@ from cbandit.models.uplift.ridge import joint_ridge, ridge_by_arm
 from cbandit.models.uplift.rows import Rows
 from cbandit.models.uplift.task import Task
 from cbandit.models.uplift.tree import LEAF, best_split, learn_tree
-from cbandit.policies.balancing import balanced
-from cbandit.policies.leaves import leaf_table
-from cbandit.policies.training import Trainer
-from cbandit.tables.encoding import Encoder
+from cbandit.tables.encoding.encoder import Encoder
 
 LEARNERS = {"uplift": learn_uplift, "tree": lambda rows, rng: learn_tree(3, rows, rng)}
 both = pytest.mark.parametrize("name", LEARNERS)

@@ -9,7 +9,7 @@ import sys
 
 def main() -> None:
     try:
-        from cbandit.experiment.interrupts import careful_interrupts
+        from cbandit.experiment.execution.interrupts import careful_interrupts
 
         with careful_interrupts():
             _prepare_process()
@@ -22,7 +22,7 @@ def main() -> None:
 
 
 def _prepare_process() -> None:
-    from cbandit.experiment.threads import ONE_THREAD
+    from cbandit.experiment.execution.threads import ONE_THREAD
 
     for variable, value in ONE_THREAD.items():
         os.environ.setdefault(variable, value)

@@ -23,7 +23,7 @@ from cbandit.cli.options import (
 from cbandit.version import __version__
 
 if TYPE_CHECKING:
-    from cbandit.experiment.drafts import Draft
+    from cbandit.experiment.configs.drafts import Draft
     from cbandit.experiment.runner import Finished, Options
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
@@ -79,7 +79,7 @@ def _carry_out(action: Callable[[Options], Finished], options: RunOptions) -> No
 
 
 def _run(draft: Draft, options: RunOptions, cap_rounds: bool = False) -> None:
-    from cbandit.experiment.defaults import sized_plan
+    from cbandit.experiment.planning.defaults import sized_plan
 
     with spinner("Reading and preparing the data", options.quiet):
         plan = sized_plan(options.apply(draft), options.tell, cap_rounds)
@@ -93,7 +93,7 @@ def _run(draft: Draft, options: RunOptions, cap_rounds: bool = False) -> None:
 @with_run_options
 def simulate(options: RunOptions, config: Config) -> None:
     """Run the experiment in a YAML file."""
-    from cbandit.experiment.drafts import Draft
+    from cbandit.experiment.configs.drafts import Draft
 
     _run(Draft.read(config), options)
 
@@ -131,7 +131,7 @@ def realdata(
     keep_order: Annotated[bool, Option("--keep-order", help="Do not shuffle the rows.")] = False,
 ) -> None:
     """Play a labelled table as a bandit."""
-    from cbandit.experiment.studies import table_draft
+    from cbandit.experiment.configs.studies import table_draft
 
     edges = [edge for edge in bins.strip("[]").split(",") if edge] if bins and not bins.isdigit() else bins
     keys = {
@@ -191,7 +191,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Estimate what other policies would have earned on a log."""
-    from cbandit.experiment.studies import file_draft
+    from cbandit.experiment.configs.studies import file_draft
 
     keys = {"action": action, "reward": reward, "propensity": propensity, "drop": drop, "features": feature}
     unit = False if group and group.lower() == "false" else group
@@ -238,7 +238,7 @@ def recommend(
 ) -> None:
     """Write each new row with an action and its probability."""
     from cbandit.experiment.recommendation import ListFile, Request, recommend
-    from cbandit.lists.writing import list_writer
+    from cbandit.serving.lists import list_writer
 
     with messages_for_errors(), list_writer(output) as write:
         rows = ListFile(new_file, parse_settings(settings), allow_new or (), items, available)
@@ -349,7 +349,7 @@ def resume(
 
 
 def _bundled_names() -> list[str]:
-    from cbandit.experiment.bundled import bundled_configs
+    from cbandit.experiment.configs.bundled import bundled_configs
 
     return list(bundled_configs())
 
@@ -361,7 +361,7 @@ def init(
     ] = None,
 ) -> None:
     """List the bundled configs, or write one out to edit."""
-    from cbandit.experiment.bundled import copy_bundled, describe_bundled
+    from cbandit.experiment.configs.bundled import copy_bundled, describe_bundled
 
     with messages_for_errors():
         if name is None:
@@ -376,8 +376,8 @@ def init(
 def check(config: Config, settings: Settings = None, policy: Policies = None) -> None:
     """Validate a config and show it with every default filled in."""
     from cbandit.core.yaml_text import dump_yaml
-    from cbandit.experiment.defaults import sized_plan
-    from cbandit.experiment.drafts import Draft
+    from cbandit.experiment.configs.drafts import Draft
+    from cbandit.experiment.planning.defaults import sized_plan
 
     with messages_for_errors():
         with spinner("Reading and preparing the data", quiet=False):
@@ -390,6 +390,6 @@ def check(config: Config, settings: Settings = None, policy: Policies = None) ->
 @app.command(cls=StrictCommand)
 def schema() -> None:
     """Print the JSON schema of a config, from which editors complete and explain its keys."""
-    from cbandit.experiment.schema import schema_text
+    from cbandit.experiment.configs.schema import schema_text
 
     print(schema_text())

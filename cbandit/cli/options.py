@@ -14,7 +14,7 @@ from cbandit.cli.display import messages_for_errors, tell
 from cbandit.core.errors import InputError
 
 if TYPE_CHECKING:
-    from cbandit.experiment.drafts import Draft
+    from cbandit.experiment.configs.drafts import Draft
 
 _PANEL = "Running"
 Jobs = Annotated[
@@ -56,7 +56,7 @@ class StrictCommand(TyperCommand):
 
 def parse_settings(settings: list[str] | None) -> dict[str, Any]:
     """The values of --set, by key."""
-    from cbandit.experiment.overrides import parse_setting
+    from cbandit.experiment.configs.overrides import parse_setting
 
     values = {}
     for key, value in map(parse_setting, settings or ()):

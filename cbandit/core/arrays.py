@@ -12,3 +12,8 @@ Bools = NDArray[np.bool_]
 
 LARGEST = 1e100
 """Of a reward or a context, since models square and sum them."""
+
+
+def rounding_error(n_terms: int) -> float:
+    """How far from 1 a sum of probabilities may be, since thirds and the like are often rounded."""
+    return 0.011 + 0.0005 * n_terms

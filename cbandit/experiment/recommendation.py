@@ -14,25 +14,26 @@ from cbandit.core.errors import InputError
 from cbandit.core.named_files import sha256
 from cbandit.core.offers import NO_ARM, compacted
 from cbandit.core.wording import fold, listing
-from cbandit.experiment.drafts import Draft
-from cbandit.experiment.jobs import policy_errors
+from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.execution.jobs import policy_errors
 from cbandit.experiment.trained import Trainee
-from cbandit.lists.reading import NewRows, read_list
-from cbandit.policies.blueprint import Blueprint
-from cbandit.policies.frames import availability, available_column, latest_column, with_decisions
-from cbandit.policies.item_frames import key_column
-from cbandit.policies.menu import Menu
-from cbandit.policies.policy import Policy
-from cbandit.policies.terms import Terms, read_budget
 from cbandit.problems.data import DataSpec
 from cbandit.runs.folder import RunFolder
-from cbandit.tables.cells import refuse_rows
+from cbandit.serving.arms import Terms
+from cbandit.serving.batches import NewRows, read_list
+from cbandit.serving.definition import Blueprint
+from cbandit.serving.frames import availability, available_column, latest_column, with_decisions
+from cbandit.serving.item_frames import key_column
+from cbandit.serving.options import Menu
+from cbandit.serving.policy import Policy
+from cbandit.tables.arms import read_budget
 from cbandit.tables.columns import find_column
-from cbandit.tables.encoding import Encoder
-from cbandit.tables.formats import read_grid
-from cbandit.tables.grid import as_text
-from cbandit.tables.item_encoding import ItemEncoding, check_ids
-from cbandit.tables.reading import ReadOptions
+from cbandit.tables.encoding.encoder import Encoder
+from cbandit.tables.encoding.items import ItemEncoding, check_ids
+from cbandit.tables.outcomes import refuse_rows
+from cbandit.tables.reading.formats import read_grid
+from cbandit.tables.reading.grid import as_text
+from cbandit.tables.reading.sheet import ReadOptions
 
 Tell = Callable[[str], None]
 

@@ -19,12 +19,13 @@ from cbandit.core.memory import usable_memory
 from cbandit.core.named_files import respelled
 from cbandit.core.own_code import describe_error
 from cbandit.core.yaml_text import dump_yaml
-from cbandit.experiment import executors, moving, worker
-from cbandit.experiment.agenda import Agenda
-from cbandit.experiment.drafts import Draft
-from cbandit.experiment.interrupts import careful_interrupts
-from cbandit.experiment.jobs import Outcome
-from cbandit.experiment.plan import Plan
+from cbandit.experiment import moving
+from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.execution import executors, worker
+from cbandit.experiment.execution.interrupts import careful_interrupts
+from cbandit.experiment.execution.jobs import Outcome
+from cbandit.experiment.execution.queue import Agenda
+from cbandit.experiment.planning.plan import Plan
 from cbandit.problems.sources import preload_frame
 from cbandit.report.findings import Findings
 from cbandit.report.pages import publish
@@ -33,7 +34,7 @@ from cbandit.runs.records import ENVIRONMENT, MOST_CURVES, Manifest
 from cbandit.version import __version__
 
 if TYPE_CHECKING:
-    from cbandit.tables.grid import Grid
+    from cbandit.tables.reading.grid import Grid
 
 _LIBRARIES = ("numpy", "scipy", "numba", "pandas", "scikit-learn", "pyvinecopulib")
 _LONGEST_NOTE = 600

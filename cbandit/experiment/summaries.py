@@ -9,7 +9,7 @@ from pydantic_core import PydanticCustomError
 
 from cbandit.core.errors import InputError
 from cbandit.core.messages import describe
-from cbandit.experiment.dotted import set_dotted
+from cbandit.experiment.configs.dotted import set_dotted
 from cbandit.report.findings import Findings
 from cbandit.report.overview import OVERVIEW_FOLDER, Digest, find_runs, overview_findings, overview_notes
 from cbandit.report.pages import publish, write_report, write_tables

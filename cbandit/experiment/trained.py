@@ -5,37 +5,37 @@ from dataclasses import replace
 
 import numpy as np
 
+from cbandit.agents.agent import Agent
+from cbandit.agents.batch import TreeSpec
+from cbandit.agents.kinds import AlwaysSpec, PolicyBase
+from cbandit.agents.presets import ALWAYS, PRESETS
+from cbandit.agents.tasks import carried_model
+from cbandit.agents.training import Trainer
 from cbandit.core.arrays import Ints
 from cbandit.core.errors import InputError, suggest
 from cbandit.core.offers import Catalogue, Rounds
 from cbandit.core.streams import Streams
-from cbandit.experiment import limits
-from cbandit.experiment.interrupts import careful_interrupts
-from cbandit.experiment.jobs import policy_errors
-from cbandit.experiment.plan import Plan
+from cbandit.experiment.execution.interrupts import careful_interrupts
+from cbandit.experiment.execution.jobs import policy_errors
+from cbandit.experiment.execution.worker import one_thread
+from cbandit.experiment.planning import limits
+from cbandit.experiment.planning.plan import Plan
 from cbandit.experiment.runner import reopen
-from cbandit.experiment.splitting import Split, split_log
-from cbandit.experiment.worker import one_thread
-from cbandit.lists.reading import notation_of
-from cbandit.policies.agent import Agent
-from cbandit.policies.batch import TreeSpec
-from cbandit.policies.blueprint import draw_up, read_settings
-from cbandit.policies.kinds import AlwaysSpec, PolicyBase
-from cbandit.policies.policy import Policy
-from cbandit.policies.presets import ALWAYS, PRESETS
-from cbandit.policies.tasks import carried_model
-from cbandit.policies.terms import Terms
-from cbandit.policies.training import Trainer
-from cbandit.problems.log.record import Log
-from cbandit.problems.log.settings import LogSpec
+from cbandit.logs.reading.log import Log
+from cbandit.logs.splitting import Split, split_log
+from cbandit.problems.log import LogSpec
 from cbandit.problems.table.loading import Table
 from cbandit.problems.table.long import LongTable
 from cbandit.problems.table.settings import LabelledSpec, TableSpec
 from cbandit.report.run_findings import run_findings
 from cbandit.runs.folder import Run, RunFolder
-from cbandit.tables.cells import find_arm
-from cbandit.tables.item_encoding import ItemEncoding
-from cbandit.tables.reading import Sheet
+from cbandit.serving.arms import Terms
+from cbandit.serving.definition import draw_up, read_settings
+from cbandit.serving.policy import Policy
+from cbandit.tables.arms import ArmNames
+from cbandit.tables.encoding.items import ItemEncoding
+from cbandit.tables.reading.notation import notation_of
+from cbandit.tables.reading.sheet import Sheet
 
 
 class Trainee:
@@ -64,7 +64,7 @@ class Trainee:
         policies, arms = self._plan.config.policies, self._source.arms
         if name in policies:
             return policies[name]
-        if name.startswith(ALWAYS) and (arm := find_arm(name.removeprefix(ALWAYS), arms)) is not None:
+        if name.startswith(ALWAYS) and (arm := ArmNames(arms).search(name.removeprefix(ALWAYS))) is not None:
             return AlwaysSpec(arm=arms[arm])
         if isinstance(self._source, Log) and name in self._source.candidates:
             raise InputError(

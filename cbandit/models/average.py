@@ -7,11 +7,11 @@ import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, record
-from cbandit.core.choosing import Beliefs, Chooser, Needs, Prediction, Rule, choose
 from cbandit.core.compiling import compiled, inlined
 from cbandit.core.errors import InputError
 from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers
 from cbandit.core.outline import Outline
+from cbandit.core.prediction import Beliefs, Chooser, Needs, Prediction, Rule, choose
 from cbandit.core.roster import Roster
 from cbandit.core.state import Plain, rebuilt, require
 from cbandit.models.base import Model, Setup

@@ -9,9 +9,9 @@ import numpy as np
 from cbandit.core.arrays import Floats
 from cbandit.core.blocks import Block, shown_by
 from cbandit.core.cache import Cache
-from cbandit.core.choosing import Chooser, Needs, Prediction, Rule
 from cbandit.core.offers import Catalogue, Logged, Offers
 from cbandit.core.outline import Outline
+from cbandit.core.prediction import Chooser, Needs, Prediction, Rule
 from cbandit.core.settings import Spec
 from cbandit.core.state import Plain, plain, rebuilt
 from cbandit.core.streams import Streams

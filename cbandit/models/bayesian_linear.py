@@ -8,10 +8,10 @@ from pydantic import Field, PositiveFloat
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, record
-from cbandit.core.choosing import Beliefs, Chooser, Needs, Prediction, Rule, choose
 from cbandit.core.compiling import compiled, inlined
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
+from cbandit.core.prediction import Beliefs, Chooser, Needs, Prediction, Rule, choose
 from cbandit.core.state import require, same_shapes
 from cbandit.models.base import Model, Setup, fast_chooser
 from cbandit.models.features import per_arm

@@ -67,7 +67,7 @@ def from_function(function: Callable[[Floats, int], object], n_arms: int) -> Fea
 
 def read_arm_features(path: Path, arms: tuple[str, ...]) -> Floats:
     """(K, m), from a file with a row for each arm."""
-    from cbandit.tables.items import read_items
+    from cbandit.tables.arm_features import read_items
 
     return read_items(path, arms).features
 

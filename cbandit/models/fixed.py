@@ -6,8 +6,8 @@ import numpy as np
 
 from cbandit.core.arrays import Floats
 from cbandit.core.blocks import Block
-from cbandit.core.choosing import Needs, Prediction, Rule
 from cbandit.core.offers import Catalogue, Logged, Offers
+from cbandit.core.prediction import Needs, Prediction, Rule
 from cbandit.core.state import require
 from cbandit.models.base import Model
 

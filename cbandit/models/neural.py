@@ -10,7 +10,6 @@ from pydantic import Field, PositiveFloat
 from cbandit.core.arrays import Floats
 from cbandit.core.blocks import Block
 from cbandit.core.cache import Cache
-from cbandit.core.choosing import Needs, Prediction, Rule
 from cbandit.core.descent import (
     Array,
     Descent,
@@ -22,6 +21,7 @@ from cbandit.core.descent import (
 )
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
+from cbandit.core.prediction import Needs, Prediction, Rule
 from cbandit.core.settings import OneOrMore
 from cbandit.core.state import Plain, plain, rebuilt, require, same_shapes
 from cbandit.models.base import Model, Setup

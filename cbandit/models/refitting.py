@@ -10,8 +10,8 @@ from pydantic import Field
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, play_part, shown_by
-from cbandit.core.choosing import Needs, Prediction, Rule
 from cbandit.core.offers import Logged, Offers
+from cbandit.core.prediction import Needs, Prediction, Rule
 from cbandit.core.state import Plain, plain, rebuilt, require
 from cbandit.models.base import Model, ModelSpec, Setup
 

@@ -10,10 +10,10 @@ from pydantic import Field, PositiveFloat
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block
 from cbandit.core.cache import Cache
-from cbandit.core.choosing import Needs, Prediction, Rule
 from cbandit.core.errors import InputError, RunError, suggest
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
+from cbandit.core.prediction import Needs, Prediction, Rule
 from cbandit.core.state import Plain, require
 from cbandit.models.base import Model, Setup
 from cbandit.models.refitting import ForgettingSpec

@@ -12,8 +12,8 @@ from cbandit.core.errors import InputError
 from cbandit.core.settings import Spec, beside_config
 
 if TYPE_CHECKING:
-    from cbandit.tables.grid import Grid, ReadOptions
-    from cbandit.tables.reading import Sheet
+    from cbandit.tables.reading.grid import Grid, ReadOptions
+    from cbandit.tables.reading.sheet import Sheet
 
 
 class FrameSpec(Spec):
@@ -47,7 +47,7 @@ def detach_frames(content: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Gr
             return [detach(item) for item in value]
         if not hasattr(value, "__arrow_c_stream__"):  # pandas, Polars and Arrow tables all have it
             return value
-        from cbandit.tables.frames import frame_grid, sha256
+        from cbandit.tables.reading.frames import frame_grid, sha256
 
         grid = frame_grid(value)
         digest = sha256(grid)
@@ -96,9 +96,9 @@ def read_sources(
     sources: Sequence[Source], options: ReadOptions, optional: Sequence[str], cache: Cache
 ) -> Sheet:
     """One table of them all. Only the `optional` columns may be absent from some."""
-    from cbandit.tables.formats import read_grid
-    from cbandit.tables.joining import join
-    from cbandit.tables.reading import Sheet
+    from cbandit.tables.reading.formats import read_grid
+    from cbandit.tables.reading.joining import join
+    from cbandit.tables.reading.sheet import Sheet
 
     grids = [read_grid(each, options) if isinstance(each, Path) else each.grid(cache) for each in sources]
     if len(grids) == 1:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cbandit.core.arrays import Ints
+from cbandit.core.arrays import Floats, Ints
 from cbandit.core.offers import NO_ARM, Rounds
 
 CURVE_POINTS = 1000
@@ -45,3 +45,13 @@ class Scorecard:
         paid = rounds.rewards if rounds.expected is None else rounds.expected
         better = (paid > paid[np.arange(len(slots)), slots, None]) & (rounds.offers.arms != NO_ARM)
         return np.asarray(np.minimum(better.sum(axis=1), len(self.pulls) - 1))
+
+
+def uniform_regret(rounds: Rounds) -> Floats:
+    """Its mean and variance over these rounds. It is pseudo-regret where expected rewards are known."""
+    gaps = rounds.best_expected[:, None] - (rounds.rewards if rounds.expected is None else rounds.expected)
+    if rounds.offers.offered is not None:
+        gaps[rounds.offers.offered == NO_ARM] = 0
+    counts = rounds.offers.counts
+    means, squares = np.einsum("ij->i", gaps) / counts, np.einsum("ij,ij->i", gaps, gaps) / counts
+    return np.array([means.sum(), max((squares - means**2).sum(), 0)])

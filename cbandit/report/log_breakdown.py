@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from cbandit.core.wording import figure
-from cbandit.offpolicy.phrases import arm_name, percent, with_interval
-from cbandit.offpolicy.pooling import Pooled
-from cbandit.offpolicy.study import ALWAYS, LOGGED
+from cbandit.logs.comparisons import ALWAYS, LOGGED
+from cbandit.logs.phrases import arm_name, percent, with_interval
+from cbandit.logs.pooling import Pooled
 from cbandit.report import plots
 from cbandit.report.findings import Picture, TextTable
 from cbandit.report.styles import BLUE, INK, ORANGE

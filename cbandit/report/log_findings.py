@@ -8,14 +8,14 @@ from matplotlib.figure import Figure
 
 from cbandit.core.offers import MAX_ARMS
 from cbandit.core.wording import counted, figure, span
-from cbandit.offpolicy.estimators import ESTIMATORS
-from cbandit.offpolicy.leaks import Leak
-from cbandit.offpolicy.notes import correction_note, overlap_notes, replay_notes
-from cbandit.offpolicy.periods import Change
-from cbandit.offpolicy.phrases import percent, period_name, signed_text, with_interval
-from cbandit.offpolicy.pooling import Pooled, pool
-from cbandit.offpolicy.study import ALWAYS, LOGGED, is_baseline
-from cbandit.offpolicy.verdict import judge
+from cbandit.logs.comparisons import ALWAYS, LOGGED, is_baseline
+from cbandit.logs.estimators import ESTIMATORS
+from cbandit.logs.leaks import Leak
+from cbandit.logs.notes import correction_note, overlap_notes, replay_notes
+from cbandit.logs.periods import Change
+from cbandit.logs.phrases import percent, period_name, signed_text, with_interval
+from cbandit.logs.pooling import Pooled, pool
+from cbandit.logs.verdict import judge
 from cbandit.report import plots
 from cbandit.report.findings import Findings, Picture, TextTable
 from cbandit.report.log_breakdown import break_down

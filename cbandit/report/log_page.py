@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from cbandit.offpolicy.phrases import arm_name, gives, outlook, percent, with_interval
-from cbandit.offpolicy.pooling import Pooled
-from cbandit.offpolicy.study import ALWAYS, LOGGED, RANDOM
-from cbandit.offpolicy.winner import beats
+from cbandit.logs.comparisons import ALWAYS, LOGGED, RANDOM
+from cbandit.logs.phrases import arm_name, gives, outlook, percent, with_interval
+from cbandit.logs.pooling import Pooled
+from cbandit.logs.verdict import beats
 from cbandit.report.findings import Findings, Picture, TextTable
 
 _BASELINES = {

@@ -7,14 +7,14 @@ import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.offers import NO_ARM, Catalogue, Offers, Rounds
-from cbandit.core.traces import OPTION, TRACE_COLUMNS
+from cbandit.tables.outcomes import OPTION, TRACE_COLUMNS
 
 
 class Trace:
     """Arrow writes floats ten times as fast as pandas does, and a trace is almost all floats."""
 
     def __init__(self, features: Sequence[str], catalogue: Catalogue) -> None:
-        from cbandit.tables.formulas import guard
+        from cbandit.tables.spreadsheet import guard
 
         taken = (*TRACE_COLUMNS, "available")
         self._names = [f"context {name}" if name.casefold() in taken else guard(name) for name in features]

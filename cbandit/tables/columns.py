@@ -9,8 +9,8 @@ from cbandit.core.arrays import Floats
 from cbandit.core.errors import InputError, suggest
 from cbandit.core.folders import pad_numbers
 from cbandit.core.wording import fold
-from cbandit.tables.layout import NUMBER, UNNAMED
-from cbandit.tables.numerals import WHOLE, absent, are_codes, parse, parse_either
+from cbandit.tables.reading.layout import NUMBER, UNNAMED
+from cbandit.tables.reading.numerals import WHOLE, absent, are_codes, parse, parse_either
 
 TRUTH = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", "f", "no", "n"), 0.0)
 

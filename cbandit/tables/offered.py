@@ -1,9 +1,6 @@
 """Who is on offer in each row, as users write it: the arms' names, joined by |."""
 
-import re
-import unicodedata
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Callable
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -14,53 +11,13 @@ from cbandit.core.errors import InputError
 from cbandit.core.memory import refuse_beyond_memory
 from cbandit.core.offers import MAX_OFFERED, NO_ARM
 from cbandit.core.wording import fold
+from cbandit.tables.arms import ArmNames
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,6})?")
 _YES_OR_NO = ("0", "1", "0.0", "1.0", "yes", "no", "true", "false")
-_MOST_FOLDED = 1000  # among more ids than this, case may matter
-
-
-class Names:
-    """Finds an arm by its name, or else in another case or as a number, in constant time."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self.places = {name: place for place, name in enumerate(names)}
-        self._folds = len(self.places) <= _MOST_FOLDED
-
-    @cached_property
-    def _alike(self) -> dict[object, int | None]:
-        alike: dict[object, int | None] = {}
-        for name, place in self.places.items():
-            key = self._plain(name)
-            alike[key] = None if key in alike else place
-        return alike
-
-    def find(self, name: str) -> int | None:
-        place = self.places.get(name)
-        return self._alike.get(self._plain(name)) if place is None else place
-
-    def meant(self, name: str) -> int | None:
-        """As `find`, and then also by the slower matches of `find_arm`."""
-        from cbandit.tables.cells import find_arm
-
-        return find_arm(name, tuple(self.places)) if (place := self.find(name)) is None else place
-
-    def add(self, name: str) -> int:
-        """Its place, which is a new one if no arm has that name."""
-        if (place := self.find(name)) is None:
-            place = self.places[name] = len(self.places)
-            self._alike.setdefault(self._plain(name), place)
-        return place
-
-    def _plain(self, name: str) -> object:
-        """Long ids are left as text, since two of them may be the same float. So is 01, which is not 1."""
-        if _NUMBER.fullmatch(name):
-            return float(name)
-        return fold(name) if self._folds else unicodedata.normalize("NFC", name.strip())
 
 
 def offered_places(listed: Any, place: Callable[[Any], int]) -> list[int]:
@@ -79,7 +36,7 @@ def offered_places(listed: Any, place: Callable[[Any], int]) -> list[int]:
 
 def read_offered(cells: pd.Series[Any], read: Callable[[Any], list[int]]) -> Ints:
     """(n, width), padded with NO_ARM. `read` takes one cell, and its refusal gains the row."""
-    from cbandit.tables.cells import read_distinct, refuse_rows
+    from cbandit.tables.outcomes import read_distinct, refuse_rows
 
     refuse_rows(cells, cells.isna().to_numpy(), "no arm is available", "List the row's arms, joined by |.")
     codes, lists = read_distinct(cells, read)
@@ -96,7 +53,7 @@ def refuse_unoffered(
     column: pd.Series[Any], actions: pd.Series[Any], arms: Ints, offered: Ints, remedy: str
 ) -> None:
     """`arms` has each action's place, and `column` is the one that the message names."""
-    from cbandit.tables.cells import refuse_rows
+    from cbandit.tables.outcomes import refuse_rows
 
     if (absent := (offered != arms[:, None]).all(axis=1)).any():
         refuse_rows(
@@ -104,7 +61,7 @@ def refuse_unoffered(
         )
 
 
-def unasked_available(cells: pd.DataFrame, names: Names) -> str | None:
+def unasked_available(cells: pd.DataFrame, names: ArmNames) -> str | None:
     """A column named `available` that lists arms, as in a trace or in a list that went out with one."""
     found = [
         name
@@ -114,7 +71,7 @@ def unasked_available(cells: pd.DataFrame, names: Names) -> str | None:
     return str(found[0]) if found else None
 
 
-def _lists_arms(cells: pd.Series[Any], names: Names) -> bool:
+def _lists_arms(cells: pd.Series[Any], names: ArmNames) -> bool:
     """Whether most of a column's first cells name some arm. One of only 0 and 1 is taken for yes and no."""
     sample = [cell if np.ndim(cell) else str(cell).split("|") for cell in cells.dropna().head(200)]
     named = [any(names.find(str(name).strip()) is not None for name in cell) for cell in sample]

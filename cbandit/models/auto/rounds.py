@@ -7,10 +7,9 @@ import numpy as np
 
 from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.blocks import Block, record
-from cbandit.core.choosing import Beliefs, Chooser, Needs, choose
 from cbandit.core.compiling import compiled, inlined, inner
 from cbandit.core.offers import NO_ARM
-from cbandit.models.auto.change import ALARM, EVIDENCE, watch
+from cbandit.core.prediction import Beliefs, Chooser, Needs, choose
 from cbandit.models.auto.forest import LARGE, ROOT, SMALL, Forest, add_to_forest, forest_estimates
 from cbandit.models.auto.gp import CappedGP, add_to_gp, gp_mean, gp_sd, gp_sd_bound
 from cbandit.models.auto.history import History, remember
@@ -201,3 +200,17 @@ def play_events(
                 if a != arm and means[SMOOTH, a] > _RIVAL:
                     add_to_gp(gp, a, x, 0.0, means[SMOOTH, a], 0.0)
     return len(block.events)
+
+
+EVIDENCE, ROWS = range(2)  # the CUSUM, and the rows since it was last 0
+ALARM = 20.0  # with normal errors, a false one takes over e²⁰ rounds on average
+
+_SLACK = 0.5  # smaller shortfalls are left to the experts that forget
+_LARGEST = 3.0  # so that no few rewards raise an alarm
+
+
+@inlined
+def watch(change: Floats, error: float) -> None:
+    """Take in a payoff's error, in standard deviations."""
+    change[EVIDENCE] = max(change[EVIDENCE] - min(max(error, -_LARGEST), _LARGEST) - _SLACK, 0.0)
+    change[ROWS] = change[ROWS] + 1 if change[EVIDENCE] else 0.0

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
-from cbandit.core.choosing import Needs, Prediction
 from cbandit.core.offers import Logged, Offers
+from cbandit.core.prediction import Needs, Prediction
 from cbandit.core.state import Plain, plain, rebuilt, require, same_shapes
 from cbandit.models.auto.history import Scaler
 from cbandit.models.base import Setup

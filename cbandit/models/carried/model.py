@@ -18,9 +18,9 @@ import numpy as np
 
 from cbandit.core.arrays import Floats
 from cbandit.core.blocks import Block, shown_by
-from cbandit.core.choosing import Needs, Prediction, Rule, click_chances
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
+from cbandit.core.prediction import Needs, Prediction, Rule, click_chances
 from cbandit.core.state import Plain, plain, require, same_shapes
 from cbandit.models.auto.mixture import Mixture, reweigh
 from cbandit.models.base import Model, Setup

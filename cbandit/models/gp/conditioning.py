@@ -11,8 +11,8 @@ import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, record
-from cbandit.core.choosing import Beliefs, Chooser, choose
 from cbandit.core.compiling import compiled
+from cbandit.core.prediction import Beliefs, Chooser, choose
 from cbandit.models.prior import MEAN, VARIANCE, absorb, with_prior_mean
 from cbandit.models.tally import add_to_tally, guarded_sd
 

@@ -8,9 +8,9 @@ from pydantic import NonNegativeFloat, PositiveFloat
 
 from cbandit.core.arrays import Floats
 from cbandit.core.blocks import Block, showing
-from cbandit.core.choosing import NO_CHOOSER, Chooser, Needs, Prediction, Rule
 from cbandit.core.offers import Logged, Offers, Rounds
 from cbandit.core.outline import Outline
+from cbandit.core.prediction import NO_CHOOSER, Chooser, Needs, Prediction, Rule
 from cbandit.core.state import Plain, plain, rebuilt, require
 from cbandit.models.base import Model, Setup, fast_chooser
 from cbandit.models.gp.cholesky import Cholesky, factorise

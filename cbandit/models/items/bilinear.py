@@ -12,9 +12,9 @@ import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, record
-from cbandit.core.choosing import Beliefs, Chooser, Needs, Prediction, choose
 from cbandit.core.compiling import compiled, inlined, inner
 from cbandit.core.offers import NO_ARM
+from cbandit.core.prediction import Beliefs, Chooser, Needs, Prediction, choose
 from cbandit.models.items.effects import Effects, add_error, effect
 from cbandit.models.linear.potter import LOG_DET, logistic_mode, sigmoid
 from cbandit.models.prior import VARIANCE, absorb, with_prior_mean

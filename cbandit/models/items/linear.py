@@ -6,8 +6,8 @@ import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block
-from cbandit.core.choosing import NO_CHOOSER, Chooser, Needs, Prediction, Rule
 from cbandit.core.offers import NO_ARM, Logged, Offers
+from cbandit.core.prediction import NO_CHOOSER, Chooser, Needs, Prediction, Rule
 from cbandit.core.state import require, same_shapes
 from cbandit.models.base import Model, Setup
 from cbandit.models.features import FeatureFunctionSpec

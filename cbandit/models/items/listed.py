@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from cbandit.core.arrays import Ints
-from cbandit.core.choosing import Needs, Prediction
 from cbandit.core.offers import NO_ARM, Logged, Offers
+from cbandit.core.prediction import Needs, Prediction
 from cbandit.models.uplift.model import BatchModel
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block
-from cbandit.core.choosing import Needs, Prediction, Rule
 from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers
+from cbandit.core.prediction import Needs, Prediction, Rule
 from cbandit.core.state import Plain, plain, rebuilt, require
 from cbandit.models.base import Model, Setup
 from cbandit.models.items.effects import (

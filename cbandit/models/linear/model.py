@@ -8,9 +8,9 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from cbandit.core.arrays import Floats
 from cbandit.core.blocks import Block
 from cbandit.core.cache import Cache
-from cbandit.core.choosing import Needs, Prediction, Rule, click_chances
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
+from cbandit.core.prediction import Needs, Prediction, Rule, click_chances
 from cbandit.core.state import Plain, require, same_shapes
 from cbandit.models.base import Model, Setup, fast_chooser
 from cbandit.models.features import FeatureMap, FeaturesSpec, RandomArmFeaturesSpec

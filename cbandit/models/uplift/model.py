@@ -7,8 +7,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from cbandit.core.arrays import Floats
-from cbandit.core.choosing import Needs, Prediction
 from cbandit.core.offers import Logged, Offers
+from cbandit.core.prediction import Needs, Prediction
 from cbandit.core.state import Plain, plain, rebuilt, require
 from cbandit.models.base import Model, Setup
 from cbandit.models.uplift.rows import Rows

@@ -21,7 +21,7 @@ from cbandit.problems.copies import groups_of_copies
 from cbandit.problems.data import RowsSpec
 
 if TYPE_CHECKING:
-    from cbandit.tables.reading import Sheet
+    from cbandit.tables.reading.sheet import Sheet
 
 KEY = "environment.dependence"
 CANDIDATES: tuple[CopulaModel, ...] = ("gaussian", "vine", "mixture")  # the simplest wins a tie
@@ -116,9 +116,9 @@ def _with_own_keys(message: str) -> str:
 
 
 def _numeric_columns(sheet: Sheet, drop: tuple[str, ...]) -> Columns:
-    from cbandit.tables.column_encodings import Number
-    from cbandit.tables.column_fitting import fit_column
     from cbandit.tables.columns import find_column
+    from cbandit.tables.encoding.column_encodings import Number
+    from cbandit.tables.encoding.column_fitting import fit_column
 
     frame = sheet.frame.drop(columns=[find_column(sheet.frame, name, f"{KEY}.drop") for name in drop])
     if len(frame) < FEWEST_ROWS:

@@ -17,10 +17,11 @@ from cbandit.problems.base import CHUNK
 from cbandit.problems.table.giveaways import find_giveaways
 from cbandit.problems.table.order import Order
 from cbandit.problems.table.payoffs import Payoffs
-from cbandit.tables.columns import find_column, natural_order, numbers, refuse_stray_words
-from cbandit.tables.encoding import Encoder
-from cbandit.tables.raw import raw_rows_of
-from cbandit.tables.reading import Sheet
+from cbandit.tables.columns import find_column, numbers, refuse_stray_words
+from cbandit.tables.encoding.encoder import Encoder
+from cbandit.tables.encoding.raw import raw_rows_of
+from cbandit.tables.outcomes import labels_as_arms, limit_arms
+from cbandit.tables.reading.sheet import Sheet
 
 MIN_ROWS = 10
 # A numeric target with more values than these is a measurement.
@@ -211,14 +212,6 @@ def _require_rows(rows: int, what: str) -> None:
         raise InputError(f"Too few rows have {what}: {rows}. A table needs at least {MIN_ROWS}.")
 
 
-def _limit_arms(arms: int, rows: int, what: str, remedy: str) -> None:
-    if arms > min(MAX_ARMS, rows / 2):
-        raise InputError(
-            f"{what} would make {arms:,} arms from {rows:,} rows. The limit is {MAX_ARMS} arms, "
-            f"with two rows for each on average. {remedy}"
-        )
-
-
 def _is_measurement(name: str, values: Floats) -> bool:
     distinct = np.unique(values)
     if (distinct != np.round(distinct)).any():
@@ -228,18 +221,10 @@ def _is_measurement(name: str, values: Floats) -> bool:
     return len(distinct) > min(most, len(values) / 2)
 
 
-def labels_as_arms(labels: pd.Series[str], setting: str) -> tuple[Ints, tuple[str, ...]]:
-    """Each row's arm, and the arms' names in their natural order."""
-    what = f"{setting}: the values of {labels.name!r}"
-    _limit_arms(labels.nunique(), len(labels), what, "Choose another column, or merge its values.")
-    arms = natural_order(labels.unique())
-    return pd.Index(arms).get_indexer(pd.Index(labels)).astype(np.int64), arms
-
-
 def _cut(name: str, values: Floats, bins: Bins) -> tuple[Ints, tuple[str, ...]]:
     """Bins closed on the left: a value equal to an edge goes to the upper one."""
     count = bins if isinstance(bins, int) else len(bins) + 1
-    _limit_arms(count, len(values), "environment.bins", "Ask for fewer.")
+    limit_arms(count, len(values), "environment.bins", "Ask for fewer.")
     edges = _quantile_edges(values, bins) if isinstance(bins, int) else np.array(bins, dtype=np.float64)
     codes = np.searchsorted(edges, values, side="right")
     arms = _bin_names(edges)

@@ -21,7 +21,8 @@ from cbandit.problems.table.loading import (
 )
 from cbandit.problems.table.order import Order
 from cbandit.tables.columns import find_column, numbers
-from cbandit.tables.encoding import Encoder
+from cbandit.tables.encoding.encoder import Encoder
+from cbandit.tables.encoding.raw import raw_rows_of
 from cbandit.tables.options import (
     constant_within,
     first_rows,
@@ -29,8 +30,7 @@ from cbandit.tables.options import (
     item_places,
     require_filled,
 )
-from cbandit.tables.raw import raw_rows_of
-from cbandit.tables.reading import Sheet
+from cbandit.tables.reading.sheet import Sheet
 
 
 class Roles(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError, suggest
-from cbandit.tables.cells import find_arm
+from cbandit.tables.arms import ArmNames
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Payoffs:
         """`names` are the classes' own. Every class lists the same arms."""
         by_class = {}
         for name, paid in given.items():
-            if (place := find_arm(name, names)) is None:
+            if (place := ArmNames(names).search(name)) is None:
                 raise InputError(f"environment.payoffs: there is no class {name!r}. {suggest(name, names)}")
             if place in by_class:
                 raise InputError(f"environment.payoffs: the class {names[place]!r} is listed twice.")

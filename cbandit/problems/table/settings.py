@@ -27,8 +27,8 @@ from cbandit.problems.table.order import Order
 
 if TYPE_CHECKING:
     from cbandit.core.streams import Streams
+    from cbandit.logs.reading.log import Log
     from cbandit.problems.base import Environment
-    from cbandit.problems.log.record import Log
     from cbandit.problems.table.loading import Table
     from cbandit.problems.table.long import LongTable
     from cbandit.problems.table.tasks import TableTasks

@@ -7,9 +7,9 @@ import pandas as pd
 
 from cbandit.core.arrays import Ints
 from cbandit.core.errors import InputError
-from cbandit.tables.cells import refuse_rows
 from cbandit.tables.columns import find_column
-from cbandit.tables.reading import Sheet
+from cbandit.tables.outcomes import refuse_rows
+from cbandit.tables.reading.sheet import Sheet
 
 _FEWEST_ROUNDS = 2  # in a task, on average
 

@@ -12,8 +12,8 @@ from cbandit.copulas.vine import FEWEST_VINE_ROWS
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError
 from cbandit.core.streams import Streams
+from cbandit.logs.reading.log import Log
 from cbandit.problems.copies import groups_of_copies
-from cbandit.problems.log.record import Log
 from cbandit.problems.table.loading import Table
 from cbandit.problems.twin import fidelity, selection
 from cbandit.problems.twin.levels import settle_levels

@@ -13,15 +13,15 @@ from cbandit.core.offers import Catalogue
 from cbandit.core.outline import Outline
 from cbandit.core.settings import refuse
 from cbandit.problems.data import DataSpec
-from cbandit.problems.log.settings import LogSpec
+from cbandit.problems.log import LogSpec
 from cbandit.problems.simulator.change import ChangeSpec
 from cbandit.problems.table.settings import LabelledSpec, TableSpec
-from cbandit.tables.raw import decoded_rows
+from cbandit.tables.encoding.raw import decoded_rows
 
 if TYPE_CHECKING:
     from cbandit.core.streams import Streams
+    from cbandit.logs.reading.log import Log
     from cbandit.problems.base import Environment
-    from cbandit.problems.log.record import Log
     from cbandit.problems.table.loading import Table
     from cbandit.problems.twin.fitting import Twin
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cbandit.core.arrays import Bools, Floats, Ints
-from cbandit.tables.encoding import Category, Encoder
+from cbandit.tables.encoding.encoder import Category, Encoder
 
 
 @dataclass(frozen=True)

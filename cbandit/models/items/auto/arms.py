@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
-from cbandit.core.choosing import Needs, Prediction
 from cbandit.core.offers import Logged, Offers
+from cbandit.core.prediction import Needs, Prediction
 from cbandit.core.state import Plain, plain, rebuilt, require, same_shapes
 from cbandit.models.auto.mixture import Mixture, leading_weights, reweigh
 from cbandit.models.base import Model, Setup

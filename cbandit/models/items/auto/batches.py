@@ -5,8 +5,8 @@ from abc import abstractmethod
 import numpy as np
 
 from cbandit.core.blocks import Block, shown_by
-from cbandit.core.choosing import Rule
 from cbandit.core.offers import Logged, Offers
+from cbandit.core.prediction import Rule
 from cbandit.models.base import Model
 
 _SHARE = 1 / 40

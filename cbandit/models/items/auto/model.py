@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints, Singles
-from cbandit.core.choosing import Needs, Prediction
 from cbandit.core.offers import NO_ARM, Logged, Offers
+from cbandit.core.prediction import Needs, Prediction
 from cbandit.core.state import require, same_shapes
 from cbandit.models.auto.history import Scaler
 from cbandit.models.auto.mixture import Mixture, leading_weights, reweigh

@@ -1,0 +1,93 @@
+"""Trying every arm a few times before a policy takes over."""
+
+import math
+
+import numpy as np
+
+from cbandit.agents.agent import Agent, Choices
+from cbandit.core.arrays import Bools, Ints
+from cbandit.core.blocks import Block, play_part
+from cbandit.core.draws import draw_marked
+from cbandit.core.offers import NO_ARM, Logged, Offers
+from cbandit.core.roster import Roster
+from cbandit.core.state import Plain, rebuilt, require
+
+
+class InitialPulls(Agent):
+    """While an offered arm lacks its pulls, one of those with the fewest is drawn. The agent learns from all.
+
+    A pull is a reward that it has learned, or in play a choice whose reward is still on its way.
+    """
+
+    def __init__(self, agent: Agent, wanted: int) -> None:
+        super().__init__(agent.catalogue, agent.generators)
+        self.agent, self._wanted = agent, wanted
+        self.block_size, self.wants_raw = agent.block_size, agent.wants_raw
+        self._roster, self._pulls = Roster(agent.catalogue.ids), np.zeros(len(agent.catalogue), np.int64)
+        self._unshown: set[int] = set()  # the rounds of its own choices
+
+    def _places(self, offers: Offers, arms: Ints) -> Ints:
+        places = self._roster.places(offers.catalogue, arms)
+        if new := len(self._roster) - len(self._pulls):
+            self._pulls = np.pad(self._pulls, (0, new))
+        return places
+
+    def _due(self, arms: Ints) -> Bools:
+        """The slots to draw among, along the last axis. None is marked once the offered arms have their pulls."""
+        pulls = np.where(arms == NO_ARM, self._wanted, self._pulls[arms])
+        return np.asarray((pulls < self._wanted) & (pulls == pulls.min(axis=-1, keepdims=True)))
+
+    def play(self, offers: Offers, block: Block) -> None:
+        passed_on, arms = np.ones(len(block.events), bool), self._places(offers, offers.arms)
+        lacking = int(np.maximum(self._wanted - self._pulls, 0).sum())
+        for index, event in enumerate(block.events):
+            if not (lacking or self._unshown):
+                break
+            if event >= 0 and lacking and (due := self._due(arms[event])).any():
+                slot = block.slots[event] = draw_marked(due, self.rng)
+                if len(block.probabilities):
+                    block.probabilities[event] = due / due.sum()
+                self._pulls[arms[event, slot]] += 1
+                self._unshown.add(block.rounds.item(event))
+                passed_on[index], lacking = False, lacking - 1
+            elif event < 0 and (t := block.rounds.item(~event)) in self._unshown:
+                self._unshown.remove(t)
+                if math.isnan(block.rewards[~event, block.slots[~event]]):  # a log that holds another arm
+                    self._pulls[arms[~event, block.slots[~event]]] -= 1
+                    lacking += 1
+        play_part(offers, block, block.events[passed_on], self.agent.play)
+
+    def fit(self, logged: Logged, n_rounds: int) -> None:
+        self.agent.fit(logged, n_rounds)
+        self.clock = n_rounds
+        self._count(logged)
+
+    def _learn(self, logged: Logged) -> None:
+        self.agent.update(logged)
+        self._count(logged)
+
+    def _count(self, logged: Logged) -> None:
+        arms = self._places(logged.offers, logged.arms)
+        self._pulls += np.bincount(arms, minlength=len(self._pulls))
+
+    def _decide(self, offers: Offers, rounds: Ints, choices: Choices) -> None:
+        self.agent._decide(offers, rounds, choices)
+        due = self._due(self._places(offers, offers.arms))
+        if (rows := due.any(axis=1)).any():
+            choices.slots[rows] = draw_marked(due[rows], self.rng)
+            choices.probabilities[rows] = due[rows] / due[rows].sum(axis=1, keepdims=True)
+
+    def saved(self) -> Plain:
+        return super().saved() | {
+            "ids": list(self._roster.ids),
+            "pulls": self._pulls,
+            "agent": self.agent.saved(),
+        }
+
+    def restore(self, saved: Plain) -> None:
+        super().restore(saved)
+        self.agent.restore(saved["agent"])
+        self._roster = Roster(rebuilt(tuple[str, ...], saved["ids"]))
+        self._pulls = rebuilt(Ints, saved["pulls"])
+        require(self.catalogue.items or self._roster.ids == self.catalogue.ids)
+        require(self._pulls.shape == (len(self._roster),))

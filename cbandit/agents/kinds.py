@@ -1,0 +1,315 @@
+"""The kinds of policy: a model with a rule, a baseline, or a user's class."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, model_validator
+
+from cbandit.agents.agent import Agent, ModelAgent
+from cbandit.agents.initial_pulls import InitialPulls
+from cbandit.agents.oracle import OracleAgent
+from cbandit.agents.rules.basic import (
+    DecayingEpsilonSpec,
+    EpsilonGreedySpec,
+    GreedySpec,
+    SoftmaxSpec,
+    SquareCBSpec,
+    ThompsonSpec,
+    UCBSpec,
+    Uniform,
+    generators_from,
+)
+from cbandit.agents.rules.classic import BetaThompsonSpec, Exp3Spec, KLUCBSpec, StudentThompsonSpec
+from cbandit.agents.transforms import PlainTransformSpec, TransformSpec
+from cbandit.agents.user_code.parts import UserModelSpec, UserRuleSpec
+from cbandit.agents.user_code.policy import UserAgent, check_class
+from cbandit.core.cache import Cache
+from cbandit.core.code import CodeSpec, signature_of
+from cbandit.core.errors import InputError, suggest
+from cbandit.core.offers import Rounds
+from cbandit.core.outline import Outline
+from cbandit.core.settings import Spec, refuse, spell_out
+from cbandit.models.auto.model import AutoSpec
+from cbandit.models.average import AverageSpec
+from cbandit.models.base import Model, Setup
+from cbandit.models.bayesian_linear import BayesianLinearSpec
+from cbandit.models.carried.model import CarriedModel
+from cbandit.models.fixed import FixedModel
+from cbandit.models.gp.exact import GPSpec
+from cbandit.models.gp.sparse import SparseGPSpec
+from cbandit.models.items.building import build_model, check_model, model_memory
+from cbandit.models.linear.model import LinearSpec, LogisticSpec
+from cbandit.models.neural import NeuralSpec
+from cbandit.models.refitting import ForgettingSpec
+from cbandit.models.sklearn import SklearnSpec
+from cbandit.tables.encoding.encoder import Encoder
+
+_PartsKind = BeforeValidator(
+    lambda given: (
+        {"kind": "python"} | given if isinstance(given, dict) and "python" in given else spell_out(given)
+    )
+)
+AnyModelSpec = Annotated[
+    AutoSpec
+    | GPSpec
+    | SparseGPSpec
+    | LinearSpec
+    | LogisticSpec
+    | NeuralSpec
+    | SklearnSpec
+    | AverageSpec
+    | BayesianLinearSpec
+    | UserModelSpec,
+    Field(discriminator="kind"),
+    _PartsKind,
+]
+RuleSpec = Annotated[
+    GreedySpec
+    | EpsilonGreedySpec
+    | DecayingEpsilonSpec
+    | ThompsonSpec
+    | UCBSpec
+    | SoftmaxSpec
+    | SquareCBSpec
+    | KLUCBSpec
+    | BetaThompsonSpec
+    | Exp3Spec
+    | StudentThompsonSpec
+    | UserRuleSpec,
+    Field(discriminator="kind"),
+    _PartsKind,
+]
+
+
+class PolicyBase(Spec):
+    transform: TransformSpec = Field(default_factory=PlainTransformSpec)
+    """What is done to the contexts before the policy sees them."""
+    initial_pulls: Annotated[int, Field(ge=0, le=10**12)] = 0
+    """Try every arm this many times before the policy chooses. Rewards from training count."""
+    carry: Literal["none", "all", "learned"] = "none"
+    """What it takes into the next task: nothing, all that it knows, or a prior learned from the earlier tasks."""
+
+    @abstractmethod
+    def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
+        """An agent with no transform yet. `setup.sample` is already transformed."""
+
+    def _after_initial_pulls(self, agent: Agent) -> Agent:
+        return InitialPulls(agent, self.initial_pulls) if self.initial_pulls else agent
+
+    def to_play(self, rounds: Rounds) -> Rounds:
+        """What its driver is given. The driver passes no expected reward on."""
+        return rounds
+
+    def check(self, outline: Outline, cache: Cache) -> None:
+        """Raise InputError, which starts with the key at fault, if the policy does not suit the problem."""
+
+    def memory(self, outline: Outline, rewards: int, trained: int) -> float:
+        """Bytes at the peak, with this many rewards learned in play after this many training rounds."""
+        return 0.0
+
+    def wants_raw(self, cache: Cache) -> bool:
+        """Whether its offers must carry their values from before encoding."""
+        return False
+
+    def rules(self, agent: Agent, encoder: Encoder, arms: Sequence[Any]) -> list[dict[str, Any]] | None:
+        """A trained agent's policy as rules to read, if it has that form: see `leaf_table`."""
+        return None
+
+    @property
+    def learns(self) -> bool:
+        return True
+
+    @property
+    def batch(self) -> bool:
+        """Whether it learns from a whole log at once, and so cannot start cold or play round by round."""
+        return False
+
+    @property
+    def is_mark(self) -> bool:
+        """Whether it is shown only for reference, and left out of verdicts, scores and wins."""
+        return False
+
+    @property
+    def forgets(self) -> bool:
+        """Whether it must be trained on the oldest rows first."""
+        return False
+
+    @property
+    def contextual(self) -> bool:
+        """Whether its choice can depend on the context."""
+        return True
+
+    @property
+    def sample_rows(self) -> int:
+        """How many of the first contexts it needs to see, if that is more than usual."""
+        return 0
+
+
+class ComposedSpec(PolicyBase):
+    """A model and a rule."""
+
+    model: AnyModelSpec
+    """What estimates each arm's reward."""
+    rule: RuleSpec
+    """What turns the estimates into a choice."""
+
+    @model_validator(mode="after")
+    def _check_pair(self) -> Self:
+        if self.rule.only_model not in (None, self.model.kind):
+            raise refuse("rule", f"{self.rule.kind} needs the model `{self.rule.only_model}`.")
+        if (self.rule.kind == "exp3") != (self.model.kind == "average" and self.model.importance_weighted):
+            reason = "the rule exp3 and `importance_weighted: true` go together. The preset exp3 has both."
+            raise refuse("model.importance_weighted", reason)
+        if self.rule.kind == "ucb" and self.rule.alpha == "ellipsoid":
+            model = self.model
+            if model.kind != "linear":
+                raise refuse(
+                    "rule.alpha", "only the linear model has an ellipsoid. Allowed: a number, or log."
+                )
+            if not model.ridge or "pooled" in (model.mean, model.variance) or model.variance != 1:
+                reason = "the ellipsoid's bound needs a positive ridge, a fixed mean and a variance of 1."
+                raise refuse("rule.alpha", reason)
+        return self
+
+    @model_validator(mode="after")
+    def _check_carry(self) -> Self:
+        if self.carry != "learned":
+            return self
+        if self.model.kind == "average":
+            raise refuse("carry", "plain averages take no prior. Use `all`, or the preset context_free.")
+        if self.rule.only_model or getattr(self.rule, "alpha", None) == "ellipsoid":
+            reason = "this rule reads one model's own statistics, and `learned` mixes several."
+            raise refuse("carry", f"{reason} Use `all`, or another rule.")
+        return self
+
+    def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
+        cold = partial(build_model, self.model, setup, rng)
+        model = CarriedModel(cold, setup, self.contextual, rng) if self.carry == "learned" else cold()
+        return self.with_model(model, setup.cache, rng)
+
+    def with_model(self, model: Model, cache: Cache, rng: np.random.Generator) -> Agent:
+        generators, trained = generators_from(rng), self.rule.after_training()
+        stand_in = None if trained is self.rule else trained.build(generators)
+        rule = self.rule.build_from(cache, generators)
+        return self._after_initial_pulls(ModelAgent(model, rule, generators, stand_in))
+
+    def check(self, outline: Outline, cache: Cache) -> None:
+        if self.carry == "learned" and outline.items:
+            raise InputError("carry = learned: its prior is for fixed arms, and these are items. Use `all`.")
+        try:
+            check_model(self.model, outline, cache)
+            if user := self.model.binary(cache):
+                outline.require_binary(user)
+        except InputError as error:
+            raise InputError(f"model = {self.model.kind}: {error}") from error
+
+    def memory(self, outline: Outline, rewards: int, trained: int) -> float:
+        size = model_memory(self.model, outline, rewards, trained)
+        return CarriedModel.memory(size, outline) if self.carry == "learned" else size
+
+    @property
+    def forgets(self) -> bool:
+        return isinstance(self.model, ForgettingSpec) and self.model.remembered is not None
+
+    @property
+    def contextual(self) -> bool:
+        return self.model.kind != "average" and getattr(self.model, "features", None) != "arms"
+
+    @property
+    def sample_rows(self) -> int:
+        return self.model.sample_rows
+
+
+class _Baseline(PolicyBase):
+    def unused_keys(self) -> dict[str, str]:
+        return {
+            "transform": "this policy does not look at the context.",
+            "carry": "this policy learns nothing.",
+        }
+
+    @property
+    def learns(self) -> bool:
+        return False
+
+    @property
+    def contextual(self) -> bool:
+        return False
+
+
+class RandomSpec(_Baseline):
+    """Any arm with equal probability."""
+
+    kind: Literal["random"] = "random"
+
+    def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
+        model = FixedModel(setup.catalogue, np.zeros(setup.n_arms))
+        return self._after_initial_pulls(ModelAgent(model, Uniform(rng), generators_from(rng)))
+
+
+class AlwaysSpec(_Baseline):
+    """One arm wherever it is offered, and elsewhere any other."""
+
+    kind: Literal["always"] = "always"
+    arm: str
+    """The arm's name."""
+
+    def check(self, outline: Outline, cache: Cache) -> None:
+        if not outline.ids:
+            raise InputError(f"arm = {self.arm}: these options have no ids, so none can be named.")
+        if self.arm not in outline.ids:
+            raise InputError(
+                f"arm = {self.arm}: there is no such arm. {suggest(self.arm, outline.ids[:1000])}"
+            )
+
+    def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
+        model = FixedModel(setup.catalogue, np.array([float(arm == self.arm) for arm in setup.catalogue.ids]))
+        generators = generators_from(rng)
+        return self._after_initial_pulls(ModelAgent(model, GreedySpec().build(generators), generators))
+
+
+class OracleSpec(_Baseline):
+    """The arm with the best expected reward, or the best reward where only that is known. It is only a mark."""
+
+    kind: Literal["oracle"] = "oracle"
+
+    def unused_keys(self) -> dict[str, str]:
+        return super().unused_keys() | {"initial_pulls": "the oracle has nothing to find out."}
+
+    def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
+        return OracleAgent(setup.catalogue, generators_from(rng))
+
+    def to_play(self, rounds: Rounds) -> Rounds:
+        return rounds if rounds.expected is None else Rounds(rounds.offers, rounds.expected)
+
+    @property
+    def is_mark(self) -> bool:
+        return True
+
+
+class UserPolicySpec(CodeSpec, PolicyBase):
+    """Your own class, with `choose` and `update` methods."""
+
+    params: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the class."""
+
+    @model_validator(mode="after")
+    def _check_carry(self) -> Self:
+        if self.carry == "learned":
+            reason = "a prior needs a model's predictions, and this class gives only choices."
+            raise refuse("carry", f"{reason} Use `all`, or write it as a `model`.")
+        return self
+
+    def preload(self, cache: Cache) -> None:
+        check_class(self, self.params, "choose", cache)
+
+    def wants_raw(self, cache: Cache) -> bool:
+        methods = (getattr(self.code(cache), method) for method in ("choose", "update"))
+        return any("row" in signature_of(method).parameters for method in methods)
+
+    def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
+        return self._after_initial_pulls(
+            UserAgent(self.code(setup.cache), self.params, setup, generators_from(rng))
+        )

@@ -1,0 +1,72 @@
+"""Policies by name, and the union that a config's policy is read as."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Discriminator, Tag
+
+from cbandit.agents.batch import TreeSpec, UpliftSpec
+from cbandit.agents.kinds import AlwaysSpec, ComposedSpec, OracleSpec, RandomSpec, UserPolicySpec
+from cbandit.core.errors import suggest
+from cbandit.core.settings import Spec, spell_out, with_changes
+
+ALWAYS = "always:"
+
+_SCALE_FREE = {"kind": "linear", "mean": "pooled", "variance": "pooled"}
+_LEARNED_GP = {"kind": "gp", "lengthscale": "stretch", "nugget": "learn"}
+PRESETS: dict[str, dict[str, Any]] = {
+    "auto": {"model": "auto", "rule": {"kind": "ucb", "frozen": "greedy"}},
+    "linucb": {"model": "linear", "rule": "ucb"},
+    "lints": {"model": _SCALE_FREE, "rule": "thompson"},
+    "gp_ucb": {"model": "gp", "rule": {"kind": "ucb", "alpha": 2}},
+    "gp_thompson": {"model": _LEARNED_GP, "rule": "thompson"},
+    "greedy": {"model": _SCALE_FREE, "rule": "greedy"},
+    "context_free": {"model": _SCALE_FREE | {"features": "arms"}, "rule": "thompson"},
+    "random": {"kind": "random"},
+    "ucb1": {"model": "average", "rule": {"kind": "ucb", "alpha": "log"}},
+    "kl_ucb": {"model": "average", "rule": "kl_ucb"},
+    "beta_thompson": {"model": "average", "rule": "beta_thompson"},
+    "exp3": {"model": {"kind": "average", "importance_weighted": True}, "rule": "exp3"},
+    "lin_full_post": {"model": "bayesian_linear", "rule": "student_thompson", "initial_pulls": 2},
+    "neural_linucb": {"model": "neural", "rule": "ucb"},
+    "neural_ts": {"model": "neural", "rule": {"kind": "thompson", "scale": 0.5}},
+    "oracle": {"kind": "oracle"},
+    "uplift": {"kind": "uplift"},
+    "tree": {"kind": "tree"},
+}
+DEFAULT_POLICIES = ("auto", "linucb", "lints", "gp_thompson", "greedy", "context_free", "random")
+LOG_POLICIES = ("uplift", "tree", "linucb", "context_free", "random")
+
+
+def preset(name: object) -> dict[str, Any] | None:
+    if isinstance(name, str) and name.startswith(ALWAYS):
+        return {"kind": "always", "arm": name.removeprefix(ALWAYS)}
+    return PRESETS.get(name) if isinstance(name, str) else None
+
+
+def _expand_preset(given: Any) -> Any:
+    """A preset, with any of its keys changed."""
+    given = spell_out(given)
+    if not isinstance(given, dict) or given.get("kind", "always") == "always":
+        return given
+    if (found := preset(given["kind"])) is None:
+        known = suggest(given["kind"], [*PRESETS, f"{ALWAYS}ARM"])
+        raise ValueError(f"there is no such preset. {known} Or give a `model` and a `rule`.")
+    return with_changes(found, given)
+
+
+def _form(given: Any) -> str:
+    keys = vars(given) if isinstance(given, Spec) else given if isinstance(given, dict) else {}
+    return "python" if "python" in keys else keys.get("kind", "composed")
+
+
+PolicySpec = Annotated[
+    Annotated[ComposedSpec, Tag("composed")]
+    | Annotated[RandomSpec, Tag("random")]
+    | Annotated[OracleSpec, Tag("oracle")]
+    | Annotated[AlwaysSpec, Tag("always")]
+    | Annotated[UpliftSpec, Tag("uplift")]
+    | Annotated[TreeSpec, Tag("tree")]
+    | Annotated[UserPolicySpec, Tag("python")],
+    Discriminator(_form),
+    BeforeValidator(_expand_preset),
+]

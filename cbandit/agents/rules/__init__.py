@@ -1,0 +1,1 @@
+"""Decision rules, which turn a model's predictions into a choice and its probability."""

@@ -1,0 +1,1 @@
+"""Runs users' own policies, models and rules."""

@@ -1,0 +1,135 @@
+"""A user's own model under a built-in rule, and a user's own rule on a built-in model."""
+
+import math
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from cbandit.agents.rules.basic import Generators, RuleBase
+from cbandit.agents.user_code.policy import check_class, draw_from, made_for, read_choice
+from cbandit.agents.user_code.state import restore_attributes, saved_attributes
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.cache import Cache
+from cbandit.core.code import CodeSpec, signature_of
+from cbandit.core.offers import Logged, Offers
+from cbandit.core.outline import Outline
+from cbandit.core.prediction import Needs, Prediction, Rule
+from cbandit.core.state import Plain, require
+from cbandit.models.base import Model, ModelSpec, Setup
+
+
+class UserModelSpec(CodeSpec, ModelSpec):
+    """Your own class, with `predict` and `update` methods."""
+
+    kind: Literal["python"] = "python"
+    params: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the class."""
+
+    def preload(self, cache: Cache) -> None:
+        check_class(self, self.params, "predict", cache)
+
+    def memory(self, outline: Outline, rewards: int, trained: int) -> float:
+        return 0.0
+
+    def build(self, setup: Setup, rng: np.random.Generator) -> Model:
+        return UserModel(self.code(setup.cache), self.params, setup, rng)
+
+
+class UserModel(Model):
+    def __init__(self, kind: type, params: dict[str, Any], setup: Setup, rng: np.random.Generator) -> None:
+        super().__init__(setup.catalogue)
+        self._make = partial(made_for, setup, kind, params, rng)
+        self._user, self._rng, self._n_features = self._make(), rng, setup.n_features
+
+    def fit(self, logged: Logged) -> None:
+        self._user = self._make()
+        self.update(logged)
+
+    def update(self, logged: Logged) -> None:
+        for x, arm, reward in zip(
+            logged.contexts, logged.arms.tolist(), logged.rewards.tolist(), strict=True
+        ):
+            self._user.update(x.copy(), arm, reward)
+
+    def predict(self, offers: Offers, needs: Needs) -> Prediction:
+        n_arms = len(self.catalogue)
+        both = np.zeros((2, len(offers), n_arms))
+        for row, context in enumerate(offers.contexts):
+            answer = np.asarray(given := self._user.predict(context.copy()), dtype=float)
+            if answer.shape not in ((n_arms,), (2, n_arms)) or not np.isfinite(answer).all():
+                raise ValueError(
+                    f"predict returned {given!r}. Allowed: {n_arms} finite means, or a pair of those and "
+                    f"{n_arms} standard deviations."
+                )
+            if needs.sd and answer.ndim == 1:
+                raise ValueError("this rule needs standard deviations, so predict must return (means, sds).")
+            both[: answer.ndim, row] = answer
+        if (both[1] < 0).any():
+            raise ValueError("predict returned a negative standard deviation.")
+        return Prediction(offers.by_slot(both[0]), offers.by_slot(both[1]))
+
+    def saved(self) -> Plain:
+        shape = [len(self.catalogue), self._n_features]
+        return {"shape": shape, "attributes": saved_attributes(self._user, self._rng)}
+
+    def restore(self, saved: Plain) -> None:
+        self.check_state(saved)
+        restore_attributes(self._user, saved["attributes"], self._rng)
+
+    def check_state(self, state: Plain) -> None:
+        require(state["shape"] == [len(self.catalogue), self._n_features])
+
+
+class UserRuleSpec(CodeSpec, RuleBase):
+    """Your own function, from the offered arms' means to a choice or to the probability of each."""
+
+    kind: Literal["python"] = "python"
+    params: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the function."""
+
+    def preload(self, cache: Cache) -> None:
+        self.check_call(cache, "mean", **dict.fromkeys(_named(self.code(cache), self.params)), **self.params)
+
+    def build(self, generators: Generators) -> Rule:
+        raise TypeError("a user's rule is built with the cache that holds its code")
+
+    def build_from(self, cache: Cache, generators: Generators) -> Rule:
+        return UserRule(self.code(cache), self.params, generators[0])
+
+
+def _named(function: Callable[..., Any], params: dict[str, Any]) -> list[str]:
+    later = list(signature_of(function).parameters)[1:]
+    return [name for name in ("sd", "round", "rng") if name in later and name not in params]
+
+
+class UserRule(Rule):
+    def __init__(
+        self, function: Callable[..., Any], params: dict[str, Any], rng: np.random.Generator
+    ) -> None:
+        self._function, self._params, self._rng = function, deepcopy(params), rng
+        self._named = _named(function, params)
+        self.needs = Needs(sd="sd" in self._named)
+
+    def choose(
+        self, prediction: Prediction, counts: Ints, rounds: Ints, slots: Ints, probabilities: Floats
+    ) -> None:
+        for row, (count, t) in enumerate(zip(counts.tolist(), rounds.tolist(), strict=True)):
+            offered = {"sd": prediction.sd[row, :count].copy(), "round": t, "rng": self._rng}
+            named = {name: offered[name] for name in self._named}
+            answer = self._function(prediction.mean[row, :count].copy(), **named, **self._params)
+            slots[row], chances = self._read(answer, count)
+            if len(probabilities):
+                probabilities[row, :count], probabilities[row, count:] = chances, 0
+
+    def _read(self, answer: object, count: int) -> tuple[int, Floats | float]:
+        """A bare choice may have been drawn, so its probability is unknown."""
+        if (choice := read_choice(answer, count)) is not None:
+            return (choice, math.nan) if isinstance(choice, int) else (draw_from(choice, self._rng), choice)
+        raise ValueError(
+            f"the rule returned {answer!r}. Allowed: an integer from 0 to {count - 1}, "
+            f"or {count} probabilities that sum to 1."
+        )

@@ -1,0 +1,1 @@
+"""Runs jobs: in this process, in workers, or on a cluster."""

@@ -1,0 +1,99 @@
+"""What runs a job, in the main process or in a worker."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, cast
+
+import cloudpickle
+import psutil
+from threadpoolctl import threadpool_limits
+
+from cbandit.core.cache import Cache
+from cbandit.core.errors import RunError
+from cbandit.experiment.execution.jobs import Job, Outcome
+from cbandit.experiment.execution.threads import ONE_THREAD
+from cbandit.experiment.planning.holding import turn_to
+from cbandit.problems.log import LogSpec
+from cbandit.version import __version__
+
+_NO_RECYCLING = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}  # loky would take a worker's reading a table for a leak
+_local_cache = b""
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """BLAS sums in another order on more threads, and the same config must give the same bytes."""
+    import scipy.linalg  # noqa: F401  # the limit reaches only libraries that are loaded
+
+    with threadpool_limits(1):
+        yield
+
+
+def run_job(job: Job, cache: Cache) -> Outcome:
+    turn_to(job.environment, cache)
+    if isinstance(job.environment, LogSpec):
+        from cbandit.experiment.execution.evaluation import evaluate_job
+
+        return evaluate_job(job, cache)
+    from cbandit.experiment.execution.simulation import simulate_job
+
+    return simulate_job(job, cache)
+
+
+def pack(cache: Cache) -> bytes:
+    return cast(bytes, cloudpickle.dumps(cache))
+
+
+@lru_cache(maxsize=1)
+def _unpack(packed: bytes) -> Cache:
+    """Once for each worker and run."""
+    import scipy.linalg  # noqa: F401
+
+    import cbandit.experiment.execution.simulation  # noqa: F401
+
+    cache = cast(Cache, cloudpickle.loads(packed))
+    threadpool_limits(1)
+    return cache
+
+
+def run_remotely(job: Job, packed_cache: bytes, version: str) -> Outcome:
+    if version != __version__:
+        raise RunError(f"a worker has cbandit {__version__}, and this run needs {version}.")
+    return run_job(job, _unpack(packed_cache))
+
+
+def local_pool(count: int, packed_cache: bytes = b"") -> Any:
+    from loky import ProcessPoolExecutor
+
+    return ProcessPoolExecutor(
+        count, initializer=_start_local, initargs=(packed_cache, os.getpid()), env=ONE_THREAD | _NO_RECYCLING
+    )
+
+
+def _start_local(packed_cache: bytes, parent: int) -> None:
+    """The main process alone answers Ctrl-C. If it is killed, its workers must not outlive it."""
+    global _local_cache
+    _local_cache = packed_cache
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == parent and psutil.pid_exists(parent):  # on Windows the first never changes
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def warm_local() -> None:
+    _unpack(_local_cache)
+
+
+def run_locally(job: Job) -> Outcome:
+    """In reverse order, so that on a first run this process and the main one compile different policies."""
+    return run_job(replace(job, entries=job.entries[::-1]), _unpack(_local_cache))

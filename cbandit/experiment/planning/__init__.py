@@ -1,0 +1,1 @@
+"""Turns a config into jobs, and refuses what cannot be run before any work starts."""

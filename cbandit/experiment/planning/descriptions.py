@@ -1,0 +1,73 @@
+"""Sentences for a run's page: what each policy is, and which rows were used."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from cbandit.agents.kinds import AlwaysSpec, ComposedSpec, PolicyBase, UserPolicySpec
+from cbandit.core.cache import Cache
+from cbandit.core.outline import Outline
+from cbandit.core.settings import Spec
+from cbandit.core.wording import counted
+from cbandit.experiment.configs.config import Config
+from cbandit.models.features import FeaturesSpec
+
+_CARRIES = {
+    "none": "",
+    "all": " It carries all that it knows into the next task.",
+    "learned": " It starts each task from a prior learned from the earlier ones.",
+}
+
+
+def _summary(spec: Spec) -> str:
+    return (type(spec).__doc__ or type(spec).__name__).strip().splitlines()[0].replace("`", "").rstrip(".")
+
+
+def describe_policy(policy: PolicyBase) -> str:
+    return _describe_choices(policy) + _CARRIES[policy.carry]
+
+
+def _describe_choices(policy: PolicyBase) -> str:
+    if isinstance(policy, AlwaysSpec):
+        return f"Always the arm {policy.arm}."
+    if isinstance(policy, UserPolicySpec):
+        return f"The user's own class {policy.python.rpartition(':')[2]}."
+    if not isinstance(policy, ComposedSpec):
+        return f"{_summary(policy)}."
+    blind = "" if policy.contextual else ", without the context"
+    transform = "" if policy.transform.kind == "none" else f" Transform: {policy.transform.kind}."
+    return f"Model: {_summary(policy.model)}{blind}. Choice: {_summary(policy.rule)}.{transform}"
+
+
+def describe_rounds(config: Config, outline: Outline, cache: Cache) -> str:
+    """For an environment that is played."""
+    environment, trained = config.environment, config.protocol.training_rounds(outline.rounds)
+    if environment.kind == "table":
+        every = environment.but(T=None).outline(cache).rounds
+        how = "in a random order" if environment.shuffle else "from the top, in the file's order"
+        if environment.task is not None:
+            how = (
+                f"task by task, {'in a random order' if environment.shuffle else 'in the order of the file'}"
+            )
+        if environment.replace:
+            how = "drawn with replacement"
+        played = f"{outline.rounds:,} rounds from the {every:,} that {environment.data_name} has, {how}"
+    else:
+        played = f"{counted(outline.rounds, 'simulated round')} with {counted(len(outline.arms), 'arm')}"
+        if environment.kind == "copula" and environment.tasks:
+            played += f", as {environment.tasks.count:,} tasks"
+    training = f" The first {trained:,} show every arm's reward, and are not scored." if trained else ""
+    return f"Each replication plays {played}.{training}"
+
+
+def arm_feature_notes(config: Config, outline: Outline) -> Iterator[str]:
+    """Which row of features went to which arm, wherever that rests on their order."""
+    for spec in config.walk():
+        given = spec.arm_features if isinstance(spec, FeaturesSpec) else None
+        # A simulator's arms are numbered, so a list in the config can have no other order.
+        if isinstance(given, Path) or (isinstance(given, tuple) and config.environment.kind != "copula"):
+            from cbandit.tables.arm_features import order_note, read_items
+
+            if not isinstance(given, Path):
+                yield order_note("arm_features", outline.arms)
+            elif read_items(given, outline.arms).by_position:
+                yield f"{order_note(given.name, outline.arms)} To match them by name, add a column `arm`."

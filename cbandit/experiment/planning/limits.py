@@ -1,0 +1,123 @@
+"""Refuses, before any work, a run that cannot be carried out."""
+
+from cbandit.agents.kinds import ComposedSpec, PolicyBase
+from cbandit.agents.oracle import ONLY_A_MARK
+from cbandit.agents.training import SAMPLE_ROWS
+from cbandit.copulas.vine import FEWEST_VINE_ROWS
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError
+from cbandit.core.memory import refuse_beyond_memory
+from cbandit.core.offers import MAX_ARMS
+from cbandit.core.outline import ItemsOutline, Outline
+from cbandit.experiment.configs.config import Config
+from cbandit.problems.base import CHUNK
+
+_CHUNK_BYTES = 8 * CHUNK * 6  # for each feature and arm: a chunk's rounds, and the copies that drawing makes
+_TRACE_BYTES = 2 * 20  # for each number: its digits, and a copy on the way to the file
+_CURVE_BYTES = 1000  # for each point of a policy's average curves, in the report's tables
+_TOTALS_BYTES = 2000  # for each replication of a policy: its job, and its rows
+
+
+def _training_rounds(config: Config, outline: Outline) -> int:
+    protocol = config.protocol
+    trained = protocol.training_rounds(outline.rounds)
+    if protocol.train and not 0 < trained < outline.rounds:
+        raise InputError(
+            f"protocol.train = {protocol.train:g}: of the {outline.rounds:,} rounds, this leaves none to "
+            f"{'score' if trained else 'train on'}. Allowed: a share below 1, or a count below {outline.rounds:,}."
+        )
+    if protocol.train and outline.has_tasks:
+        raise InputError(
+            f"protocol.train = {protocol.train:g}: with tasks, a policy starts from what it carries. Leave it out."
+        )
+    return trained
+
+
+def environment_memory(config: Config, outline: Outline) -> float:
+    d, n_arms, trained = len(outline.features), len(outline.arms), _training_rounds(config, outline)
+    if config.environment.kind == "log":
+        return _log_memory(outline.rounds, d, max(n_arms, outline.width))
+    if outline.items:
+        return _items_memory(outline.items, d, min(max(trained, SAMPLE_ROWS), outline.rounds), trained)
+    size = (d + n_arms) * _CHUNK_BYTES * min(outline.rounds / CHUNK, 1) + 8 * trained * n_arms * (d + 4)
+    size += 24 * d * d if config.environment.kind == "copula" else 0
+    what = f"environment: {d:,} features, {n_arms:,} arms and {trained:,} training rounds"
+    refuse_beyond_memory(size, what, "Lower d, K or protocol.train.")
+    return size
+
+
+def _items_memory(items: ItemsOutline, d: int, held: int, trained: int) -> float:
+    """The first rounds are held whole, for scales and for training. Later ones come in small chunks."""
+    m = len(items.features)
+    size = 8.0 * items.offered * (held * (3 * m + 8) + trained * 2 * (d + m)) + len(items.ids) * (
+        16 * m + 100
+    )
+    what = (
+        f"environment: {held:,} rounds of {items.offered:,} among {len(items.ids):,} items of {m:,} features"
+    )
+    refuse_beyond_memory(size, what, "Use fewer options, features or training rounds.")
+    return size + d * _CHUNK_BYTES
+
+
+def _log_memory(rows: int, d: int, n_arms: int) -> float:
+    """The models of a log copy its contexts several times, and each estimate takes a number for every arm."""
+    size = 8.0 * rows * (9 * d + 8 * n_arms + 25) + 8 * 4 * (d + min(n_arms, MAX_ARMS)) ** 2
+    what = f"environment: a log of {rows:,} rows, {d:,} features and {n_arms:,} arms"
+    refuse_beyond_memory(size, what, "Leave columns out, or evaluate a sample of the rows.")
+    return size
+
+
+def check_policy(name: str, config: Config, outline: Outline, cache: Cache) -> float:
+    """Raise InputError if the policy cannot run in this environment. Returns the bytes that it needs."""
+    policy, trained = config.policies[name], _training_rounds(config, outline)
+    scored = outline.rounds - trained
+    if policy.is_mark and config.environment.kind == "log":
+        raise InputError(f"policies.{name}: {ONLY_A_MARK}. A log shows one arm's reward a row.")
+    if name in getattr(config.environment, "candidates", ()):
+        raise InputError(
+            f"environment.candidates.{name}: a policy has that name. Give the candidate another."
+        )
+    if policy.batch and config.environment.kind != "log":
+        raise InputError(
+            f"policies.{name}: it learns from a whole log at once and never explores, so it cannot play a "
+            "simulation or a table. Use it with `evaluate`, or play auto here."
+        )
+    if policy.carry != "none" and not outline.has_tasks:
+        raise InputError(
+            f"policies.{name}.carry = {policy.carry}: there are no tasks to carry anything between. A table takes "
+            "environment.task, and the simulator environment.tasks."
+        )
+    if (kind := policy.transform.kind) in ("vine", "mixture", "flow") and outline.rounds < FEWEST_VINE_ROWS:
+        reason = f"a {kind} needs {FEWEST_VINE_ROWS} contexts, and there are {outline.rounds}."
+        raise InputError(f"policies.{name}.transform = {kind}: {reason}")
+    of_options = len(outline.items.features) + outline.width if outline.items else 0
+    size = float(_TRACE_BYTES * scored * (len(outline.features) + 4 + of_options) * config.trace)
+    refuse_beyond_memory(size, f"trace: {scored:,} rounds", "Lower T, or leave out --trace.")
+    learns = config.protocol.learn or config.environment.kind == "log"
+    return size + check_model(name, policy, outline, cache, scored * learns, trained)
+
+
+def check_model(
+    name: str, policy: PolicyBase, outline: Outline, cache: Cache, rewards: int, trained: int
+) -> float:
+    """Likewise for its model, which learns `rewards` single rewards after `trained` rounds of every arm's."""
+    try:
+        policy.check(outline, cache)
+    except InputError as error:
+        raise InputError(f"policies.{name}.{error}") from error
+    size = policy.memory(outline, rewards, trained)
+    if isinstance(policy, ComposedSpec):
+        what = (
+            f"{rewards + trained:,} rounds of {len(outline.features):,} features and {outline.width:,} arms"
+        )
+        if outline.items:
+            what += f" of {len(outline.items.features):,} features"
+        key = f"policies.{name}.model = {policy.model.kind}"
+        refuse_beyond_memory(size, f"{key}: learning from {what}", policy.model.if_too_large)
+    return size
+
+
+def check_results(n_entries: int, replications: int, n_rounds: int) -> None:
+    size = n_entries * (_TOTALS_BYTES * replications + _CURVE_BYTES * min(n_rounds, 1000))
+    what = f"replications: the results of {n_entries * replications:,} policy runs"
+    refuse_beyond_memory(size, what, "Ask for fewer.")

@@ -1,0 +1,1 @@
+"""Reads a log from a table: in each row a context, the one action taken, and its reward."""

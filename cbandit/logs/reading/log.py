@@ -1,0 +1,71 @@
+"""A log as arrays."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.budget import Budget
+from cbandit.core.offers import Offers
+from cbandit.logs.reading.arms import Arms
+from cbandit.logs.reading.confounders import Confounders
+from cbandit.logs.reading.segments import Segments
+from cbandit.logs.reading.times import Times
+from cbandit.tables.encoding.encoder import Encoder
+from cbandit.tables.encoding.raw import raw_rows_of
+
+
+@dataclass(frozen=True)
+class Log:
+    """Every row of the file, in its order, but for those with a weight of 0."""
+
+    frame: pd.DataFrame  # the source columns that the encoder kept
+    encoder: Encoder
+    contexts: Floats  # (n, d); d is 0 if no column is left
+    actions: Ints  # (n,): places in `arms`
+    rewards: Floats  # (n,): sign * the outcome - the arm's cost, so that higher is better
+    propensities: Floats | None  # (n,): the probability with which the row's action was taken
+    groups: Ints | None  # (n,), numbered from 0
+    counts: Ints | None  # (n,): how many identical rows each stands for
+    draws: Floats  # (n,): how many independent draws of the action each row is worth
+    times: Times | None
+    confounders: Confounders
+    on_offer: Arms
+    tried: Bools  # (K,): false for an arm with only a few stray rows
+    notes: tuple[str, ...]
+    caveats: tuple[str, ...]  # the notes that belong beside the verdict
+    sign: int  # -1 if lower is better. Times a reward, it gives the user's own units
+    costs: Floats  # (K,)
+    outcomes: Floats  # (n,): the rewards as written
+    candidates: dict[str, Floats]  # probabilities in the columns of `Arms.layout`, by name
+    budget: Budget | None  # there is one wherever there is a baseline
+    segments: dict[str, Segments]  # by column
+    uses: dict[str, str]  # what was done with each column of the file
+
+    @property
+    def arms(self) -> tuple[str, ...]:
+        return self.on_offer.catalogue.ids
+
+    @property
+    def binary(self) -> bool:
+        return bool(np.isin(self.rewards, (0, 1)).all())
+
+    @property
+    def size(self) -> int:
+        """The number of decisions."""
+        return len(self.actions) if self.counts is None else int(self.counts.sum())
+
+    def offers(self, rows: Ints, raw: bool = False) -> Offers:
+        """Their slots are the columns of `Arms.layout`, so some may hold an arm that was not available."""
+        values = raw_rows_of(self.encoder, self.frame.iloc[rows]) if raw else None
+        arms = self.on_offer
+        offered = arms.offered[rows] if arms.by_slot and arms.offered is not None else None
+        return Offers(self.contexts[rows], arms.catalogue, offered, values)
+
+    @property
+    def order(self) -> Ints:
+        """The rows, oldest first: by their time if that is known, and otherwise as in the file."""
+        if self.times is None:
+            return np.arange(len(self.actions))
+        return np.argsort(self.times.values, kind="stable")

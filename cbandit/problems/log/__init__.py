@@ -1,1 +1,0 @@
-"""A log of past decisions: in each row a context, the one action taken, and its reward."""

@@ -1,0 +1,184 @@
+"""A policy that has learned nothing yet, from the arguments of `Policy`."""
+
+import math
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cbandit.agents.agent import Agent
+from cbandit.agents.training import MOST_SAMPLE_ROWS, Trainer
+from cbandit.core.arrays import Floats
+from cbandit.core.cache import Cache
+from cbandit.core.errors import InputError
+from cbandit.core.memory import refuse_beyond_memory
+from cbandit.core.offers import MAX_ARMS, MAX_ITEMS, MAX_OFFERED
+from cbandit.core.outline import ItemsOutline, Outline
+from cbandit.core.streams import Streams
+from cbandit.serving.arms import Terms
+from cbandit.serving.definition import Blueprint, draw_up, read_settings
+from cbandit.serving.frames import as_frame
+from cbandit.serving.item_frames import item_frame
+from cbandit.serving.policy import check_seed
+from cbandit.tables.arm_features import KEY_NAME
+from cbandit.tables.columns import find_column
+from cbandit.tables.encoding.column_fitting import ID_NAME
+from cbandit.tables.encoding.encoder import Encoder
+from cbandit.tables.encoding.items import ItemEncoding
+from cbandit.tables.offered import unasked_available
+from cbandit.tables.options import require_filled
+from cbandit.tables.reading.notation import notation_of
+from cbandit.tables.reading.sheet import read_sheet, sheet_from_frame
+
+_FEWEST_EXAMPLES = 2
+
+
+def cold_start(
+    policy: str | Mapping[str, Any] | type,
+    arms: Sequence[Any] | None,
+    example: Any,
+    seed: int | None,
+    explore: float,
+    minimize: bool,
+    costs: Mapping[Any, float],
+    horizon: int | None,
+    items: Any = None,
+    item: str | None = None,
+) -> tuple[Blueprint, Agent]:
+    streams = Streams(check_seed(seed), 0)
+    encoding = features = None
+    if items is not None:
+        encoding, arms, features = _items(items, item, arms)
+    elif item is not None:
+        raise InputError(f"item = {item!r}: it names a column of `items`, which is not given.")
+    most = MAX_ARMS if encoding is None else MAX_ITEMS
+    cache, terms = Cache(streams.seed), _terms(() if arms is None else arms, minimize, costs, most)
+    name = policy if isinstance(policy, str) else getattr(policy, "__name__", "policy")
+    if isinstance(policy, type):
+        kind, policy = policy, {"python": f"{policy.__module__}:{policy.__name__}"}
+        cache.once(("code", policy["python"]), lambda: kind)
+    spec = read_settings(policy if isinstance(policy, str) else dict(policy), cache)
+    if spec.batch:
+        raise InputError(
+            f"{name}: it learns from a whole log at once and never explores, so it cannot start cold. Train it "
+            "with `evaluate` and then `train`, or start with auto."
+        )
+
+    encoder, sample, available = _encoding(example, terms, streams("rows"))
+    outline = Outline(
+        len(sample), terms.names, encoder.features, binary=True
+    )  # each reward is checked as it comes
+    if encoding is not None:
+        width = min(len(terms.names), MAX_OFFERED)
+        shape = ItemsOutline(terms.names, encoding.encoder.features, width, encoding.key is None)
+        outline = replace(outline, arms=shape.tallied, items=shape)
+    spec.check(outline, cache)
+    if getattr(getattr(spec, "model", None), "variance", None) == "profile":
+        raise InputError("model.variance = profile: it needs training rounds. Allowed: pooled, or a number.")
+    refuse_beyond_memory(spec.memory(outline, 0, 0), f"The policy {name}", "Use fewer columns or arms.")
+    blueprint, spec = draw_up(
+        name,
+        spec,
+        terms,
+        encoder,
+        cache,
+        streams,
+        explore=explore,
+        horizon=horizon,
+        lacks_example=example is None and spec.contextual,
+        available=available,
+        items=encoding,
+        item_features=features,
+    )
+    return blueprint, Trainer(blueprint.setup(cache, streams, sample)).agent(name, spec)
+
+
+def _items(
+    items: Any, item: str | None, arms: Sequence[Any] | None
+) -> tuple[ItemEncoding, list[Any], Floats | None]:
+    """Their encoding, ids and features. An id that repeats, as in a long table, keeps its last row."""
+    if isinstance(items, str | os.PathLike):
+        sheet = read_sheet(Path(items))
+    else:
+        items = item_frame(items)
+        sheet = sheet_from_frame(items.reset_index(drop=True), keep_rows=True)
+    frame = sheet.frame
+    keys = [name for name in frame.columns if KEY_NAME.search(name)]
+    keys = [name for name in keys if frame[name].is_unique] or keys
+    keys = keys or [name for name in frame.select_dtypes(exclude="number").columns if frame[name].is_unique]
+    key = find_column(frame, item, "item") if item is not None else next(iter(keys), None)
+    encoding = ItemEncoding.fit(frame, key)
+    features = encoding.encoder.encode(frame) if encoding.encoder.columns else None
+    encoding = replace(encoding, encoder=encoding.encoder.with_notation(notation_of(sheet)))
+    if key is None:
+        if features is None or (arms is not None and len(arms) != len(frame)):
+            raise InputError("items: no column holds their ids. Name it with item=.")
+        if arms is None:
+            return encoding, list(range(min(len(frame), MAX_OFFERED))), None
+        return replace(encoding, key="item"), list(arms), features
+    labels = items[key] if isinstance(items, pd.DataFrame) and key in items else sheet.labels(key)
+    require_filled(labels, "the item is blank.")
+    rows = {label: row for row, label in enumerate(labels.tolist())}
+    ids, places = list(rows), list(rows.values())
+    if arms is not None:
+        listed = Terms(tuple(ids), (), holder="the table of items")
+        ids, places = list(arms), [places[listed.place(arm)] for arm in arms]
+    return encoding, ids, None if features is None else features[places]
+
+
+def _terms(arms: Sequence[Any], minimize: bool, costs: Mapping[Any, float], most: int) -> Terms:
+    actions = (
+        ()
+        if isinstance(arms, str | int)
+        else tuple(a.item() if isinstance(a, np.generic) else a for a in arms)
+    )
+    if not 2 <= len(actions) <= most or not all(
+        isinstance(arm, str | int | float) and arm == arm for arm in actions
+    ):
+        raise InputError(
+            f"arms: list from 2 to {MAX_ARMS} names or numbers, or give from 2 to {MAX_ITEMS:,} items."
+        )
+    if min(len(set(actions)), len(set(map(str, actions)))) < len(actions):
+        raise InputError("arms: an arm is listed twice.")
+    terms, charges = Terms(actions, (), -1 if minimize else 1), [0.0] * len(actions)
+    for arm, cost in costs.items():
+        if not isinstance(cost, int | float | np.number) or not math.isfinite(cost):
+            raise InputError(f"costs: the cost of {arm!r} is {cost!r}, which is not a finite number.")
+        charges[terms.place(arm)] = float(cost)
+    return replace(terms, costs=tuple(charges))
+
+
+def _encoding(example: Any, terms: Terms, rng: np.random.Generator) -> tuple[Encoder, Floats, str | None]:
+    """And some of the example's contexts, shuffled as it may be sorted by anything, and its column of arms on offer."""
+    if example is None:
+        return Encoder.fit(pd.DataFrame()), np.zeros((1, 0)), None
+    sheet = (
+        read_sheet(Path(example))
+        if isinstance(example, str | os.PathLike)
+        else sheet_from_frame(as_frame(example))
+    )
+    available = unasked_available(sheet.grid.cells, terms.finder)
+    frame = sheet.frame.drop(columns=available or [])
+    encoder = Encoder.fit_listing(frame, lambda name: not ID_NAME.search(name))
+    encoder = encoder.with_notation(notation_of(sheet))
+    if len(frame) < _FEWEST_EXAMPLES or not encoder.columns:
+        raise InputError(
+            " ".join(
+                [
+                    "example: no column can serve as the context. Give more rows, which show how each varies.",
+                    *encoder.notes,
+                ]
+            )
+        )
+    for column in frame.columns.difference(list(encoder.columns)):
+        reason = encoder.left_out[column]
+        warnings.warn(
+            f"example: the policy will ignore {column!r}, which was left out as {reason}.", stacklevel=4
+        )
+    rows = rng.permutation(len(frame))[:MOST_SAMPLE_ROWS]
+    return encoder, encoder.encode(frame.iloc[rows]), available

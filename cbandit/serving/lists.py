@@ -1,0 +1,155 @@
+"""A list with its actions, written whole or not at all."""
+
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout, suppress
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from cbandit.core.errors import InputError
+from cbandit.core.files import refuse_existing, whole_file
+from cbandit.core.wording import fold
+from cbandit.tables.reading.grid import as_text
+from cbandit.tables.reading.numerals import spell
+from cbandit.tables.spreadsheet import to_csv, unguard, unguard_column
+
+CHUNK_CELLS = 1 << 19
+SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_575, 16_384, 32_767  # Excel's limits, below a header
+# Under these names a CSV file would be taken for something else.
+OTHER_FORMATS = (".xls", ".xlsm", ".xlsb", ".ods", ".json", ".jsonl", ".dta", ".gz", ".zip", ".bz2", ".xz")
+
+
+def with_columns(written: pd.DataFrame, added: Mapping[str, Any]) -> pd.DataFrame:
+    """The rows with more columns. If one of their names is taken, all of them start with new_."""
+    taken, prefix = {fold(str(name)) for name in written.columns}, ""
+    while any(fold(prefix + name) in taken for name in added):
+        prefix += "new_"
+    return written.assign(**{prefix + name: values for name, values in added.items()})
+
+
+@contextmanager
+def list_writer(path: Path | None) -> Iterator[Callable[[pd.DataFrame], None]]:
+    """Writes a list to a new file, or to standard output. What else is printed meanwhile goes to standard error."""
+    if path is None:
+        with _reserved_output() as stream:
+            yield partial(_write_csv, stream=stream)
+        return
+    if path.suffix.lower() in OTHER_FORMATS:
+        raise InputError(f"--output {path}: a list can be written as .csv, .xlsx or .parquet.")
+    refuse_existing(path)
+    yield partial(_write_file, path=path)
+
+
+@contextmanager
+def _reserved_output() -> Iterator[BinaryIO]:
+    stream = sys.stdout
+    stream.flush()
+    with redirect_stdout(sys.stderr):
+        if stream is not sys.__stdout__:
+            yield stream.buffer
+            return
+        # Compiled code prints to the descriptor, as late as at exit, so that stays turned to standard error.
+        # The list gets a buffered file of its own, which never writes short.
+        with os.fdopen(os.dup(1), "wb") as file:
+            os.dup2(2, 1)
+            yield file
+
+
+def _write_file(frame: pd.DataFrame, path: Path) -> None:
+    write = {".xlsx": _write_workbook, ".parquet": _write_parquet, ".pq": _write_parquet}
+    with whole_file(path) as stream:
+        write.get(path.suffix.lower(), _write_csv)(frame, stream)
+        refuse_existing(path)
+
+
+def _text_chunks(frame: pd.DataFrame) -> Iterator[list[pd.Series[str]]]:
+    """Some rows at a time, as columns of text."""
+    size = max(1, CHUNK_CELLS // frame.shape[1])
+    for start in range(0, len(frame), size):
+        yield [as_text(column) for _, column in frame.iloc[start : start + size].items()]
+
+
+def _write_csv(frame: pd.DataFrame, stream: BinaryIO) -> None:
+    stream.write(to_csv(frame.iloc[:0]))
+    for columns in _text_chunks(frame):
+        stream.write(to_csv(pd.concat(columns, axis=1), header=False))
+    stream.flush()
+
+
+def _write_parquet(frame: pd.DataFrame, stream: BinaryIO) -> None:
+    from pyarrow.parquet import write_table
+
+    names = pd.Index([unguard(name) or f"Unnamed: {place}" for place, name in enumerate(frame.columns)])
+    if (twice := names.duplicated()).any():
+        raise InputError(
+            f"--output: Parquet cannot hold two columns named {names[twice][0]!r}. Rename one, or write CSV."
+        )
+    write_table(pa.table([_typed(column) for _, column in frame.items()], list(names)), stream)
+
+
+def _typed(column: pd.Series) -> pa.Array:
+    """Text is stored as text here, so the apostrophe that an earlier CSV list put before a formula goes."""
+    if not isinstance(column.dtype, pd.StringDtype):
+        with suppress(pa.ArrowException, OverflowError):  # JSON may mix types in one column
+            return pa.array(column)
+    return pa.array(unguard_column(as_text(column)))
+
+
+def _write_workbook(frame: pd.DataFrame, stream: BinaryIO) -> None:
+    from xlsxwriter import Workbook  # type: ignore[import-untyped]
+    from xlsxwriter.exceptions import FileCreateError  # type: ignore[import-untyped]
+
+    if len(frame) > SHEET_ROWS or frame.shape[1] > SHEET_COLUMNS:
+        raise InputError(
+            f"--output: a sheet holds {SHEET_ROWS:,} rows and {SHEET_COLUMNS:,} columns, and the list has "
+            f"{len(frame):,} and {frame.shape[1]:,}. Write .csv or .parquet."
+        )
+    content = io.BytesIO()
+    try:
+        with (
+            TemporaryDirectory() as scratch,
+            Workbook(content, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}) as book,
+        ):
+            _fill(book.add_worksheet(), frame)
+    except FileCreateError as error:
+        raise error.args[0] from None
+    stream.write(content.getbuffer())
+
+
+def _fill(sheet: Any, frame: pd.DataFrame) -> None:
+    for place, name in enumerate(frame.columns):
+        sheet.write_string(0, place, unguard(name))
+    floats = [pd.api.types.is_float_dtype(dtype) for dtype in frame.dtypes]
+    chunks = ([column.fillna("").tolist() for column in columns] for columns in _text_chunks(frame))
+    for number, row in enumerate((row for columns in chunks for row in zip(*columns, strict=True)), start=1):
+        for place, text in enumerate(row):
+            if (value := _as_number(text, floats[place])) is not None:
+                sheet.write_number(number, place, value)
+            elif text and sheet.write_string(number, place, unguard(text)):  # it has cut the text short
+                raise InputError(
+                    f"--output: column {frame.columns[place]!r}, row {frame.index[number - 1]} has more than the "
+                    f"{CELL_CHARACTERS:,} characters that a sheet's cell holds. Write .csv or .parquet."
+                )
+
+
+def _as_number(text: str, stored: bool) -> float | None:
+    """A stored number, or text that a sheet would give back in the same digits: not 007, +44, 1.50 or a long id."""
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    exact = (
+        spell(number) == text
+        and len(text) <= (16 if "." in text else 11)
+        and "e" not in text
+        and text != "-0"
+    )
+    return number if (stored or exact) and np.isfinite(number) else None

@@ -1,0 +1,47 @@
+"""A table with a row for each item, as ids and features."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from cbandit.core.errors import InputError
+from cbandit.core.offers import MAX_ITEMS
+from cbandit.tables.encoding.encoder import Encoder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class ItemEncoding:
+    key: str | None  # the column of ids. None where options have none, and never come back
+    encoder: Encoder
+
+    @classmethod
+    def fit(cls, frame: pd.DataFrame, key: str | None) -> Self:
+        import pandas as pd
+
+        from cbandit.tables.encoding.column_fitting import ID_NAME, SERIAL_NAME
+        from cbandit.tables.reading.layout import UNNAMED
+
+        frame = frame.drop(columns=[key] if key in frame.columns else [])
+
+        def is_measured(name: str) -> bool:
+            """As a price is, though it is a whole number that never repeats."""
+            named_as_id = ID_NAME.search(name) or SERIAL_NAME.search(name) or UNNAMED.fullmatch(name)
+            return pd.api.types.is_numeric_dtype(frame[name]) and not named_as_id
+
+        return cls(key, Encoder.fit_listing(frame, is_measured))
+
+
+def check_ids(ids: pd.Series[Any], source: str) -> None:
+    """Every row of a table of items needs an id of its own."""
+    if len(ids) > MAX_ITEMS:
+        raise InputError(f"{source} has {len(ids):,} items, and the limit is {MAX_ITEMS:,}.")
+    if (blank := ids.isna()).any():
+        raise InputError(f"{source}, row {blank.idxmax()}: the item's {ids.name!r} is blank.")
+    if (again := ids.duplicated().to_numpy()).any():
+        name = ids[again].tolist()[0]
+        first, second = ids.index[ids == name][:2]
+        raise InputError(
+            f"{source}, row {second}: the item {name!r} is already in row {first}. List it once."
+        )
