@@ -41,6 +41,7 @@ class Result:
     wins: pd.DataFrame
     picks: pd.DataFrame
     winner: str | None  # the policy that the verdict names as best
+    advice: str  # for a log, what to do
     notes: list[str]  # what was done to the data, and what limits the verdict
     _findings: Findings
     _plan: Plan | None  # kept where the data is a frame, of which the folder has no rows
@@ -79,7 +80,8 @@ def _result(folder: Path, findings: Findings, plan: Plan | None = None) -> Resul
     return Result(
         folder,
         findings.verdict,
-        winner=findings.winner,
+        winner=findings.conclusion.winner,
+        advice=" ".join(findings.conclusion.advice),
         notes=notes,
         _findings=findings,
         _plan=plan,

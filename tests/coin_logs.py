@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from cbandit.logs.conclusion import conclude
 from cbandit.report.log_findings import log_findings
 from cbandit.runs.folder import Run, RunFolder
 
@@ -21,4 +22,10 @@ def rows(result, estimator="dr"):
 
 def winner(result):
     folder = RunFolder(result.folder)
-    return log_findings(Run.read(folder, folder.manifest())).best
+    return log_findings(Run.read(folder, folder.manifest())).conclusion.best
+
+
+def concluded(pooled, contextual, rows, sign=1):
+    """The conclusion on a log that has no flaw of its own."""
+    facts = {"reward": "y", "sign": sign, "costs": False, "estimated": False, "rows": rows, "events": rows}
+    return conclude(pooled, contextual, facts | {"leaks": [], "columns": {}, "caveats": []})

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from coin_logs import concluded
 
 import cbandit
 from cbandit.core.budget import Budget
@@ -20,7 +21,6 @@ from cbandit.logs.comparisons import Study
 from cbandit.logs.estimators import Evaluator
 from cbandit.logs.intervals import Sample
 from cbandit.logs.pooling import pool
-from cbandit.logs.verdict import judge
 
 
 def campaign(n=1200, seed=0):
@@ -59,7 +59,7 @@ def test_the_default_wins_unless_another_is_shown_to_beat_it(slips, lift, winner
     reports["rival"] = study.trained("rival", np.eye(2)[suits], 0)
     pooled = pool(list((study.baselines | reports).items()))
     assert pooled.supported[0] != "uplift"
-    assert judge(pooled, reports, [], 2000, 2000).winner == winner
+    assert concluded(pooled, reports, 2000).winner == winner
 
 
 def test_as_many_rows_as_are_said_to_settle_a_comparison_do_so_four_times_in_five():

@@ -5,14 +5,13 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from coin_logs import rows, trial, winner
+from coin_logs import concluded, rows, trial, winner
 from scipy import stats
 
 from cbandit.logs.comparisons import Study
 from cbandit.logs.estimators import Evaluator
 from cbandit.logs.intervals import Sample
 from cbandit.logs.pooling import pool
-from cbandit.logs.verdict import judge
 
 
 def test_one_arm_wins_where_the_context_is_useless(evaluate):
@@ -45,8 +44,8 @@ def findings(log, arms, expected=None, supported=None, trained=(), times=None, c
         name: study.trained(name, policy, 0) for name, policy in dict(trained).items()
     }
     pooled = pool(list(json.loads(json.dumps(reports)).items()))
-    verdict = judge(pooled, dict(trained), [], len(actions), len(actions), sign)
-    return pooled, " ".join(verdict.sentences), verdict.winner
+    verdict = concluded(pooled, dict(trained), len(actions), sign)
+    return pooled, " ".join(verdict.verdict.splitlines()), verdict.winner
 
 
 def coin_flips(means, rng, chances=None):

@@ -98,7 +98,7 @@ def test_wins_count_the_environments_that_a_pair_shares_and_marks_have_none():
     wins = {(a, b): tuple(counts) for a, b, *counts in standings.wins.itertuples(index=False)}
     assert (wins["a", "b"], wins["last", "a"], len(wins)) == ((1, 1, 1), (0, 1, 0), 6)
     assert set(standings.scores["policy"]) == {"a", "b"}
-    assert "It is a tie between" in judge_suite(standings).sentence
+    assert "It is a tie between" in judge_suite(standings).verdict
 
 
 def test_one_bad_replication_is_told_and_the_luck_of_random_play_is_not():

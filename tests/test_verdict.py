@@ -82,14 +82,14 @@ def test_the_replications_that_it_asks_for_settle_it_four_times_in_five():
     ],
 )
 def test_sentences(columns, words):
-    assert re.search(words, judge(pd.DataFrame(columns)).sentence)
+    assert re.search(words, judge(pd.DataFrame(columns)).verdict)
 
 
 def test_the_best_setting_is_reported_on_replications_that_did_not_pick_it():
     table = pd.DataFrame({"lucky": [1, 10, 2, 12, 3, 11], "steady": [6, 6, 7, 7, 5, 5.5]})
     verdict = pick_setting(table)
     assert verdict.winner is None
-    assert re.search("replications: lucky. .* is 11.0 .* overturns", verdict.sentence)
+    assert re.search("replications: lucky. .* is 11.0 .* overturns", verdict.verdict)
 
 
 def test_figures_keep_three_digits():

@@ -7,9 +7,8 @@ from pydantic import BeforeValidator, Discriminator, Tag
 from cbandit.agents.batch import TreeSpec, UpliftSpec
 from cbandit.agents.kinds import AlwaysSpec, ComposedSpec, OracleSpec, RandomSpec, UserPolicySpec
 from cbandit.core.errors import suggest
+from cbandit.core.policy_names import ALWAYS, arm_of, is_single_arm
 from cbandit.core.settings import Spec, spell_out, with_changes
-
-ALWAYS = "always:"
 
 _SCALE_FREE = {"kind": "linear", "mean": "pooled", "variance": "pooled"}
 _LEARNED_GP = {"kind": "gp", "lengthscale": "stretch", "nugget": "learn"}
@@ -38,8 +37,8 @@ LOG_POLICIES = ("uplift", "tree", "linucb", "context_free", "random")
 
 
 def preset(name: object) -> dict[str, Any] | None:
-    if isinstance(name, str) and name.startswith(ALWAYS):
-        return {"kind": "always", "arm": name.removeprefix(ALWAYS)}
+    if isinstance(name, str) and is_single_arm(name):
+        return {"kind": "always", "arm": arm_of(name)}
     return PRESETS.get(name) if isinstance(name, str) else None
 
 

@@ -82,3 +82,5 @@ def show(findings: Findings, folder: Path) -> None:
     for note in findings.notes:
         console.print(_text(note))
     console.print(_text(findings.verdict, "bold"))
+    if advice := findings.conclusion.advice:
+        console.print(_text(f"\nWhat to do: {' '.join(advice)}", "bold"))

@@ -8,12 +8,13 @@ import numpy as np
 from cbandit.agents.agent import Agent
 from cbandit.agents.batch import TreeSpec
 from cbandit.agents.kinds import AlwaysSpec, PolicyBase
-from cbandit.agents.presets import ALWAYS, PRESETS
+from cbandit.agents.presets import PRESETS
 from cbandit.agents.tasks import carried_model
 from cbandit.agents.training import Trainer
 from cbandit.core.arrays import Ints
 from cbandit.core.errors import InputError, suggest
 from cbandit.core.offers import Catalogue, Rounds
+from cbandit.core.policy_names import ALWAYS, arm_of, is_single_arm
 from cbandit.core.streams import Streams
 from cbandit.experiment.execution.interrupts import careful_interrupts
 from cbandit.experiment.execution.jobs import policy_errors
@@ -64,7 +65,7 @@ class Trainee:
         policies, arms = self._plan.config.policies, self._source.arms
         if name in policies:
             return policies[name]
-        if name.startswith(ALWAYS) and (arm := ArmNames(arms).search(name.removeprefix(ALWAYS))) is not None:
+        if is_single_arm(name) and (arm := ArmNames(arms).search(arm_of(name))) is not None:
             return AlwaysSpec(arm=arms[arm])
         if isinstance(self._source, Log) and name in self._source.candidates:
             raise InputError(
@@ -160,9 +161,9 @@ def _items(source: Table | LongTable | Log, sheet: Sheet) -> tuple[ItemEncoding 
 
 def _best(run: Run) -> str:
     findings = run_findings(run)
-    if findings.best is None:
+    if findings.conclusion.best is None:
         raise InputError(
             f'{run.folder.path} has no policy to recommend. Its verdict: "{" ".join(findings.verdict.split())}" '
             "To use a policy all the same, name it with --policy."
         )
-    return findings.best
+    return findings.conclusion.best

@@ -4,7 +4,6 @@ The intervals are plain 95% ones. Each function gives rows of a table, as JSON.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -12,8 +11,8 @@ from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.budget import Budget
 from cbandit.core.offers import MAX_ARMS
 from cbandit.logs.estimators import LEAST_ROWS, Evaluator
+from cbandit.logs.records import Row
 
-Row = dict[str, Any]
 _FUTURE = 1 / 3
 
 

@@ -1,22 +1,19 @@
 """One split of a log: the baselines, and each policy's estimates and paired comparisons."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.budget import Budget
 from cbandit.core.offers import MAX_ARMS, NO_ARM
+from cbandit.core.policy_names import ALWAYS, LOGGED, RANDOM, arm_of
 from cbandit.logs.breakdown import arm_shares, named_shares
 from cbandit.logs.estimators import Assessment, Evaluator
 from cbandit.logs.intervals import Scores
 from cbandit.logs.periods import order_change
-
-LOGGED = "logged"
-RANDOM = "random"
-ALWAYS = "always:"
-CONTEXT_FREE = "context_free"
+from cbandit.logs.records import Comparison, LoggedReport, Report
 
 LEVELS = (5e-2, 2e-2, 3e-3, 1e-4, 1e-7)
 """A comparison keeps its interval at each, as a job cannot know how many policies the verdict will weigh."""
@@ -27,13 +24,6 @@ _NEARLY_ALWAYS = 0.99
 """An arm that is on offer in fewer of the rows is no policy."""
 _MOST = 2 / 3
 """An arm with this share of the rows is the one in use."""
-
-Report = dict[str, Any]
-"""One policy's `estimates`, `overlap` and `comparisons`, as JSON. The logging policy's also describes the log."""
-
-
-def is_baseline(policy: str) -> bool:
-    return policy in (LOGGED, RANDOM) or policy.startswith(ALWAYS)
 
 
 class Study:
@@ -88,7 +78,8 @@ class Study:
             actions = layout[np.arange(len(actions)), actions]
         shares = np.bincount(actions, sample.counts, n_arms) / sample.rows
         commonest = ALWAYS + arms[int(shares.argmax())]
-        self.baselines[LOGGED] |= {
+        self.logged = cast(LoggedReport, self.baselines[LOGGED])
+        self.logged |= {
             "favourite": commonest if shares.max() > _MOST else None,
             "blind": layout is None and _is_blind(evaluator),
             "change": None
@@ -105,7 +96,7 @@ class Study:
                 for name, one in spent.items()
                 if sample.average(np.broadcast_to(one, len(sample.counts))) > budget.share + _SLIP
             ]
-            self.baselines[LOGGED] |= {"baseline": baseline[0], "budget": budget.share, "over_budget": over}
+            self.logged.update({"baseline": baseline[0], "budget": budget.share, "over_budget": over})
 
     def _always(self, arm: int) -> Floats:
         if self._layout is None or len(self._arms) <= MAX_ARMS:
@@ -117,9 +108,7 @@ class Study:
         """Also for an arm that is not always on offer, which is otherwise left out."""
         if name in self.baselines:
             return self.baselines[name]
-        return self._report(
-            name, self._evaluator.assess(self._always(self._arms.index(name.removeprefix(ALWAYS))))
-        )
+        return self._report(name, self._evaluator.assess(self._always(self._arms.index(arm_of(name)))))
 
     def trained(
         self,
@@ -135,7 +124,7 @@ class Study:
         for ignoring the context where no single arm can.
         """
         found = self._evaluator.assess(probabilities, instability)
-        report = self._report(name, found) | {"default": default, "reference": reference}
+        report: Report = {**self._report(name, found), "default": default, "reference": reference}
         if (default or reference) and not found.overlap.fault:
             self._rivals[name] = found.scores
         return report
@@ -148,7 +137,7 @@ class Study:
             "comparisons": [self._compare(found, other) for other in rivals],
         }
 
-    def _compare(self, found: Assessment, other: str) -> dict[str, Any]:
+    def _compare(self, found: Assessment, other: str) -> Comparison:
         """The doubly robust difference in reward, policy less `other`, row by row."""
         sample = self._evaluator.sample
         mean = sample.difference(found.scores, self._rivals[other])

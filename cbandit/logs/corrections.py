@@ -7,13 +7,14 @@ trained beside it. Those policies are corrected for everything that was tried.
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from math import comb
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from cbandit.logs.comparisons import ALWAYS, LEVELS, LOGGED, Report
+from cbandit.core.policy_names import LOGGED, is_single_arm
+from cbandit.logs.comparisons import LEVELS
+from cbandit.logs.records import Comparison, LoggedReport
 from cbandit.regret.paired import ALPHA
 
 
@@ -29,7 +30,7 @@ class Families:
 
     @classmethod
     def count(
-        cls, policies: Collection[str], judged: Collection[str], logs: Sequence[Report], rivals: int = 0
+        cls, policies: Collection[str], judged: Collection[str], logs: Sequence[LoggedReport], rivals: int = 0
     ) -> Families:
         """From the policies' names, those of them that the log supports, and the logging policy's reports.
 
@@ -37,15 +38,14 @@ class Families:
         comparisons with the candidates, and with the trained `rivals` such as the default, join that family.
         """
         n_policies = len(set(policies) - {LOGGED})
-        n_arms = sum(name.startswith(ALWAYS) for name in policies)
+        n_arms = sum(is_single_arm(name) for name in policies)
         with_an_arm = n_arms * (n_policies - n_arms) + comb(n_arms, 2)
-        # A job of format 1 kept no 95% interval, so its arms count with the rest.
-        if any("blind" not in log for log in logs):
+        if logs[-1].get("one_family"):
             return cls(with_an_arm, n_policies, with_an_arm, n_policies)
-        arms = sum(name.startswith(ALWAYS) for name in judged)
+        arms = sum(is_single_arm(name) for name in judged)
         # A blind logger earns a mix of the arms' values, so with two arms there is but one question.
         with_log = 1 if arms == 2 and all(log["blind"] for log in logs) else arms
-        candidates = tuple(logs[-1].get("candidates", ()))
+        candidates = tuple(logs[-1]["candidates"])
         trained = n_policies - n_arms - len(candidates) - 1
         with_an_arm += trained * len(candidates) + (trained - 1) * rivals
         return cls(max(comb(arms, 2), 1), max(with_log, 1), max(with_an_arm, 1), n_policies, candidates)
@@ -55,16 +55,16 @@ class Families:
             return len(self.candidates)
         if policy in self.candidates and other in self.candidates:
             return comb(len(self.candidates), 2)
-        if policy.startswith(ALWAYS):
+        if is_single_arm(policy):
             return self.arm_with_log if other == LOGGED else self.arm_with_arm
         return self.policy_with_log if other == LOGGED else self.policy_with_arm
 
 
-def corrected(comparison: dict[str, Any], family: int) -> tuple[float, float, float]:
+def corrected(comparison: Comparison, family: int) -> tuple[float, float, float]:
     """The interval and the p-value of one of a report's comparisons, as one of `family`."""
     intervals = comparison["intervals"]
-    # An interval's ends are nearly straight in the normal scores of its levels. Format 1 lacks the first level.
-    normal_scores = -ndtri(np.divide(LEVELS[-len(intervals) :], 2))
+    # An interval's ends are nearly straight in the normal scores of its levels.
+    normal_scores = -ndtri(np.divide(LEVELS, 2))
     wanted = -ndtri(ALPHA / family / 2)
     low, high = (float(np.interp(wanted, normal_scores, ends)) for ends in np.transpose(intervals))
     return low, high, min(1.0, family * comparison["p_value"])
@@ -80,7 +80,7 @@ def rows_to_settle(rows: float, gain: pd.Series[float], family: int) -> float:
     if not difference:
         return np.inf
     reach = difference - (gain["low"] if gain["difference"] > 0 else -gain["high"])
-    s = np.fmin(gain["standard_error"], reach / z)  # format 1 kept none
+    s = np.fmin(gain["standard_error"], reach / z)
     b, e = (z + ndtri(0.8)) * s, max(reach - z * s, 0)
     return float(rows * ((b + np.sqrt(b**2 + 4 * e * difference)) / (2 * difference)) ** 2)
 
@@ -91,7 +91,7 @@ def gated(comparisons: pd.DataFrame, mixes: Collection[str]) -> pd.DataFrame:
     Such a log earns a mix of the arms' values, as do the policies in `mixes`, which ignore the row. And of two
     arms, neither differs from the log unless it does from the other.
     """
-    arms = comparisons["policy"].str.startswith(ALWAYS)
+    arms = comparisons["policy"].map(is_single_arm).astype(bool)
     between = arms & (comparisons["other"] != LOGGED)
     if len({*comparisons["policy"][between], *comparisons["other"][between]}) == 2:
         comparisons = _held(comparisons, arms, comparisons["p_value"][between].min())

@@ -1,7 +1,7 @@
 """The notes beside a log's verdict: what is corrected, and what has no estimate."""
 
+from cbandit.core.policy_names import LOGGED, is_single_arm
 from cbandit.core.wording import joined
-from cbandit.logs.comparisons import ALWAYS, LOGGED
 from cbandit.logs.estimators import LEAST_ROWS
 from cbandit.logs.phrases import some
 from cbandit.logs.pooling import Pooled
@@ -24,13 +24,9 @@ def correction_note(pooled: Pooled) -> list[str]:
     """Which intervals are corrected, and for how many comparisons."""
     pairs, sizes = pooled.comparisons, {}
     for policy, other in zip(pairs["policy"], pairs["other"], strict=True):
-        kind = "an arm" if policy.startswith(ALWAYS) else "other policies"
+        kind = "an arm" if is_single_arm(policy) else "other policies"
         rival = "the log" if other == LOGGED else "the best arm"
-        if (
-            other != LOGGED
-            and not policy.startswith(ALWAYS)
-            and (pooled.default or pooled.families.candidates)
-        ):
+        if other != LOGGED and not is_single_arm(policy) and (pooled.default or pooled.families.candidates):
             rival = "an arm or each other"
         if policy in pooled.families.candidates and other in (LOGGED, *pooled.families.candidates):
             kind, rival = "a candidate", "the log" if other == LOGGED else "another"

@@ -7,21 +7,18 @@ is corrected for every period and every pair of arms.
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import combinations, pairwise
-from typing import Any
 
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.logs.estimators import LEAST_ROWS, Assessment, Evaluator
 from cbandit.logs.intervals import Scores
+from cbandit.logs.records import Change, Period
 from cbandit.regret.paired import ALPHA
 
 _BLOCKS = 6
 _TRIES = 3
 """How many of the clearest reversals, by a normal approximation, get the full test."""
-
-Change = dict[str, Any]
-"""As JSON: a `p_value`, and two `periods`, each with its `start`, `end`, `leader` and the arms' `values`."""
 
 
 def order_change(
@@ -47,7 +44,8 @@ def order_change(
     leads = _leads([found[arm].scores for arm in tried], evaluator.sample.counts, blocks, periods)
 
     for early, late, first, second in _reversals(leads, periods):
-        described, p_values = [], []
+        described: list[Period] = []
+        p_values = []
         for period, leader, other in (
             (early, tried[first], tried[second]),
             (late, tried[second], tried[first]),

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cbandit.core.policy_names import arm_of
 from cbandit.core.wording import joined
-from cbandit.logs.comparisons import ALWAYS
 from cbandit.logs.pooling import Pooled
+from cbandit.logs.records import Period
 
 _HOPELESS = 100
 
 
 def gives(pooled: Pooled, policy: str) -> str:
-    """A sentence on its commonest arms. Runs of format 1 did not keep them."""
+    """A sentence on its commonest arms."""
     shares = pooled.shares(policy)
     if len(shares) == 1:
         return f"It gives {shares.index[0]!r} to every row."
@@ -30,7 +31,7 @@ def outlook(pooled: Pooled, policy: str, other: str, rows: int) -> str:
     return f"If the gap is as it looks, about {needed:,.0f} rows in all would settle that."
 
 
-def period_name(period: dict[str, str]) -> str:
+def period_name(period: Period) -> str:
     return period["start"] if period["start"] == period["end"] else f"{period['start']} to {period['end']}"
 
 
@@ -41,7 +42,7 @@ def signed_text(estimate: Sequence[float], sign: int) -> str:
 
 
 def arm_name(policy: str) -> str:
-    return repr(policy.removeprefix(ALWAYS))
+    return repr(arm_of(policy))
 
 
 def p_text(p_value: float) -> str:

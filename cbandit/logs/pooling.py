@@ -5,15 +5,15 @@ They all share the log's sampling error, so they are pooled by medians, which mo
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from cbandit.logs.comparisons import ALWAYS, LOGGED, RANDOM, Report
+from cbandit.core.policy_names import LOGGED, RANDOM, is_single_arm
 from cbandit.logs.corrections import Families, corrected, gated, rows_to_settle
 from cbandit.logs.estimators import Estimate, Overlap
-from cbandit.logs.periods import Change
+from cbandit.logs.records import Change, LoggedReport, Report, Row
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,18 @@ class Pooled:
     reference: str | None = None  # the policy that ignores the row, where arms come and go
 
     @property
+    def logged(self) -> LoggedReport:
+        """The logging policy's report in the first replication."""
+        return cast(LoggedReport, self.reports[LOGGED][0])
+
+    @property
     def supported(self) -> list[str]:
         return list(self.overlap.index[self.overlap["fault"] == ""])
 
     @property
     def arms(self) -> list[str]:
         """Every `always:` policy, supported or not."""
-        return [name for name in self.overlap.index if name.startswith(ALWAYS)]
+        return [name for name in self.overlap.index if is_single_arm(name)]
 
     def gain(self, policy: str, other: str) -> pd.Series[float] | None:
         """One's row of `comparisons` against the other, whichever way round they were compared."""
@@ -62,7 +67,8 @@ class Pooled:
 
     def part(self, policy: str, name: str, keys: Sequence[str] = ()) -> pd.DataFrame:
         """A table of a policy's breakdown, with the replications' median for each of the `keys`."""
-        frame = pd.DataFrame([row for report in self.reports[policy] for row in report.get(name) or ()])
+        tables = [cast(list[Row], report.get(name, [])) for report in self.reports[policy]]
+        frame = pd.DataFrame([row for table in tables for row in table])
         if frame.empty:
             return frame
         frame = frame.assign(policy=policy)
@@ -94,22 +100,19 @@ def pool(
         [(name, *Estimate(**row)) for name, r in reports for row in r["estimates"]], Estimate._fields
     )
     weights = pd.DataFrame([report["overlap"] for _, report in reports], [name for name, _ in reports])
-    weights = weights.reindex(columns=Overlap._fields).fillna({"unjudged": 0.0})  # format 1 lacks it
     by_policy = weights.groupby(level=0, sort=False)
     overlap = by_policy[list(Overlap._fields[:-1])].median()
     overlap["fault"] = by_policy["fault"].agg(lambda faults: faults.mode().max())  # a tie goes to the fault
     if contradicted:
         overlap.loc[overlap.index != LOGGED, "fault"] = "contradicted"
-    logs = [report for name, report in reports if name == LOGGED]
-    # In format 1 replay chose among all the arms, and so stands or falls with `random`.
-    judged_as = estimates["policy"] if "blind" in logs[-1] else [RANDOM] * len(estimates)
-    unsound = ~overlap["fault"][judged_as].isin(["", "few rows"]).to_numpy()
+    logs = [cast(LoggedReport, report) for name, report in reports if name == LOGGED]
+    unsound = ~overlap["fault"][estimates["policy"]].isin(["", "few rows"]).to_numpy()
     estimates.loc[unsound & (estimates["estimator"] == "replay"), ["value", "low", "high"]] = np.nan
 
     values = estimates[estimates["estimator"] == "dr"].set_index("policy")["value"]
     order = sorted(overlap.index, key=lambda name: (overlap["fault"][name] != "", -values[name], name))
     supported = [name for name in order if not overlap["fault"][name]]
-    arms = [name for name in supported if name.startswith(ALWAYS)]
+    arms = [name for name in supported if is_single_arm(name)]
     default = next((name for name, report in reports if report.get("default")), None)
     reference = next((name for name, report in reports if report.get("reference")), None)
     families = Families.count(order, supported, logs, (default is not None) + (reference is not None))
@@ -120,7 +123,7 @@ def pool(
                 row["other"],
                 row["difference"],
                 *corrected(row, families.size(name, row["other"])),
-                row.get("standard_error"),
+                row["standard_error"],
             )
             for name, report in reports
             for row in report["comparisons"]
@@ -132,7 +135,7 @@ def pool(
     baseline = logs[-1].get("baseline")
     rivals = {LOGGED, best, baseline, default, reference, *families.candidates} & set(supported)
     comparisons = comparisons[comparisons["policy"].isin(supported) & comparisons["other"].isin(rivals)]
-    if all(log.get("blind") for log in logs):
+    if all(log["blind"] for log in logs):
         comparisons = gated(comparisons, {RANDOM, *mixes})
 
     def ordered(frame: pd.DataFrame) -> pd.DataFrame:
@@ -141,7 +144,7 @@ def pool(
             "policy", key=lambda names: names.map(places), kind="stable", ignore_index=True
         )
 
-    favourite, change = logs[-1].get("favourite"), None if contradicted else _median_change(logs)
+    favourite, change = logs[-1]["favourite"], None if contradicted else _median_change(logs)
     return Pooled(
         ordered(estimates),
         overlap.loc[order],
@@ -159,9 +162,9 @@ def pool(
     )
 
 
-def _median_change(logs: list[Report]) -> Change | None:
+def _median_change(logs: list[LoggedReport]) -> Change | None:
     """That of the replication with the median p-value: none, unless most of them found one."""
-    changes = sorted((log.get("change") for log in logs), key=lambda found: found["p_value"] if found else 1)
+    changes = sorted((log["change"] for log in logs), key=lambda found: found["p_value"] if found else 1)
     return changes[len(changes) // 2]
 
 
@@ -169,3 +172,11 @@ def _medians(rows: list[tuple[Any, ...]], fields: tuple[str, ...]) -> pd.DataFra
     """For each policy and first field."""
     frame = pd.DataFrame(rows, columns=["policy", *fields]).astype(dict.fromkeys(fields[1:], float))
     return frame.groupby(["policy", fields[0]], sort=False, as_index=False).median()
+
+
+def beats(pooled: Pooled, policy: str, other: str) -> bool:
+    """By their paired difference or, where there is none, by their gains over the log lying apart."""
+    if (gain := pooled.gain(policy, other)) is not None and gain["low"] > 0:
+        return True
+    own, rival = pooled.gain(policy, LOGGED), pooled.gain(other, LOGGED)
+    return own is not None and rival is not None and bool(own["low"] > rival["high"])

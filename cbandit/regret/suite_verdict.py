@@ -6,31 +6,32 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtri
 
+from cbandit.core.conclusion import Conclusion
 from cbandit.core.wording import counted, figure, joined, span
 from cbandit.regret.paired import alpha_at_look, count_pairs, paired_test
 from cbandit.regret.standings import Standings
 from cbandit.regret.suite import Entrant, Problem, shared, with_setting
-from cbandit.regret.verdict import ONE_REPLICATION, Verdict, undecided
+from cbandit.regret.verdict import ONE_REPLICATION, undecided
 
 _FALSE_ALARMS = 0.01
 _MOST_NAMED = 3
 _WIDEST = 1e6  # an interval whose ends are further apart than this factor says nothing
 
 
-def judge_suite(standings: Standings) -> Verdict:
+def judge_suite(standings: Standings) -> Conclusion:
     """A leader's score is below every other policy's. A grid's two entries need not beat each other."""
     ranked, is_one = standings.ranked, len(standings.problems) == 1
     over = "" if is_one else f" over {counted(len(standings.scored), 'environment')}"
     if not standings.scored:
-        return Verdict("No verdict: every arm pays the same, so no policy has any regret.")
+        return Conclusion("No verdict: every arm pays the same, so no policy has any regret.")
     if not ranked:
-        return Verdict("No overall verdict: no competing policy ran in every environment.")
+        return Conclusion("No overall verdict: no competing policy ran in every environment.")
     best, lowest = ranked[0], figure(standings.scores["score"][0])
     if (fewest := min(problem.replications for problem in standings.scored)) == 1:
-        return Verdict(f"{ONE_REPLICATION} {best.name} has the lowest score, {lowest}.")
+        return Conclusion(f"{ONE_REPLICATION} {best.name} has the lowest score, {lowest}.")
     if not (others := [entrant for entrant in ranked if entrant.policy != best.policy]):
         where = "" if is_one else " in every environment"
-        return Verdict(f"No verdict: only {best.policy} ran{where}. Its score is {lowest}.")
+        return Conclusion(f"No verdict: only {best.policy} ran{where}. Its score is {lowest}.")
 
     alpha, ratios = alpha_at_look(standings.look) / count_pairs(len(ranked)), {}
     for other in others:
@@ -44,11 +45,11 @@ def judge_suite(standings: Standings) -> Verdict:
     lead = f"{figure(ratio)} times that of {rival}{interval}"
     if level:
         opening = undecided(best.name, level, fewest, "It is a tie between")
-        return Verdict(
+        return Conclusion(
             f"No leader{over}. {opening}: {best.name} has the lowest score, {lowest}, which is {lead}."
         )
     sentence = f"{best.name} leads{over}: its score of {lowest} is {lead}, which comes next."
-    return Verdict(f"{sentence}{_defeats(standings, best)}", best.policy)
+    return Conclusion(f"{sentence}{_defeats(standings, best)}", best.policy)
 
 
 def _defeats(standings: Standings, leader: Entrant) -> str:

@@ -1,11 +1,11 @@
 """Which policy is best, by how much, and how sure to be, in a plain sentence."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from cbandit.core.conclusion import Conclusion
 from cbandit.core.wording import figure, joined, span
 from cbandit.regret.paired import (
     ALPHA,
@@ -22,12 +22,6 @@ _CLOSE = 1.25  # a regret of up to this many times the lowest
 ONE_REPLICATION = "No verdict: one replication cannot tell merit from luck. Ask for more with --replications."
 
 
-@dataclass(frozen=True)
-class Verdict:
-    sentence: str
-    winner: str | None = None
-
-
 def undecided(best: str, ratios: Mapping[str, float], replications: int, if_close: str) -> str:
     """A wide gap that the test cannot confirm is a want of replications, not a close result.
 
@@ -39,18 +33,18 @@ def undecided(best: str, ratios: Mapping[str, float], replications: int, if_clos
 
 def judge(
     regrets: pd.DataFrame, measure: str = "regret", look: int = 1, family: int | None = None
-) -> Verdict:
+) -> Conclusion:
     """From a replication by policy table. A winner beats every other policy, as `paired.compare` judges it."""
     columns = dict(zip(regrets.columns, regrets.to_numpy(dtype=float).T, strict=True))
     if not columns:
-        return Verdict("No verdict: no competing policy ran.")
+        return Conclusion("No verdict: no competing policy ran.")
     best, *others = sorted(columns, key=lambda name: columns[name].mean())
     lowest = figure(columns[best].mean())
     if len(regrets) == 1:
-        return Verdict(f"{ONE_REPLICATION} In this one, {best} had the lowest {measure}, {lowest}.")
+        return Conclusion(f"{ONE_REPLICATION} In this one, {best} had the lowest {measure}, {lowest}.")
     if not others:
         _, low, high = map(float, mean_interval(columns[best]))
-        return Verdict(
+        return Conclusion(
             f"No verdict: only {best} ran. Its {measure} is {lowest} (95% interval {span(low, high)})."
         )
 
@@ -63,7 +57,7 @@ def judge(
     gap, low, high, _ = tests[rival]
     lead = f"{figure(gap)} below that of {rival} (95% interval {span(low, high)})"
     if not close:
-        return Verdict(f"{best} is best: its {measure} of {lowest} is {lead}, which comes next.", best)
+        return Conclusion(f"{best} is best: its {measure} of {lowest} is {lead}, which comes next.", best)
 
     # Adding replications is a further look, with less room for error.
     needed = max(
@@ -78,17 +72,17 @@ def judge(
     least = columns[best].mean()
     ratios = {name: columns[name].mean() / least if least else np.inf for name in close if gaps[name].any()}
     opening = undecided(best, dict.fromkeys(close, 1.0) | ratios, len(regrets), "Too close to call between")
-    return Verdict(f"{opening}: {best} has the lowest {measure}, {lowest}, which is {lead}. {outlook}")
+    return Conclusion(f"{opening}: {best} has the lowest {measure}, {lowest}, which is {lead}. {outlook}")
 
 
-def pick_setting(regrets: pd.DataFrame, measure: str = "regret", alpha: float = ALPHA) -> Verdict:
+def pick_setting(regrets: pd.DataFrame, measure: str = "regret", alpha: float = ALPHA) -> Conclusion:
     """Pick among many settings on the odd replications, and report on the even ones.
 
     The lowest of many noisy means is too low. The pick and its rival are fixed before the second half is read,
     so that half needs no correction for the number of settings.
     """
     if len(regrets) < 4:
-        return Verdict(
+        return Conclusion(
             "No best setting is named: picking on half and reporting on half takes 4 replications."
         )
     best, rival = regrets.iloc[PICKING].mean().sort_values(kind="stable").index[:2]
@@ -101,7 +95,7 @@ def pick_setting(regrets: pd.DataFrame, measure: str = "regret", alpha: float = 
         else f"not settled by {len(regrets):,} replications"
     )
     outcome = "confirms the pick" if gap_low > 0 else "overturns the pick" if gap_high < 0 else f"is {doubt}"
-    return Verdict(
+    return Conclusion(
         f"Picked on half of the replications: {best}. On the other half its {measure} is {figure(mean)} "
         f"(95% interval {span(low, high)}). Its lead there over the runner-up, {rival}, is {figure(gap)} "
         f"({span(gap_low, gap_high)}), which {outcome}.",

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
+from cbandit.core.conclusion import Conclusion
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -67,13 +69,15 @@ class Picture:
 @dataclass(frozen=True)
 class Findings:
     title: str
-    verdict: str  # paragraphs, one a line
+    conclusion: Conclusion
     notes: list[str] = field(default_factory=list)  # what limits the verdict
     tables: list[TextTable] = field(default_factory=list)  # the first is also written as LaTeX
     frames: dict[str, pd.DataFrame] = field(default_factory=dict)  # CSV files, by name without the suffix
     pictures: list[Picture] = field(default_factory=list)
-    best: str | None = None  # the policy to take away, even if its lead is not certain
-    winner: str | None = None  # the policy that the verdict names as best
     page: str = "report.html"  # its template
     definitions: list[str] = field(default_factory=list)  # a sentence on each measure
     policies: dict[str, str] = field(default_factory=dict)  # a line on each, by name
+
+    @property
+    def verdict(self) -> str:
+        return self.conclusion.verdict

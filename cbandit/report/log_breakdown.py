@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from cbandit.core.policy_names import LOGGED, arm_of
 from cbandit.core.wording import figure
-from cbandit.logs.comparisons import ALWAYS, LOGGED
 from cbandit.logs.phrases import arm_name, percent, with_interval
 from cbandit.logs.pooling import Pooled
 from cbandit.report import plots
@@ -91,7 +91,7 @@ def _rules(pooled: Pooled, name: str, leaves: pd.DataFrame, over: str) -> TextTa
     gains = leaves["gain"]
     if pooled.baseline:
         baseline, pairs = (
-            pooled.baseline.removeprefix(ALWAYS),
+            arm_of(pooled.baseline),
             zip(leaves["rewards"], leaves["action"], strict=True),
         )
         gains = pd.Series([rewards[arm] - rewards[baseline] for rewards, arm in pairs], dtype=float)
@@ -116,7 +116,7 @@ def _segments(name: str, column: str, own: pd.DataFrame, over: str) -> TextTable
 def _future(pooled: Pooled, gains: pd.DataFrame, shown: list[str], over: str) -> TextTable:
     gains = gains[gains["policy"].isin(shown) & (gains["policy"] != pooled.baseline)]
     title = (
-        f"Trained on the rows up to {pooled.reports[LOGGED][0]['past_ends']}, and scored on the "
+        f"Trained on the rows up to {pooled.logged['past_ends']}, and scored on the "
         f"{gains['rows'].max():,.0f} later ones"
     )
     return TextTable(title, pd.DataFrame({"policy": gains["policy"], over: _gains(gains)}))

@@ -7,31 +7,23 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cbandit.core.offers import MAX_ARMS
+from cbandit.core.policy_names import LOGGED, is_baseline, is_single_arm
 from cbandit.core.wording import counted, figure, span
-from cbandit.logs.comparisons import ALWAYS, LOGGED, is_baseline
+from cbandit.logs.conclusion import conclude, limits, measure_name
 from cbandit.logs.estimators import ESTIMATORS
-from cbandit.logs.leaks import Leak
-from cbandit.logs.notes import correction_note, overlap_notes, replay_notes
-from cbandit.logs.periods import Change
+from cbandit.logs.notes import correction_note, replay_notes
 from cbandit.logs.phrases import percent, period_name, signed_text, with_interval
 from cbandit.logs.pooling import Pooled, pool
-from cbandit.logs.verdict import judge
+from cbandit.logs.records import Change, LogFacts
 from cbandit.report import plots
 from cbandit.report.findings import Findings, Picture, TextTable
 from cbandit.report.log_breakdown import break_down
-from cbandit.report.log_page import LogFindings, advice, fixed_policies, gains, glossary
+from cbandit.report.log_page import LogFindings, fixed_policies, glossary
 from cbandit.report.styles import BLUE, INK, ORANGE
 from cbandit.runs.folder import Run
 
 _ARMS_SHOWN = 6
 _ARMS_DRAWN = 40
-_ESTIMATED = (
-    "The propensities were estimated. That assumes that the features hold everything that swayed both the "
-    "action and the reward, and that all were known before the action. The log cannot confirm it."
-)
-_ALWAYS_TRUE = (
-    "The figures are for rows like the log's, in the log's own period. They do not cover later change."
-)
 
 
 def log_findings(run: Run) -> Findings:
@@ -39,16 +31,15 @@ def log_findings(run: Run) -> Findings:
     for records in zip(*run.records.values(), strict=True):
         own = {record.name: record.results["report"] for record in records}
         reports += (records[0].results["baselines"] | own).items()
-    facts = records[0].results["log"]
-    leaks = [Leak(**leak) for leak in facts["leaks"]]
+    facts: LogFacts = records[0].results["log"]
     contextual = {record.name for record in records if record.results["contextual"]}
     mixes = {record.name for record in records} - contextual
-    pooled = pool(reports, any(leak.contradicts for leak in leaks), mixes)
+    pooled = pool(reports, any(leak["contradicts"] for leak in facts["leaks"]), mixes)
     manifest = run.manifest
-    rows = round(facts.get("rows", manifest.cells[0].rounds))
+    rows = facts["rows"]
     sign = facts["sign"]
-    verdict = judge(pooled, contextual, leaks, rows, facts["events"], sign)
-    measure = facts["reward"] + (" less costs" if sign > 0 else " plus costs") * facts["costs"]
+    conclusion = conclude(pooled, contextual, facts)
+    measure = measure_name(facts)
     direction = "" if sign > 0 else ", lower is better"
     estimates = _signed(pooled.estimates, "value", sign)
     weights = pooled.overlap.drop(columns=["effective_sample_size", "unjudged"]).rename(
@@ -57,16 +48,15 @@ def log_findings(run: Run) -> Findings:
     estimates = estimates.join(weights.replace({"overlap": {"": "ok"}}), on="policy")
 
     shown, every = _leaders(pooled, _ARMS_SHOWN), list(pooled.overlap.index)
-    limits = [_ESTIMATED] * facts["estimated"] + overlap_notes(pooled)
-    notes = limits + replay_notes(pooled) + correction_note(pooled)
-    if unsteady := pooled.reports[LOGGED][0].get("unsteady_arms"):
+    notes = limits(pooled, facts) + replay_notes(pooled) + correction_note(pooled)
+    if unsteady := pooled.logged["unsteady_arms"]:
         notes.append(
             f"There is no always:ARM for {counted(unsteady, 'arm')}. That takes an arm that is on offer in every "
             f"row, in a log of at most {MAX_ARMS}."
         )
     if pooled.budget < 1:
         notes.append(f"Each trained policy is held to the budget of {percent(pooled.budget)}.")
-    parts = break_down(pooled, verdict.winner, shown, measure)
+    parts = break_down(pooled, conclusion.winner, shown, measure)
     replayed = not pooled.estimator("replay").empty
     if hidden := len(every) - len(shown):
         notes.insert(
@@ -92,7 +82,7 @@ def log_findings(run: Run) -> Findings:
         tables.insert(
             1, TextTable(f"Mean {measure}{direction}, by period", _periods(pooled.change, shown, sign))
         )
-    tables += glossary(facts.get("columns", {}))
+    tables += glossary(facts["columns"])
     caption = (
         f"Mean {measure}, doubly robust, with 95% intervals: trained policies and candidates in blue, single arms "
         "in orange. The verdict rests on paired differences, and not on whether these intervals overlap."
@@ -101,7 +91,7 @@ def log_findings(run: Run) -> Findings:
     draw = partial(_forest, _signed(pooled.estimator("dr"), "value", sign).loc[drawn], measure + direction)
     return LogFindings(
         f"{manifest.name}: {counted(rows, 'row')}, {counted(manifest.replications, 'replication')}",
-        "\n".join([*verdict.sentences, *facts.get("caveats", [])]),
+        conclusion,
         notes,
         tables,
         {
@@ -110,13 +100,9 @@ def log_findings(run: Run) -> Findings:
         }
         | parts.frames,
         [Picture("estimates", caption, draw), *parts.pictures],
-        best=verdict.winner,
         policies=fixed_policies(pooled),
-        advice=advice(pooled, verdict.winner),
-        gains=gains(pooled, verdict.winner, measure, rows),
         who=parts.tables,
         curves=parts.pictures,
-        doubts=[*verdict.doubts, *facts.get("caveats", []), *limits, _ALWAYS_TRUE],
     )
 
 
@@ -221,7 +207,7 @@ def _forest(estimates: pd.DataFrame, label: str) -> Figure:
     drawing, ax = plots.rows_figure(list(estimates.index))
     ax.axvline(estimates["value"][LOGGED], color=INK, linewidth=0.8, linestyle="--")
     for row, (name, value, low, high) in enumerate(estimates[["value", "low", "high"]].itertuples()):
-        colour = BLUE if not is_baseline(name) else ORANGE if name.startswith(ALWAYS) else INK
+        colour = BLUE if not is_baseline(name) else ORANGE if is_single_arm(name) else INK
         ax.errorbar(value, row, xerr=[[value - low], [high - value]], fmt="o", color=colour, markersize=4)
     ax.set_xlabel(f"mean {label}")
     return drawing

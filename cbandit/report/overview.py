@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cbandit.core.conclusion import Conclusion
 from cbandit.core.errors import InputError
 from cbandit.core.wording import counted
 from cbandit.regret.standings import Standings
@@ -146,7 +147,7 @@ def overview_findings(digests: Sequence[Digest], out: Path, appearance: PlotsSpe
         verdict = "These runs evaluate logs, which have no regret to compare."
         return Findings(
             title,
-            "\n".join([verdict, *_caveats(runs)]),
+            Conclusion("\n".join([verdict, *_caveats(runs)])),
             [],
             [_runs_table(runs, out, False)],
             policies=_policy_lines(runs),
@@ -154,17 +155,16 @@ def overview_findings(digests: Sequence[Digest], out: Path, appearance: PlotsSpe
 
     standings = Standings(problems)
     overall, views = judge_suite(standings), SuiteViews(standings, appearance)
-    lines = [overall.sentence, picks_sentence(standings), worse_than_random(problems, standings.competitors)]
+    lines = [overall.verdict, picks_sentence(standings), worse_than_random(problems, standings.competitors)]
     # With no overall comparison, the runs' own verdicts are the news.
     tables, listed = views.tables(), _runs_table(runs, out, detail=len(standings.ranked) > 1)
     return Findings(
         title,
-        "\n".join([*filter(None, lines), *_caveats(runs)]),
+        Conclusion("\n".join([*filter(None, lines), *_caveats(runs)]), overall.winner),
         [*scopes([c for run in digests for c in run.manifest.cells], problems), *suite_notes(standings)],
         [*tables[:2], listed, *tables[2:]],
         {"overview": _overview(standings)} | suite_frames(standings),
         views.pictures() + _curve_pictures(standings, runs, places, appearance),
-        winner=overall.winner,
         definitions=[*definitions(problems), SCORE],
         policies=_policy_lines(runs),
     )

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from cbandit.core.arrays import Floats
+from cbandit.core.conclusion import Conclusion
 from cbandit.core.wording import counted, figure, joined, with_span
 from cbandit.regret.curves import Curves
 from cbandit.regret.paired import mean_interval
 from cbandit.regret.standings import Standings
 from cbandit.regret.suite import Entrant, with_setting
 from cbandit.regret.suite_verdict import judge_suite, picks_sentence, worse_than_random
-from cbandit.regret.verdict import Verdict
 from cbandit.report import plots
 from cbandit.report.curve_pictures import CurvePictures
 from cbandit.report.findings import Findings, Picture, TextTable
@@ -86,13 +86,11 @@ class _Played:
             tables, pictures = views.tables(), pictures + views.pictures()
         return Findings(
             f"{manifest.name}: {self._extent()}, {counted(manifest.replications, 'replication')}",
-            "\n".join(filter(None, [verdict.sentence, warning])),
+            Conclusion("\n".join(filter(None, [verdict.verdict, warning])), verdict.winner, self._best()),
             self._notes(),
             tables + verdict_tables,
             frames,
             pictures,
-            best=self._best(),
-            winner=verdict.winner,
             definitions=definitions(self.problems) + [SCORE] * (not self.is_one_problem),
         )
 
@@ -109,7 +107,7 @@ class _Played:
         regrets = self.problems[0].candidates()
         return min(regrets, key=lambda name: regrets[name].mean(), default=None)
 
-    def _verdict(self) -> tuple[Verdict, list[TextTable]]:
+    def _verdict(self) -> tuple[Conclusion, list[TextTable]]:
         """A few problems that differ in a key get a sentence each. Otherwise one leader is sought over all."""
         manifest, tables = self.manifest, []
         if not manifest.suite:
@@ -122,13 +120,13 @@ class _Played:
                 and manifest.replications > 1
             ):
                 winners = {verdict.winner for verdict in each.values()}
-                lines = [f"{label}: {verdict.sentence}" for label, verdict in each.items()]
-                return Verdict("\n".join(lines), winners.pop() if len(winners) == 1 else None), []
-            frame = pd.DataFrame({"problem": list(each), "verdict": [v.sentence for v in each.values()]})
+                lines = [f"{label}: {verdict.verdict}" for label, verdict in each.items()]
+                return Conclusion("\n".join(lines), winners.pop() if len(winners) == 1 else None), []
+            frame = pd.DataFrame({"problem": list(each), "verdict": [v.verdict for v in each.values()]})
             tables = [TextTable("Each problem's verdict", frame, labels=2, detail=True)]
         overall = judge_suite(self.standings)
-        lines = [overall.sentence, picks_sentence(self.standings)]
-        return Verdict("\n".join(filter(None, lines)), overall.winner), tables
+        lines = [overall.verdict, picks_sentence(self.standings)]
+        return Conclusion("\n".join(filter(None, lines)), overall.winner), tables
 
     def _notes(self) -> list[str]:
         manifest = self.manifest

@@ -22,7 +22,6 @@ def run_findings(run: Run) -> Findings:
         from cbandit.report.log_findings import log_findings
 
         findings = log_findings(run)
-        findings = replace(findings, winner=findings.best)
     else:
         from cbandit.report.regret_findings import regret_findings
 
@@ -37,7 +36,7 @@ def run_findings(run: Run) -> Findings:
     verdict = ("Among the policies that did not fail: " if failures else "") + findings.verdict
     return replace(
         findings,
-        verdict="\n".join([verdict, *run.manifest.caveats]),
+        conclusion=replace(findings.conclusion, verdict="\n".join([verdict, *run.manifest.caveats])),
         notes=[*findings.notes, *(f"Left out: {_FOLDER.sub('(', failure)}" for failure in failures)],
         tables=[
             *findings.tables,

@@ -9,9 +9,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from cbandit.core.arrays import Floats
+from cbandit.core.conclusion import Conclusion
 from cbandit.regret.paired import alpha_at_look, count_pairs, mean_interval
 from cbandit.regret.suite import Problem
-from cbandit.regret.verdict import Verdict, judge, pick_setting
+from cbandit.regret.verdict import judge, pick_setting
 from cbandit.report.findings import Picture
 from cbandit.report.panels import Line, Panel, draw_panels
 from cbandit.report.problems import Finals, short_key
@@ -21,7 +22,7 @@ from cbandit.runs.records import ENVIRONMENT, Label, Manifest
 _WHOLE_PROBLEMS = (ENVIRONMENT, "environment.data")
 
 
-def judge_each(problems: list[Problem], measure: str) -> dict[str, Verdict]:
+def judge_each(problems: list[Problem], measure: str) -> dict[str, Conclusion]:
     """By label, corrected for the number of problems."""
     tables = {problem.label: pd.DataFrame(problem.candidates()) for problem in problems}
     look = problems[0].look

@@ -17,6 +17,7 @@ from cbandit.core.errors import InputError
 from cbandit.core.files import PARTIAL, write_file, write_together
 from cbandit.runs.records import FORMAT, JobRecord, Manifest, PolicyRecord
 from cbandit.runs.tally import Tally
+from cbandit.runs.upgrades import upgrade_log_results
 
 MANIFEST, CONFIG = "manifest.json", "config.yaml"
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # as on some NFS and Lustre mounts
@@ -218,6 +219,8 @@ class Run:
         if manifest.is_log:
             found, numbers = folder.records(), range(1, manifest.replications + 1)
             records = {key: [found[key, n] for n in numbers if (key, n) in found] for key in manifest.keys}
+            for record in found.values():
+                upgrade_log_results(record.results, manifest.cells[0].rounds)
         else:
             tallies = folder.tallies(manifest)
         if min([*map(len, records.values()), *map(len, tallies.values())]) < manifest.replications:

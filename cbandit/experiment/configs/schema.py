@@ -12,7 +12,8 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from cbandit.agents.presets import ALWAYS, PRESETS
+from cbandit.agents.presets import PRESETS
+from cbandit.core.policy_names import ALWAYS
 from cbandit.experiment.configs.config import Config
 from cbandit.problems.named import NAMED
 

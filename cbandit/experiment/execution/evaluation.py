@@ -12,14 +12,16 @@ from cbandit.agents.kinds import AlwaysSpec, RandomSpec
 from cbandit.core.arrays import Bools, Floats
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
+from cbandit.core.policy_names import ALWAYS, CONTEXT_FREE, RANDOM, is_baseline
 from cbandit.core.stopwatch import Stopwatch
 from cbandit.experiment.execution.jobs import Entry, Job, Outcome
 from cbandit.experiment.execution.sharing import SharedTasks
 from cbandit.experiment.execution.trials import Answer, Trials
 from cbandit.logs import breakdown
-from cbandit.logs.comparisons import ALWAYS, CONTEXT_FREE, LOGGED, RANDOM, Report, Study, is_baseline
+from cbandit.logs.comparisons import Study
 from cbandit.logs.estimators import replay_estimate
 from cbandit.logs.folds import gathered, instability_of, probe_rows
+from cbandit.logs.records import LogFacts, Report
 from cbandit.logs.splitting import Split, split_log
 from cbandit.problems.log import LogSpec
 from cbandit.runs.records import JobRecord, PolicyRecord
@@ -132,9 +134,9 @@ class _Evaluation:
         for name, policy in self._study.fixed.items():
             every = np.broadcast_to(policy, self._split.evaluator.expected.shape)
             if name in self._log.candidates or not reports[name]["overlap"]["fault"]:
-                reports[name] |= self._parts(every, every, 0.0)
+                self._break_down(reports[name], every, every, 0.0)
         if self._futures and self._log.times and self._times is not None and self._later is not None:
-            reports[LOGGED]["past_ends"] = self._log.times.label(self._times[~self._later].max())
+            self._study.logged["past_ends"] = self._log.times.label(self._times[~self._later].max())
         return reports
 
     def report(self, entry: Entry, made: dict[Hashable, Any], default: bool) -> Report:
@@ -147,7 +149,7 @@ class _Evaluation:
         if "replay" not in made:
             return found
         replayed = replay_estimate(self._split.sample, *np.unique(made["replay"], return_counts=True))
-        return found | {"estimates": [*found["estimates"], replayed._asdict()]}
+        return {**found, "estimates": [*found["estimates"], replayed._asdict()]}
 
     def _trained(self, entry: Entry, made: dict[Hashable, Any], default: bool) -> Report:
         split, log = self._split, self._log
@@ -160,7 +162,7 @@ class _Evaluation:
             frozen_early[future] = made["future", number].probabilities
 
         found = self._study.trained(entry.name, policy, instability, default, self.is_reference(entry))
-        found |= self._parts(policy, frozen_early, instability)
+        self._break_down(found, policy, frozen_early, instability)
         changes = np.mean([answer.drivers for answer in answers], axis=0).tolist()
         found["drivers"] = [
             {"column": column, "change": change}
@@ -175,13 +177,13 @@ class _Evaluation:
             )
         return found
 
-    def _parts(self, policy: Floats, frozen_early: Floats, instability: float) -> Report:
-        """Who gets what, and the gain by segment and in the latest rows, where `frozen_early` chooses."""
+    def _break_down(self, report: Report, policy: Floats, frozen_early: Floats, instability: float) -> None:
+        """Add who gets what, the gain by segment, and the gain in the latest rows, where `frozen_early` chooses."""
         split, log, evaluator = self._split, self._log, self._split.evaluator
         shares = breakdown.arm_shares(split.sample.counts, policy, split.layout)
         baseline = np.eye(len(log.arms))[log.budget.baseline] if log.budget else None
-        parts: Report = {"shares": breakdown.named_shares(shares, log.arms)}
-        parts["segments"] = [
+        report["shares"] = breakdown.named_shares(shares, log.arms)
+        report["segments"] = [
             {"column": column} | row | {"arm": log.arms[row["arm"]]}
             for column, (names, members) in log.segments.items()
             for row in breakdown.by_segment(
@@ -191,8 +193,7 @@ class _Evaluation:
         if self._futures and self._later is not None:
             later = evaluator.subset(np.flatnonzero(self._later))
             gain = breakdown.gain(later, frozen_early[self._later], baseline)
-            parts["future"] = [{"rows": later.sample.rows} | gain]
-        return parts
+            report["future"] = [{"rows": later.sample.rows} | gain]
 
 
 def _is_its_baseline(entry: Entry) -> bool:
@@ -201,7 +202,7 @@ def _is_its_baseline(entry: Entry) -> bool:
     return entry.name == RANDOM and isinstance(entry.policy, RandomSpec)
 
 
-def _facts(spec: LogSpec, cache: Cache, split: Split) -> dict[str, Any]:
+def _facts(spec: LogSpec, cache: Cache, split: Split) -> LogFacts:
     """What the findings say about the log itself."""
     log = spec.log(cache)
     commonest = np.bincount(np.unique(log.outcomes, return_inverse=True)[1], log.counts).max()

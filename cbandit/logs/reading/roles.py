@@ -8,6 +8,7 @@ import pandas as pd
 
 from cbandit.core.errors import InputError
 from cbandit.logs.reading.confounders import Confounders
+from cbandit.logs.reading.settings import ROLES, LogSettings
 from cbandit.logs.reading.times import Times
 from cbandit.tables.columns import find_column
 from cbandit.tables.encoding.encoder import Category, Encoder, Number
@@ -25,24 +26,19 @@ class Roles:
 
     @classmethod
     def assign(
-        cls,
-        frame: pd.DataFrame,
-        drop: Sequence[str],
-        features: Sequence[str],
-        policies: Sequence[str] = (),
-        **given: object,
+        cls, frame: pd.DataFrame, settings: LogSettings, drop: Sequence[str], policies: Sequence[str]
     ) -> Self:
         """`policies` are the columns that hold candidates."""
         named: dict[str, str] = {}
-        for role, name in given.items():
-            if isinstance(name, str):
+        for role in ROLES:
+            if isinstance(name := getattr(settings, role), str):
                 column = find_column(frame, name, f"environment.{role}")
                 _refuse_taken(column, named, role)
                 named[role] = column
         for column in policies:
             _refuse_taken(column, {role: named[role] for role in ("action", "reward")}, "candidates")
         dropped = {find_column(frame, name, "environment.drop") for name in drop}
-        asked_for = {find_column(frame, name, "environment.features") for name in features}
+        asked_for = {find_column(frame, name, "environment.features") for name in settings.features}
         for column in sorted(asked_for):
             _refuse_taken(column, named | {"candidate": column if column in policies else ""}, "features")
         taken = {*named.values(), *policies}

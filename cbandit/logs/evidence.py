@@ -1,13 +1,11 @@
-"""What a log shows, in plain sentences. A gain is an improvement, whichever way the user's reward runs."""
+"""The sentences of a log's verdict. A gain is an improvement, whichever way the user's reward runs."""
 
-from collections.abc import Container, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Container
+from typing import Any
 
 import pandas as pd
 
-from cbandit.logs.comparisons import ALWAYS, LOGGED, RANDOM
-from cbandit.logs.leaks import Leak
-from cbandit.logs.periods import Change
+from cbandit.core.policy_names import LOGGED, RANDOM, is_single_arm
 from cbandit.logs.phrases import (
     arm_name,
     gain_text,
@@ -20,84 +18,11 @@ from cbandit.logs.phrases import (
     some,
     with_interval,
 )
-from cbandit.logs.pooling import Pooled
-
-_FEW_EVENTS = 200
-_COPY = 0.9
-"""A policy with this share of the log's rows as effective rows does little but copy the logger."""
+from cbandit.logs.pooling import Pooled, beats
+from cbandit.logs.records import Change
 
 
-class LogVerdict(NamedTuple):
-    sentences: list[str]
-    winner: str | None  # the policy to take away
-    doubts: list[str]  # those of the sentences that limit the others
-
-
-def judge(
-    pooled: Pooled, contextual: Container[str], leaks: Sequence[Leak], rows: int, events: int, sign: int = 1
-) -> LogVerdict:
-    """`contextual` has the policies that can personalise. `events` counts the rows whose reward is not the
-    commonest one, such as the clicks. `sign` is -1 where the user's reward is better when lower."""
-    field, candidates = contenders(pooled, contextual), _candidates(pooled, rows)
-    doubts = [] if pooled.change is None else [_change(pooled.change, sign)]
-    over_log = pooled.against(LOGGED).drop(
-        [*pooled.families.candidates, *pooled.over_budget], errors="ignore"
-    )
-    better = list(over_log.index[over_log["low"] > 0])
-    proven = [name for name in field if name in better]
-    departs = pooled.overlap["effective_sample_size"][field] < _COPY * rows
-    if not field or (pooled.best_arm is None and not proven and not departs.any()):
-        refusal = "No verdict: the overlap is too poor. The log supports an estimate for none of the arms."
-        if not pooled.arms:
-            refusal = (
-                "No verdict: the overlap is too poor. The log supports an estimate for no trained policy."
-            )
-        if pooled.best_arm is not None:
-            refusal = "No verdict: the log supports an estimate for no policy that is within the budget."
-        doubts += [leak.note for leak in leaks]
-        if set(pooled.families.candidates) & set(pooled.supported):
-            refusal = refusal.replace("No verdict", "No verdict but on your candidates")
-        return LogVerdict([refusal, *candidates, *doubts], None, [refusal, *doubts])
-
-    guess = best_guess(pooled, field)
-    affordable = LOGGED not in pooled.over_budget  # or else keeping the logging policy is no option
-    worse = affordable and over_log["high"][guess] < 0
-    if worse:
-        sentences = [
-            f"There is no winner, so keep the logging policy: {guess} is shown to be worse than it, with "
-            f"{gain_text(pooled, guess, LOGGED)}."
-        ]
-    else:
-        sentences = [_guess(pooled, guess)]
-    sentences += _against_baseline(pooled, guess, rows)
-    if affordable:
-        sentences += _against_log(pooled, better, proven, guess, rows)
-    else:
-        sentence = "The logging policy treated more rows than the budget allows, so it is no rival."
-        if pooled.baseline not in pooled.supported:
-            sentence += f" Against it, {guess} has {gain_text(pooled, guess, LOGGED)}."
-        sentences.append(sentence)
-    sentences += [*_arms(pooled, contextual, guess, rows), *candidates]
-    if guess == pooled.default:
-        sentences += [
-            f"Your candidate {name} is shown to beat {guess}, so prefer it. It cannot be the winner, as it has no "
-            "rule for new rows."
-            for name in pooled.families.candidates
-            if name not in pooled.over_budget and beats(pooled, name, guess)
-        ]
-    for _, later in pooled.part(guess, "future").dropna().iterrows():
-        (doubts if later["high"] < 0 else sentences).append(_future(pooled, guess, later))
-    if not better and events < min(_FEW_EVENTS, rows / 10):
-        doubts.append(
-            f"This log can tell little: the reward differs from its usual value in only {events:,} of "
-            f"{rows:,} rows. Large gains and large losses both remain possible."
-        )
-    if suspects := [repr(leak.column) for leak in leaks]:
-        doubts.append(f"All this holds only if {some(suspects)} could be known before the action was chosen.")
-    return LogVerdict([*sentences, *doubts], None if worse else guess, doubts)
-
-
-def _guess(pooled: Pooled, guess: str) -> str:
+def state_best_guess(pooled: Pooled, guess: str) -> str:
     if guess == pooled.default:
         return f"The best guess is {guess}, as no policy that was tried is shown to beat it. {gives(pooled, guess)}"
     reason = ""
@@ -108,7 +33,7 @@ def _guess(pooled: Pooled, guess: str) -> str:
     return f"The best guess is {guess}{reason}."
 
 
-def _against_baseline(pooled: Pooled, guess: str, rows: int) -> list[str]:
+def against_baseline(pooled: Pooled, guess: str, rows: int) -> list[str]:
     baseline, sentences = pooled.baseline, []
     if baseline and pooled.gain(guess, baseline) is not None:
         within = (
@@ -125,7 +50,7 @@ def _against_baseline(pooled: Pooled, guess: str, rows: int) -> list[str]:
     return sentences
 
 
-def _candidates(pooled: Pooled, rows: int) -> list[str]:
+def on_candidates(pooled: Pooled, rows: int) -> list[str]:
     """Each against the log, and the best against the next."""
     judged = [name for name in pooled.supported if name in pooled.families.candidates]
     pairs = [(name, LOGGED) for name in judged] + [(judged[0], name) for name in judged[1:2]]
@@ -144,15 +69,15 @@ def _candidates(pooled: Pooled, rows: int) -> list[str]:
     return sentences
 
 
-def _future(pooled: Pooled, guess: str, later: pd.Series[Any]) -> str:
-    ends = pooled.reports[LOGGED][0]["past_ends"]
-    trained = "" if guess.startswith(ALWAYS) else ", and trained only on the earlier ones"
+def in_latest_rows(pooled: Pooled, guess: str, later: pd.Series[Any]) -> str:
+    ends = pooled.logged["past_ends"]
+    trained = "" if is_single_arm(guess) else ", and trained only on the earlier ones"
     over = "the log" if pooled.baseline is None else f"{arm_name(pooled.baseline)} for all"
     gain = with_interval(later["gain"], later["low"], later["high"])
     return f"In the rows after {ends}{trained}, {guess} has a gain of {gain} over {over}."
 
 
-def _arms(pooled: Pooled, contextual: Container[str], guess: str, rows: int) -> list[str]:
+def on_single_arms(pooled: Pooled, contextual: Container[str], guess: str, rows: int) -> list[str]:
     ranking = _against_reference(pooled, contextual, guess, rows)
     if (best := pooled.best_arm) is None:
         return ["No single arm can be judged in every row.", *ranking]
@@ -182,7 +107,7 @@ def _against_reference(pooled: Pooled, contextual: Container[str], guess: str, r
     ]
 
 
-def _against_log(pooled: Pooled, better: list[str], proven: list[str], guess: str, rows: int) -> list[str]:
+def against_log(pooled: Pooled, better: list[str], proven: list[str], guess: str, rows: int) -> list[str]:
     if proven:
         lead = guess if guess in proven else proven[0]
         others = [name for name in better if name not in (lead, RANDOM)]
@@ -242,7 +167,7 @@ def _personalising(pooled: Pooled, best: str, trained: list[str], rows: int) -> 
     return [f"{sentence} {attempt} has {gain_text(pooled, name, best)} against it. {more}".strip()]
 
 
-def _change(change: Change, sign: int) -> str:
+def on_change(change: Change, sign: int) -> str:
     leaders = [period["leader"] for period in change["periods"]]
     sentences = [
         f"The arms' order changed over time ({p_text(change['p_value'])}, corrected for the search)."
@@ -251,39 +176,3 @@ def _change(change: Change, sign: int) -> str:
         ahead, behind = (f"{arm_name(arm)} at {signed_text(period['values'][arm], sign)}" for arm in order)
         sentences.append(f"In the rows of {period_name(period)}, {ahead} beat {behind}.")
     return " ".join([*sentences, "The other figures are means over the whole log, and may not hold now."])
-
-
-def contenders(pooled: Pooled, contextual: Container[str]) -> list[str]:
-    """Those that can be judged and are within the budget, from the highest estimate.
-
-    A policy that ignores the row is a mix of the arms, and cannot earn more than the best of them. Under a budget
-    it can, since a mix may be all that is affordable. So it can where arms come and go.
-    """
-    excluded = {LOGGED, RANDOM, *pooled.over_budget, *pooled.families.candidates}
-    return [
-        name
-        for name in pooled.against(LOGGED).index
-        if name not in excluded
-        and (name.startswith(ALWAYS) or name in contextual or pooled.budget < 1 or name == pooled.reference)
-    ]
-
-
-def beats(pooled: Pooled, policy: str, other: str) -> bool:
-    """By their paired difference or, where there is none, by their gains over the log lying apart."""
-    if (gain := pooled.gain(policy, other)) is not None and gain["low"] > 0:
-        return True
-    own, rival = pooled.gain(policy, LOGGED), pooled.gain(other, LOGGED)
-    return own is not None and rival is not None and bool(own["low"] > rival["high"])
-
-
-def best_guess(pooled: Pooled, field: list[str]) -> str:
-    """The default, unless another of the contenders is shown to beat it. It was named before any was scored,
-    so its estimate is not the luckiest of many. Without it the best single arm has that place."""
-    if pooled.default in field:
-        return next((name for name in field if beats(pooled, name, pooled.default)), pooled.default)
-    proven = [name for name in field if pooled.against(LOGGED)["low"][name] > 0]
-    if (best := pooled.best_arm) not in field:
-        return (proven or field)[0]
-    over_arm = pooled.against(best)
-    personal = [name for name in field if not name.startswith(ALWAYS) and over_arm["low"].get(name, 0) > 0]
-    return next(iter(personal or ([] if best in proven else proven)), best)

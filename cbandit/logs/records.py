@@ -1,0 +1,77 @@
+"""What a job on a log saves as JSON. These keys are part of the format of a run's folder."""
+
+from typing import Any, NotRequired, TypedDict
+
+Row = dict[str, Any]
+"""A row of a table that is only shown, by column."""
+
+
+class Comparison(TypedDict):
+    """A policy's doubly robust gain over another, before any correction for the number of comparisons."""
+
+    other: str
+    difference: float
+    intervals: list[list[float]]  # one at each of `comparisons.LEVELS`
+    p_value: float
+    standard_error: float
+
+
+class Period(TypedDict):
+    """A stretch of a log's time, and the arm that led in it."""
+
+    start: str
+    end: str
+    leader: str
+    values: dict[str, list[float]]  # each arm's estimate, and the ends of its interval
+
+
+class Change(TypedDict):
+    """Two periods in which the arms' order differs."""
+
+    p_value: float
+    periods: list[Period]
+
+
+class Report(TypedDict):
+    """One policy's results on one split of a log into folds."""
+
+    estimates: list[Row]  # the fields of `Estimate`
+    overlap: Row  # the fields of `Overlap`
+    comparisons: list[Comparison]
+    default: NotRequired[bool]  # it wins unless another policy is shown to beat it
+    reference: NotRequired[bool]  # it stands for ignoring the context, where no arm is always on offer
+    shares: NotRequired[dict[str, float]]  # of the rows that get each arm
+    segments: NotRequired[list[Row]]
+    future: NotRequired[list[Row]]  # its gain in the latest rows, when trained on the earlier ones
+    drivers: NotRequired[list[Row]]  # each column's permutation importance
+    curve: NotRequired[list[Row]]  # the gain at each treated share
+    rules: NotRequired[list[Row] | None]  # a tree's leaves
+
+
+class LoggedReport(Report):
+    """The logging policy's report, which also describes the log."""
+
+    favourite: str | None  # the `always:` policy of an arm that most rows got
+    blind: bool  # the logging policy is context-free: each arm had the same probability in every row
+    change: Change | None
+    unsteady_arms: int  # how many arms have no `always:` policy, since they are not always on offer
+    candidates: list[str]
+    one_family: NotRequired[bool]  # single arms are corrected for all policies, as in runs of version 0.1
+    past_ends: NotRequired[str]  # the last time among the rows that train the policies in `future`
+    baseline: NotRequired[str]
+    budget: NotRequired[float]
+    over_budget: NotRequired[list[str]]
+
+
+class LogFacts(TypedDict):
+    """What is true of the log whatever the policy."""
+
+    reward: str  # the column's name
+    sign: int  # -1 if a lower reward is better
+    costs: bool  # whether any arm has one
+    estimated: bool  # whether the propensities were
+    rows: int
+    events: int  # the rows whose reward is not the commonest one, such as the clicks
+    leaks: list[Row]  # the fields of `Leak`
+    columns: dict[str, str]  # what was done with each
+    caveats: list[str]
