@@ -13,10 +13,10 @@ import cbandit
 from benchmarks.measure import command, show
 from cbandit.core.cache import Cache
 from cbandit.core.streams import Streams
+from cbandit.learn.nuisance.folds import assign_folds
+from cbandit.learn.nuisance.models import Models
 from cbandit.logs.estimators import Evaluator
-from cbandit.logs.folds import assign_folds
 from cbandit.logs.intervals import Sample
-from cbandit.logs.nuisance.models import Models
 from cbandit.problems.log import LogSpec
 from cbandit.problems.simulator.environment import CopulaSpec
 

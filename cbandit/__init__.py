@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from cbandit.core.errors import InputError, RunError
+from cbandit.core.errors import DataWarning, InputError, RunError
 from cbandit.version import __version__
 
 if TYPE_CHECKING:
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from cbandit.serving.policy import Decision, Policy
 
 __all__ = [
+    "DataWarning",
     "Decision",
     "InputError",
     "Policy",

@@ -14,7 +14,7 @@ from cbandit.experiment.configs.drafts import Draft
 from cbandit.experiment.configs.studies import file_draft
 from cbandit.experiment.planning.defaults import sized_plan
 from cbandit.experiment.planning.plan import Plan
-from cbandit.experiment.trained import Trainee
+from cbandit.experiment.trained import RunPolicy
 from cbandit.problems.sources import FrameSpec, detach_frames
 from cbandit.report.findings import Findings
 from cbandit.report.pages import notebook_html
@@ -51,7 +51,7 @@ class Result:
 
         `explore` is the share of its decisions that get an arm at random. Its draws are fresh unless seeded.
         """
-        policy = Trainee(RunFolder(self.folder), name, self._plan).train(seed, lambda note: None)
+        policy = RunPolicy(RunFolder(self.folder), name, self._plan).train(seed)
         policy.explore = explore
         return policy
 

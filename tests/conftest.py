@@ -1,3 +1,4 @@
+import logging
 import os
 import random
 import secrets
@@ -61,3 +62,16 @@ def evaluate(tmp_path):
         return cbandit.run(config | {"replications": replications}, out=tmp_path, jobs=1, report=report)
 
     return run
+
+
+@pytest.fixture
+def notes(caplog):
+    """A function that returns the notes that cbandit has logged since it was last called."""
+    caplog.set_level(logging.INFO, "cbandit")
+
+    def taken():
+        messages = caplog.messages
+        caplog.clear()
+        return messages
+
+    return taken

@@ -11,9 +11,11 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
 from cbandit.agents.driver import Driver, Feedback
 from cbandit.core.offers import Offers
-from cbandit.models.auto import forest, gp, linear, mixture
+from cbandit.learn import mixture
+from cbandit.learn.scaling import Scaler
+from cbandit.models.auto import forest, gp, linear
 from cbandit.models.auto import model as auto
-from cbandit.models.auto.history import Scaler, new_history, remember
+from cbandit.models.auto.history import new_history, remember
 
 
 def regret(spec, contexts, rewards, expected, **options):

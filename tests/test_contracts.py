@@ -1,5 +1,6 @@
 """What every model and every rule must do. They are found from the unions, so a new one is tested unasked."""
 
+import io
 from copy import deepcopy
 from dataclasses import replace
 from typing import get_args
@@ -32,7 +33,10 @@ QUICKER = {
     "sparse_gp": {"inducing": 20},
     "neural": {"hidden": 16, "growth": 0.5, "learning_rate": 0.01},
 }
-MODELS = {kind: {"kind": kind} | QUICKER.get(kind, {}) for kind in kinds(AnyModelSpec)} | {
+ONLINE = [
+    kind for kind, spec in kinds(AnyModelSpec).items() if not spec.is_batch
+]  # test_uplift.py has the rest
+MODELS = {kind: {"kind": kind} | QUICKER.get(kind, {}) for kind in ONLINE} | {
     "shared": SHARED,
     "window": {"kind": "gp", "window": 200},
     "discount": {"kind": "linear", "discount": 0.99},
@@ -53,6 +57,11 @@ N = 300
 def world():
     contexts, scores = building.linear_world(N, 3, 2, noise=0.1)
     return contexts, np.eye(3)[scores.argmax(axis=1)]
+
+
+def through_a_file(saved):
+    write_archive(buffer := io.BytesIO(), saved)
+    return read_archive(buffer, "the buffer")
 
 
 def trained(spec, world, n=100):
@@ -86,13 +95,12 @@ def test_rewards_that_were_not_shown_change_no_choice(spec, world):
 
 
 @every_policy
-def test_saving_and_carrying_on_changes_nothing(spec, world, tmp_path):
+def test_saving_and_carrying_on_changes_nothing(spec, world):
     rounds = building.rounds(*world)
     unbroken = building.agent(spec, world[0], 3)
     Driver(unbroken, Feedback()).play(rounds[:130])
-    write_archive(tmp_path / "saved", unbroken.saved())
     restored = building.agent(spec, np.zeros((1, 2)), 3, seed=9)
-    restored.restore(read_archive(tmp_path / "saved"))
+    restored.restore(through_a_file(unbroken.saved()))
     first, second = (Driver(agent, Feedback(), True).play(rounds[130:]) for agent in (unbroken, restored))
     np.testing.assert_array_equal(first[0], second[0])
     np.testing.assert_allclose(first[1], second[1], atol=1e-9)
@@ -190,15 +198,14 @@ def share_of_possible_wins(rounds, slots):
 
 
 @every_item_policy
-def test_it_learns_items_and_scores_a_new_catalogue_and_carries_on_when_saved(spec, shop, tmp_path):
+def test_it_learns_items_and_scores_a_new_catalogue_and_carries_on_when_saved(spec, shop):
     agent = building.item_agent(spec, shop.offers)
     slots, chances = Driver(agent, Feedback(), True).play(shop[:150])
     assert (slots < shop.offers.counts[:150]).all() and not chances[shop.offers.arms[:150] == NO_ARM].any()
     np.testing.assert_allclose(chances.sum(axis=1), 1)
 
-    write_archive(tmp_path / "saved", agent.saved())
     restored = building.item_agent(spec, shop.offers[-1:], seed=9)
-    restored.restore(read_archive(tmp_path / "saved"))
+    restored.restore(through_a_file(agent.saved()))
     new = building.item_world(80, n_items=25, seed=1)
     strangers = replace(new.offers.catalogue, ids=tuple(f"new {k}" for k in range(25)))
     new = Rounds(replace(new.offers, catalogue=strangers), (new.expected > 0) * 1.0)

@@ -4,15 +4,19 @@ import io
 import time
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
+import building
 import numpy as np
 import pandas as pd
 import pytest
 from coin_logs import concluded
 
 import cbandit
+from cbandit.agents.agent import Choices
 from cbandit.core.budget import Budget
 from cbandit.core.errors import InputError
+from cbandit.core.offers import NO_ARM, Offers
 from cbandit.experiment.configs.drafts import Draft
 from cbandit.experiment.execution import evaluation
 from cbandit.experiment.execution.sharing import SharedTasks
@@ -21,6 +25,7 @@ from cbandit.logs.comparisons import Study
 from cbandit.logs.estimators import Evaluator
 from cbandit.logs.intervals import Sample
 from cbandit.logs.pooling import pool
+from cbandit.serving.deciding import decide_within_budget
 
 
 def campaign(n=1200, seed=0):
@@ -171,7 +176,7 @@ def test_a_budget_goes_to_the_rows_that_gain_most(evaluate):
     policy, new = result.policy(), campaign(101, seed=1)
     mailed = policy.choose_many(new).query("action == 'mail'")
     assert set(mailed.index) == set(new.x.nlargest(25).index)
-    with pytest.raises(InputError, match="share of a list"):
+    with pytest.raises(InputError, match="share of a batch"):
         policy.choose(new.iloc[0])
 
 
@@ -180,9 +185,14 @@ def test_lists_are_never_over_the_budget_and_their_propensities_are_true():
     own, scores = rng.dirichlet(np.ones(3), 20), rng.integers(3, size=(20, 3)).astype(float)
     available = np.ones((20, 3), bool)
     available[0, 1], own[0] = False, [0.5, 0, 0.5]
+    offers = Offers(np.zeros((20, 0)), building.catalogue(3)).only(available)
+    choices = Choices(
+        np.zeros(20, int), offers.by_slot(own) * (offers.arms != NO_ARM), offers.by_slot(scores)
+    )
+    agent = SimpleNamespace(rng=rng, decide=lambda offers: choices)
     seen, stated = np.zeros((2, 20, 3))
     for _ in range(3000):
-        arms, propensities = Budget(1, 0.33).spend(own, scores, available, 0.2, rng)
+        arms, propensities, _ = decide_within_budget(agent, 0.2, Budget(1, 0.33), [(offers, offers)])
         assert (arms != 1).sum() == 6
         seen[range(20), arms] += 1 / 3000
         stated[range(20), arms] = propensities
@@ -190,7 +200,7 @@ def test_lists_are_never_over_the_budget_and_their_propensities_are_true():
     assert (stated[1:] > 0.06).all()
     assert stated[0, 1] == 0
     with pytest.raises(InputError, match=r"explore at most 0\.394"):
-        Budget(1, 0.33).spend(own, scores, available, 0.5, rng)
+        decide_within_budget(agent, 0.5, Budget(1, 0.33), [(offers, offers)])
 
 
 def test_the_commands_take_candidates_and_budgets(cli):

@@ -14,8 +14,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from cbandit.core.errors import InputError
 from cbandit.tables.columns import numbers
 from cbandit.tables.encoding import encoder as encoding
-from cbandit.tables.encoding.column_fitting import MAX_LEVELS
-from cbandit.tables.encoding.encoder import Encoder, Notation
+from cbandit.tables.encoding.category import MAX_LEVELS
+from cbandit.tables.encoding.column import Notation
+from cbandit.tables.encoding.encoder import Encoder
 
 N = 400
 

@@ -9,7 +9,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
 
 from cbandit.agents.driver import Feedback
-from cbandit.models.gp import kernels
+from cbandit.learn import kernels
 from cbandit.models.gp.hyperparameters import Likelihood
 
 REFERENCE = Path(__file__).parent / "reference"

@@ -196,7 +196,7 @@ def test_a_trace_of_a_catalogue_is_a_log_and_one_of_fresh_vectors_is_not(run, tm
     result = cbandit.evaluate(trace({"features": 2, "offered": 3}), policies=["tree"], folds=2, **how)
     assert robust(result)["mean_weight"]["random"] == pytest.approx(1)
     policy = result.policy("tree")
-    assert len(policy.columns) == 2 and policy.blueprint.item_features.shape == (8, 2)
+    assert len(policy.columns) == 2 and len(policy.choose(dict.fromkeys(policy.columns, 0)).scores) == 8
     with pytest.raises(InputError, match="only the chosen option's features"):
         cbandit.evaluate(trace("fresh"), **how)
 

@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cbandit.core.errors import InputError
+from cbandit import Policy
+from cbandit.core.errors import DataWarning, InputError, UnfamiliarWarning
 from cbandit.serving import lists as writing
-from cbandit.serving.batches import read_list
-from cbandit.serving.lists import list_writer, with_columns
+from cbandit.serving.batches import read_batch
+from cbandit.serving.lists import list_writer
 from cbandit.tables.encoding.encoder import Encoder
 from cbandit.tables.reading.notation import notation_of
 from cbandit.tables.reading.sheet import ReadOptions, read_sheet
@@ -46,7 +47,7 @@ def encoder_of(path):
 def read(write):
     def read_new(text, training=TRAINING, allow_new=(), **options):
         encoder = encoder_of(write("training.csv", training))
-        return read_list(write("new.csv", text), encoder, ReadOptions(**options), allow_new)
+        return read_batch(write("new.csv", text), encoder, ReadOptions(**options), allow_new)
 
     return read_new
 
@@ -60,7 +61,7 @@ def save(frame, path):
 @pytest.fixture
 def listed(read):
     text = pd.DataFrame({"note": CELLS + FORMULAS, "age": "30", "region": "Köln"}).to_csv(index=False)
-    return with_columns(read(text).written, {"action": "-10%", "propensity": 1 / 3})
+    return read(text).grid.written.assign(action="-10%", propensity=1 / 3)
 
 
 def test_csv_keeps_every_cell_and_guards_only_formulas(listed, tmp_path, read, monkeypatch):
@@ -68,7 +69,7 @@ def test_csv_keeps_every_cell_and_guards_only_formulas(listed, tmp_path, read, m
     text = save(listed, tmp_path / "list.csv").read_text("utf-8")
     _, *rows = csv.reader(io.StringIO(text))
     assert rows == [[cell, "30", "Köln", "-10%", repr(1 / 3)] for cell in CELLS + [f"'{f}" for f in FORMULAS]]
-    assert to_csv(read(text).written).decode() == text
+    assert to_csv(read(text).grid.written).decode() == text
 
 
 def test_a_workbook_holds_text_as_text(listed, tmp_path):
@@ -105,11 +106,11 @@ def test_stored_types_come_back(tmp_path, write):
         }
     )
     pq.write_table(table, tmp_path / "new.parquet")
-    rows = read_list(tmp_path / "new.parquet", encoder_of(write("training.csv", TRAINING)), ReadOptions())
+    rows = read_batch(tmp_path / "new.parquet", encoder_of(write("training.csv", TRAINING)), ReadOptions())
     assert rows.values["age"].iloc[0] == 30.1
-    assert pq.read_table(save(rows.written, tmp_path / "list.parquet")).equals(table)
-    assert f"{2**60 + 1},30.1,Köln," in save(rows.written, tmp_path / "list.csv").read_text("utf-8")
-    sheet = openpyxl.load_workbook(save(rows.written, tmp_path / "list.xlsx")).active
+    assert pq.read_table(save(rows.grid.written, tmp_path / "list.parquet")).equals(table)
+    assert f"{2**60 + 1},30.1,Köln," in save(rows.grid.written, tmp_path / "list.csv").read_text("utf-8")
+    sheet = openpyxl.load_workbook(save(rows.grid.written, tmp_path / "list.xlsx")).active
     assert [cell.value for cell in sheet[2]][:3] == [str(2**60 + 1), 30.1, "Köln"]
 
 
@@ -145,7 +146,7 @@ def test_what_a_format_cannot_hold_is_refused(name, frame, message, tmp_path):
 
 def test_added_columns_replace_none():
     written = pd.DataFrame({" Action": ["a"], "new_propensity": ["b"]})
-    added = with_columns(written, {"action": 1, "propensity": 1})
+    added = Policy("random", arms=[0, 1]).choose_many(written)
     assert list(added)[2:] == ["new_new_action", "new_new_propensity"]
 
 
@@ -158,20 +159,22 @@ def test_no_row_is_taken_for_a_footer(last, read):
     ("row", "column"),
     [("30,CGN", "region"), ("30,KÃ¶ln", "region"), ("360,Köln", "age"), ("0.3,Köln", "age")],
 )
-def test_a_column_that_is_nearly_all_unfamiliar_is_refused(row, column, read):
+def test_a_column_that_is_nearly_all_unfamiliar_is_warned_of(row, column, read, notes):
     def text(odd, usual):
         return "age,region\n" + f"{row}\n" * odd + "75,Köln\n" * usual
 
-    with pytest.raises(InputError, match=f"in {column}: 19 of 20.*--allow-new '{column}'"):
+    with pytest.warns(UnfamiliarWarning, match=f"in {column}: 19 of 20.*--allow-new '{column}'"):
         read(text(19, 1))
     for odd, usual, allowed in ((19, 1, [column]), (18, 2, []), (19, 0, [])):
-        (note,) = read(text(odd, usual), allow_new=allowed).notes
+        read(text(odd, usual), allow_new=allowed)
+        (note,) = notes()
         assert f"in {column}: {odd} of {odd + usual}" in note
 
 
 def test_a_column_with_pooled_levels_expects_new_ones(read):
-    (note,) = read("age,region\n" + "30,Ulm\n" * 20, TRAINING + "30,Hof\n").notes
-    assert "rare or unseen level in region: 20 of 20" in note
+    with pytest.warns(DataWarning, match="rare or unseen level in region: 20 of 20") as warned:
+        read("age,region\n" + "30,Ulm\n" * 20, TRAINING + "30,Hof\n")
+    assert [warning.category for warning in warned] == [DataWarning]  # the commands do not stop for it
 
 
 @pytest.mark.parametrize(
@@ -198,22 +201,21 @@ def test_a_mark_that_nothing_settles_is_refused(read):
 @pytest.mark.parametrize(
     ("trained", "new"), [("True False", "1 0"), ("1 0", "yes no"), ("Y N", "TRUE FALSE")]
 )
-def test_true_and_false_in_any_words(trained, new, read, tmp_path):
+def test_true_and_false_in_any_words(trained, new, read, tmp_path, notes):
     rows = read("on\n" + new.replace(" ", "\n"), "on\n" + trained.replace(" ", "\n"))
     fitted = read("on\n" + trained.replace(" ", "\n"), "on\n" + trained.replace(" ", "\n"))
     encoder = encoder_of(tmp_path / "training.csv")
     np.testing.assert_array_equal(encoder.encode(rows.values), encoder.encode(fitted.values))
-    assert not rows.notes
+    assert not notes()
 
 
 def test_stored_numbers_keep_their_point(tmp_path, write):
     sheet = read_sheet(write("training.csv", "c;x\na;1,5\na;2\n"))
     pd.DataFrame({"x": [1.234]}).to_parquet(tmp_path / "new.parquet")
     encoder = Encoder.fit(sheet.frame).with_notation(notation_of(sheet))
-    assert read_list(tmp_path / "new.parquet", encoder, ReadOptions()).values["x"].tolist() == [1.234]
+    assert read_batch(tmp_path / "new.parquet", encoder, ReadOptions()).values["x"].tolist() == [1.234]
 
 
-def test_the_reader_s_notes_are_passed_on(read):
-    assert read("Customers in May\n\nage,region,id\n30,Köln,1\n40,Köln,2\n").notes == (
-        "Took row 3 as the header.",
-    )
+def test_the_reader_s_notes_are_passed_on(read, notes):
+    read("Customers in May\n\nage,region,id\n30,Köln,1\n40,Köln,2\n")
+    assert notes() == ["Took row 3 as the header."]

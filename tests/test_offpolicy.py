@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
+from cbandit.learn.nuisance.folds import assign_folds, gathered, instability_of, probe_rows
+from cbandit.learn.nuisance.models import Models
 from cbandit.logs.comparisons import Study
 from cbandit.logs.estimators import Evaluator, replay_estimate, thin
-from cbandit.logs.folds import assign_folds, gathered, instability_of, probe_rows
 from cbandit.logs.intervals import Sample, Scores, reward_limits
-from cbandit.logs.nuisance.models import Models
 
 RUNS = 500
 

@@ -1,7 +1,10 @@
 """`cbandit.Policy`: single decisions, frames, saving and threads."""
 
 import json
-import os
+import multiprocessing
+import threading
+import time
+import warnings
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -158,7 +161,7 @@ def test_lower_may_be_better_and_arms_may_cost():
     ],
 )
 def test_bad_input_is_named_and_teaches_nothing(call, message, monkeypatch):
-    monkeypatch.setattr("cbandit.serving.inputs._VALUES_AT_ONCE", 700)
+    monkeypatch.setattr("cbandit.serving.options._VALUES_AT_ONCE", 700)
     policy = taught({"model": "logistic", "rule": "ucb"})
     before = policy.choose(OSLO)
     with pytest.raises(InputError, match=message):
@@ -187,7 +190,7 @@ def test_threads_lose_no_outcome():
     assert policy.choose(OSLO).scores == pytest.approx(taught(n=3000).choose(OSLO).scores)
 
 
-def test_loaded_policies_and_forked_ones_draw_apart(tmp_path, monkeypatch):
+def test_loaded_policies_and_forked_ones_draw_apart(tmp_path):
     taught("random").save(tmp_path / "p")
 
     def draws(policy):
@@ -196,9 +199,42 @@ def test_loaded_policies_and_forked_ones_draw_apart(tmp_path, monkeypatch):
     assert draws(Policy.load(tmp_path / "p")) != draws(Policy.load(tmp_path / "p"))
     assert draws(Policy.load(tmp_path / "p", seed=3)) == draws(Policy.load(tmp_path / "p", seed=3))
     parent = Policy.load(tmp_path / "p")
-    parent.save(tmp_path / "at the fork")
-    monkeypatch.setattr(os, "getpid", lambda: -1)
-    assert draws(parent) != draws(Policy.load(tmp_path / "at the fork", seed="saved"))
+    assert in_a_fork(lambda: draws(parent)) != draws(parent)
+    seeded = Policy.load(tmp_path / "p", seed=3)
+    assert in_a_fork(lambda: draws(seeded)) == draws(seeded)
+
+
+def in_a_fork(call):
+    """What a call returns in a forked child. It fails if the child hangs."""
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    child = context.Process(target=lambda: theirs.send(call()), daemon=True)
+    with warnings.catch_warnings(action="ignore"):  # about forking with threads
+        child.start()
+    try:
+        assert ours.poll(30), "the child hangs"
+        return ours.recv()
+    finally:
+        child.kill()
+        child.join()
+
+
+def test_a_fork_during_another_threads_choice_does_not_hang():
+    has_begun = threading.Event()
+
+    class Slow:
+        def choose(self, context):
+            has_begun.set()
+            time.sleep(0.2)
+            return 0
+
+        def update(self, context, arm, reward): ...
+
+    policy = Policy(Slow, arms=ARMS)
+    (thread := threading.Thread(target=policy.choose)).start()
+    has_begun.wait()
+    assert in_a_fork(lambda: policy.choose().action) == "mail"
+    thread.join()
 
 
 def rewritten(path, change):
@@ -225,9 +261,9 @@ def test_a_damaged_foreign_newer_or_oversized_file_is_refused(tmp_path, monkeypa
         with pytest.raises(InputError, match=message):
             Policy.load(path)
     for change, message in [
-        (lambda header: header.update(format=2), "needs a newer cbandit"),
-        (lambda header: header["blueprint"]["encoder"]["parts"].pop(), "is damaged"),
-        (lambda header: header.pop("state"), "lacks 'state'"),
+        (lambda header: header.update(format=3), "needs a newer cbandit"),
+        (lambda header: header["definition"]["encoder"]["parts"].pop(), "is damaged"),
+        (lambda header: header.pop("agent"), "lacks 'agent'"),
     ]:
         path.write_bytes(content)
         rewritten(path, change)
@@ -282,7 +318,7 @@ def test_a_users_class_is_saved_and_its_code_runs_only_if_allowed(write, tmp_pat
 
 def test_a_file_cannot_hide_the_code_that_it_names(tmp_path):
     taught().save(tmp_path / "p")
-    rewritten(tmp_path / "p", lambda header: header["blueprint"].update(settings={"python": "this:s"}))
+    rewritten(tmp_path / "p", lambda header: header["definition"].update(settings={"python": "this:s"}))
     with pytest.raises(InputError, match="names Python code"):
         Policy.load(tmp_path / "p")
 

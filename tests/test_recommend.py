@@ -97,7 +97,7 @@ def test_each_list_has_its_own_draws_unless_its_seed_is_given(drawing, folder, c
 
 
 def test_chunks_keep_each_action_with_its_row(folder, cli, monkeypatch):
-    monkeypatch.setattr("cbandit.serving.inputs._VALUES_AT_ONCE", 35)
+    monkeypatch.setattr("cbandit.serving.options._VALUES_AT_ONCE", 35)
     x = np.random.default_rng(0).choice([0.05, 0.95], 50)
     pd.DataFrame({"x": x, "shop": "u"}).to_csv("new.csv", index=False)
     assert list(rows_of(cli("recommend", folder, "new.csv"))["action"] == "high") == list(x > 0.5)

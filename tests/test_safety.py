@@ -6,9 +6,9 @@ import pytest
 from scipy.optimize import brentq
 
 from cbandit.core.offers import Logged, Offers
+from cbandit.learn.tails import reward_bounds
 from cbandit.models.auto import linear
 from cbandit.models.auto import model as auto
-from cbandit.models.auto.tails import reward_bounds
 
 
 def regrets(spec, world, runs, since=0):

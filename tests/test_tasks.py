@@ -180,13 +180,16 @@ def test_late_rewards_are_never_taken_for_the_new_tasks():
 
     remembering = {"kind": "lints", "model": {"window": 100}}
     shown(remembering)
-    assert [a.saved()["model"]["rewards"].tolist() for a in agents] == [[*range(1, 6)], [*range(11, 18)]]
+    assert [a.saved()["model"]["state"]["rewards"].tolist() for a in agents] == [
+        [*range(1, 6)],
+        [*range(11, 18)],
+    ]
     shown(remembering | {"carry": "learned"})
     saved = agents[-1].saved()["model"]
-    assert saved["fresh"]["rewards"].tolist() == [*range(11, 18)]
-    assert saved["prior"]["rewards"].tolist() == [*range(1, 6)]
-    assert saved["pooled"]["rewards"][:10].tolist() == [*range(1, 11)]
-    assert len(saved["pooled"]["rewards"]) == 17
+    assert saved["fresh"]["state"]["rewards"].tolist() == [*range(11, 18)]
+    assert saved["prior"]["state"]["rewards"].tolist() == [*range(1, 6)]
+    assert saved["pooled"]["state"]["rewards"][:10].tolist() == [*range(1, 11)]
+    assert len(saved["pooled"]["state"]["rewards"]) == 17
 
 
 def test_play_learns_as_updates_do_in_any_unit():

@@ -190,7 +190,9 @@ def test_models_match_scikit_learn():
     np.testing.assert_allclose(linear(new), Ridge(3).fit(X, Y).predict(new), atol=1e-10)
 
     gp = next(models.fit_gp(X, Y, [(0.5, 0.1)], 0))
-    exact = GaussianProcessRegressor(Matern(gp.lengthscale, "fixed", nu=1.5), alpha=0.1).fit(X, Y - gp.b)
+    exact = GaussianProcessRegressor(Matern(1 / gp.stretch, "fixed", nu=1.5), alpha=0.1).fit(
+        X, Y - gp.intercepts
+    )
     np.testing.assert_allclose(gp(new), exact.predict(new) + Y.mean(axis=0), atol=1e-4)
 
     path = list(models.fit_gp(X, Y, [(0.5, 0.1), (0.5, 1), (2, 1)], 0))

@@ -12,8 +12,8 @@ from scipy.special import expit
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
 from cbandit.core.streams import Streams
-from cbandit.logs.folds import deal, single_rows
-from cbandit.logs.nuisance.levels import fixed_effects
+from cbandit.learn.nuisance.folds import deal, single_rows
+from cbandit.learn.nuisance.levels import fixed_effects
 from cbandit.logs.reading.association import agreement, dependence_of_arms
 from cbandit.logs.splitting import split_log
 from cbandit.problems.log import LogSpec

@@ -1,5 +1,6 @@
 """The policies that learn from a whole log, and how the others allow for its logger."""
 
+from contextlib import nullcontext
 from copy import deepcopy
 from itertools import product
 
@@ -14,13 +15,13 @@ from cbandit import InputError, Policy
 from cbandit.agents.leaves import leaf_table
 from cbandit.agents.training import Trainer, balanced
 from cbandit.core.offers import Logged, Offers
-from cbandit.models.uplift import residuals, tails
+from cbandit.learn import tails
+from cbandit.learn.regression import RegressionTask
+from cbandit.learn.ridge import joint_ridge, ridge_by_arm
+from cbandit.models.uplift import residuals
 from cbandit.models.uplift.learner import learn_uplift
-from cbandit.models.uplift.logger import fit_logger
-from cbandit.models.uplift.model import BatchModel
-from cbandit.models.uplift.ridge import joint_ridge, ridge_by_arm
+from cbandit.models.uplift.logging_policy import fit_logger
 from cbandit.models.uplift.rows import Rows
-from cbandit.models.uplift.task import Task
 from cbandit.models.uplift.tree import LEAF, best_split, learn_tree
 from cbandit.tables.encoding.encoder import Encoder
 
@@ -142,7 +143,7 @@ def test_a_sample_of_a_long_log_keeps_its_means(monkeypatch):
 def test_a_ridge_s_held_out_values_are_those_of_a_fit_without_the_row(solve):
     z, w = normal(40).astype(np.float32), rng().uniform(0.5, 1.5, 40)
     y = z @ [1.0, -1, 0] + rng(2).normal(0, 0.5, 40)
-    (slopes, _), held_out = solve(Task.plain(z, y, w), z)
+    (slopes, _), held_out = solve(RegressionTask.plain(z, y, w), z)
     x = z - np.average(z, axis=0, weights=w if solve is joint_ridge else None)
     # The penalty that the fit implies: a matrix, where it is an average over several.
     values, vectors = np.linalg.eigh((x.T * w) @ x)
@@ -213,8 +214,10 @@ def test_uplift_leads_a_log_s_default_policies(result):
 def test_it_loads_with_no_refit_and_refits_when_updated(name, result, tmp_path, monkeypatch):
     trained, rows, oslo = result.policy(name), customers(), {"age": 20, "city": "Oslo", "member": 0}
     trained.save(tmp_path / "p")
-    refits, refit = [], BatchModel.refit
-    monkeypatch.setattr(BatchModel, "refit", lambda model: (refits.append(1), refit(model)))
+    refits = []  # each fit limits its threads, once
+    monkeypatch.setattr(
+        "cbandit.models.uplift.model.threadpool_limits", lambda n: nullcontext(refits.append(n))
+    )
     loaded = Policy.load(tmp_path / "p")
     assert loaded.choose(oslo) == trained.choose(oslo) and loaded.choose(oslo).action == "mail"
     for _ in range(29):
@@ -238,7 +241,7 @@ def test_damaged_state_is_refused(name):
         with pytest.raises(ValueError):
             other.restore(deepcopy(agent.saved()))
     saved = deepcopy(agent.saved())
-    fit = saved["model"]["fit"]
+    fit = saved["model"]["state"]["fit"]
     (fit if name == "tree" else fit["effects"]["experts"][-1])["features"][0] = 99
     with pytest.raises(ValueError):
         building.agent(name, x, 2).restore(saved)

@@ -65,9 +65,11 @@ def test_a_list_goes_out_and_its_outcomes_come_back_once(cli):
     assert cli("update", "v1", "back.csv", "--reward", "cost", "--output", "v2").exit_code == 0
     in_python.update_many(listed.assign(reward=listed.age / 8), action="new_action")
     assert Policy.load("v2").choose(OSLO).scores == pytest.approx(in_python.choose(OSLO).scores)
-    for policy, output, message in [("v2", "v3", "count twice"), ("v1", "v2", "exists already")]:
-        refused = cli("update", policy, "back.csv", "--reward", "cost", "--output", output)
-        assert refused.exit_code == 2 and message in refused.stderr
+    refused = cli("update", "v1", "back.csv", "--reward", "cost", "--output", "v2")
+    assert refused.exit_code == 2 and "exists already" in refused.stderr
+    repeated = cli("update", "v2", "back.csv", "--reward", "cost", "--output", "v2")
+    assert "already learned all of these 50 rows" in repeated.stderr
+    assert Policy.load("v2").rounds == in_python.rounds
 
 
 def test_a_saved_policy_keeps_to_the_arms_that_its_log_could_judge(cli):
@@ -89,8 +91,8 @@ def test_outcomes_pass_over_blank_rows_and_a_folder_of_them_counts_once(cli):
     rows, before = people(30).assign(action="call", reward=1), Policy.load("v1").rounds
     Path("back.csv").write_text(rows.to_csv(index=False) + "," * (rows.shape[1] - 1) + "\n")
     Path("parts").mkdir()
-    rows.to_parquet("parts/1.parquet")
+    rows.assign(reward=0).to_parquet("parts/1.parquet")
     for source in ("back.csv", "parts"):
         assert cli("update", "v1", source, "--reward", "reward", "--output", "v1").exit_code == 0
     assert Policy.load("v1").rounds == before + 60
-    assert "count twice" in cli("update", "v1", "parts", "--reward", "reward", "--output", "v1").stderr
+    assert "already learned" in cli("update", "v1", "parts", "--reward", "reward", "--output", "v1").stderr

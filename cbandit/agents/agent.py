@@ -1,9 +1,9 @@
 """A policy on encoded contexts: what simulations play, logs evaluate, and `Policy` serves."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, play_part
 from cbandit.core.offers import Catalogue, Logged, Offers
 from cbandit.core.prediction import Needs, Prediction, Rule, click_chances
-from cbandit.core.state import Plain, plain, rebuilt, require
+from cbandit.core.state import Plain, Shape, Sizes, Stateful, plain, rebuilt
 from cbandit.models.base import Model
 
 _ROWS_AT_ONCE = 4096
@@ -26,23 +26,38 @@ class Choices(NamedTuple):
     probabilities: Floats  # NaN in a row where a user's class returned a bare arm
     scores: Floats  # expected rewards. NaN from a policy that does not estimate them
 
+    def known_probabilities(self) -> Floats:
+        """The probabilities. Where they are not known, the drawn arm stands in for them without bias."""
+        drawn = np.arange(self.probabilities.shape[1]) == self.slots[:, None]
+        return np.where(np.isnan(self.probabilities), drawn, self.probabilities)
+
     def by_arm(self, offers: Offers) -> tuple[Floats, Floats]:
-        """Probabilities and scores. A drawn arm stands in, without bias, for probabilities that are not told."""
-        drawn = np.arange(offers.width) == self.slots[:, None]
-        chances = np.where(np.isnan(self.probabilities), drawn, self.probabilities)
-        return offers.by_arm(chances), offers.by_arm(self.scores, np.nan)
+        """`known_probabilities` and the scores, with a column for each arm."""
+        return offers.by_arm(self.known_probabilities()), offers.by_arm(self.scores, np.nan)
 
 
-class Agent(ABC):
+class AgentState(NamedTuple):
+    transform: Annotated[Transform, Sizes()]
+    clock: int
+    generators: Annotated[list[dict[str, Any]], Shape(2)]
+    own: Plain  # what `Agent.own_state` gives
+
+
+class Agent(Stateful, ABC):
     """Asking for probabilities changes no choice, and choosing teaches it nothing."""
 
     block_size = 1 << 20
     """The most events that it wants in one block."""
     wants_raw = False
     """Whether its offers must carry their values from before encoding."""
+    decides_by_row = False
+    """Whether `decide_row` can be used."""
+    learns_by_row = False
+    """Whether `update_row` can be used."""
 
     def __init__(self, catalogue: Catalogue, generators: Generators) -> None:
         self.catalogue, self.generators = catalogue, generators
+        self.sizes = {}
         self.transform: Transform = Identity()
         self.map_contexts: Callable[[Floats], Floats] | None = (
             None  # the transform, where agents share its work
@@ -73,34 +88,72 @@ class Agent(ABC):
     def _learn(self, logged: Logged) -> None: ...
 
     def decide(self, offers: Offers) -> Choices:
-        """Every row is the next round, so none depends on its place among them."""
+        """Choose in each row as if it were the next round, so that none depends on its place among them."""
+        return self._decide_in_chunks(offers, self.transformed)
+
+    def decide_transformed(self, offers: Offers) -> Choices:
+        return self._decide_in_chunks(offers, lambda offers: offers)
+
+    def _decide_in_chunks(self, offers: Offers, transformed: Callable[[Offers], Offers]) -> Choices:
         n, shape = len(offers), (len(offers), offers.width)
         choices = Choices(np.zeros(n, np.int64), np.zeros(shape), np.full(shape, np.nan))
         for start in range(0, n, _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            part = self.transformed(offers[rows])
+            part = transformed(offers[rows])
             self._decide(
                 part, np.full(len(part), self.clock + 1), Choices._make(own[rows] for own in choices)
             )
         return choices
+
+    def decide_row(
+        self, context: Floats, offered: list[int] | None = None
+    ) -> tuple[int, list[float], list[float]]:
+        """`decide` for one context and fixed arms. Returns a slot, and each slot's probability and score."""
+        offers = Offers(context[None], self.catalogue, None if offered is None else np.array([offered]))
+        slots, probabilities, scores = self.decide(offers)
+        return slots.item(), probabilities[0].tolist(), scores[0].tolist()
+
+    def update_row(self, context: Floats, arm: int, reward: float) -> None:
+        """`update` for one outcome with fixed arms."""
+        self.update(Logged(Offers(context[None], self.catalogue), np.array([arm]), np.array([reward])))
+
+    def refit(self, only_if_stale: bool = False) -> None:
+        """See `Model.refit`."""
+
+    def next_task(self) -> None:
+        """See `Model.next_task`."""
 
     @abstractmethod
     def _decide(self, offers: Offers, rounds: Ints, choices: Choices) -> None:
         """Fill in the choices."""
 
     def reseed(self, seed: int | None) -> None:
-        for own, fresh in zip(self.generators, np.random.default_rng(seed).spawn(2), strict=True):
-            own.bit_generator.state = fresh.bit_generator.state
+        self.set_generators([fresh.bit_generator.state for fresh in np.random.default_rng(seed).spawn(2)])
 
-    def saved(self) -> Plain:
-        generators = [generator.bit_generator.state for generator in self.generators]
-        return {"transform": plain(self.transform), "clock": self.clock, "generators": generators}
-
-    def restore(self, saved: Plain) -> None:
-        """Carry on from what `saved` gave, in an agent with the same settings. Bad data raises ValueError."""
-        self.transform, self.clock = rebuilt(Transform, saved["transform"]), rebuilt(int, saved["clock"])
-        for generator, state in zip(self.generators, saved["generators"], strict=True):
+    def set_generators(self, states: list[Any]) -> None:
+        for generator, state in zip(self.generators, states, strict=True):
             generator.bit_generator.state = state
+
+    def own_state(self) -> Plain:
+        """What this kind of agent saves besides, as plain data."""
+        return None
+
+    def adopt_own(self, saved: Plain) -> None:
+        """Carry on from what `own_state` gave."""
+
+    def to_state(self) -> AgentState:
+        generators = [dict(generator.bit_generator.state) for generator in self.generators]
+        return AgentState(self.transform, self.clock, generators, self.own_state())
+
+    def adopt(self, state: AgentState) -> None:
+        self.transform, self.clock = state.transform, state.clock
+        self.set_generators(state.generators)
+        self.adopt_own(state.own)
+
+
+class RuleState(NamedTuple):
+    numbers: Annotated[Floats, Shape("numbers")]
+    just_trained: bool  # no reward has come since training
 
 
 class ModelAgent(Agent):
@@ -114,6 +167,8 @@ class ModelAgent(Agent):
         self.model, self.block_size = model, model.block_size
         self.rule = self._learning_rule = rule
         self._trained_rule = trained_rule or rule
+        self.decides_by_row = not model.catalogue.items
+        self.learns_by_row = self.decides_by_row and not model.reads_propensities
         n_arms = len(model.catalogue)
         self._row = np.full(1, n_arms), np.ones(1, np.int64), np.zeros(1, np.int64), np.zeros((1, n_arms))
 
@@ -148,13 +203,13 @@ class ModelAgent(Agent):
     def decide_row(
         self, context: Floats, offered: list[int] | None = None
     ) -> tuple[int, list[float], list[float]]:
-        """`decide` for one context and fixed arms, without the cost of making arrays. It answers by slot."""
+        """It reuses its arrays, since making them would take longer than the choice."""
         counts, rounds, slots, probabilities = self._row
         context, needs, rounds[0] = self.transform.row(context), self.rule.needs, self.clock + 1
         if offered is None:
             prediction = self.model.predict_row(context, needs)
         else:  # without the bonus, which lets a model neglect the arms that trail one that may not be offered
-            mean, sd, root, ellipsoid, log_odds = self.model.predict_row(
+            mean, sd, root, ellipsoid, log_odds, statistics = self.model.predict_row(
                 context, Needs(needs.sd, needs.joint, needs.ellipsoid)
             )
             own = np.array(offered)
@@ -164,6 +219,7 @@ class ModelAgent(Agent):
                 root.take(own, 1) if len(root) else root,
                 ellipsoid,
                 log_odds,
+                statistics.take(own, 1) if len(statistics) else statistics,
             )
         scores = self._scores(prediction).tolist()[0]
         counts[0] = len(scores)
@@ -174,14 +230,20 @@ class ModelAgent(Agent):
         self.model.update_row(self.transform.row(context), arm, reward)
         self.clock, self.rule = self.clock + 1, self._learning_rule
 
-    def saved(self) -> Plain:
-        rules = {"rule": self._learning_rule.numbers, "just_trained": self.rule is not self._learning_rule}
-        return super().saved() | rules | {"model": self.model.saved()}
+    def refit(self, only_if_stale: bool = False) -> None:
+        self.model.refit(only_if_stale)
 
-    def restore(self, saved: Plain) -> None:
-        super().restore(saved)
-        self.model.restore(saved["model"])
-        numbers = rebuilt(Floats, saved["rule"])
-        require(numbers.shape == self._learning_rule.numbers.shape)
+    def next_task(self) -> None:
+        self.model.next_task()
+
+    @property
+    def parts(self) -> Mapping[str, Stateful]:
+        return {"model": self.model}
+
+    def own_state(self) -> Plain:
+        return plain(RuleState(self._learning_rule.numbers, self.rule is not self._learning_rule))
+
+    def adopt_own(self, saved: Plain) -> None:
+        numbers, just_trained = rebuilt(RuleState, saved, numbers=len(self._learning_rule.numbers))
         self._learning_rule.numbers[:] = numbers
-        self.rule = self._trained_rule if saved["just_trained"] else self._learning_rule
+        self.rule = self._trained_rule if just_trained else self._learning_rule

@@ -1,16 +1,23 @@
 """Trying every arm a few times before a policy takes over."""
 
 import math
+from collections.abc import Mapping
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from cbandit.agents.agent import Agent, Choices
-from cbandit.core.arrays import Bools, Ints
+from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.blocks import Block, play_part
 from cbandit.core.draws import draw_marked
 from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.core.roster import Roster
-from cbandit.core.state import Plain, rebuilt, require
+from cbandit.core.state import Plain, Shape, Stateful, plain, rebuilt, require
+
+
+class Pulls(NamedTuple):
+    ids: Annotated[tuple[str, ...], Shape("ids")]
+    counts: Annotated[Ints, Shape("ids")]
 
 
 class InitialPulls(Agent):
@@ -24,6 +31,7 @@ class InitialPulls(Agent):
         self.agent, self._wanted = agent, wanted
         self.block_size, self.wants_raw = agent.block_size, agent.wants_raw
         self._roster, self._pulls = Roster(agent.catalogue.ids), np.zeros(len(agent.catalogue), np.int64)
+        self.decides_by_row, self.learns_by_row = agent.decides_by_row, agent.learns_by_row
         self._unshown: set[int] = set()  # the rounds of its own choices
 
     def _places(self, offers: Offers, arms: Ints) -> Ints:
@@ -77,17 +85,30 @@ class InitialPulls(Agent):
             choices.slots[rows] = draw_marked(due[rows], self.rng)
             choices.probabilities[rows] = due[rows] / due[rows].sum(axis=1, keepdims=True)
 
-    def saved(self) -> Plain:
-        return super().saved() | {
-            "ids": list(self._roster.ids),
-            "pulls": self._pulls,
-            "agent": self.agent.saved(),
-        }
+    def decide_row(
+        self, context: Floats, offered: list[int] | None = None
+    ) -> tuple[int, list[float], list[float]]:
+        if min(self._pulls.tolist()) < self._wanted:
+            return super().decide_row(context, offered)
+        self.agent.clock = self.clock
+        return self.agent.decide_row(self.transform.row(context), offered)
 
-    def restore(self, saved: Plain) -> None:
-        super().restore(saved)
-        self.agent.restore(saved["agent"])
-        self._roster = Roster(rebuilt(tuple[str, ...], saved["ids"]))
-        self._pulls = rebuilt(Ints, saved["pulls"])
-        require(self.catalogue.items or self._roster.ids == self.catalogue.ids)
-        require(self._pulls.shape == (len(self._roster),))
+    def update_row(self, context: Floats, arm: int, reward: float) -> None:
+        self.agent.update_row(self.transform.row(context), arm, reward)
+        self._pulls[arm] += 1
+        self.clock += 1
+
+    def next_task(self) -> None:
+        self.agent.next_task()
+
+    @property
+    def parts(self) -> Mapping[str, Stateful]:
+        return {"agent": self.agent}
+
+    def own_state(self) -> Plain:
+        return plain(Pulls(self._roster.ids, self._pulls))
+
+    def adopt_own(self, saved: Plain) -> None:
+        ids, self._pulls = rebuilt(Pulls, saved)
+        self._roster = Roster(ids)
+        require(len(self._roster) == len(ids) and (self.catalogue.items or ids == self.catalogue.ids))

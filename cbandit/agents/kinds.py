@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from cbandit.agents.agent import Agent, ModelAgent
 from cbandit.agents.initial_pulls import InitialPulls
+from cbandit.agents.leaves import leaf_table
 from cbandit.agents.oracle import OracleAgent
 from cbandit.agents.rules.basic import (
     DecayingEpsilonSpec,
@@ -45,6 +46,7 @@ from cbandit.models.linear.model import LinearSpec, LogisticSpec
 from cbandit.models.neural import NeuralSpec
 from cbandit.models.refitting import ForgettingSpec
 from cbandit.models.sklearn import SklearnSpec
+from cbandit.models.uplift.model import BatchModel, TreeSpec, UpliftSpec
 from cbandit.tables.encoding.encoder import Encoder
 
 _PartsKind = BeforeValidator(
@@ -62,6 +64,8 @@ AnyModelSpec = Annotated[
     | SklearnSpec
     | AverageSpec
     | BayesianLinearSpec
+    | UpliftSpec
+    | TreeSpec
     | UserModelSpec,
     Field(discriminator="kind"),
     _PartsKind,
@@ -128,6 +132,16 @@ class PolicyBase(Spec):
         return False
 
     @property
+    def is_tree(self) -> bool:
+        """Whether it has `rules` to read. Their leaves can name only the arms that it was trained on."""
+        return False
+
+    @property
+    def is_uplift(self) -> bool:
+        """Whether it is the preset `uplift`, which wins on a log unless another policy is shown to beat it."""
+        return False
+
+    @property
     def is_mark(self) -> bool:
         """Whether it is shown only for reference, and left out of verdicts, scores and wins."""
         return False
@@ -156,8 +170,21 @@ class ComposedSpec(PolicyBase):
     rule: RuleSpec
     """What turns the estimates into a choice."""
 
+    def unused_keys(self) -> dict[str, str]:
+        if not self.batch:
+            return {}
+        return {
+            "transform": "this policy looks only at the order of each column's values.",
+            "initial_pulls": "this policy never explores.",
+            "carry": "this policy learns from a whole log at once.",
+        }
+
     @model_validator(mode="after")
     def _check_pair(self) -> Self:
+        if self.batch and self.rule.kind in ("ucb", "thompson"):
+            raise refuse(
+                "rule", f"{self.rule.kind} needs standard deviations, which {self.model.kind} does not give."
+            )
         if self.rule.only_model not in (None, self.model.kind):
             raise refuse("rule", f"{self.rule.kind} needs the model `{self.rule.only_model}`.")
         if (self.rule.kind == "exp3") != (self.model.kind == "average" and self.model.importance_weighted):
@@ -209,6 +236,26 @@ class ComposedSpec(PolicyBase):
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
         size = model_memory(self.model, outline, rewards, trained)
         return CarriedModel.memory(size, outline) if self.carry == "learned" else size
+
+    def rules(self, agent: Agent, encoder: Encoder, arms: Sequence[Any]) -> list[dict[str, Any]] | None:
+        model = agent.model if isinstance(agent, ModelAgent) else None
+        return (
+            leaf_table(model.fitted, encoder, arms)
+            if self.is_tree and isinstance(model, BatchModel)
+            else None
+        )
+
+    @property
+    def batch(self) -> bool:
+        return self.model.is_batch
+
+    @property
+    def is_tree(self) -> bool:
+        return self.model.kind == "tree"
+
+    @property
+    def is_uplift(self) -> bool:
+        return self.model.kind == "uplift" and self.rule.kind == "greedy"
 
     @property
     def forgets(self) -> bool:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
 from cbandit.models.uplift.tree import Condition, PolicyTree
-from cbandit.tables.encoding.encoder import Encoder, Number
+from cbandit.tables.encoding.category import Category
+from cbandit.tables.encoding.encoder import Encoder
+from cbandit.tables.encoding.number import Number
 
 
 def leaf_table(tree: PolicyTree, encoder: Encoder, arms: Sequence[Any]) -> list[dict[str, Any]]:
@@ -38,10 +40,16 @@ def _clauses(path: Sequence[Condition], encoder: Encoder) -> list[str]:
     clauses = []
     for feature, own in sides.items():
         part, name = owners[feature]
-        if isinstance(part, Number) and name == part.column:
-            clauses.append(_range(part, own.get(True), own.get(False)))
-        elif True in own or isinstance(part, Number) or part.column not in settled:
-            clauses.append(f"{part.column} is {'' if True in own else 'not '}{name[len(part.column) + 1 :]}")
+        is_or_is_not = f"{part.column} is {'' if True in own else 'not '}{name[len(part.column) + 1 :]}"
+        match part:
+            case Number():
+                is_flag = name != part.column
+                clauses.append(is_or_is_not if is_flag else _range(part, own.get(True), own.get(False)))
+            case Category():
+                if True in own or part.column not in settled:
+                    clauses.append(is_or_is_not)
+            case _:
+                assert_never(part)
     return clauses
 
 

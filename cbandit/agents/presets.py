@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Discriminator, Tag
 
-from cbandit.agents.batch import TreeSpec, UpliftSpec
 from cbandit.agents.kinds import AlwaysSpec, ComposedSpec, OracleSpec, RandomSpec, UserPolicySpec
 from cbandit.core.errors import suggest
 from cbandit.core.policy_names import ALWAYS, arm_of, is_single_arm
@@ -29,8 +28,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "neural_linucb": {"model": "neural", "rule": "ucb"},
     "neural_ts": {"model": "neural", "rule": {"kind": "thompson", "scale": 0.5}},
     "oracle": {"kind": "oracle"},
-    "uplift": {"kind": "uplift"},
-    "tree": {"kind": "tree"},
+    "uplift": {"model": "uplift", "rule": "greedy"},
+    "tree": {"model": "tree", "rule": "greedy"},
 }
 DEFAULT_POLICIES = ("auto", "linucb", "lints", "gp_thompson", "greedy", "context_free", "random")
 LOG_POLICIES = ("uplift", "tree", "linucb", "context_free", "random")
@@ -50,6 +49,9 @@ def _expand_preset(given: Any) -> Any:
     if (found := preset(given["kind"])) is None:
         known = suggest(given["kind"], [*PRESETS, f"{ALWAYS}ARM"])
         raise ValueError(f"there is no such preset. {known} Or give a `model` and a `rule`.")
+    if given["kind"] == "tree" and "depth" in given:  # short for model.depth
+        given = dict(given)
+        found = with_changes(found, {"model": {"depth": given.pop("depth")}})
     return with_changes(found, given)
 
 
@@ -63,8 +65,6 @@ PolicySpec = Annotated[
     | Annotated[RandomSpec, Tag("random")]
     | Annotated[OracleSpec, Tag("oracle")]
     | Annotated[AlwaysSpec, Tag("always")]
-    | Annotated[UpliftSpec, Tag("uplift")]
-    | Annotated[TreeSpec, Tag("tree")]
     | Annotated[UserPolicySpec, Tag("python")],
     Discriminator(_form),
     BeforeValidator(_expand_preset),

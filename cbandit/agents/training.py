@@ -132,9 +132,6 @@ class _SharedModel(Model):
         every = self._predict(offers.contexts)
         return Prediction(offers.by_slot(every.mean), offers.by_slot(every.sd))
 
-    def check_state(self, state: Any) -> None:
-        raise TypeError("a shared model is not saved")
-
 
 def balanced(logged: Logged, rng: np.random.Generator) -> Logged:
     """Each arm's rows resampled in proportion to 1 / propensity, so that every arm has met the same contexts.

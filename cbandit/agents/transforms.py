@@ -15,6 +15,7 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.cache import Cache
 from cbandit.core.descent import require_extra
 from cbandit.core.settings import BareWord, Spec
+from cbandit.core.state import Shape
 
 
 class _Map:
@@ -48,8 +49,8 @@ class Identity(_Map):
 
 @dataclass(frozen=True, eq=False)
 class Standardize(_Map):
-    centre: Floats
-    spread: Floats
+    centre: Annotated[Floats, Shape("d")]
+    spread: Annotated[Floats, Shape("d")]
 
     @classmethod
     def fit(cls, sample: Floats) -> Self:
@@ -94,7 +95,7 @@ class Whiten(_Map):
     """Standardise, then multiply by the inverse square root of the correlation matrix."""
 
     standardize: Standardize
-    matrix: Floats
+    matrix: Annotated[Floats, Shape("d", "d")]
 
     @classmethod
     def fit(cls, sample: Floats) -> Self:

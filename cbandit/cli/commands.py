@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from cbandit.cli.display import messages_for_errors, progress_bar, show, spinner, tell
+from cbandit.cli.display import (
+    messages_for_errors,
+    notes_on_screen,
+    progress_bar,
+    show,
+    show_text,
+    spinner,
+    tell,
+)
 from cbandit.cli.options import (
     Jobs,
     Policies,
@@ -17,6 +25,7 @@ from cbandit.cli.options import (
     Settings,
     StrictCommand,
     parse_candidates,
+    parse_read_settings,
     parse_settings,
     with_run_options,
 )
@@ -237,19 +246,21 @@ def recommend(
     allow_code: AllowCode = False,
 ) -> None:
     """Write each new row with an action and its probability."""
-    from cbandit.experiment.recommendation import ListFile, Request, recommend
+    from cbandit.experiment.recommendation import Source, recommend
     from cbandit.serving.lists import list_writer
 
-    with messages_for_errors(), list_writer(output) as write:
-        rows = ListFile(new_file, parse_settings(settings), allow_new or (), items, available)
-        write(
-            recommend(
-                source,
-                rows,
-                Request(policy, explore, seed, scores, allow_code, baseline, budget, exclude or ()),
-                tell,
-            )
+    with messages_for_errors(), notes_on_screen(), list_writer(output) as write:
+        chosen = recommend(
+            Source(source, policy, explore, baseline, budget, seed, allow_code),
+            new_file,
+            available=available,
+            scores=scores,
+            items=items,
+            exclude=exclude or (),
+            allow_new=allow_new or (),
+            read=parse_read_settings(settings),
         )
+        write(chosen)
 
 
 @app.command(cls=StrictCommand)
@@ -260,18 +271,29 @@ def train(
     ],
     policy: PolicyName = None,
     explore: Annotated[float, Option(min=0, max=1, metavar="SHARE", help=_EXPLORE)] = 0.0,
+    frozen: Annotated[
+        bool,
+        Option("--frozen", help="Write the file for servers, which cannot learn and holds no training rows."),
+    ] = False,
 ) -> None:
     """Save a policy that is trained on all of a run's rows."""
-    from cbandit.core.files import refuse_existing
-    from cbandit.experiment.trained import Trainee
-    from cbandit.runs.folder import RunFolder
+    from cbandit.experiment.recommendation import train
 
-    with messages_for_errors():
-        refuse_existing(output)
-        trained = Trainee(RunFolder(run), policy).train(None, tell)
-        trained.explore = explore
-        trained.save(output)
-        tell(f"Saved in {output}")
+    with messages_for_errors(), notes_on_screen():
+        train(run, policy, output, explore, frozen)
+
+
+@app.command(cls=StrictCommand)
+def inspect(
+    policy: Annotated[Path, Argument(help="A saved policy.", show_default=False)],
+    allow_code: AllowCode = False,
+) -> None:
+    """Show a saved policy's arms, columns, source and updates, and which training rows it holds."""
+    from cbandit.experiment.execution.jobs import policy_errors
+    from cbandit.serving.policy import Policy
+
+    with messages_for_errors(), notes_on_screen(), policy_errors(policy.name):
+        show_text(Policy.load(policy, allow_code=allow_code).describe())
 
 
 @app.command(cls=StrictCommand)
@@ -297,20 +319,41 @@ def update(
     next_task: Annotated[
         bool, Option("--next-task", help="The list ends a campaign, for a policy that has a `carry`.")
     ] = False,
+    weight: Annotated[
+        str | None,
+        Option(
+            metavar="COL", help="How many identical rows each one stands for.", show_default="as in training"
+        ),
+    ] = None,
+    again: Annotated[
+        bool, Option("--again", help="Learn rows even if the policy has learned them before.")
+    ] = False,
+    frozen: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Also write the file for servers, which holds no training rows."),
+    ] = None,
 ) -> None:
     """Teach a saved policy the outcomes of a list."""
-    from cbandit.core.files import refuse_existing
-    from cbandit.experiment.recommendation import ListFile, OutcomeColumns, teach
+    from cbandit.experiment.recommendation import update
 
-    with messages_for_errors():
-        if output.resolve() != policy.resolve():
-            refuse_existing(output)
-        rows = ListFile(log, parse_settings(settings), allow_new or (), items, available)
-        taught = teach(policy, rows, OutcomeColumns(reward, action, propensity), allow_code, tell)
-        if next_task:
-            taught.next_task()
-        taught.save(output)
-        tell(f"Saved in {output}")
+    with messages_for_errors(), notes_on_screen():
+        update(
+            policy,
+            log,
+            output,
+            frozen,
+            next_task,
+            allow_code,
+            action=action,
+            reward=reward,
+            propensity=propensity,
+            weight=weight,
+            available=available,
+            items=items,
+            again=again,
+            allow_new=allow_new or (),
+            read=parse_read_settings(settings),
+        )
 
 
 @app.command(cls=StrictCommand)

@@ -1,6 +1,8 @@
 """What the terminal shows. Findings go to standard output, and everything else to standard error."""
 
+import logging
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -10,7 +12,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from cbandit.core.errors import InputError, RunError
+from cbandit.core.errors import DataWarning, InputError, RunError, UnfamiliarWarning
 
 if TYPE_CHECKING:
     from cbandit.report.findings import Findings
@@ -26,6 +28,32 @@ def _text(content: object, style: str = "") -> Text:
 
 def tell(message: str, style: str = "") -> None:
     _errors.print(_text(message, style))
+
+
+def show_text(text: str) -> None:
+    Console(soft_wrap=True).print(_text(text))
+
+
+class _NoteHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(record.getMessage())
+
+
+@contextmanager
+def notes_on_screen() -> Iterator[None]:
+    """Print the notes and warnings of the Python API. Unfamiliar data, which there only warns, here is an error."""
+    logger, handler = logging.getLogger("cbandit"), _NoteHandler()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings(action="always", category=DataWarning):
+            warnings.simplefilter("error", UnfamiliarWarning)
+            warnings.showwarning = lambda message, *where, **more: tell(f"Warning: {message}", "yellow")
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 @contextmanager

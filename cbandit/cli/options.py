@@ -66,6 +66,20 @@ def parse_settings(settings: list[str] | None) -> dict[str, Any]:
     return values
 
 
+def parse_read_settings(settings: list[str] | None) -> dict[str, Any]:
+    """The keys of `environment.read`, which are all that --set takes for a file of new rows."""
+    from cbandit.experiment.configs.dotted import set_dotted
+
+    content: dict[str, Any] = {"environment": {"read": {}}}
+    for key, value in parse_settings(settings).items():
+        if not f"{key}.".startswith("environment.read."):
+            raise InputError(f"--set {key}: here only the keys under environment.read can be set.")
+        set_dotted(content, key, value)
+    if not isinstance(read := content["environment"]["read"], dict):
+        raise InputError("--set environment.read: it should be a mapping of keys to values.")
+    return read
+
+
 def parse_candidates(given: list[str] | None) -> dict[str, str] | None:
     """The columns of --candidate, by name. A bare column lends its own."""
     columns: dict[str, str] = {}

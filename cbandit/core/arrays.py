@@ -12,6 +12,7 @@ Bools = NDArray[np.bool_]
 
 LARGEST = 1e100
 """Of a reward or a context, since models square and sum them."""
+SMALLEST_PROPENSITY = 1e-30
 
 
 def rounding_error(n_terms: int) -> float:

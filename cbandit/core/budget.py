@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cbandit.core.arrays import Bools, Floats, Ints
-from cbandit.core.errors import InputError
+from cbandit.core.arrays import Floats
 
 
 @dataclass(frozen=True)
@@ -44,38 +43,3 @@ class Budget:
         rationed: Floats = probabilities * kept[:, None]
         rationed[:, self.baseline] += 1 - kept
         return rationed
-
-    def spend(
-        self, own: Floats, scores: Floats, available: Bools, explore: float, rng: np.random.Generator
-    ) -> tuple[Ints, Floats]:
-        """Each row's arm and its true probability, from a policy's own probabilities. Exploring is paid first."""
-        n, free = len(own), available[:, self.baseline]
-        most, forced = int(self.share * n + 1e-9), int((~free).sum())
-        uniform = available / available.sum(axis=1, keepdims=True)
-        cost = self.treated(uniform[free]).sum()
-        allows = (
-            f"budget = {self.share:g}: it allows {most:,} of the {n:,} rows another arm than the baseline"
-        )
-        if forced > most:
-            raise InputError(f"{allows}, which is not available in {forced:,}. Raise the budget.")
-        if (left := most - forced - explore * cost) < -1e-9:
-            raise InputError(
-                f"{allows}, and exploring alone would take {explore * cost:,.1f}. Raise the budget, or explore "
-                f"at most {np.floor(1000 * (most - forced) / cost) / 1000:g}."
-            )
-        own = own.copy()
-        if explore < 1 and free.any():
-            rest = Budget(self.baseline, left / (1 - explore) / free.sum())
-            own[free] = rest.rationed(own[free], self.priorities(own[free], scores[free]))
-        chances = (1 - explore) * own + explore * uniform
-        arms = self._draw(chances, most, rng)
-        return arms, np.minimum(chances[np.arange(n), arms], 1)
-
-    def _draw(self, chances: Floats, most: int, rng: np.random.Generator) -> Ints:
-        """Systematic sampling (Madow 1949): each row keeps its own chance, and the total is never over `most`."""
-        order, treated = rng.permutation(len(chances)), np.empty(len(chances), bool)
-        ends = np.minimum(np.cumsum(self.treated(chances)[order]), most)
-        treated[order] = np.diff(np.floor(ends + rng.random()), prepend=0) > 0
-        others = np.cumsum(chances * (np.arange(chances.shape[1]) != self.baseline), axis=1)
-        arms = (others > rng.random((len(chances), 1)) * others[:, -1:]).argmax(axis=1)
-        return np.where(treated, arms, self.baseline)

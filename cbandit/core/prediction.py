@@ -31,16 +31,14 @@ class Needs(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """Each slot's expected reward in n rounds, without observation noise.
-
-    Where no joint draw is needed, a model may use `root` for statistics that only rules of its own read.
-    """
+    """Each slot's expected reward in n rounds, without observation noise."""
 
     mean: Floats  # (n, width)
     sd: Floats  # (n, width)
     root: Floats = np.zeros((0, 0, 0))  # (n, width, p): a square root of the covariance. Empty if independent
     ellipsoid: Floats = np.zeros(2)  # a linear model's λ, and log(det V / λ^p)
     log_odds: bool = False  # whether the means are those of a click
+    statistics: Floats = np.zeros((0, 0, 0))  # (n, width, s): what only this model's own rules read
 
 
 def click_chances(log_odds: Floats) -> Floats:
@@ -54,6 +52,7 @@ class Beliefs(NamedTuple):
     sd: Floats
     root: Floats
     ellipsoid: Floats
+    statistics: Floats
 
 
 class Chooser(NamedTuple):
@@ -122,7 +121,13 @@ Chooser._numba_type_ = numba.typeof(NO_CHOOSER)  # type: ignore[attr-defined]
 _ARGUMENTS = tuple(
     map(
         numba.typeof,
-        (NO_CHOOSER, Beliefs(np.zeros(0), np.zeros(0), np.zeros((0, 0)), np.zeros(0)), 0, np.zeros(0), True),
+        (
+            NO_CHOOSER,
+            Beliefs(np.zeros(0), np.zeros(0), np.zeros((0, 0)), np.zeros(0), np.zeros((0, 0))),
+            0,
+            np.zeros(0),
+            True,
+        ),
     )
 )
 
@@ -161,12 +166,15 @@ def _choose_rows(
 ) -> None:
     chooser, fill = held[0], len(probabilities) > 0
     scratch, root = np.empty(prediction.mean.shape[1]), np.zeros((0, 0))
+    statistics = root
     for row in range(len(slots)):
         count = counts[row]
         if len(prediction.root):
             root = prediction.root[row][:count]
+        if len(prediction.statistics):
+            statistics = prediction.statistics[row][:count]
         beliefs = Beliefs(
-            prediction.mean[row][:count], prediction.sd[row][:count], root, prediction.ellipsoid
+            prediction.mean[row][:count], prediction.sd[row][:count], root, prediction.ellipsoid, statistics
         )
         slots[row] = choose(chooser, beliefs, rounds[row], scratch[:count], fill)
         if fill:

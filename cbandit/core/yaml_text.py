@@ -94,7 +94,12 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
         raise InputError(f"{source}: not valid YAML: a value does not suit its tag ({error}).") from error
 
 
-def dump_yaml(value: Any) -> str:
+def dump_yaml(value: Any, inline: bool = False) -> str:
     return yaml.dump(
-        value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=110
+        value,
+        Dumper=_Dumper,
+        sort_keys=False,
+        allow_unicode=True,
+        default_flow_style=inline or None,
+        width=110,
     )

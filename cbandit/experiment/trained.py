@@ -1,18 +1,16 @@
 """A run's policy, trained on all its rows."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from cbandit.agents.agent import Agent
-from cbandit.agents.batch import TreeSpec
 from cbandit.agents.kinds import AlwaysSpec, PolicyBase
 from cbandit.agents.presets import PRESETS
-from cbandit.agents.tasks import carried_model
 from cbandit.agents.training import Trainer
 from cbandit.core.arrays import Ints
-from cbandit.core.errors import InputError, suggest
+from cbandit.core.errors import InputError, note, suggest
 from cbandit.core.offers import Catalogue, Rounds
 from cbandit.core.policy_names import ALWAYS, arm_of, is_single_arm
 from cbandit.core.streams import Streams
@@ -30,16 +28,19 @@ from cbandit.problems.table.long import LongTable
 from cbandit.problems.table.settings import LabelledSpec, TableSpec
 from cbandit.report.run_findings import run_findings
 from cbandit.runs.folder import Run, RunFolder
-from cbandit.serving.arms import Terms
-from cbandit.serving.definition import draw_up, read_settings
-from cbandit.serving.policy import Policy
-from cbandit.tables.arms import ArmNames
+from cbandit.serving.arms import Arms, spellings_of
+from cbandit.serving.definition import define, read_settings
+from cbandit.serving.file import Saved
+from cbandit.serving.history import History, fingerprints
+from cbandit.serving.policy import Policy, policy_from
+from cbandit.tables.arms import Action, ArmNames
+from cbandit.tables.columns import find_column
 from cbandit.tables.encoding.items import ItemEncoding
 from cbandit.tables.reading.notation import notation_of
 from cbandit.tables.reading.sheet import Sheet
 
 
-class Trainee:
+class RunPolicy:
     """A policy of a finished run. Its data is read at once, and it is trained only when asked."""
 
     def __init__(self, folder: RunFolder, name: str | None, plan: Plan | None = None) -> None:
@@ -59,6 +60,8 @@ class Trainee:
         self.items, self._listed = _items(source, problem.sheet(plan.cache))
         self.name = name or _best(Run.read(folder, manifest))
         self._spec, self._data_name = self._find(self.name), problem.data_name
+        self._run_name = folder.path.resolve().name
+        self._sheet = problem.sheet(plan.cache)
         self.encoder = source.encoder.with_notation(notation_of(problem.sheet(plan.cache)))
 
     def _find(self, name: str) -> PolicyBase:
@@ -76,63 +79,100 @@ class Trainee:
             raise InputError(f"--policy {name}: the run has no such policy. {suggest(name, list(known))}")
         return read_settings(name, self._plan.cache)
 
-    def train(self, seed: int | None, tell: Callable[[str], None]) -> Policy:
-        """Training draws from the run's seed, so it repeats. `seed` is for the choices after it."""
+    def train(self, seed: int | None) -> Policy:
+        """Train the policy. That draws from the run's seed, so it repeats. `seed` is for the choices after it."""
         plan, source, problem = self._plan, self._source, self._plan.config.environment
-        # On a log, those of the first replication, so that a tree is the one that the run printed.
-        streams, support = Streams(plan.config.seed, int(isinstance(source, Log))), None
-        teacher, rows = self._lessons(streams)
-        listed = self._listed
-        if isinstance(self._spec, TreeSpec) and isinstance(source, Log):  # it can name only the log's arms
-            listed = source.on_offer.catalogue
-        terms = Terms(listed.ids, (0.0,) * len(listed))
-        if isinstance(source, Log):
-            terms = Terms(listed.ids, (*source.costs.tolist(), *terms.costs[len(source.arms) :]), source.sign)
+        is_log = isinstance(source, Log)
+        # A log uses the first replication's streams, so that a tree is the one that the run printed.
+        streams = Streams(plan.config.seed, 1 if is_log else 0)
+        data, rows = self._training_rows(streams)
+        catalogue = self._listed
+        if self._spec.is_tree and isinstance(source, Log):
+            catalogue = source.on_offer.catalogue
+
+        support = None
         if isinstance(self._spec, AlwaysSpec) and not (self.budget and self.budget.binds):
-            tell(f"Every row gets one arm: {self.name}.")
+            note(f"Every row gets one arm: {self.name}.")
         if self._spec.learns:
-            tell(f"Training {self.name} on all {len(source.contexts):,} rows of {self._data_name}.")
+            note(f"Training {self.name} on all {len(source.contexts):,} rows of {self._data_name}.")
             if isinstance(problem, LogSpec) and problem.support(plan.cache).binds:
                 support = problem.support(plan.cache)
-
-        shown = (len(rows), 0) if isinstance(source, Log) else (0, len(rows))
+        shown = (len(rows), 0) if is_log else (0, len(rows))
         limits.check_model(self.name, self._spec, problem.outline(plan.cache), plan.cache, *shown)
-        blueprint, spec = draw_up(
+        definition, spec = define(
             self.name,
             self._spec,
-            terms,
+            self._arms(catalogue),
             self.encoder,
             plan.cache,
             streams,
             support=support,
             budget=self.budget,
             available=source.on_offer.column if isinstance(source, Log) else None,
+            weight=getattr(problem, "weight", None),
             items=self.items,
-            item_features=listed.features,
+            item_features=catalogue.features,
+            source=f"{self._data_name}, in the run {self._run_name}",
         )
         with one_thread(), careful_interrupts(), policy_errors(self.name):
-            training = teacher.shown(rows, spec.wants_raw(plan.cache))
-            setup = blueprint.setup(plan.cache, streams, training.offers.contexts)
-            trainer = Trainer(replace(setup, first=training.offers if listed.items else None))
+            training = data.shown(rows, spec.wants_raw(plan.cache))
+            setup = definition.setup(plan.cache, streams, training.offers.contexts)
+            trainer = Trainer(replace(setup, first=training.offers if catalogue.items else None))
             if spec.carry == "learned":
-                return Policy.assemble(
-                    blueprint, self._by_task(trainer.agent(self.name, spec), streams), seed
-                )
-            return Policy.assemble(blueprint, trainer.agent(self.name, spec, training), seed)
+                agent = self._by_task(trainer.agent(self.name, spec), streams)
+            else:
+                agent = trainer.agent(self.name, spec, training)
+        return policy_from(Saved(definition, spec, agent, self._history(len(rows))), seed)
+
+    def _arms(self, catalogue: Catalogue) -> Arms:
+        """The arms with a log's costs, and with the type that they have in the column that names them."""
+        source, problem = self._source, self._plan.config.environment
+        names = catalogue.ids
+        column = (
+            getattr(problem, "action", None)
+            or getattr(problem, "item", None)
+            or getattr(problem, "target", None)
+        )
+        actions: tuple[Action, ...] = names
+        if column:
+            actions = self._sheet.actions(find_column(self._sheet.frame, column, "environment"), names)
+        costs = source.costs.tolist() if isinstance(source, Log) else []
+        costs += [0.0] * (len(names) - len(costs))
+        sign = source.sign if isinstance(source, Log) else 1
+        return Arms(actions, tuple(costs), sign, spellings=spellings_of(actions, names))
+
+    def _history(self, rows_learned: int) -> History:
+        """With a log as the first batch, and each of its files as one too, so that an update can recognise them."""
+        source, history = self._source, History()
+        if not isinstance(source, Log):
+            history.add_rewards(float(source.rewards.min()), float(source.rewards.max()), source.rewards.size)
+            return history
+        history.rows_per_weight = rows_learned / source.size
+        history.add_update(self._data_name, source.outcomes)
+        prints = fingerprints(
+            self.encoder, source.frame, source.arms, source.actions, source.outcomes, source.counts
+        )
+        places = self._sheet.frame.index.get_indexer(source.frame.index)  # rows with a weight of 0 are gone
+        ends = places.searchsorted(list(accumulate(self._sheet.grid.part_sizes, initial=0)))
+        for start, stop in [(0, len(prints)), *pairwise(ends)]:
+            history.add_batch(
+                prints[start:stop], None if source.counts is None else source.counts[start:stop]
+            )
+        return history
 
     def _by_task(self, agent: Agent, streams: Streams) -> Agent:
         """Taught each of the table's tasks in turn, and left at the start of a new one."""
-        problem, model = self._plan.config.environment, carried_model(agent)
-        assert isinstance(problem, TableSpec) and model
+        problem = self._plan.config.environment
+        assert isinstance(problem, TableSpec)
         environment = problem.but(T=None).open(self._plan.cache, streams)
         rounds = Rounds.joined(list(environment.chunks))
         for rows in np.split(np.arange(len(rounds)), environment.task_starts):
             agent.update(rounds[rows].revealed())
-            model.next_task()
+            agent.next_task()
         agent.clock = len(rounds)
         return agent
 
-    def _lessons(self, streams: Streams) -> tuple[Table | LongTable | Split, Ints]:
+    def _training_rows(self, streams: Streams) -> tuple[Table | LongTable | Split, Ints]:
         """The rows are oldest first where the order counts, and otherwise shuffled."""
         source, problem = self._source, self._plan.config.environment
         if isinstance(source, Log):

@@ -9,15 +9,16 @@ from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers
 from cbandit.core.streams import Streams
 from cbandit.core.wording import listing
+from cbandit.learn.nuisance.choices import ChoiceModel
+from cbandit.learn.nuisance.folds import SINGLE_ROWS, cross_fit, deal, single_rows
+from cbandit.learn.nuisance.models import Logger, Models
 from cbandit.logs.estimators import Evaluator
-from cbandit.logs.folds import SINGLE_ROWS, cross_fit, deal, single_rows
 from cbandit.logs.intervals import Sample
-from cbandit.logs.nuisance.choices import ChoiceModel
-from cbandit.logs.nuisance.models import Logger, Models
 from cbandit.logs.reading.log import Log
 from cbandit.logs.regions import Assignments, left_to_chance
 from cbandit.logs.support import Support
-from cbandit.models.items.uplift import ItemRows, expected_rewards, learn_item_uplift
+from cbandit.models.uplift.items import expected_rewards, learn_item_uplift
+from cbandit.models.uplift.rows import ItemRows
 
 _RULE = (
     "The actions seem to follow a fixed rule: the more rows a model sees, the more surely it predicts them. Such a "

@@ -1,11 +1,12 @@
 """The arms that a log can speak for in a given context. Saved policies hold this, so it is arrays only."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.state import NOT_FINITE, Shape, Within
 
 _CELLS = 2**21  # rows times conditions that are compared at once
 
@@ -17,12 +18,12 @@ class Support:
     Columns from d on are scores, each a weighted sum of the features, for a rule with a slanting edge.
     """
 
-    tried: Bools  # (K,): false for an arm with only a few stray rows
-    closes: Bools  # (R, K): each region's arm
-    columns: Ints  # (R, D)
-    lows: Floats  # (R, D)
-    highs: Floats  # (R, D)
-    scores: Floats  # (d, S)
+    tried: Annotated[Bools, Shape("logged_arms")]  # false for an arm with only a few stray rows
+    closes: Annotated[Bools, Shape("R", "logged_arms")]  # each region's arm
+    columns: Annotated[Ints, Shape("R", "D"), Within(0, "d + S")]
+    lows: Annotated[Floats, Shape("R", "D"), NOT_FINITE]
+    highs: Annotated[Floats, Shape("R", "D"), NOT_FINITE]
+    scores: Annotated[Floats, Shape("d", "S")]
 
     @classmethod
     def anywhere(cls, tried: Bools, n_features: int) -> Self:

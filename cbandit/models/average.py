@@ -1,7 +1,7 @@
 """Each arm's average reward, whatever the context: the model of the classic bandit algorithms."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,12 @@ from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import Beliefs, Chooser, Needs, Prediction, Rule, choose
 from cbandit.core.roster import Roster
-from cbandit.core.state import Plain, rebuilt, require
+from cbandit.core.state import Shape, require
 from cbandit.models.base import Model, Setup
 from cbandit.models.refitting import ForgettingSpec
 
 SUCCESSES, FAILURES = range(2)
-"""An arm's statistics, in `Beliefs.root`: the sums of r and of 1 - r, with rewards rescaled to [0, 1]."""
+"""An arm's statistics, in `Beliefs.statistics`: the sums of r and of 1 - r, with rewards rescaled to [0, 1]."""
 
 _UNTRIED_SD = 1e6  # in ranges of the rewards. An infinite one would give NaN where the bonus's factor is 0
 _EVERY_ARM = np.zeros((0, 0), np.int64)
@@ -30,6 +30,8 @@ class AverageSpec(ForgettingSpec):
     kind: Literal["average"] = "average"
     importance_weighted: bool = False
     """Count each reward 1 / propensity times, as the rule exp3 needs."""
+
+    handles_items: ClassVar[bool] = True
 
     def unused_keys(self) -> dict[str, str]:
         keys = ("window", "discount") if self.importance_weighted else ()
@@ -43,9 +45,14 @@ class AverageSpec(ForgettingSpec):
 
 
 class Tally(NamedTuple):
-    counts: Floats  # (K,)
-    totals: Floats  # (K,)
-    bounds: Floats  # (2,): 0 and 1, widened to take in every reward so far
+    counts: Annotated[Floats, Shape("ids")]
+    totals: Annotated[Floats, Shape("ids")]
+    bounds: Annotated[Floats, Shape(2)]  # 0 and 1, widened to take in every reward so far
+
+
+class AverageState(NamedTuple):
+    ids: Annotated[tuple[str, ...], Shape("ids")]
+    tally: Tally
 
 
 @inlined
@@ -87,7 +94,7 @@ def _play(tally: Tally, offered: Ints, block: Block, chooser: Chooser, propensit
     width, weighted = block.rewards.shape[1], len(propensities) > 0
     fill = weighted or len(block.probabilities) > 0
     mean, sd, statistics, p = np.empty(width), np.empty(width), np.empty((width, 2)), np.empty(width)
-    root, ellipsoid = statistics[: 0 if chooser.needs.joint else width], np.zeros(2)
+    root, ellipsoid = np.zeros((0, 0)), np.zeros(2)
     for event in block.events:
         if event >= 0:
             count = 0
@@ -97,7 +104,10 @@ def _play(tally: Tally, offered: Ints, block: Block, chooser: Chooser, propensit
                     break
                 _describe(tally, arm, count, mean, sd, statistics)
                 count += 1
-            beliefs, chances = Beliefs(mean[:count], sd[:count], root[:count], ellipsoid), p[:count]
+            beliefs, chances = (
+                Beliefs(mean[:count], sd[:count], root, ellipsoid, statistics[:count]),
+                p[:count],
+            )
             slot = choose(chooser, beliefs, block.rounds[event], chances, fill)
             record(block, event, slot, chances)
             if weighted:
@@ -152,7 +162,7 @@ class AverageModel(Model):
         arms = self._places(offers, offers.arms)
         mean, sd, statistics = np.empty(arms.shape), np.empty(arms.shape), np.empty((*arms.shape, 2))
         _describe_all(self.state, arms.flatten(), mean.ravel(), sd.ravel(), statistics.reshape(-1, 2))
-        return Prediction(mean, sd, statistics[:0] if needs.joint else statistics)
+        return Prediction(mean, sd, statistics=statistics)
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
         if chooser := rule.chooser(block.probabilities):
@@ -164,18 +174,13 @@ class AverageModel(Model):
         offered = self._offered(offers)
         _play(self.state, offered, block, chooser, np.zeros(0))
 
-    def saved(self) -> Plain:
-        return {"ids": list(self._roster.ids), "tally": super().saved()}
+    def to_state(self) -> AverageState:
+        return AverageState(self._roster.ids, self.state)
 
-    def restore(self, saved: Plain) -> None:
-        self._roster = Roster(rebuilt(tuple[str, ...], saved["ids"]))
-        super().restore(saved["tally"])
-
-    def check_state(self, state: Tally) -> None:
-        require(self.catalogue.items or self._roster.ids == self.catalogue.ids)
-        require(
-            state.counts.shape == state.totals.shape == (len(self._roster),) and state.bounds.shape == (2,)
-        )
+    def adopt(self, state: AverageState) -> None:
+        require(self.catalogue.items or state.ids == self.catalogue.ids)
+        self._roster, self.state = Roster(state.ids), state.tally
+        require(len(self._roster) == len(state.ids))
 
 
 class WeightedAverageModel(AverageModel):

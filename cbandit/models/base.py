@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from cbandit.core.offers import Catalogue, Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import Chooser, Needs, Prediction, Rule
 from cbandit.core.settings import Spec
-from cbandit.core.state import Plain, plain, rebuilt
+from cbandit.core.state import Stateful
 from cbandit.core.streams import Streams
 
 
@@ -45,7 +45,7 @@ class Setup:
         return int(self.sample.shape[1])
 
 
-class Model(ABC):
+class Model(Stateful, ABC):
     """Beliefs about each option's expected reward. All that it has learned is in `state`."""
 
     block_size = 1 << 13
@@ -55,11 +55,11 @@ class Model(ABC):
     learns_by_row = True
     """False if `update` does nothing, and it learns only when it is refitted."""
     reads_propensities = False
-    """Whether it learns from them, so that `update_row` is not enough."""
-    state: Any  # a named tuple or a dataclass of arrays and numbers
+    """Whether it learns from the propensities, so that `update_row` is not enough."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
+    def __init__(self, catalogue: Catalogue, **sizes: int) -> None:
         self.catalogue = catalogue
+        self.sizes = {"K": len(catalogue)} | sizes
 
     @abstractmethod
     def fit(self, logged: Logged) -> None:
@@ -92,25 +92,18 @@ class Model(ABC):
         rule.choose(self.predict(asked, rule.needs), asked.counts, block.rounds[rows], slots, probabilities)
         block.slots[rows], block.probabilities[told] = slots, probabilities
 
+    def refit(self, only_if_stale: bool = False) -> None:
+        """For a batch model, learn from the rows that `update` has only kept."""
+
+    def next_task(self) -> None:
+        """For a model that carries a prior between tasks, end the current one."""
+
     def predict_row(self, context: Floats, needs: Needs) -> Prediction:
         """For every arm in one round. Its arrays may be overwritten by the next call."""
         return self.predict(Offers(context[None], self.catalogue), needs)
 
     def update_row(self, context: Floats, arm: int, reward: float) -> None:
         self.update(Logged(Offers(context[None], self.catalogue), np.array([arm]), np.array([reward])))
-
-    def saved(self) -> Plain:
-        return plain(self.state)
-
-    def restore(self, saved: Plain) -> None:
-        """Carry on from what `saved` gave, in a model with the same settings. Bad data raises ValueError."""
-        state = rebuilt(type(self.state), saved)
-        self.check_state(state)
-        self.state = state
-
-    @abstractmethod
-    def check_state(self, state: Any) -> None:
-        """Raise ValueError unless it suits this model's arms and features."""
 
 
 def fast_chooser(offers: Offers, block: Block, rule: Rule) -> Chooser | None:
@@ -122,6 +115,10 @@ class ModelSpec(Spec):
     shareable: ClassVar[bool] = False
     """Whether frozen policies should share one fit and its predictions, as these are slow."""
 
+    is_batch: ClassVar[bool] = False
+    """Whether it learns from a whole log at once, and so cannot start cold or play round by round."""
+    handles_items: ClassVar[bool] = False
+    """Whether `build` takes a catalogue of items by itself."""
     if_too_large: ClassVar[str] = "Use fewer features or arms, or leave it out with --policy."
 
     @abstractmethod

@@ -12,7 +12,7 @@ from cbandit.core.compiling import compiled, inlined
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import Beliefs, Chooser, Needs, Prediction, Rule, choose
-from cbandit.core.state import require, same_shapes
+from cbandit.core.state import Shape, require
 from cbandit.models.base import Model, Setup, fast_chooser
 from cbandit.models.features import per_arm
 from cbandit.models.linear.model import LinearSpec
@@ -21,7 +21,7 @@ from cbandit.models.prior import new_prior
 from cbandit.models.refitting import ForgettingSpec
 
 DEGREES_OF_FREEDOM = 0
-"""An arm's statistic, in `Beliefs.root`."""
+"""An arm's statistic, in `Beliefs.statistics`."""
 
 
 class BayesianLinearSpec(ForgettingSpec):
@@ -44,8 +44,11 @@ class BayesianLinearSpec(ForgettingSpec):
 
 class NormalInverseGamma(NamedTuple):
     weights: Posterior  # given a noise variance of 1
-    a: Floats  # (K,)
-    b: Floats  # (K,)
+    a: Annotated[Floats, Shape("K")]
+    b: Annotated[Floats, Shape("K")]
+
+    def check(self) -> None:
+        require((self.a > 1).all() and (self.b > 0).all())
 
 
 @inlined
@@ -100,8 +103,8 @@ def _play(state: NormalInverseGamma, features: Floats, block: Block, chooser: Ch
     n_arms, fill = len(state.a), len(block.probabilities) > 0
     f, u = np.empty(features.shape[2] + 2), np.empty(features.shape[2] + 2)
     mean, sd, p = np.empty(n_arms), np.empty(n_arms), np.empty(n_arms)
-    statistics = np.empty((0 if chooser.needs.joint else n_arms, 1))
-    beliefs = Beliefs(mean, sd, statistics, state.weights.ellipsoid)
+    statistics = np.empty((n_arms, 1))
+    beliefs = Beliefs(mean, sd, np.zeros((0, 0)), state.weights.ellipsoid, statistics)
     for event in block.events:
         if event >= 0:
             _describe(state, features, event, f, mean, sd)
@@ -124,7 +127,7 @@ class BayesianLinearModel(Model):
     state: NormalInverseGamma
 
     def __init__(self, setup: Setup, spec: BayesianLinearSpec) -> None:
-        super().__init__(setup.catalogue)
+        super().__init__(setup.catalogue, p=setup.n_features + 1, groups=setup.n_arms, tallied=0)
         self._spec, self._p = spec, setup.n_features + 1
         self._reset()
 
@@ -144,15 +147,11 @@ class BayesianLinearModel(Model):
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
         mean, sd = np.empty((2, len(offers), len(self.catalogue)))
         _describe_all(self.state, _features(offers.contexts), mean, sd)
-        statistics = (2 * self.state.a[:, None]).take(offers.arms[:0] if needs.joint else offers.arms, axis=0)
-        return Prediction(offers.by_slot(mean), offers.by_slot(sd), statistics)
+        statistics = (2 * self.state.a[:, None]).take(offers.arms, axis=0)
+        return Prediction(offers.by_slot(mean), offers.by_slot(sd), statistics=statistics)
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
         if chooser := fast_chooser(offers, block, rule):
             _play(self.state, _features(offers.contexts), block, chooser)
         else:
             super().play(offers, block, rule)
-
-    def check_state(self, state: NormalInverseGamma) -> None:
-        require(same_shapes(state.weights, self.state.weights) and same_shapes(state[1:], self.state[1:]))
-        require((state.a > 1).all() and (state.b > 0).all())

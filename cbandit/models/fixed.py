@@ -1,6 +1,6 @@
 """The model of a baseline that learns nothing."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -8,12 +8,12 @@ from cbandit.core.arrays import Floats
 from cbandit.core.blocks import Block
 from cbandit.core.offers import Catalogue, Logged, Offers
 from cbandit.core.prediction import Needs, Prediction, Rule
-from cbandit.core.state import require
+from cbandit.core.state import Shape
 from cbandit.models.base import Model
 
 
 class Preferences(NamedTuple):
-    by_arm: Floats  # (K,)
+    by_arm: Annotated[Floats, Shape("K")]
 
 
 class FixedModel(Model):
@@ -41,6 +41,3 @@ class FixedModel(Model):
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
         self.choose(offers, block, rule)
-
-    def check_state(self, state: Preferences) -> None:
-        require(state.by_arm.shape == self.state.by_arm.shape)

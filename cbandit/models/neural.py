@@ -1,6 +1,7 @@
 """A network with a Bayesian last layer: the neural-linear model of Riquelme, Tucker and Snoek (2018)."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
@@ -23,7 +24,12 @@ from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import Needs, Prediction, Rule
 from cbandit.core.settings import OneOrMore
-from cbandit.core.state import Plain, plain, rebuilt, require, same_shapes
+from cbandit.core.state import (
+    Stateful,
+    Within,
+    require,
+)
+from cbandit.learn.scaling import RobustScaler
 from cbandit.models.base import Model, Setup
 from cbandit.models.linear.model import Basis, LinearModel
 from cbandit.models.prior import new_prior
@@ -77,29 +83,11 @@ class NeuralSpec(ForgettingSpec):
         return NeuralModel(self, setup)
 
 
-class Scaling(NamedTuple):
-    """Inputs of about unit size. Long tails are drawn in, so that they neither swamp a column nor flatten it."""
-
-    centre: Floats
-    spread: Floats
-
-    @classmethod
-    def fit(cls, sample: Floats) -> Scaling:
-        low, median, high = np.quantile(sample, [0.1, 0.5, 0.9], axis=0)
-        flags = np.isin(sample, (0, 1)).all(axis=0)
-        spread = np.where(high > low, (high - low) / 2.56, np.ptp(sample, axis=0))  # a normal's sd
-        return cls(np.where(flags, 0.0, median), np.where(flags | (spread == 0), 1.0, spread))
-
-    def __call__(self, contexts: Floats) -> Floats:
-        return 2 * np.arcsinh((contexts - self.centre) / (2 * self.spread))
-
-
 class NeuralState(NamedTuple):
-    scaling: Scaling
+    scaling: RobustScaler
     network: Descent
-    seed: int  # with the network's steps, it gives the batches
+    seed: Annotated[int, Within(0)]  # with the network's steps, it gives the batches
     trained_on: int  # the most rows that a fit has had
-    last_layer: Plain
 
 
 def _loss(xp: Any, weights: tuple[Array, ...], x: Array, arms: Array, y: Array) -> Array:
@@ -115,15 +103,15 @@ class NeuralModel(Model):
     state: NeuralState
 
     def __init__(self, spec: NeuralSpec, setup: Setup) -> None:
-        super().__init__(setup.catalogue)
+        super().__init__(setup.catalogue, d=setup.n_features)
         self._spec, rng = spec, setup.streams("network")
         network = Descent.start(initial_weights([setup.n_features, *spec.hidden, setup.n_arms], rng))
-        self._adopt(NeuralState(Scaling.fit(setup.sample), network, int(rng.integers(2**63)), 0, None))
+        self._use(NeuralState(RobustScaler.fit(setup.sample), network, int(rng.integers(2**63)), 0))
         self._new_last_layer = partial(LinearModel, setup, Basis(self._features), spec.ridge)
         self._last_layer = self._new_last_layer(new_prior(None, None))
         self.block_size = min(self._last_layer.block_size, 2048)
 
-    def _adopt(self, state: NeuralState) -> None:
+    def _use(self, state: NeuralState) -> None:
         # In single precision a row's prediction would depend on the rows that it is asked about with.
         self.state, self._weights = state, tuple(part.astype(np.float64) for part in state.network.weights)
 
@@ -149,7 +137,7 @@ class NeuralModel(Model):
             network = descend(
                 _loss, network, (x[rows], arms[rows], y[rows]), spec.learning_rate, spec.weight_decay
             )
-        self._adopt(state._replace(network=network, trained_on=max(n, state.trained_on)))
+        self._use(state._replace(network=network, trained_on=max(n, state.trained_on)))
 
     def _noise_variance(self, logged: Logged) -> float:
         """The network's mean squared error, and at least a share of its mean over the arms.
@@ -181,17 +169,16 @@ class NeuralModel(Model):
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
         self._last_layer.play(offers, block, rule)
 
-    def saved(self) -> Plain:
-        return plain(self.state._replace(last_layer=self._last_layer.saved()))
+    @property
+    def parts(self) -> Mapping[str, Stateful]:
+        return {"last_layer": self._last_layer}
 
-    def restore(self, saved: Plain) -> None:
-        state: NeuralState = rebuilt(NeuralState, saved)
-        self.check_state(state)
+    def adopt(self, state: NeuralState) -> None:
+        shapes = [layer.shape for layer in self.state.network.weights]
+        require(
+            state.network.steps >= 0
+            and all([layer.shape for layer in own] == shapes for own in state.network[:3])
+        )
         # Once the network is trained the variance is fixed, at a value that the saved layer brings with it.
         self._last_layer = self._new_last_layer(new_prior(None, 1.0 if state.network.steps else None))
-        self._last_layer.restore(state.last_layer)
-        self._adopt(state._replace(last_layer=None))
-
-    def check_state(self, state: NeuralState) -> None:
-        require(same_shapes(state.scaling, self.state.scaling) and min(state.seed, state.network.steps) >= 0)
-        require(all(same_shapes(part, self.state.network.weights) for part in state.network[:3]))
+        self._use(state)

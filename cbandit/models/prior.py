@@ -16,6 +16,7 @@ from cbandit.core.compiling import compiled, inlined
 from cbandit.models.tally import NO_TALLY, new_tally
 
 MEAN, VARIANCE, _POOL_MEAN, _POOL_VARIANCE, _PRECISION, _SQUARES, _COUNT, _AVERAGE, _SPREAD = range(9)
+PRIOR_SIZE = _SPREAD + 1
 
 PriorMean = float | Literal["zero", "pooled"]
 
@@ -29,7 +30,7 @@ def fixed(setting: float | str) -> float | None:
 
 def new_prior(mean: float | None, variance: float | None) -> Floats:
     """None asks for the pooled estimate."""
-    prior = np.zeros(_SPREAD + 1)
+    prior = np.zeros(PRIOR_SIZE)
     prior[MEAN], prior[_POOL_MEAN] = mean or 0.0, mean is None
     prior[VARIANCE], prior[_POOL_VARIANCE] = variance or 1.0, variance is None
     return prior

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple
 
@@ -12,7 +13,12 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, play_part, shown_by
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.prediction import Needs, Prediction, Rule
-from cbandit.core.state import Plain, plain, rebuilt, require
+from cbandit.core.state import (
+    Shape,
+    Stateful,
+    Within,
+    require,
+)
 from cbandit.models.base import Model, ModelSpec, Setup
 
 FORGOTTEN_WEIGHT = 0.01
@@ -62,25 +68,24 @@ class Schedule:
 
 
 class Remembered(NamedTuple):
-    contexts: Floats
-    arms: Ints
-    rewards: Floats
-    until_refit: int
-    model: Plain
+    contexts: Annotated[Floats, Shape("n", "d")]
+    arms: Annotated[Ints, Shape("n"), Within(0)]
+    rewards: Annotated[Floats, Shape("n")]
+    until_refit: Annotated[int, Within(1)]
     ids: tuple[str, ...] | None  # of items: the catalogue that `arms` are places in
-    options: Floats | None  # (n, 1, m), of items
+    options: Annotated[Floats | None, Shape("n", 1, "m")]  # of items
 
 
 class Refitted(Model):
     """Between refits the model goes on learning in its own way, if it has one."""
 
     def __init__(self, model: Model, schedule: Schedule, n_features: int) -> None:
-        super().__init__(model.catalogue)
+        super().__init__(model.catalogue, d=n_features, m=model.catalogue.n_features)
         self.model, self._schedule, self.block_size = model, schedule, model.block_size
         nothing = Offers(np.empty((0, n_features)), self.catalogue)
         if self.catalogue.items:
             nothing = replace(nothing, offered=np.empty((0, 1), np.int64))
-        self._parts = [Logged(nothing, np.empty(0, np.int64), np.empty(0))]
+        self._rows = [Logged(nothing, np.empty(0, np.int64), np.empty(0))]
         self._until_refit = schedule.fewest
 
     def fit(self, logged: Logged) -> None:
@@ -88,7 +93,7 @@ class Refitted(Model):
         logged = logged[-schedule.memory :] if schedule.memory else logged
         n = len(logged)
         self.model.fit(replace(logged, importance=schedule.discount ** np.arange(n - 1.0, -1, -1)))
-        self._parts = [self._kept(logged)]
+        self._rows = [self._kept(logged)]
         self._until_refit = max(math.ceil(n * schedule.growth), schedule.fewest)
 
     def update(self, logged: Logged) -> None:
@@ -113,34 +118,34 @@ class Refitted(Model):
         return logged.chosen().detached() if self.catalogue.items else logged
 
     def _remember(self, logged: Logged) -> None:
-        self._parts.append(self._kept(logged))
+        self._rows.append(self._kept(logged))
         self._until_refit -= len(logged)
         if not self._until_refit:
-            self.fit(Logged.joined(self._parts))
+            self.fit(Logged.joined(self._rows))
 
-    def saved(self) -> Plain:
-        rows = Logged.joined(self._parts)
-        rows = self._kept(rows)
+    @property
+    def parts(self) -> Mapping[str, Stateful]:
+        return {"model": self.model}
+
+    def to_state(self) -> Remembered:
+        rows = self._kept(Logged.joined(self._rows))
         items = (rows.offers.catalogue.ids, rows.offers.options) if self.catalogue.items else (None, None)
-        return plain(
-            Remembered(rows.contexts, rows.arms, rows.rewards, self._until_refit, self.model.saved(), *items)
-        )
+        return Remembered(rows.contexts, rows.arms, rows.rewards, self._until_refit, *items)
 
-    def restore(self, saved: Plain) -> None:
-        state: Remembered = rebuilt(Remembered, saved)
-        self.check_state(state)
-        self.model.restore(state.model)
+    def adopt(self, state: Remembered) -> None:
+        require((state.ids is not None) == (state.options is not None) == self.catalogue.items)
+        require((state.arms < len(self.catalogue if state.ids is None else state.ids)).all())
         offers, slots = Offers(state.contexts, self.catalogue), state.arms
         if state.ids is not None:
             catalogue = self.catalogue.of_ids(state.ids)
             offers = Offers(state.contexts, catalogue, state.arms[:, None], options=state.options)
             slots = np.zeros_like(slots)
-        self._parts = [Logged(offers, slots, state.rewards)]
+        self._rows = [Logged(offers, slots, state.rewards)]
         self._until_refit = state.until_refit
 
-    def check_state(self, state: Remembered) -> None:
-        n, d = len(state.arms), self._parts[0].contexts.shape[1]
-        require(state.contexts.shape == (n, d) and state.arms.shape == state.rewards.shape == (n,))
-        require((state.ids is not None) == self.catalogue.items)
-        require(state.ids is None or getattr(state.options, "shape", ()) == (n, 1, self.catalogue.n_features))
-        require(state.until_refit > 0 and np.isin(state.arms, range(len(state.ids or self.catalogue))).all())
+    def training_rows(self) -> Floats:
+        return max(np.vstack([rows.contexts for rows in self._rows]), super().training_rows(), key=len)
+
+    def freeze(self) -> None:
+        super().freeze()
+        self._rows = [self._rows[0][:0]]

@@ -14,7 +14,7 @@ from cbandit.core.errors import InputError, RunError, suggest
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import Needs, Prediction, Rule
-from cbandit.core.state import Plain, require
+from cbandit.core.state import Shape
 from cbandit.models.base import Model, Setup
 from cbandit.models.refitting import ForgettingSpec
 
@@ -100,9 +100,9 @@ class SklearnSpec(ForgettingSpec):
 class FittedRows(NamedTuple):
     """Estimators cannot be saved without pickling, so their rows and seeds are, and they are fitted again."""
 
-    contexts: Floats
-    arms: Ints
-    rewards: Floats
+    contexts: Annotated[Floats, Shape("n", "d")]
+    arms: Annotated[Ints, Shape("n")]
+    rewards: Annotated[Floats, Shape("n")]
     generator: dict[str, Any]  # its state before the fit
 
 
@@ -113,7 +113,7 @@ class EstimatorModel(Model):
     state: FittedRows
 
     def __init__(self, setup: Setup, make: Callable[[], Any], resamples: int) -> None:
-        super().__init__(setup.catalogue)
+        super().__init__(setup.catalogue, d=setup.n_features)
         self._make, self._resamples, self._rng = make, resamples, setup.streams("estimator")
         self._members: list[list[Any]] = [[] for _ in range(setup.n_arms)]
         self._averages, self._sds = np.zeros(setup.n_arms), np.ones(setup.n_arms)
@@ -182,15 +182,14 @@ class EstimatorModel(Model):
                     variance[:, arm] += votes.var(axis=0)
         return Prediction(offers.by_slot(mean), offers.by_slot(np.sqrt(variance)))
 
-    def restore(self, saved: Plain) -> None:
-        super().restore(saved)
+    def adopt(self, state: FittedRows) -> None:
+        self.state = state
         contexts, arms, rewards, self._rng.bit_generator.state = self.state
         if len(arms):
             self.fit(Logged(Offers(contexts, self.catalogue), arms, rewards))
 
-    def check_state(self, state: FittedRows) -> None:
-        require(state.contexts.shape == (len(state.rewards), self.state.contexts.shape[1]))
-        require(state.arms.shape == state.rewards.shape)
+    def freeze(self) -> None:
+        raise InputError("a scikit-learn estimator is fitted again from its rows when it is loaded.")
 
 
 def _classifies(estimator: Any) -> bool:

@@ -65,7 +65,7 @@ class LogSpec(LogSettings, DataSpec):
 
     def leaks(self, cache: Cache) -> list[Leak]:
         """The features that all but determine the action or the reward."""
-        from cbandit.logs.folds import single_rows
+        from cbandit.learn.nuisance.folds import single_rows
         from cbandit.logs.leaks import find_leaks
 
         def find() -> list[Leak]:
@@ -80,7 +80,7 @@ class LogSpec(LogSettings, DataSpec):
         return cache.once(("leaks", self.model_dump(exclude={"folds"})), find)
 
     def outline(self, cache: Cache) -> Outline:
-        from cbandit.logs.folds import single_rows
+        from cbandit.learn.nuisance.folds import single_rows
 
         log = self.log(cache)
         notes = (*log.notes, *(leak.note for leak in self.leaks(cache)))

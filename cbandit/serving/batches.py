@@ -1,111 +1,136 @@
-"""A file of new rows, read as the file that an encoder was fitted on."""
+"""A batch of rows that is given to a policy, from a file or a data frame."""
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
+from pydantic import ValidationError
 
-from cbandit.core.errors import InputError
-from cbandit.core.wording import listing
+from cbandit.core.errors import InputError, note
+from cbandit.core.messages import describe
+from cbandit.core.wording import fold
+from cbandit.serving.familiarity import check_batch
 from cbandit.tables.columns import find_column
-from cbandit.tables.encoding.encoder import Category, Encoder, Notation, Number
+from cbandit.tables.encoding.column import Notation
+from cbandit.tables.encoding.encoder import Encoder
 from cbandit.tables.reading.formats import read_grid
+from cbandit.tables.reading.frames import as_pandas
 from cbandit.tables.reading.grid import Grid, ReadOptions, as_floats, as_text, holds_numbers
-from cbandit.tables.reading.notation import marked_cells, proven_decimal
-from cbandit.tables.reading.numerals import parse, spell
+from cbandit.tables.reading.notation import numbers_in, proven_decimal, refuse_doubtful_marks
+from cbandit.tables.reading.settings import ReadSpec
 from cbandit.tables.reading.sheet import Sheet
-
-FEWEST_JUDGED = 20  # a shorter list may be unusual by chance
-MOST_UNFAMILIAR = 0.9
 
 
 @dataclass(frozen=True)
-class NewRows:
-    """Every row of the file, in its order."""
+class Batch:
+    """Rows whose features have been read and checked, so that encoding them cannot fail."""
 
-    written: pd.DataFrame  # the cells as the file has them
-    values: pd.DataFrame  # the encoder's columns
-    notes: tuple[str, ...]
+    source: Any  # the file's path, or the caller's own table
     grid: Grid
+    values: pd.DataFrame  # the encoder's columns, under the encoder's names
     options: ReadOptions
 
-    def outcomes(self, action: str, reward: str, propensity: str | None) -> pd.DataFrame:
-        """The columns that a list has gained since it was sent out. Actions stay as they are written."""
-        given = {"--action": action, "--reward": reward, "--propensity": propensity}
-        found = {option: find_column(self.grid.cells, name, option) for option, name in given.items() if name}
-        if len(set(found.values())) < len(found):
-            raise InputError("--action, --reward and --propensity must name different columns.")
-        options = replace(self.options, categories=(found["--action"],))
-        return Sheet.interpret(replace(self.grid, cells=self.grid.cells[list(found.values())]), options).frame
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def file(self) -> Path | None:
+        return self.source if isinstance(self.source, Path) else None
+
+    def named(self, name: str | None) -> str | None:
+        """The column that has this name in any case, if there is one."""
+        return next((own for own in self.grid.cells.columns if name and fold(own) == fold(name)), None)
+
+    def latest(self, name: str) -> str | None:
+        """The `action` or `propensity` column that choosing added last: that with the most `new_` before it."""
+        found = [own for own in self.grid.cells.columns if fold(own).replace("new_", "") == name]
+        return max(found, key=len, default=None)
+
+    def column(self, name: str, setting: str) -> pd.Series:
+        """A column's cells as they are. `setting` is what named it, for an error."""
+        column = self.grid.cells[find_column(self.grid.cells, str(name), setting)]
+        if isinstance(column, pd.DataFrame):
+            raise InputError(f"{setting}: there are two columns named {name!r}. Rename one of them.")
+        return column
+
+    def numbers(self, name: str, setting: str) -> pd.Series:
+        """A column as numbers, if it holds them in any of the ways that a log might."""
+        column = self.column(name, setting)
+        if not self.file:
+            return numbers_in(column)
+        alone = replace(self.grid, cells=column.to_frame())
+        return Sheet.interpret(alone, replace(self.options, categories=())).frame.iloc[:, 0]
 
 
-def read_list(
-    path: Path, encoder: Encoder, options: ReadOptions, allow_new: Sequence[str] = (), keep_rows: bool = True
-) -> NewRows:
-    """`options` say how this file was saved. `allow_new` names columns that may be wholly unfamiliar.
+def read_options(settings: Mapping[str, Any] | None) -> ReadOptions:
+    """Check the keys of `environment.read`."""
+    try:
+        return ReadSpec.model_validate(settings or {}).build()
+    except ValidationError as error:
+        raise InputError(f"environment.read.{describe(error, dict(settings or {}))}") from None
 
-    Without `keep_rows` no row needs an answer, so blank ones and totals are passed over, as in any table.
+
+def read_batch(
+    rows: Any,
+    encoder: Encoder,
+    options: ReadOptions,
+    allow_new: Collection[str] = (),
+    keep_rows: bool = True,
+) -> Batch:
+    """Read a file or a table as the encoder's training data was read, and warn of unfamiliar columns.
+
+    `options` say how a file was saved, and `allow_new` names columns that may be wholly unfamiliar. Without
+    `keep_rows` no row needs an answer, so a file's blank rows and totals are passed over, as in any table.
     """
+    if isinstance(rows, Batch):
+        return rows
+    if isinstance(rows, str | os.PathLike):
+        batch = _read_file(Path(rows), encoder, options, keep_rows)
+    else:
+        batch = _read_table(rows, encoder, options)
+    allowed = set(map(fold, allow_new))
+    for part in encoder.parts:
+        check_batch(part, batch.values[part.column], fold(part.column) in allowed)
+    return batch
+
+
+def _read_table(table: Any, encoder: Encoder, options: ReadOptions) -> Batch:
+    frame = as_pandas(table)
+    cells = frame.set_axis(list(map(str, frame.columns)), axis=1)
+    if options.missing:
+        encoder = encoder.with_notation(
+            replace(encoder.notation, missing=encoder.notation.missing + options.missing)
+        )
+    values = {}
+    for part, name in zip(encoder.parts, encoder.find(tuple(cells.columns)), strict=True):
+        if isinstance(column := cells[name], pd.DataFrame):
+            raise InputError(f"There are two columns named {name!r}. Rename one of them.")
+        values[part.column] = part.tidied(column).array
+    return Batch(table, Grid(cells, frame), pd.DataFrame(values, cells.index, copy=False), options)
+
+
+def _read_file(path: Path, encoder: Encoder, options: ReadOptions, keep_rows: bool) -> Batch:
     grid = read_grid(path, options, keep_rows)
-    names = encoder.find(tuple(grid.cells.columns))
-    numeric = [name for name, part in zip(names, encoder.parts, strict=True) if isinstance(part, Number)]
+    for assumption in grid.notes:
+        note(assumption)
+    columns = list(zip(encoder.parts, encoder.find(tuple(grid.cells.columns)), strict=True))
+    numeric = [name for part, name in columns if part.reads_numbers]
     decimal = options.decimal or proven_decimal(grid, numeric) or encoder.notation.decimal
     missing = (*encoder.notation.missing, *options.missing)
-    encoder = encoder.with_notation(Notation(decimal, missing))
-    stored = encoder.with_notation(Notation(".", missing))
 
-    columns: dict[str, object] = {}
-    for name, part, typed_part in zip(names, encoder.parts, stored.parts, strict=True):
+    values = {}
+    for part, name in columns:
         cells = grid.cells[name]
         cells = (
             pd.Series(as_floats(cells), cells.index, name=name) if holds_numbers(cells) else as_text(cells)
         )
-        if isinstance(part, Category):
-            columns[part.column] = cells.astype("category").mask(part.blank(cells))
-        elif name in grid.typed:
-            columns[part.column] = typed_part.read_column(cells)
-        else:
-            if decimal is None:
-                _refuse_doubtful_marks(cells, grid.separator)
-            columns[part.column] = part.read_column(cells)
-    values = pd.DataFrame(columns, grid.cells.index, copy=False)
-    allowed = {find_column(values, name, "--allow-new") for name in allow_new}
-    notes = [
-        note for part in encoder.parts for note in _compare(part, values[part.column], part.column in allowed)
-    ]
-    return NewRows(grid.written, values, (*grid.notes, *notes), grid, replace(options, decimal=decimal))
-
-
-def _refuse_doubtful_marks(cells: pd.Series, separator: str | None) -> None:
-    """Where semicolons separate, even a point may mark thousands."""
-    texts = marked_cells(cells)
-    if separator != ";":
-        texts = texts[texts.str.contains(",")]
-    if len(texts) and len(doubtful := texts[np.abs(parse(texts, ".") - parse(texts, ",")) > 0]):
-        raise InputError(
-            f"Column {cells.name!r}, row {doubtful.index[0]}: {doubtful.iloc[0]!r} may have a decimal mark or a "
-            "thousands mark. Set environment.read.decimal to '.' or ','."
-        )
-
-
-def _compare(part: Number | Category, column: pd.Series, allowed: bool) -> Iterator[str]:
-    """Notes on what training never showed. A column of little else is refused: it is seldom the same measure."""
-    rows, unfamiliar = len(column), part.unfamiliar(column)
-    if count := int(unfamiliar.sum()):
-        examples = listing(spell(value)[:40] for value in column[unfamiliar].unique()[:3].tolist())
-        pooled = isinstance(part, Category) and part.pooled
-        if isinstance(part, Number):
-            what, known = "a far-out value", f"{part.low:.10g} to {part.high:.10g}"
-        else:
-            what, known = "a rare or unseen level" if pooled else "an unseen level", listing(part.levels, 3)
-        note = f"Rows with {what} in {part.column}: {count:,} of {rows:,}, such as {examples}. Training had {known}."
-        if rows >= FEWEST_JUDGED and count > MOST_UNFAMILIAR * rows and not (pooled or allowed):
-            raise InputError(
-                f"{note} Check the column's units or spelling, and the file's encoding "
-                f"(environment.read.encoding). If the values are right, give --allow-new {part.column!r}."
-            )
-        yield note
-    if not part.flagged and (count := int(part.blank(column).sum())):
-        yield f"Rows with no value for {part.column}: {count:,} of {rows:,}. Training had none."
+        if part.reads_numbers and decimal is None and name not in grid.typed:
+            refuse_doubtful_marks(cells, grid.separator)
+        notation = Notation("." if name in grid.typed else decimal, missing)
+        values[part.column] = replace(part, notation=notation).tidied(cells)
+    return Batch(
+        path, grid, pd.DataFrame(values, grid.cells.index, copy=False), replace(options, decimal=decimal)
+    )

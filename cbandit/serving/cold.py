@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,27 +10,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cbandit.agents.agent import Agent
 from cbandit.agents.training import MOST_SAMPLE_ROWS, Trainer
 from cbandit.core.arrays import Floats
 from cbandit.core.cache import Cache
-from cbandit.core.errors import InputError
+from cbandit.core.errors import InputError, warn
 from cbandit.core.memory import refuse_beyond_memory
 from cbandit.core.offers import MAX_ARMS, MAX_ITEMS, MAX_OFFERED
 from cbandit.core.outline import ItemsOutline, Outline
 from cbandit.core.streams import Streams
-from cbandit.serving.arms import Terms
-from cbandit.serving.definition import Blueprint, draw_up, read_settings
-from cbandit.serving.frames import as_frame
-from cbandit.serving.item_frames import item_frame
-from cbandit.serving.policy import check_seed
+from cbandit.serving.arms import Arms
+from cbandit.serving.definition import define, read_settings
+from cbandit.serving.file import Saved
+from cbandit.serving.history import History
+from cbandit.serving.items import item_frame
 from cbandit.tables.arm_features import KEY_NAME
 from cbandit.tables.columns import find_column
-from cbandit.tables.encoding.column_fitting import ID_NAME
+from cbandit.tables.encoding.column import ID_NAME
 from cbandit.tables.encoding.encoder import Encoder
 from cbandit.tables.encoding.items import ItemEncoding
 from cbandit.tables.offered import unasked_available
 from cbandit.tables.options import require_filled
+from cbandit.tables.reading.frames import as_pandas
 from cbandit.tables.reading.notation import notation_of
 from cbandit.tables.reading.sheet import read_sheet, sheet_from_frame
 
@@ -42,22 +41,24 @@ def cold_start(
     policy: str | Mapping[str, Any] | type,
     arms: Sequence[Any] | None,
     example: Any,
-    seed: int | None,
+    seed: int,
     explore: float,
     minimize: bool,
     costs: Mapping[Any, float],
     horizon: int | None,
     items: Any = None,
     item: str | None = None,
-) -> tuple[Blueprint, Agent]:
-    streams = Streams(check_seed(seed), 0)
+) -> Saved:
+    """Check the arguments of `Policy`, and build a policy that has learned nothing."""
+    streams = Streams(seed, 0)
     encoding = features = None
     if items is not None:
         encoding, arms, features = _items(items, item, arms)
     elif item is not None:
         raise InputError(f"item = {item!r}: it names a column of `items`, which is not given.")
     most = MAX_ARMS if encoding is None else MAX_ITEMS
-    cache, terms = Cache(streams.seed), _terms(() if arms is None else arms, minimize, costs, most)
+    cache = Cache(streams.seed)
+    own = _arms(() if arms is None else arms, minimize, costs, most)
     name = policy if isinstance(policy, str) else getattr(policy, "__name__", "policy")
     if isinstance(policy, type):
         kind, policy = policy, {"python": f"{policy.__module__}:{policy.__name__}"}
@@ -69,22 +70,22 @@ def cold_start(
             "with `evaluate` and then `train`, or start with auto."
         )
 
-    encoder, sample, available = _encoding(example, terms, streams("rows"))
+    encoder, sample, available = _encoding(example, own, streams("rows"))
     outline = Outline(
-        len(sample), terms.names, encoder.features, binary=True
+        len(sample), own.names, encoder.features, binary=True
     )  # each reward is checked as it comes
     if encoding is not None:
-        width = min(len(terms.names), MAX_OFFERED)
-        shape = ItemsOutline(terms.names, encoding.encoder.features, width, encoding.key is None)
+        width = min(len(own.names), MAX_OFFERED)
+        shape = ItemsOutline(own.names, encoding.encoder.features, width, encoding.key is None)
         outline = replace(outline, arms=shape.tallied, items=shape)
     spec.check(outline, cache)
     if getattr(getattr(spec, "model", None), "variance", None) == "profile":
         raise InputError("model.variance = profile: it needs training rounds. Allowed: pooled, or a number.")
     refuse_beyond_memory(spec.memory(outline, 0, 0), f"The policy {name}", "Use fewer columns or arms.")
-    blueprint, spec = draw_up(
+    definition, spec = define(
         name,
         spec,
-        terms,
+        own,
         encoder,
         cache,
         streams,
@@ -95,7 +96,9 @@ def cold_start(
         items=encoding,
         item_features=features,
     )
-    return blueprint, Trainer(blueprint.setup(cache, streams, sample)).agent(name, spec)
+    return Saved(
+        definition, spec, Trainer(definition.setup(cache, streams, sample)).agent(name, spec), History()
+    )
 
 
 def _items(
@@ -121,17 +124,18 @@ def _items(
         if arms is None:
             return encoding, list(range(min(len(frame), MAX_OFFERED))), None
         return replace(encoding, key="item"), list(arms), features
-    labels = items[key] if isinstance(items, pd.DataFrame) and key in items else sheet.labels(key)
+    is_stored = isinstance(items, pd.DataFrame) and key in items
+    labels = items[key] if is_stored else sheet.labels(key)
     require_filled(labels, "the item is blank.")
     rows = {label: row for row, label in enumerate(labels.tolist())}
     ids, places = list(rows), list(rows.values())
     if arms is not None:
-        listed = Terms(tuple(ids), (), holder="the table of items")
+        listed = Arms(tuple(ids), (), owner="the table of items")
         ids, places = list(arms), [places[listed.place(arm)] for arm in arms]
     return encoding, ids, None if features is None else features[places]
 
 
-def _terms(arms: Sequence[Any], minimize: bool, costs: Mapping[Any, float], most: int) -> Terms:
+def _arms(arms: Sequence[Any], minimize: bool, costs: Mapping[Any, float], most: int) -> Arms:
     actions = (
         ()
         if isinstance(arms, str | int)
@@ -145,24 +149,25 @@ def _terms(arms: Sequence[Any], minimize: bool, costs: Mapping[Any, float], most
         )
     if min(len(set(actions)), len(set(map(str, actions)))) < len(actions):
         raise InputError("arms: an arm is listed twice.")
-    terms, charges = Terms(actions, (), -1 if minimize else 1), [0.0] * len(actions)
+    own = Arms(actions, (), -1 if minimize else 1)
+    charges = [0.0] * len(actions)
     for arm, cost in costs.items():
         if not isinstance(cost, int | float | np.number) or not math.isfinite(cost):
             raise InputError(f"costs: the cost of {arm!r} is {cost!r}, which is not a finite number.")
-        charges[terms.place(arm)] = float(cost)
-    return replace(terms, costs=tuple(charges))
+        charges[own.place(arm)] = float(cost)
+    return replace(own, costs=tuple(charges))
 
 
-def _encoding(example: Any, terms: Terms, rng: np.random.Generator) -> tuple[Encoder, Floats, str | None]:
+def _encoding(example: Any, arms: Arms, rng: np.random.Generator) -> tuple[Encoder, Floats, str | None]:
     """And some of the example's contexts, shuffled as it may be sorted by anything, and its column of arms on offer."""
     if example is None:
         return Encoder.fit(pd.DataFrame()), np.zeros((1, 0)), None
     sheet = (
         read_sheet(Path(example))
         if isinstance(example, str | os.PathLike)
-        else sheet_from_frame(as_frame(example))
+        else sheet_from_frame(as_pandas(example))
     )
-    available = unasked_available(sheet.grid.cells, terms.finder)
+    available = unasked_available(sheet.grid.cells, arms.finder)
     frame = sheet.frame.drop(columns=available or [])
     encoder = Encoder.fit_listing(frame, lambda name: not ID_NAME.search(name))
     encoder = encoder.with_notation(notation_of(sheet))
@@ -177,8 +182,6 @@ def _encoding(example: Any, terms: Terms, rng: np.random.Generator) -> tuple[Enc
         )
     for column in frame.columns.difference(list(encoder.columns)):
         reason = encoder.left_out[column]
-        warnings.warn(
-            f"example: the policy will ignore {column!r}, which was left out as {reason}.", stacklevel=4
-        )
+        warn(f"example: the policy will ignore {column!r}, which was left out as {reason}.")
     rows = rng.permutation(len(frame))[:MOST_SAMPLE_ROWS]
     return encoder, encoder.encode(frame.iloc[rows]), available

@@ -1,16 +1,16 @@
-"""All that a policy in use is, but for what it has learned."""
+"""What a policy in use is, apart from what it has learned: its settings, arms and encoding."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
+from cbandit.agents.agent import Agent
 from cbandit.agents.kinds import ComposedSpec, PolicyBase
 from cbandit.agents.oracle import ONLY_A_MARK
 from cbandit.agents.presets import PolicySpec
@@ -18,78 +18,93 @@ from cbandit.core.arrays import Floats
 from cbandit.core.budget import Budget
 from cbandit.core.cache import Cache
 from cbandit.core.code import CodeSpec
-from cbandit.core.errors import InputError
+from cbandit.core.errors import InputError, warn
 from cbandit.core.messages import describe
 from cbandit.core.named_files import sha256
 from cbandit.core.offers import Catalogue
 from cbandit.core.settings import preload
-from cbandit.core.state import require
+from cbandit.core.state import Shape, Sizes, require
 from cbandit.core.streams import Streams
+from cbandit.core.wording import fold
 from cbandit.logs.support import Support
 from cbandit.models.base import Setup
 from cbandit.models.features import FeaturesSpec
 from cbandit.models.sklearn import SklearnSpec
-from cbandit.serving.arms import Terms
+from cbandit.serving.arms import Arms
 from cbandit.tables.encoding.encoder import Encoder
 from cbandit.tables.encoding.items import ItemEncoding
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class Definition:
     name: str
     settings: dict[str, Any]  # as a config would say them, with every default
-    code: dict[str, str]  # the code that they name, each with its file's SHA-256 if it has one
-    terms: Terms
+    code: dict[str, str]  # the Python that the settings name, each with its file's SHA-256 if it has one
+    arms: Arms
     encoder: Encoder
-    support: Support | None = None  # where a log could judge each arm
+    support: Annotated[Support | None, Sizes()] = None  # where its training log supports each arm
     explore: float = 0.0  # the share of decisions that get an arm at random
-    budget: Budget | None = None  # for each list
+    budget: Budget | None = None  # for each batch
     horizon: int | None = None
     lacks_example: bool = False  # it would use a context, but was given none to fix its encoding
-    taught: tuple[str, ...] = ()  # the SHA-256 of each file that `cbandit update` has shown it
     available: str | None = None  # the column in which its log listed each row's arms
-    items: ItemEncoding | None = None  # where the arms are items
-    item_features: Floats | None = None  # (K, m), unless they change from round to round
+    weight: str | None = None  # the column of its log's weights
+    items: ItemEncoding | None = None  # if the arms are items
+    item_features: Annotated[Floats | None, Shape("K", "m")] = None  # unless they change from round to round
+    source: str = ""  # the run and the data that it was trained on, without their folders
+    frozen: bool = False
+    agreement: float = 1.0  # the share of its choices that freezing left the same
 
     def __post_init__(self) -> None:
         if not (isinstance(self.explore, Real) and 0 <= self.explore <= 1):
             raise InputError(f"explore = {self.explore}: it should be from 0 to 1.")
 
-    def setup(self, cache: Cache, streams: Streams, sample: Floats | None = None) -> Setup:
-        """Without a sample, for a policy whose state is about to be restored."""
-        features = self.encoder.features
-        sample = np.zeros((1, len(features))) if sample is None else sample
-        catalogue = Catalogue(self.terms.names)
+    def check(self) -> None:
+        n_arms = len(self.arms.actions)
+        require(n_arms > 1 and (not self.budget or 0 <= self.budget.baseline < n_arms))
+        require(not self.support or len(self.support.scores) == len(self.encoder.features))
+        if self.item_features is not None:
+            require(self.items and self.item_features.shape[1] == len(self.items.encoder.features))
+
+    @cached_property
+    def availability_columns(self) -> list[tuple[str, bool]]:
+        """The names under which a row may list its arms, each with whether it does so whatever it holds.
+
+        They are the training log's column and, unless it is a feature, a column `available` that names arms.
+        """
+        names = [(self.available, True)] if self.available else []
+        is_feature = "available" in map(fold, self.encoder.columns)
+        return names if is_feature else [*names, ("available", False)]
+
+    def setup(self, cache: Cache, streams: Streams, sample: Floats) -> Setup:
+        catalogue = Catalogue(self.arms.names)
         if self.items is not None:
             names, anonymous = self.items.encoder.features, self.items.key is None
-            catalogue = Catalogue(self.terms.names, self.item_features, names, True, anonymous)
-        return Setup(catalogue, sample, features, self.horizon, cache, streams)
+            catalogue = Catalogue(self.arms.names, self.item_features, names, True, anonymous)
+        return Setup(catalogue, sample, self.encoder.features, self.horizon, cache, streams)
 
-    def check(self) -> None:
-        """Raise ValueError unless the parts of a saved one fit together."""
-        n_arms = len(self.terms.actions)
-        require(len(self.terms.costs) == n_arms > 1)
-        require(not self.budget or 0 <= self.budget.baseline < n_arms)
-        if self.item_features is not None:
-            require(self.items and self.item_features.shape == (n_arms, len(self.items.encoder.features)))
+    def blank_agent(self, spec: PolicyBase) -> Agent:
+        """An agent of the right size, for saved state to be restored into."""
+        sample = np.zeros((1, len(self.encoder.features)))
+        return spec.build(self.setup(Cache(0), Streams(0, 0), sample), np.random.default_rng(0))
 
 
-def draw_up(
-    name: str, spec: PolicyBase, terms: Terms, encoder: Encoder, cache: Cache, streams: Streams, **rest: Any
-) -> tuple[Blueprint, PolicyBase]:
-    """A blueprint, and its settings, which then need no file but the user's code."""
+def define(
+    name: str, spec: PolicyBase, arms: Arms, encoder: Encoder, cache: Cache, streams: Streams, **rest: Any
+) -> tuple[Definition, PolicyBase]:
+    """Make a definition. Also returns its settings, in a form that needs no file but the user's code."""
     if spec.is_mark:
         raise InputError(f"{name}: {ONLY_A_MARK}. It cannot be trained, saved or served.")
     if isinstance(spec, ComposedSpec):
-        terms = replace(terms, binary=spec.model.binary(cache))
+        arms = replace(arms, needs_binary=spec.model.binary(cache))
         if isinstance(spec.model, FeaturesSpec) and spec.model.uses_arm_features and not rest.get("items"):
-            features = spec.model.draw_arm_features(terms.names, cache, streams)
+            features = spec.model.draw_arm_features(arms.names, cache, streams)
             if features is None:
                 raise InputError(
                     "model.arm_features: give a list for each arm, a CSV file, or {random: COUNT}."
                 )
             spec = spec.but(model=spec.model.but(arm_features=tuple(map(tuple, features.tolist()))))
-    return Blueprint(name, spec.plain(), _named_code(spec), terms, encoder, **rest), spec
+    return Definition(name, spec.plain(), _named_code(spec), arms, encoder, **rest), spec
 
 
 def read_settings(given: Any, cache: Cache) -> PolicyBase:
@@ -98,8 +113,8 @@ def read_settings(given: Any, cache: Cache) -> PolicyBase:
     return spec
 
 
-def saved_settings(blueprint: Blueprint, path: Path, allow_code: bool) -> PolicyBase:
-    """Code is looked for beside the policy's file, and then where it was when the policy was made."""
+def saved_settings(definition: Definition, path: str, folder: Path | None, allow_code: bool) -> PolicyBase:
+    """Validate a saved policy's settings. Its code is looked for in `folder`, and then where it was at first."""
 
     def refuse_code(names: Mapping[str, str]) -> None:
         if names and not allow_code:
@@ -111,18 +126,18 @@ def saved_settings(blueprint: Blueprint, path: Path, allow_code: bool) -> Policy
     def found(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: found(item) for key, item in value.items()}
-        if isinstance(value, str) and value in blueprint.code:
+        if isinstance(value, str) and value in definition.code:
             file, _, attribute = value.rpartition(":")
-            if (beside := path.parent / Path(file).name).is_file():
+            if folder and (beside := folder / Path(file).name).is_file():
                 return f"{beside.resolve()}:{attribute}"
         return value
 
-    refuse_code(blueprint.code)
-    spec = _validated(found(blueprint.settings))
+    refuse_code(definition.code)
+    spec = _validated(found(definition.settings))
     refuse_code(code := _named_code(spec))
     for name, digest in code.items():
-        if digest not in blueprint.code.values():
-            warnings.warn(f"{name} has changed since the policy {path} was trained.", stacklevel=3)
+        if digest not in definition.code.values():
+            warn(f"{name} has changed since the policy {path} was trained.")
     return spec
 
 

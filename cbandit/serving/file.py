@@ -1,28 +1,109 @@
 """The file of a saved policy: a zip of policy.json and the NumPy arrays that it names. Nothing is pickled."""
 
+import hashlib
 import io
 import json
+import os
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from cbandit.agents.agent import Agent
+from cbandit.agents.kinds import PolicyBase
 from cbandit.core.errors import InputError
-from cbandit.core.files import whole_file
+from cbandit.core.files import locked, whole_file
 from cbandit.core.memory import usable_memory
-from cbandit.core.state import Plain
+from cbandit.core.named_files import sha256
+from cbandit.core.state import Plain, plain, rebuilt, require
+from cbandit.serving.definition import Definition, saved_settings
+from cbandit.serving.history import History
 from cbandit.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 _HEADER, _ARRAY = "policy.json", "$array"
 _LARGEST_HEADER = 1 << 28
 
+Place = str | os.PathLike[str] | BinaryIO
 
-def write_archive(path: Path, content: dict[str, Plain]) -> None:
+
+class Origin(NamedTuple):
+    """The file that a policy was loaded from, and what that file held when the policy last read or wrote it."""
+
+    path: Path
+    sha256: str
+
+
+class Saved(NamedTuple):
+    """All that a policy is."""
+
+    definition: Definition
+    spec: PolicyBase
+    agent: Agent
+    history: History
+    origin: Origin | None = None
+
+
+def write_policy(place: Place, policy: Saved, overwrite: bool) -> Origin | None:
+    """Save a policy, and return its origin from now on.
+
+    Unless `overwrite` is set, it does not replace its own file if another process has saved there since.
+    """
+    content = {
+        "definition": plain(policy.definition),
+        "history": plain(policy.history),
+        "agent": policy.agent.saved(),
+    }
+    if not isinstance(place, str | os.PathLike):
+        write_archive(_binary(place, "write"), content)
+        return policy.origin
+    path, origin = Path(place), policy.origin
+    is_own_file = origin is not None and path.resolve() == origin.path
+    with locked(path) if is_own_file else nullcontext():
+        if origin and is_own_file and not overwrite and path.exists() and sha256(path) != origin.sha256:
+            raise InputError(
+                f"{path} has changed since this policy was loaded from it, and saving would lose what it has learned "
+                "since. Load it and update it again, or save with overwrite=True."
+            )
+        with whole_file(path) as stream:
+            write_archive(stream, content)
+        return Origin(path.resolve(), sha256(path)) if is_own_file else origin
+
+
+def read_policy(place: Place, allow_code: bool) -> Saved:
+    path = Path(place) if isinstance(place, str | os.PathLike) else None
+    name = str(path or "The buffer")
+    with _opened(place) as stream:
+        content = read_archive(stream, name)
+        stream.seek(0)
+        origin = Origin(path.resolve(), hashlib.sha256(stream.read()).hexdigest()) if path else None
+    with _refusing_damage(name):
+        if content["format"] == 1:
+            from cbandit.serving.format_1 import migrate
+
+            content = migrate(content)
+        definition: Definition = rebuilt(Definition, content["definition"])
+        history = rebuilt(History, content["history"])
+        spec = saved_settings(definition, name, path and path.parent, allow_code)
+    agent = definition.blank_agent(spec)
+    with _refusing_damage(name):
+        agent.restore(content["agent"])
+        probe = np.zeros((1, len(definition.encoder.features)))
+        require(agent.transform(probe).shape == probe.shape)
+    return Saved(definition, spec, agent, history, origin)
+
+
+def is_frozen_file(path: Path) -> bool:
+    with suppress(InputError), _opened(path) as stream:
+        return bool(read_archive(stream, str(path)).get("definition", {}).get("frozen"))
+    return False
+
+
+def write_archive(stream: BinaryIO, content: dict[str, Plain]) -> None:
     arrays: list[Any] = []
 
     def set_aside(array: Any) -> dict[str, str]:
@@ -32,24 +113,26 @@ def write_archive(path: Path, content: dict[str, Plain]) -> None:
         return {_ARRAY: f"{len(arrays)}.npy"}
 
     header = json.dumps({"format": FORMAT, "cbandit": __version__} | content, default=set_aside)
-    with (
-        whole_file(path) as stream,
-        zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-    ):
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr(_HEADER, header)
         for number, array in enumerate(arrays, 1):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
 
 
-def read_archive(path: Path) -> dict[str, Plain]:
-    with _opened(path) as archive, refusing_damage(path):
+def read_archive(stream: BinaryIO, name: str) -> dict[str, Plain]:
+    """The content that `write_archive` was given. `name` is what errors call the stream."""
+    stream.seek(0)
+    start = stream.read(64)
+    if not start.startswith(b"PK") or _HEADER.encode() not in start:
+        raise InputError(f"{name} is not a saved policy. `cbandit train` and `Policy.save` write those.")
+    with _refusing_damage(name), zipfile.ZipFile(stream) as archive:
         size = sum(member.file_size for member in archive.infolist())
         if 2 * size > usable_memory() or archive.getinfo(_HEADER).file_size > _LARGEST_HEADER:
-            raise InputError(f"{path} unpacks to {size / 1e9:,.1f} GB, which is too large to load here.")
+            raise InputError(f"{name} unpacks to {size / 1e9:,.1f} GB, which is too large to load here.")
         header = archive.read(_HEADER)
         if (version := json.loads(header)["format"]) > FORMAT:
-            raise InputError(f"{path} has format {version}, and needs a newer cbandit.")
+            raise InputError(f"{name} has format {version}, and needs a newer cbandit.")
         unread = set(archive.namelist())
 
         def fetch(part: dict[str, Any]) -> Any:
@@ -61,21 +144,26 @@ def read_archive(path: Path) -> dict[str, Plain]:
         return dict(json.loads(header, object_hook=fetch))
 
 
-def _opened(path: Path) -> zipfile.ZipFile:
-    foreign = f"{path} is not a saved policy. `cbandit train` and `Policy.save` write those."
+def _opened(place: Place) -> AbstractContextManager[BinaryIO]:
+    if not isinstance(place, str | os.PathLike):
+        stream = _binary(place, "read")
+        return nullcontext(stream if stream.seekable() else io.BytesIO(stream.read()))
     try:
-        with path.open("rb") as file:
-            start = file.read(64)
+        return Path(place).open("rb")
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    if not start.startswith(b"PK") or _HEADER.encode() not in start:
-        raise InputError(foreign)
-    with refusing_damage(path):
-        return zipfile.ZipFile(path)
+        raise InputError(f"{place} cannot be read: {error.strerror}.") from None
+
+
+def _binary(stream: BinaryIO, method: str) -> BinaryIO:
+    if isinstance(stream, io.TextIOBase) or not hasattr(stream, method):
+        raise InputError(
+            f"Give a path or a binary buffer, such as io.BytesIO, and not a {type(stream).__name__}."
+        )
+    return stream
 
 
 @contextmanager
-def refusing_damage(path: Path) -> Iterator[None]:
+def _refusing_damage(name: str) -> Iterator[None]:
     try:
         yield
     except InputError:
@@ -86,5 +174,5 @@ def refusing_damage(path: Path) -> Iterator[None]:
     ) as error:
         detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
         raise InputError(
-            f"{path} is damaged ({detail.rstrip('.')}). Restore it, or train it again."
+            f"{name} is damaged ({detail.rstrip('.')}). Restore it, or train it again."
         ) from error

@@ -1,46 +1,85 @@
-"""A policy in use: raw values in, an action and its true probability out."""
+"""A policy in use: raw values in, and an action with its true probability out."""
 
 import os
 import secrets
-import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from cbandit.agents.agent import Agent, ModelAgent
-from cbandit.agents.batch import BatchAgent
-from cbandit.agents.tasks import carried_model
-from cbandit.core.arrays import Ints
-from cbandit.core.cache import Cache
-from cbandit.core.errors import InputError
+from cbandit.agents.agent import Agent
+from cbandit.agents.kinds import PolicyBase
+from cbandit.core.arrays import Floats, Ints
+from cbandit.core.errors import InputError, note, suggest, warn
 from cbandit.core.memory import refuse_beyond_memory
 from cbandit.core.offers import Offers
-from cbandit.core.state import plain, rebuilt, require
-from cbandit.core.streams import Streams
-from cbandit.serving.arms import check_propensity
-from cbandit.serving.deciding import Decisions, decide, decide_within, opened
-from cbandit.serving.definition import Blueprint, saved_settings
-from cbandit.serving.file import read_archive, refusing_damage, write_archive
-from cbandit.serving.inputs import Context, Inputs
-from cbandit.serving.options import Menu, Menus
-from cbandit.tables.arms import read_budget
-from cbandit.tables.offered import refuse_unoffered
+from cbandit.core.wording import counted, fold
+from cbandit.serving.contexts import Context, as_context, available_in, read_propensity, read_reward
+from cbandit.serving.deciding import Decisions, decide, decide_one, decide_within_budget, supported
+from cbandit.serving.definition import Definition
+from cbandit.serving.description import describe_policy
+from cbandit.serving.familiarity import ContextWatch
+from cbandit.serving.file import Origin, Saved, read_policy, write_policy
+from cbandit.serving.forking import ForkSafeLock
+from cbandit.serving.freezing import frozen_copy
+from cbandit.serving.history import History
+from cbandit.serving.options import Options, OptionSource
+from cbandit.tables.arms import net_reward, read_budget
+from cbandit.tables.encoding.raw import raw_rows, raw_rows_of
 
-if TYPE_CHECKING:  # a server that decides one row at a time starts sooner without pandas
+# A server that decides one row at a time starts sooner without pandas, so the methods for batches import their parts.
+if TYPE_CHECKING:
     import pandas as pd
+
+    from cbandit.serving.batches import Batch
+    from cbandit.serving.learning import Outcomes
+
+Seed = int | Literal["saved"] | None
 
 
 class Decision(NamedTuple):
+    """What `Policy.choose` returns.
+
+    Attributes:
+        action: The arm to give, with the type that it had in the training data.
+        propensity: The probability with which it was chosen. Log it beside the action. It is NaN if your own
+            class returned a bare arm.
+        scores: The expected reward of each arm that the policy could choose, with costs and in the reward's own
+            sign. They are NaN for a policy that estimates none, such as `random`.
+    """
+
     action: Any
-    propensity: float  # the probability that it had. NaN if a user's class returned a bare arm
-    scores: dict[Any, float]  # each open arm's expected reward. NaN from a policy that does not estimate them
+    propensity: float
+    scores: dict[Any, float]
 
 
 class Policy:
-    """Chooses actions for raw contexts, learns from their outcomes, and can be saved. Threads may share one."""
+    """Chooses actions for raw contexts, learns from their outcomes, and is saved as one file.
+
+    This constructor makes a cold policy, which has learned nothing. `Result.policy` gives a trained one, and
+    `Policy.load` a saved one. Threads may share a policy: their calls take turns.
+
+    Args:
+        policy: A preset's name, a policy's keys as in a config, or your own class.
+        arms: The actions to choose among: names, numbers or booleans.
+        example: Typical contexts, as a data frame, a list of dicts or a file. They fix how each column is
+            encoded. Without them the policy has no context.
+        items: In place of `arms`, a table with a row of features for each item.
+        item: The column of `items` that holds their ids, if its name does not show that.
+        seed: Makes the choices repeat. By default they are drawn afresh.
+        explore: The share of decisions that get any available arm at random.
+        minimize: Whether a lower reward is better.
+        costs: The cost of any arm, in the reward's units.
+        horizon: The number of rounds to come, for a class of your own that asks for it.
+
+    Example:
+        >>> policy = Policy("linucb", arms=["mail", "call"], example=[{"age": 20}, {"age": 70}], seed=0)
+        >>> policy.update({"age": 25}, "mail", 1.0)
+        >>> policy.choose({"age": 24}).action
+        'mail'
+    """
 
     def __init__(
         self,
@@ -56,57 +95,41 @@ class Policy:
         costs: Mapping[Any, float] | None = None,
         horizon: int | None = None,
     ) -> None:
-        """A cold policy: a preset's name, a policy's keys as in a config, or your own class.
-
-        `example` holds typical contexts, which fix the encoding: a data frame, a list of dicts, or a file.
-        In place of `arms`, `items` has a row of features for each item, and `item` names its column of ids.
-        """
         from cbandit.serving.cold import cold_start
 
         started = cold_start(
-            policy, arms, example, seed, explore, minimize, costs or {}, horizon, items, item
+            policy, arms, example, check_seed(seed), explore, minimize, costs or {}, horizon, items, item
         )
-        self._adopt(*started, seed)
+        self._adopt(started, seed)
 
-    @classmethod
-    def assemble(cls, blueprint: Blueprint, agent: Agent, seed: int | Literal["saved"] | None) -> Self:
-        policy = cls.__new__(cls)
-        policy._adopt(blueprint, agent, seed)
-        return policy
-
-    def _adopt(self, blueprint: Blueprint, agent: Agent, seed: int | Literal["saved"] | None) -> None:
-        self.blueprint, self._agent, self._lock = blueprint, agent, threading.Lock()
-        self._encoder, self._terms = blueprint.encoder, blueprint.terms
-        self._menus, self._inputs = Menus(blueprint, agent.catalogue), Inputs(blueprint, agent.wants_raw)
-        # Whether the quick paths for one row may be taken.
-        self._chooses_by_row = blueprint.support is None and blueprint.items is None
-        self._learns_by_row = (
-            blueprint.items is None
-            and isinstance(agent, ModelAgent)
-            and not (isinstance(agent, BatchAgent) or agent.model.reads_propensities)
-        )
+    def _adopt(self, parts: Saved, seed: Seed) -> None:
+        self._definition: Definition = parts.definition
+        self._spec: PolicyBase = parts.spec
+        self._agent: Agent = parts.agent
+        self._history: History = parts.history
+        self._origin: Origin | None = parts.origin
+        self._options = OptionSource(parts.definition, parts.agent.catalogue)
+        self._watch = ContextWatch(parts.definition.encoder)
         if seed != "saved":
-            agent.reseed(check_seed(seed))
-        self._process = os.getpid() if seed is None else None
-
-    def _keep_draws_apart(self) -> None:
-        """A server that loads a policy and then forks would give every worker the same draws."""
-        if self._process is not None and self._process != os.getpid():
-            self._process = os.getpid()
-            self._agent.reseed(check_seed(None))
+            parts.agent.reseed(check_seed(seed))
+        # A server that loads a policy and then forks must not give every worker the same draws.
+        self._fork_safety = ForkSafeLock(partial(_draw_afresh, parts.agent) if seed is None else None)
+        self._lock = self._fork_safety.lock
 
     @property
     def name(self) -> str:
-        return self.blueprint.name
+        """The name of its preset, or the name that it had in its run."""
+        return self._definition.name
 
     @property
     def arms(self) -> list[Any]:
-        return list(self._terms.actions)
+        """Its actions, or the ids of its own items."""
+        return list(self._definition.arms.actions)
 
     @property
     def columns(self) -> list[str]:
-        """What a context must hold. Anything else in it is ignored."""
-        return list(self._encoder.columns)
+        """The keys that a context must hold."""
+        return list(self._definition.encoder.columns)
 
     @property
     def rounds(self) -> int:
@@ -114,277 +137,401 @@ class Policy:
         return self._agent.clock
 
     @property
+    def rows_held(self) -> int:
+        """How many training rows its saved file holds, apart from any that a class of your own keeps."""
+        with self._lock:
+            return 0 if self._definition.frozen else len(self._agent.training_rows())
+
+    @property
     def explore(self) -> float:
-        """The share of decisions that get any available arm at random."""
-        return self.blueprint.explore
+        """The share of decisions that get any available arm at random. It can be set."""
+        return self._definition.explore
 
     @explore.setter
     def explore(self, share: float) -> None:
         with self._lock:
-            self.blueprint = replace(self.blueprint, explore=share)
+            self._definition = replace(self._definition, explore=share)
 
     def set_budget(self, share: float | None, baseline: Any = None) -> None:
-        """From now on at most this share of each list gets another arm than the baseline. 1 lifts the limit.
+        """Limit the share of each batch that gets another arm than the baseline.
 
-        What is None stays as it was.
+        Args:
+            share: From 0 to 1, where 1 lifts the limit. None keeps the present share.
+            baseline: The arm that stands for doing nothing. None keeps the present one.
         """
         with self._lock:
-            budget = read_budget(self._terms.names, baseline, share, self.blueprint.budget)
-            self.blueprint = replace(self.blueprint, budget=budget)
+            budget = read_budget(self._definition.arms.names, baseline, share, self._definition.budget)
+            self._definition = replace(self._definition, budget=budget)
+
+    def describe(self) -> str:
+        """Its arms, columns, source and updates, and which training rows it holds, as `cbandit inspect` shows them."""
+        with self._lock:
+            return describe_policy(self._definition, self._spec, self._agent, self._history)
 
     def __repr__(self) -> str:
-        arms = f"items={len(self.arms):,}" if self.blueprint.items else f"arms={self.arms!r}"
+        arms = f"items={len(self.arms):,}" if self._definition.items else f"arms={self.arms!r}"
         return f"Policy({self.name!r}, {arms}, columns={self.columns!r}, rounds={self.rounds:,})"
 
     def choose(
         self, context: Context | None = None, available: Iterable[Any] | None = None, items: Any = None
     ) -> Decision:
-        """One decision, among the `available` arms or else all. It teaches the policy nothing.
+        """Make one decision. It teaches the policy nothing.
 
-        `items` is a data frame with a row for each option, in place of the policy's own.
+        Args:
+            context: A dict from columns to values, or one row of a data frame. Keys match in any case, and
+                None or NaN is a missing value.
+            available: The arms to choose among. By default those that the context lists, or else all.
+            items: A table with a row for each item on offer, in place of the policy's own items.
+
+        Example:
+            >>> Policy("greedy", arms=[0, 1, 2], seed=0).choose(available=[2])
+            Decision(action=2, propensity=1.0, scores={2: 0.0})
         """
-        if (budget := self.blueprint.budget) and budget.binds:
+        definition, agent = self._definition, self._agent
+        if definition.budget and definition.budget.binds:
             raise InputError(
-                f"The policy has a budget of {budget.share:g}, which is a share of a list. Give the whole list to "
-                "choose_many, or lift the budget with set_budget(1)."
+                f"The policy has a budget of {definition.budget.share:g}, which is a share of a batch. Give the whole "
+                "batch to choose_many, or lift the budget with set_budget(1)."
             )
-        context = self._inputs.context(context)
-        x, agent, terms = self._encoder.encode_row(context), self._agent, self._terms
-        available = self._inputs.available(context, available)
-        if items is None and self._chooses_by_row and isinstance(agent, ModelAgent):
-            offered = None if available is None else terms.offered(available)
-            with self._lock:
-                self._keep_draws_apart()
-                slot, chances, net = agent.decide_row(x, offered)
-                if share := self.blueprint.explore:
-                    slot = int(agent.rng.random() * len(chances)) if agent.rng.random() < share else slot
-            scores = net if terms.sign > 0 else [0 - score for score in net]
-            propensity = (1 - share) * chances[slot] + share / len(chances)
-            if propensity > 1:  # by rounding
-                propensity = 1.0
-            names = terms.actions if offered is None else [terms.actions[arm] for arm in offered]
-            return Decision(names[slot], propensity, dict(zip(names, scores, strict=False)))
+        context = as_context(context, definition)
+        x = self._watch.encode(context)
+        options = self._options.to_choose(items)
+        arms = options.arms
+        if available is None:
+            available = available_in(context, definition, arms)
+        offered = None if available is None else arms.offered(available)
 
-        menu = self._menus.to_choose(items)
-        every = menu.offers(x[None], self._inputs.raw(context), self._inputs.offered(menu, available))
-        made, own = self._decide(menu, every)
-        actions, scores = menu.terms.actions, terms.scores(made.scores[0]).tolist()
-        scored = {actions[arm]: score for arm, score in zip(own.arms[0].tolist(), scores, strict=True)}
-        return Decision(actions[made.arms.item()], made.propensities.item(), scored)
+        if items is None and definition.support is None and agent.decides_by_row:
+            with self._lock:
+                slot, propensity, scores = decide_one(agent, definition.explore, x, offered)
+            actions = arms.actions if offered is None else [arms.actions[arm] for arm in offered]
+            scores = scores if arms.sign > 0 else [0 - score for score in scores]
+            return Decision(actions[slot], propensity, dict(zip(actions, scores, strict=False)))
+
+        places = options.offered(1, None if offered is None else np.array([offered]))
+        made, allowed = self._decide(options, options.offers(x[None], self._raw(context), places))
+        actions = [arms.actions[arm] for arm in allowed.arms[0].tolist()]
+        scores = arms.scores(made.scores[0]).tolist()
+        return Decision(
+            arms.actions[made.arms.item()], made.propensities.item(), dict(zip(actions, scores, strict=True))
+        )
 
     def choose_many(
         self,
-        frame: pd.DataFrame,
+        frame: Any,
         available: Iterable[Any] | None = None,
         scores: bool = False,
         items: Any = None,
-    ) -> pd.DataFrame:
-        """A copy of the frame with `action` and `propensity`, and if asked a column `score:ARM` for each arm.
+        *,
+        exclude: Collection[Any] = (),
+        allow_new: Collection[str] = (),
+        read: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Make a decision for each row, as `cbandit recommend` does.
 
-        `available` lists the arms for every row, or names a column that holds each row's, joined by |.
+        Args:
+            frame: A table of pandas, polars, pyarrow or DuckDB, a list of dicts, or a file.
+            available: The arms for every row, or the name of a column that lists each row's arms. By default,
+                the column that listed them in training, or one named `available`.
+            scores: Whether to add each arm's expected reward, in columns named `score:ARM`.
+            items: A table or a file with a row for each item on offer, in place of the policy's own items.
+            exclude: Arms that no row may get.
+            allow_new: Columns to accept without a warning, however unfamiliar their values are.
+            read: How a file was saved: any keys of `environment.read`.
+
+        Returns:
+            A copy of the table, of the same type, with the columns `action` and `propensity`. If it has those
+            already, the new ones start with `new_`. A list or a file gives a pandas frame.
+
+        Example:
+            >>> policy = Policy("always:mail", arms=["mail", "call"])
+            >>> policy.choose_many([{"name": "Ada"}, {"name": "Bo"}])
+              name action  propensity
+            0  Ada   mail         1.0
+            1   Bo   mail         1.0
         """
-        from cbandit.serving.frames import as_frame, availability, available_column, with_decisions
+        from cbandit.serving.batches import read_batch, read_options
+        from cbandit.serving.recommending import note_decisions, offered_arms, with_decisions
 
-        frame, menu = as_frame(frame), self.menu(items)
-        available = available_column(frame, self.blueprint, menu.terms) if available is None else available
-        made = self.decide_rows(frame, menu, availability(menu.terms, frame, available), scores)
-        return with_decisions(frame, menu.terms, made)
+        definition, how = self._definition, read_options(read)
+        allow_new = self._known_columns(allow_new)
+        batch = read_batch(frame, definition.encoder, how, allow_new)
+        options = self._options.to_choose(items, how, allow_new)
+        offered = offered_arms(batch, definition, options, available, _listed(exclude))
+        made = self._decide_batch(batch, options, offered, len(options.catalogue) if scores else 0)
+        note_decisions(definition, options, made)
+        return with_decisions(batch, options, made, self._options.has_other_features(options))
 
-    def menu(self, items: Any = None) -> Menu:
-        """The arms that `decide_rows` chooses among."""
-        return self._menus.to_choose(items)
-
-    def decide_rows(self, frame: pd.DataFrame, menu: Menu, available: Ints | None, scores: bool) -> Decisions:
-        """`choose_many`, as arrays."""
-        n, n_scores = len(frame), len(menu.catalogue) * scores
+    def _decide_batch(self, batch: Batch, options: Options, offered: Ints | None, n_scores: int) -> Decisions:
+        definition, n = self._definition, len(batch)
         refuse_beyond_memory(
             24.0 * n * n_scores, f"Scores for {n:,} rows and {n_scores:,} arms", "Leave them out."
         )
-        offered = menu.offered(n, available)
-        chunks = self._inputs.chunks(n, menu, offered)
-        parts = (
-            menu.offers(*self._inputs.encoded(frame.iloc[rows]), None if offered is None else offered[rows])
+        chunks = options.chunks(n, len(definition.encoder.features), offered)
+        offers = (
+            options.offers(
+                *self._encoded(batch.values.iloc[rows]), None if offered is None else offered[rows]
+            )
             for rows in chunks
         )
-        if (budget := menu.budget(self.blueprint)) and budget.binds and n:
+        if (budget := options.budget(definition)) and budget.binds and n:
             with self._lock:
-                self._keep_draws_apart()
-                pairs = ((opened(self.blueprint, menu, every), every) for every in parts)
-                made = decide_within(self._agent, self.explore, budget, pairs)
-            return made._replace(scores=self._terms.scores(made.scores[:, :n_scores]))
+                pairs = (
+                    (supported(definition.support, options, available), available) for available in offers
+                )
+                made = decide_within_budget(self._agent, self.explore, budget, pairs)
+            return made._replace(scores=options.arms.scores(made.scores[:, :n_scores]))
         made = Decisions(np.zeros(n, np.int64), np.zeros(n), np.zeros((n, n_scores)))
-        for rows, every in zip(chunks, parts, strict=True):
-            part, own = self._decide(menu, every)
+        for rows, available in zip(chunks, offers, strict=True):
+            part, allowed = self._decide(options, available)
             made.arms[rows], made.propensities[rows] = part.arms, part.propensities
-            if scores:
-                made.scores[rows] = self._terms.scores(own.by_arm(part.scores, np.nan))
+            if n_scores:
+                made.scores[rows] = options.arms.scores(allowed.by_arm(part.scores, np.nan))
         return made
 
-    def _decide(self, menu: Menu, every: Offers) -> tuple[Decisions, Offers]:
-        """And what was open."""
-        own = opened(self.blueprint, menu, every)
+    def _decide(self, options: Options, available: Offers) -> tuple[Decisions, Offers]:
+        """Choose an arm for each row. Also returns the arms that the training log supports in each row."""
+        allowed = supported(self._definition.support, options, available)
         with self._lock:
-            self._keep_draws_apart()
-            made = decide(self._agent, self.blueprint.explore, own, every)
-            self._menus.remember(own, made.arms)
-        return made, own
+            made = decide(self._agent, self._definition.explore, allowed, available)
+            self._options.remember(allowed, made.arms)
+        return made, allowed
 
     def update(
         self,
         context: Context | None,
         action: Any,
-        reward: float,
+        reward: Any,
         propensity: float | None = None,
         available: Iterable[Any] | None = None,
         items: Any = None,
     ) -> None:
-        """Learn one outcome, in the reward's own units and sign. Outcomes may come late, and in any order.
+        """Learn one outcome. Outcomes may come late and in any order, and every call counts.
 
-        `available` and `items` are as they were for `choose`. An item that it chose lately needs neither.
+        Args:
+            context: The context that the decision was made for.
+            action: The arm that was given.
+            reward: What it earned, in the reward's own units and sign: a number, or yes or no.
+            propensity: The probability with which the arm was chosen, if it is known.
+            available: The arms that were on offer, as for `choose`.
+            items: The items that were on offer, as for `choose`. An item that was chosen lately needs none.
         """
-        context, agent = self._inputs.context(context), self._agent
-        x, chance = self._encoder.encode_row(context), check_propensity(propensity)
-        if available is None and items is None and self._learns_by_row and isinstance(agent, ModelAgent):
-            net = self._terms.net(arm := self._terms.place(action), reward)
-            with self._lock:
-                agent.update_row(x, arm, net)
-            return
+        definition, agent, history = self._definition, self._agent, self._history
+        self._refuse_if_frozen()
+        context = as_context(context, definition)
+        x, reward, chance = self._watch.encode(context), read_reward(reward), read_propensity(propensity)
+        options = None if items is None else self._options.to_choose(items)
+        if available is None:
+            available = available_in(context, definition, options.arms if options else None)
+        if not history.lowest <= reward <= history.highest:
+            low, high = history.usual_rewards()
+            if not low <= reward <= high:
+                warn(
+                    f"In an update, {history.describe_wild(reward)}. One such value can outweigh all the rest."
+                )
+
         with self._lock:
-            available = self._inputs.available(context, available)
-            menu = self._menus.to_learn(items, [action], available is not None, x)
-            net = menu.terms.net(arm := menu.terms.place(action), reward)
-            offered = None if menu.averages is not None else self._inputs.offered(menu, available)
-            if offered is not None and arm not in offered:
-                raise InputError(f"The action {action!r} is not among the arms that were available.")
-            outcome = np.array([arm]), np.array([net]), np.array([chance])
-            agent.update(menu.logged(x[None], self._inputs.raw(context), offered, *outcome))
-            if isinstance(agent, BatchAgent):
+            options = options or self._options.to_learn([action], available is not None, x)
+            arms = options.arms
+            arm = arms.place(action)
+            net = net_reward(reward, arms.sign, arms.costs[arm])
+            if arms.needs_binary and net not in (0, 1):
+                raise InputError(f"The reward is {reward:g}, and {arms.needs_binary} needs 0 or 1.")
+            if available is None and items is None and agent.learns_by_row:
+                agent.update_row(x, arm, net)
+            else:
+                offered = None
+                if options.mean_options is None:
+                    offered = options.offered(
+                        1, None if available is None else np.array([arms.offered(available)])
+                    )
+                if offered is not None and arm not in offered:
+                    raise InputError(f"The action {action!r} is not among the arms that were available.")
+                outcome = np.array([arm]), np.array([net]), np.array([chance])
+                agent.update(options.logged(x[None], self._raw(context), offered, *outcome))
                 agent.refit(only_if_stale=True)
+            history.add_rewards(reward, reward, 1)
 
     def update_many(
         self,
-        frame: pd.DataFrame,
+        frame: Any,
         *,
-        action: str = "action",
+        action: str | None = None,
         reward: str = "reward",
         propensity: str | None = None,
+        weight: str | None = None,
         task: str | None = None,
         available: Iterable[Any] | None = None,
         items: Any = None,
+        again: bool = False,
+        allow_new: Collection[str] = (),
+        read: Mapping[str, Any] | None = None,
     ) -> None:
-        """Learn each row's outcome, in order. If any row is bad, none is learned.
+        """Learn each row's outcome in order, as `cbandit update` does. If any row is bad, none is learned.
 
-        With `task`, that column groups the rows into finished campaigns. Each is learned as a task of its own,
-        and the policy is left at the start of the next. `available` and `items` are as for `choose_many`.
+        If the rows begin with a batch of 20 or more that the policy has learned, those are skipped with a warning.
+        So a log that keeps growing can be given whole each time.
+
+        Args:
+            frame: A table or a file, as for `choose_many`.
+            action: The column of actions. By default, the one that `choose_many` added last.
+            reward: The column of rewards, in their own units and sign.
+            propensity: The column of the actions' probabilities. By default, the one that `choose_many` added last.
+            weight: A column that says how many identical rows each stands for. By default, the one from training.
+            task: A column that groups the rows into finished campaigns, for a policy with a `carry`. Each is
+                learned as a task of its own, and the policy is left at the start of the next.
+            available: The arms that were on offer, as for `choose_many`.
+            items: The items that were on offer, as for `choose_many`.
+            again: Whether to learn rows even if the policy has learned them before.
+            allow_new: Columns, the reward's too, to accept without a warning however unfamiliar their values are.
+            read: How a file was saved: any keys of `environment.read`.
+
+        Example:
+            >>> policy = Policy("greedy", arms=["a", "b"], seed=0)
+            >>> counts = [{"action": "a", "reward": 0, "visits": 90}, {"action": "b", "reward": 1, "visits": 10}]
+            >>> policy.update_many(counts, weight="visits")
+            >>> policy.rounds, policy.choose().action
+            (100, 'b')
         """
-        from cbandit.serving.frames import as_frame
+        from cbandit.serving.batches import read_batch, read_options
+        from cbandit.serving.learning import NewRows, OutcomeColumns, read_outcomes, read_tasks
 
-        self.learn_rows(frame := as_frame(frame), frame, action, reward, propensity, task, available, items)
+        self._refuse_if_frozen()
+        if task is not None:
+            self._require_carry()
+        definition, how = self._definition, read_options(read)
+        allow_new = self._known_columns(allow_new, reward)
+        batch = read_batch(frame, definition.encoder, how, allow_new, keep_rows=False)
+        options = None if items is None else self._options.to_choose(items, how, allow_new)
+        columns = OutcomeColumns(action, reward, propensity, weight)
+        tasks = None if task is None else read_tasks(batch, task)
+
+        with self._lock:
+            outcomes = read_outcomes(batch, columns, available, options, definition, self._options)
+            new = NewRows(outcomes, definition, self._history, again)
+            new.warn_of_wild_rewards(allow_new)
+            rows = new.written_out()
+            if tasks is None:
+                self._learn(outcomes, rows)
+            elif len(rows):
+                rows = rows[tasks[rows].argsort(kind="stable")]
+                for own in np.split(rows, np.flatnonzero(np.diff(tasks[rows])) + 1):
+                    self._agent.next_task()
+                    self._learn(outcomes, own)
+                self._agent.next_task()
+            self._agent.refit()
+            new.record()
+        note(f"{self.name} learned from {counted(len(rows), 'row')}, which makes {self.rounds:,} in all.")
+
+    def _learn(self, outcomes: Outcomes, rows: Ints) -> None:
+        options, n_features = outcomes.options, len(self._definition.encoder.features)
+        for chunk in options.chunks(len(rows), n_features, outcomes.offered):
+            own = rows[chunk]
+            offered = None if outcomes.offered is None else outcomes.offered[own]
+            propensities = None if outcomes.propensities is None else outcomes.propensities[own]
+            encoded = self._encoded(outcomes.batch.values.iloc[own])
+            self._agent.update(
+                options.logged(*encoded, offered, outcomes.arms[own], outcomes.net[own], propensities)
+            )
 
     def next_task(self) -> None:
-        """End the current campaign. Outcomes from now on are the next one's."""
+        """End the current campaign, for a policy with a `carry`. Later outcomes belong to the next one."""
+        self._refuse_if_frozen()
         self._require_carry()
         with self._lock:
-            self._end_task()
+            self._agent.next_task()
+
+    def save(
+        self, path: str | os.PathLike[str] | BinaryIO, *, frozen: bool = False, overwrite: bool = False
+    ) -> None:
+        """Write the policy as one file, which replaces any of that name only once it is whole.
+
+        Args:
+            path: A file's path, or a binary buffer.
+            frozen: Write the file for servers, which cannot learn and holds no training rows.
+            overwrite: Replace the file that this policy came from even if another process has saved there
+                since. By default that is refused, because it would lose what the other has learned.
+
+        Example:
+            >>> import io
+            >>> buffer = io.BytesIO()
+            >>> Policy("lints", arms=["a", "b"]).save(buffer, frozen=True)
+            >>> Policy.load(io.BytesIO(buffer.getvalue())).arms
+            ['a', 'b']
+        """
+        with self._lock:
+            parts = Saved(self._definition, self._spec, self._agent, self._history, self._origin)
+            if frozen and not self._definition.frozen:
+                parts = frozen_copy(parts)
+            self._origin = write_policy(path, parts, overwrite)
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str] | BinaryIO, seed: Seed = None, allow_code: bool = False
+    ) -> Self:
+        """Read a saved policy.
+
+        Args:
+            path: A file's path, or a binary buffer.
+            seed: By default the policy draws afresh. A number makes its choices repeat, and "saved" carries on
+                as if it had never stopped.
+            allow_code: Whether to run Python code that the policy names. Give it only for a file that you trust.
+        """
+        policy = cls.__new__(cls)
+        policy._adopt(read_policy(path, allow_code), seed)
+        return policy
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A Policy is not pickled or copied. Use its `save` method, and `Policy.load`.")
+
+    def _raw(self, context: Context) -> Any:
+        return raw_rows(self._definition.encoder, [context]) if self._agent.wants_raw else None
+
+    def _encoded(self, values: pd.DataFrame) -> tuple[Floats, Any]:
+        encoder = self._definition.encoder
+        return encoder.encode(values), raw_rows_of(encoder, values) if self._agent.wants_raw else None
+
+    def _known_columns(self, names: Collection[str], *others: str) -> list[str]:
+        """Check that `allow_new` names only features, or these other columns."""
+        items = self._definition.items
+        known = [*self.columns, *(items.encoder.columns if items else ()), *map(str, others)]
+        for name in (names := _listed(names)):
+            if fold(name) not in map(fold, known):
+                raise InputError(f"--allow-new: there is no column {name!r}. {suggest(name, known)}")
+        return names
+
+    def _refuse_if_frozen(self) -> None:
+        if self._definition.frozen:
+            raise InputError(
+                "This policy is frozen, so it cannot learn. Update the policy that it was made from."
+            )
 
     def _require_carry(self) -> None:
-        if self.blueprint.settings.get("carry", "none") == "none":
+        if self._spec.carry == "none":
             raise InputError(
                 "This policy carries nothing from one task to the next, so it would forget all that it has learned. "
                 'Make it with a carry, as in Policy({"kind": "auto", "carry": "learned"}, ...).'
             )
 
-    def _end_task(self) -> None:
-        if model := carried_model(self._agent):
-            model.next_task()
 
-    def learn_rows(
-        self,
-        frame: pd.DataFrame,
-        outcomes: pd.DataFrame,
-        action: str,
-        reward: str,
-        propensity: str | None,
-        task: str | None = None,
-        available: Iterable[Any] | None = None,
-        items: Any = None,
-    ) -> None:
-        """`update_many`, with the contexts in one frame, and their outcomes and what was available in another."""
-        from cbandit.serving import frames
+def policy_from(parts: Saved, seed: int | None) -> Policy:
+    """Wrap an agent that has been trained elsewhere."""
+    policy = Policy.__new__(Policy)
+    policy._adopt(parts, seed)
+    return policy
 
-        actions = frames.read_actions(outcomes, action)
-        menu = None if items is None else self.menu(items)
-        if available is None:
-            available = frames.available_column(outcomes, self.blueprint, menu.terms if menu else self._terms)
-        if menu is None:
-            with self._lock:
-                menu = self._menus.to_learn(None, actions.unique().tolist(), available is not None)
-        arms, net, propensities = frames.read_outcomes(menu.terms, outcomes, actions, reward, propensity)
-        offered = None
-        if menu.averages is None:
-            offered = menu.offered(len(frame), frames.availability(menu.terms, outcomes, available))
-        if offered is not None:
-            refuse_unoffered(actions, actions, arms, offered, "Correct it, or the arms that were available.")
-        if task is not None:
-            self._require_carry()
-        chunks = self._inputs.chunks(len(frame), menu, offered)
-        for rows in chunks[task is None :]:  # only to refuse a bad cell before anything is learned
-            self._encoder.encode(frame.iloc[rows])
 
-        def learn(rows: slice | Ints) -> None:
-            own, chances = (
-                None if offered is None else offered[rows],
-                None if propensities is None else propensities[rows],
-            )
-            self._agent.update(
-                menu.logged(*self._inputs.encoded(frame.iloc[rows]), own, arms[rows], net[rows], chances)
-            )
+def _listed(given: Any) -> list[Any]:
+    """A list from one value or several."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
-        with self._lock:
-            if task is None:
-                for rows in chunks:
-                    learn(rows)
-            else:
-                for own in frames.task_rows(outcomes, task):
-                    self._end_task()
-                    for rows in self._inputs.chunks(len(own), menu, offered):
-                        learn(own[rows])
-                self._end_task()
-            if isinstance(self._agent, BatchAgent):
-                self._agent.refit()
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("A Policy is not pickled or copied. Use its `save` method, and `Policy.load`.")
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """One file, which replaces any of that name only once it is whole."""
-        with self._lock:
-            write_archive(Path(path), {"blueprint": plain(self.blueprint), "state": self._agent.saved()})
-
-    @classmethod
-    def load(
-        cls,
-        path: str | os.PathLike[str],
-        seed: int | Literal["saved"] | None = None,
-        allow_code: bool = False,
-    ) -> Self:
-        """It draws afresh, unless `seed` is a number, or "saved" to carry on as if it had never stopped."""
-        path = Path(path)
-        saved = read_archive(path)
-        with refusing_damage(path):
-            blueprint: Blueprint = rebuilt(Blueprint, saved["blueprint"])
-            blueprint.check()
-            spec = saved_settings(blueprint, path, allow_code)
-        setup = blueprint.setup(Cache(0), Streams(0, 0))
-        agent = spec.build(setup, np.random.default_rng(0))
-        with refusing_damage(path):
-            agent.restore(saved["state"])
-            require(agent.transform(setup.sample).shape == setup.sample.shape)
-        return cls.assemble(blueprint, agent, seed)
+def _draw_afresh(agent: Agent) -> None:
+    agent.reseed(check_seed(None))
 
 
 def check_seed(seed: object) -> int:
-    """None asks for a fresh one."""
+    """The seed as a whole number. None asks for a fresh one."""
     if seed is None:
         return secrets.randbits(63)
     if not isinstance(seed, int | np.integer) or seed < 0:

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from cbandit.core.arrays import Floats
 from cbandit.core.budget import Budget
 from cbandit.core.errors import InputError, suggest
 from cbandit.core.wording import fold
@@ -108,3 +109,8 @@ def read_budget(
             "with --baseline, or the key `baseline`."
         )
     return None
+
+
+def net_reward[Number: (float, Floats)](reward: Number, sign: int, cost: Number) -> Number:
+    """What policies learn and estimates measure: sign × reward - cost, which is better when higher."""
+    return sign * reward - cost

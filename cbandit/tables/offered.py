@@ -1,6 +1,6 @@
 """Who is on offer in each row, as users write it: the arms' names, joined by |."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -39,6 +39,9 @@ def read_offered(cells: pd.Series[Any], read: Callable[[Any], list[int]]) -> Int
     from cbandit.tables.outcomes import read_distinct, refuse_rows
 
     refuse_rows(cells, cells.isna().to_numpy(), "no arm is available", "List the row's arms, joined by |.")
+    if cells.dtype == object or "list" in str(cells.dtype):  # lists cannot be hashed, and tuples can
+        tuples = [tuple(cell) if _is_list(cell) else cell for cell in cells.tolist()]
+        cells = type(cells)(tuples, cells.index, object, cells.name)
     codes, lists = read_distinct(cells, read)
     counts = np.fromiter(map(len, lists), np.int64, len(lists))
     width = int(counts.max(initial=1))
@@ -66,14 +69,18 @@ def unasked_available(cells: pd.DataFrame, names: ArmNames) -> str | None:
     found = [
         name
         for name, column in cells.items()
-        if fold(str(name)) == "available" and _lists_arms(column, names)
+        if fold(str(name)) == "available" and lists_arms(column.dropna().head(200), names)
     ]
     return str(found[0]) if found else None
 
 
-def _lists_arms(cells: pd.Series[Any], names: ArmNames) -> bool:
-    """Whether most of a column's first cells name some arm. One of only 0 and 1 is taken for yes and no."""
-    sample = [cell if np.ndim(cell) else str(cell).split("|") for cell in cells.dropna().head(200)]
+def lists_arms(cells: Iterable[Any], names: ArmNames) -> bool:
+    """Whether most of these cells name some arm. A column of only 0 and 1 is taken for yes and no."""
+    sample = [list(cell) if _is_list(cell) else str(cell).split("|") for cell in cells]
     named = [any(names.find(str(name).strip()) is not None for name in cell) for cell in sample]
     yes_or_no = all(len(cell) == 1 and str(cell[0]).casefold() in _YES_OR_NO for cell in sample)
     return 2 * sum(named) > len(named) and not yes_or_no
+
+
+def _is_list(cell: object) -> bool:
+    return isinstance(cell, Iterable) and not isinstance(cell, str)

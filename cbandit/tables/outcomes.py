@@ -1,4 +1,4 @@
-"""Rewards and arms as users write them. A bad cell is refused with its row."""
+"""The one reader of actions, rewards, propensities and weights. A bad cell is refused with its row."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,10 +6,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cbandit.core.arrays import LARGEST, Bools, Floats, Ints
+from cbandit.core.arrays import LARGEST, SMALLEST_PROPENSITY, Bools, Floats, Ints
 from cbandit.core.errors import InputError
 from cbandit.core.offers import MAX_ARMS
 from cbandit.tables.columns import natural_order, numbers
+
+TRACE_COLUMNS = ("round", "action", "reward", "propensity")
+OPTION = "option:"
+"""What the columns of the chosen option's features start with."""
+SCORE = "score:"
+"""What the columns of expected rewards start with, in recommendations. They are never features."""
+ITEM_CHECKSUM = "item_checksum"
+"""The column of recommendations that identifies the features that the chosen item had. It is never a feature."""
+_MOST_DECISIONS = 1e15  # beyond this a float no longer counts exactly
+_GIVE_PROPENSITY = (
+    "Give the probability with which the row's own action was taken, or leave out the propensity."
+)
 
 
 def refuse_rows(column: pd.Series, bad: Bools, fault: str, remedy: str) -> None:
@@ -44,11 +56,6 @@ def read_rewards(column: pd.Series) -> Floats:
     return values
 
 
-TRACE_COLUMNS = ("round", "action", "reward", "propensity")
-OPTION = "option:"
-"""What the columns of the chosen option's features start with."""
-
-
 def labels_as_arms(labels: pd.Series[str], setting: str) -> tuple[Ints, tuple[str, ...]]:
     """Each row's arm, and the arms' names in their natural order."""
     what = f"{setting}: the values of {labels.name!r}"
@@ -63,3 +70,52 @@ def limit_arms(arms: int, rows: int, what: str, remedy: str) -> None:
             f"{what} would make {arms:,} arms from {rows:,} rows. The limit is {MAX_ARMS} arms, "
             f"with two rows for each on average. {remedy}"
         )
+
+
+def read_weights(column: pd.Series) -> Ints:
+    """How many identical rows each row stands for."""
+    values = numbers(column)
+    remedy = "A weight says how many identical rows this one stands for."
+    refuse_rows(column, np.isnan(values), "the weight is missing", remedy)
+    odd = (values < 0) | (values != np.round(values))
+    if odd.any():
+        refuse_rows(column, odd, f"the weight {values[odd][0]:g} is not a whole number from 0 up", remedy)
+    if values.sum() > _MOST_DECISIONS:
+        raise InputError(f"Column {column.name!r} adds up to over {_MOST_DECISIONS:g}. {remedy}")
+    return values.astype(np.int64)
+
+
+def read_propensities(column: pd.Series, blanks_allowed: bool = False) -> Floats:
+    """Probabilities from 0 to 1, with NaN for any blanks that are allowed.
+
+    Zeros pass here, since a log's column may hold the chance of the other arm. See `refuse_impossible`.
+    """
+    values = numbers(column)
+    if not blanks_allowed:
+        refuse_rows(column, np.isnan(values), "the propensity is missing", _GIVE_PROPENSITY)
+    outside = (values < 0) | (values > 1 + 1e-9)  # rounding may leave a certainty a little over 1
+    if outside.any():
+        refuse_rows(
+            column, outside, f"the propensity {values[outside][0]:g} is outside (0, 1]", _GIVE_PROPENSITY
+        )
+    return np.minimum(values, 1.0)
+
+
+def refuse_impossible(column: pd.Series, propensities: Floats) -> Floats:
+    """Refuse an action that its own propensity says could not have been taken. Returns the propensities."""
+    refuse_rows(column, propensities == 0, "the propensity 0 is outside (0, 1]", _GIVE_PROPENSITY)
+    too_small = propensities < SMALLEST_PROPENSITY
+    refuse_rows(
+        column, too_small, "the propensity is under 1e-30, too small to have happened", _GIVE_PROPENSITY
+    )
+    return propensities
+
+
+def refuse_blank_actions(actions: pd.Series) -> None:
+    remedy = "Give every row its action, with a name such as 'none' for doing nothing, or remove the row."
+    refuse_rows(actions, actions.isna().to_numpy(), "the action is missing", remedy)
+
+
+def read_known_propensities(column: pd.Series) -> Floats:
+    """The probability of each row's own action, with NaN where it is not known."""
+    return refuse_impossible(column, read_propensities(column, blanks_allowed=True))

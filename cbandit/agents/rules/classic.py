@@ -1,4 +1,4 @@
-"""The rules of the classic baselines. Each suits one model, whose statistics it finds in `Beliefs.root`."""
+"""The rules of the classic baselines. Each suits one model, whose statistics it finds in `Beliefs.statistics`."""
 
 import math
 from typing import Annotated, ClassVar, Literal
@@ -66,8 +66,8 @@ def _kl_ucb(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -
     best, first = 0.0, beliefs.mean.argmax()
     for turn in range(len(p)):  # the highest mean first: it mostly wins, which spares solving for the others
         a = first if turn == 0 else 0 if turn == first else turn
-        n = beliefs.root[a, SUCCESSES] + beliefs.root[a, FAILURES]
-        p[a] = _kl_bound(beliefs.root[a, SUCCESSES] / n, allowance / n, best) if n else 2.0
+        n = beliefs.statistics[a, SUCCESSES] + beliefs.statistics[a, FAILURES]
+        p[a] = _kl_bound(beliefs.statistics[a, SUCCESSES] / n, allowance / n, best) if n else 2.0
         best = max(best, p[a])
     return mostly_highest(p, 0.0, chooser.rng, p, fill)
 
@@ -89,7 +89,7 @@ class BetaThompsonSpec(RuleBase):
 
 @compiled
 def _beta_thompson(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
-    prior, seen = chooser.numbers, beliefs.root
+    prior, seen = chooser.numbers, beliefs.statistics
     for a in range(len(p)):  # the odds of a Beta draw, which unlike the draw itself do not round to 1
         successes = chooser.rng.standard_gamma(prior[SUCCESSES] + seen[a, SUCCESSES])
         p[a] = successes / chooser.rng.standard_gamma(prior[FAILURES] + seen[a, FAILURES])
@@ -119,9 +119,9 @@ def _exp3(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> 
     K, γ, least, total = len(p), chooser.numbers[1], math.inf, 0.0
     η = chooser.numbers[0] or math.sqrt(math.log(K) / (t * K))
     for a in range(K):
-        least = min(least, beliefs.root[a, FAILURES])
+        least = min(least, beliefs.statistics[a, FAILURES])
     for a in range(K):
-        p[a] = math.exp(-η * (beliefs.root[a, FAILURES] - least))
+        p[a] = math.exp(-η * (beliefs.statistics[a, FAILURES] - least))
         total += p[a]
     for a in range(K):
         p[a] = (1 - γ) * p[a] / total + γ / K
@@ -142,7 +142,7 @@ class StudentThompsonSpec(RuleBase):
 @compiled
 def _student_thompson(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
     """One Student draw for each arm has the law of drawing σ², then θ, and taking xᵀθ."""
-    df = beliefs.root[:, DEGREES_OF_FREEDOM]
+    df = beliefs.statistics[:, DEGREES_OF_FREEDOM]
     for a in range(len(p)):
         p[a] = beliefs.mean[a] + beliefs.sd[a] * math.sqrt(1 - 2 / df[a]) * chooser.rng.standard_t(df[a])
     best = highest(p, chooser.rng)

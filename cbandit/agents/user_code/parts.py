@@ -4,17 +4,18 @@ import math
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from cbandit.agents.rules.basic import Generators, RuleBase
-from cbandit.agents.user_code.policy import check_class, draw_from, made_for, read_choice
+from cbandit.agents.user_code.policy import CANNOT_FREEZE, check_class, draw_from, made_for, read_choice
 from cbandit.agents.user_code.state import restore_attributes, saved_attributes
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.cache import Cache
 from cbandit.core.code import CodeSpec, signature_of
+from cbandit.core.errors import InputError
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import Needs, Prediction, Rule
@@ -37,6 +38,11 @@ class UserModelSpec(CodeSpec, ModelSpec):
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Model:
         return UserModel(self.code(setup.cache), self.params, setup, rng)
+
+
+class UserModelState(NamedTuple):
+    shape: tuple[int, int]  # the arms and the features
+    attributes: Plain
 
 
 class UserModel(Model):
@@ -72,16 +78,17 @@ class UserModel(Model):
             raise ValueError("predict returned a negative standard deviation.")
         return Prediction(offers.by_slot(both[0]), offers.by_slot(both[1]))
 
-    def saved(self) -> Plain:
-        shape = [len(self.catalogue), self._n_features]
-        return {"shape": shape, "attributes": saved_attributes(self._user, self._rng)}
+    def to_state(self) -> UserModelState:
+        return UserModelState(
+            (len(self.catalogue), self._n_features), saved_attributes(self._user, self._rng)
+        )
 
-    def restore(self, saved: Plain) -> None:
-        self.check_state(saved)
-        restore_attributes(self._user, saved["attributes"], self._rng)
+    def adopt(self, state: UserModelState) -> None:
+        require(state.shape == (len(self.catalogue), self._n_features))
+        restore_attributes(self._user, state.attributes, self._rng)
 
-    def check_state(self, state: Plain) -> None:
-        require(state["shape"] == [len(self.catalogue), self._n_features])
+    def freeze(self) -> None:
+        raise InputError(CANNOT_FREEZE)
 
 
 class UserRuleSpec(CodeSpec, RuleBase):

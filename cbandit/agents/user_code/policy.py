@@ -19,6 +19,8 @@ from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.core.state import Plain
 from cbandit.models.base import Setup
 
+CANNOT_FREEZE = "only you know whether your own class holds training rows."
+
 # For each method: what it gets by place, and what it gets only if its signature names it.
 ARGUMENTS = {
     "__init__": (
@@ -224,9 +226,11 @@ class UserAgent(Agent):
             f"or {n_arms} probabilities that sum to 1."
         )
 
-    def saved(self) -> Plain:
-        return super().saved() | {"attributes": saved_attributes(self.user, self.generators[1])}
+    def own_state(self) -> Plain:
+        return saved_attributes(self.user, self.generators[1])
 
-    def restore(self, saved: Plain) -> None:
-        super().restore(saved)
-        restore_attributes(self.user, saved["attributes"], self.generators[1])
+    def adopt_own(self, saved: Plain) -> None:
+        restore_attributes(self.user, saved, self.generators[1])
+
+    def freeze(self) -> None:
+        raise InputError(CANNOT_FREEZE)

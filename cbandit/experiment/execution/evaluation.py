@@ -7,7 +7,6 @@ from typing import Any, cast
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from cbandit.agents.batch import TreeSpec, UpliftSpec
 from cbandit.agents.kinds import AlwaysSpec, RandomSpec
 from cbandit.core.arrays import Bools, Floats
 from cbandit.core.cache import Cache
@@ -17,10 +16,10 @@ from cbandit.core.stopwatch import Stopwatch
 from cbandit.experiment.execution.jobs import Entry, Job, Outcome
 from cbandit.experiment.execution.sharing import SharedTasks
 from cbandit.experiment.execution.trials import Answer, Trials
+from cbandit.learn.nuisance.folds import gathered, instability_of, probe_rows
 from cbandit.logs import breakdown
 from cbandit.logs.comparisons import Study
 from cbandit.logs.estimators import replay_estimate
-from cbandit.logs.folds import gathered, instability_of, probe_rows
 from cbandit.logs.records import LogFacts, Report
 from cbandit.logs.splitting import Split, split_log
 from cbandit.problems.log import LogSpec
@@ -44,7 +43,7 @@ def _evaluate(job: Job, cache: Cache) -> Outcome:
     split = split_log(log, spec.support(cache), spec.n_folds(log.size), job.streams)
     evaluation = _Evaluation(split, cache)
     # The reference and the default come first, as the others are set against them.
-    entries = sorted(job.entries, key=lambda entry: (not isinstance(entry.policy, UpliftSpec), entry.name))
+    entries = sorted(job.entries, key=lambda entry: (not entry.policy.is_uplift, entry.name))
     first = entries[0]
     entries.sort(key=lambda entry: not evaluation.is_reference(entry))
     tasks = {entry.key: evaluation.tasks(entry) for entry in entries}
@@ -57,7 +56,7 @@ def _evaluate(job: Job, cache: Cache) -> Outcome:
         for entry in entries:
             with outcome.isolating(entry):
                 done = {name: shared.result((entry.key, name)) for name in tasks[entry.key]}
-                default = entry is first and isinstance(entry.policy, UpliftSpec)
+                default = entry is first and entry.policy.is_uplift
                 results = {
                     "report": evaluation.report(
                         entry, {name: made for name, (made, _) in done.items()}, default
@@ -122,7 +121,7 @@ class _Evaluation:
                 tasks["fold", number] = partial(trials.answer, train=~fold, scored=fold, probe=self._probe)
             for number, (past, future) in enumerate(self._futures):
                 tasks["future", number] = partial(trials.answer, train=past, scored=future, probe=future)
-            if isinstance(entry.policy, TreeSpec):
+            if entry.policy.is_tree:
                 tasks["rules"] = trials.rules
         has_choice = (self._split.offered.sum(axis=1) > 1).any()
         if entry.protocol.learn and has_choice and not entry.policy.batch and not (budget and budget.binds):

@@ -12,8 +12,10 @@ from cbandit.logs.reading.arms import Arms
 from cbandit.logs.reading.roles import Roles
 from cbandit.logs.reading.times import Times
 from cbandit.logs.reading.units import Unit, UnitSearch, independent_draws, kind_of, named_unit
-from cbandit.tables.encoding.column_fitting import ID_NAME, MAX_LEVELS
+from cbandit.tables.encoding.category import MAX_LEVELS
+from cbandit.tables.encoding.column import ID_NAME, LeftOut
 from cbandit.tables.encoding.encoder import Encoder
+from cbandit.tables.outcomes import read_propensities, refuse_impossible
 from cbandit.tables.reading.sheet import Sheet
 
 Propensity = str | float | Mapping[str, float] | None
@@ -53,7 +55,7 @@ class Assignment:
             return self._among_offered(propensity, column, group)
         chances = stated = None
         if column is not None:
-            stated = design.read_propensities(column, self.actions, self.arms)
+            stated = read_propensities(column)
         elif isinstance(propensity, Mapping):
             chances = design.chances_by_arm(propensity, self.arms, self.sizes)
         elif propensity is not None:
@@ -76,7 +78,7 @@ class Assignment:
         """Each arm's probability in a mapping is scaled to the arms that a row offers."""
         on_offer, name = self.on_offer, "environment.propensity"
         if column is not None:
-            stated = design.possible(column, design.read_propensities(column, self.actions, self.arms))
+            stated = refuse_impossible(column, read_propensities(column))
             name = repr(column.name)
         elif isinstance(propensity, Mapping):
             chances = design.chances_by_arm(propensity, self.arms, self.sizes)
@@ -106,7 +108,7 @@ class Assignment:
     def _possible_units(self) -> tuple[dict[str, pd.Series], set[str]]:
         """The columns, and those of them that are ids. A customer's id is the unit even if the user dropped it."""
         frame = self.sheet.frame
-        ids = {name for name, why in self.encoder.left_out.items() if why in ("ids", "free text")}
+        ids = {name for name, why in self.encoder.left_out.items() if why in (LeftOut.IDS, LeftOut.FREE_TEXT)}
         ids |= {name for name in self.roles.features + self.roles.unused if ID_NAME.search(name)}
         many = [name for name in self.roles.unused if frame[name].nunique() > MAX_LEVELS]
         ids |= {name for name in many if not pd.api.types.is_numeric_dtype(frame[name])}

@@ -9,15 +9,11 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError, suggest
 from cbandit.core.offers import MAX_ARMS
 from cbandit.tables.arms import ArmNames
-from cbandit.tables.columns import numbers
-from cbandit.tables.outcomes import labels_as_arms, read_rewards, refuse_rows
-
-_MOST_DECISIONS = 1e15  # beyond this a float no longer counts exactly
+from cbandit.tables.outcomes import labels_as_arms, read_rewards, refuse_blank_actions
 
 
 def require_actions(labels: pd.Series[str]) -> None:
-    remedy = "Give every row its action, with a name such as 'none' for doing nothing, or remove the row."
-    refuse_rows(labels, labels.isna().to_numpy(), "the action is missing", remedy)
+    refuse_blank_actions(labels)
     if labels.nunique() == 1:
         raise InputError(
             f"environment.action: {labels.name!r} is {labels.iloc[0]!r} in every row. The log must show at "
@@ -50,17 +46,6 @@ def read_outcomes(column: pd.Series) -> Floats:
             "policy from another. Choose another column, or a longer log."
         )
     return values
-
-
-def read_counts(column: pd.Series) -> Ints:
-    values = numbers(column)
-    remedy = "A weight says how many identical rows this one stands for."
-    refuse_rows(column, np.isnan(values), "the weight is missing", remedy)
-    odd = (values < 0) | (values != np.round(values))
-    refuse_rows(column, odd, f"the weight {values[odd.argmax()]:g} is not a whole number from 0 up", remedy)
-    if values.sum() > _MOST_DECISIONS:
-        raise InputError(f"environment.weight: {column.name!r} adds up to over {_MOST_DECISIONS:g}. {remedy}")
-    return values.astype(np.int64)
 
 
 def logged_arm(arm: str, arms: ArmNames, where: str) -> int:

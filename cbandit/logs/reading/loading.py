@@ -13,7 +13,7 @@ from cbandit.core.wording import fold
 from cbandit.logs.reading.arms import Arms, read_arms
 from cbandit.logs.reading.assignment import Assignment
 from cbandit.logs.reading.candidates import candidate_columns, read_candidate
-from cbandit.logs.reading.cells import read_costs, read_counts, read_outcomes
+from cbandit.logs.reading.cells import read_costs, read_outcomes
 from cbandit.logs.reading.confounders import Confounders, ConfounderSearch
 from cbandit.logs.reading.log import Log
 from cbandit.logs.reading.roles import Roles, column_uses
@@ -21,11 +21,13 @@ from cbandit.logs.reading.segments import cut_segments
 from cbandit.logs.reading.settings import LogSettings
 from cbandit.logs.reading.times import named_times, read_times, unasked_times
 from cbandit.logs.reading.units import MIN_UNITS
-from cbandit.tables.arms import ArmNames, read_budget
+from cbandit.tables.arms import ArmNames, net_reward, read_budget
 from cbandit.tables.columns import find_column
-from cbandit.tables.encoding.encoder import Category, Encoder
+from cbandit.tables.encoding.category import Category
+from cbandit.tables.encoding.column import LeftOut
+from cbandit.tables.encoding.encoder import Encoder
 from cbandit.tables.offered import unasked_available
-from cbandit.tables.outcomes import OPTION, TRACE_COLUMNS
+from cbandit.tables.outcomes import OPTION, TRACE_COLUMNS, read_weights
 from cbandit.tables.reading.sheet import Sheet
 
 _PROPENSITY_NAME = re.compile(r"propensity|pscore|^prob(ability)?$", re.IGNORECASE)
@@ -81,9 +83,7 @@ def load_log(
 
     encoder = Encoder.fit(frame[roles.features])
     named_time = named_times(frame[roles.named["time"]]) if "time" in roles.named else None
-    dates = {
-        name: read_times(frame[name]) for name, why in encoder.left_out.items() if why == "dates or times"
-    }
+    dates = {name: read_times(frame[name]) for name, why in encoder.left_out.items() if why is LeftOut.DATES}
     times, time_notes = (named_time, []) if named_time else unasked_times(dates)
     dates |= {named_time.column: named_time} if named_time else {}
 
@@ -124,7 +124,7 @@ def load_log(
         encoder=encoder,
         contexts=encoder.encode(kept),
         actions=actions,
-        rewards=sign * outcomes - charges[actions],
+        rewards=net_reward(outcomes, sign, charges[actions]),
         propensities=propensities,
         groups=unit.groups if unit else None,
         counts=counts if counts.max() > 1 else None,
@@ -160,7 +160,7 @@ def _counted(sheet: Sheet, roles: Roles) -> tuple[Sheet, Ints]:
     """The rows that stand for any decision, and for how many."""
     counts = np.ones(len(sheet.frame), np.int64)
     if "weight" in roles.named:
-        counts = read_counts(sheet.frame[roles.named["weight"]])
+        counts = read_weights(sheet.frame[roles.named["weight"]])
     if counts.sum() < MIN_UNITS:
         raise InputError(f"The log has {counts.sum()} rows. It needs at least {MIN_UNITS}.")
     return sheet.only(sheet.frame.index[counts > 0]), counts[counts > 0]
@@ -168,10 +168,10 @@ def _counted(sheet: Sheet, roles: Roles) -> tuple[Sheet, Ints]:
 
 def _ids(frame: pd.DataFrame, encoder: Encoder, search: ConfounderSearch) -> list[str]:
     """The columns with levels that the features do not tell apart."""
-    ids = [name for name, why in encoder.left_out.items() if why == "ids"]
+    ids = [name for name, why in encoder.left_out.items() if why is LeftOut.IDS]
     ids += [part.column for part in _categories(encoder) if part.pooled]
-    others = [name for name, why in encoder.left_out.items() if why == "free text"]
-    others += [part.column for part in encoder.parts if not isinstance(part, Category)]
+    others = [name for name, why in encoder.left_out.items() if why is LeftOut.FREE_TEXT]
+    others += [part.column for part in encoder.parts if part.reads_numbers]
     return ids + [name for name in others if search.disguised_id(frame[name])]
 
 

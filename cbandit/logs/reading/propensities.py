@@ -11,8 +11,7 @@ from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.errors import InputError, suggest
 from cbandit.core.wording import listing
 from cbandit.tables.arms import ArmNames
-from cbandit.tables.columns import numbers
-from cbandit.tables.outcomes import refuse_rows
+from cbandit.tables.outcomes import refuse_impossible
 
 _LEVEL = 1e-3  # of each test, as is usual for a mismatch of the sample's ratio
 _REFUTED = float(-ndtri(_LEVEL / 4))  # two two-sided tests
@@ -116,16 +115,6 @@ def check_counts(
     )
 
 
-def read_propensities(column: pd.Series, actions: Ints, arms: tuple[str, ...]) -> Floats:
-    """The column as written. A chance of 0 may be that of the arm that the row did not get."""
-    values = numbers(column)
-    remedy = "Give the probability with which the row's own action was taken, or leave out the propensity."
-    refuse_rows(column, np.isnan(values), "the propensity is missing", remedy)
-    outside = (values < 0) | (values > 1 + 1e-9)  # rounding may leave a certainty a little over 1
-    refuse_rows(column, outside, f"the propensity {values[outside.argmax()]:g} is outside (0, 1]", remedy)
-    return np.minimum(values, 1.0)
-
-
 def check_column(
     column: pd.Series, values: Floats, actions: Ints, arms: tuple[str, ...], draws: Floats, sizes: Floats
 ) -> CheckedPropensities:
@@ -146,8 +135,8 @@ def check_column(
                 f"{column.name!r} was read as the chance of {arm!r} in every row. The actions fit that, and refute "
                 "its being the probability of each row's own action."
             )
-            return CheckedPropensities(possible(column, readings[arm]), (caveat,))
-    possible(column, values)
+            return CheckedPropensities(refuse_impossible(column, readings[arm]), (caveat,))
+    refuse_impossible(column, values)
     by_arm = pd.Series(values).groupby(actions)
     if (by_arm.min() == by_arm.max()).all() and (values < 1).all():
         return check_counts(np.asarray(by_arm.min()), actions, arms, draws, sizes)
@@ -159,15 +148,6 @@ def check_column(
         "given, so the estimates may be biased. Check it, or leave it out to have the propensities estimated."
     )
     return CheckedPropensities(values, (caveat,))
-
-
-def possible(column: pd.Series, propensities: Floats) -> Floats:
-    remedy = "Give the probability with which the row's own action was taken, or leave out the propensity."
-    refuse_rows(column, propensities == 0, "the propensity 0 is outside (0, 1]", remedy)
-    refuse_rows(
-        column, propensities < 1e-30, "the propensity is under 1e-30, too small to have happened", remedy
-    )
-    return propensities
 
 
 def _misfit(propensities: Floats, second: Bools, draws: Floats) -> float:

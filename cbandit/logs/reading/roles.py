@@ -11,9 +11,9 @@ from cbandit.logs.reading.confounders import Confounders
 from cbandit.logs.reading.settings import ROLES, LogSettings
 from cbandit.logs.reading.times import Times
 from cbandit.tables.columns import find_column
-from cbandit.tables.encoding.encoder import Category, Encoder, Number
+from cbandit.tables.encoding.encoder import Encoder
+from cbandit.tables.outcomes import ITEM_CHECKSUM, SCORE
 
-_SCORES = "score:"  # `recommend --scores` writes these, after it has seen the features
 _MAY_BE_FEATURES = ("group", "time")
 
 
@@ -42,7 +42,11 @@ class Roles:
         for column in sorted(asked_for):
             _refuse_taken(column, named | {"candidate": column if column in policies else ""}, "features")
         taken = {*named.values(), *policies}
-        rest = [name for name in frame.columns if name not in taken and not name.startswith(_SCORES)]
+        rest = [
+            name
+            for name in frame.columns
+            if name not in taken and not name.startswith((SCORE, ITEM_CHECKSUM))
+        ]
         wanted = (asked_for or set(rest)) - dropped
         kept = [name for name in frame.columns if name in wanted]
         return cls(named, kept, asked_for, [name for name in rest if name not in wanted])
@@ -77,7 +81,7 @@ def column_uses(
             for role, column in named.items()
         ),
         *((column, f"the candidate {name}") for column, name in candidates.items()),
-        *((part.column, _as_feature(part)) for part in encoder.parts),
+        *((part.column, f"a feature: {', '.join(part.steps)}") for part in encoder.parts),
         *((column, f"not a feature ({why})") for column, why in encoder.left_out.items()),
         *((column, "left out, as you asked") for column in roles.unused),
         *((column, "adjusted for in the estimates") for column in confounders.columns),
@@ -90,15 +94,3 @@ def column_uses(
     for column, fact in facts:
         uses[column].append(fact)
     return {column: "; ".join(own) or "left out" for column, own in uses.items()}
-
-
-def _as_feature(part: Number | Category) -> str:
-    if isinstance(part, Number):
-        steps = ["standardised", *["blanks filled with the median and flagged"] * part.flagged]
-    else:
-        steps = [
-            "one-hot encoded",
-            *["rare levels pooled"] * bool(part.pooled),
-            *["blanks flagged"] * part.flagged,
-        ]
-    return f"a feature: {', '.join(steps)}"

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cbandit.core.arrays import Floats
 from cbandit.tables.columns import numbers
-from cbandit.tables.encoding.column_fitting import TIME_NAME
+from cbandit.tables.encoding.column import TIME_NAME
 from cbandit.tables.outcomes import refuse_rows
 
 DAY = 86_400

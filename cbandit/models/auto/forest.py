@@ -5,14 +5,14 @@ small node above it, a large one, and the root.
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.compiling import compiled, inner
-from cbandit.core.state import require, same_shapes
+from cbandit.core.state import Shape, Within, require
 from cbandit.models.auto.history import History
 from cbandit.models.auto.splits import PAID, PULLS, Candidates, best_split, new_candidates, stands_out
 
@@ -30,14 +30,16 @@ _FEATURE, _LINK, _ROWS, _RETRY_AT = range(4)
 
 
 class Forest(NamedTuple):
-    nodes: NDArray[np.int32]  # (trees, nodes, 4)
-    thresholds: Singles  # (trees, nodes)
-    counts: Singles  # (trees, nodes, 2, K)
-    earlier: NDArray[np.int32]  # (trees, room): the row before this one in its leaf
-    sizes: Ints  # (trees,): the nodes in use
-    gains: Floats  # (d,): the squared error that the splits on each feature have removed
+    nodes: Annotated[NDArray[np.int32], Shape(_TREES, "nodes", 4)]
+    thresholds: Annotated[Singles, Shape(_TREES, "nodes")]
+    counts: Annotated[Singles, Shape(_TREES, "nodes", 2, "K")]
+    earlier: Annotated[NDArray[np.int32], Shape(_TREES, "room")]  # the row before this one in its leaf
+    sizes: Annotated[Ints, Shape(_TREES), Within(1, "nodes + 1")]  # the nodes in use
+    gains: Annotated[Floats, Shape("d")]  # the squared error that the splits on each feature have removed
     candidates: Candidates
-    dropped: Floats  # (2, K): the counts of rows from before the history, which only the root uses
+    dropped: Annotated[
+        Floats, Shape(2, "K")
+    ]  # the counts of rows from before the history, which only the root uses
 
 
 def _most_nodes(rows: int, n_arms: int) -> int:
@@ -66,21 +68,22 @@ def new_forest(history: History, n_arms: int, rng: np.random.Generator) -> Fores
     return forest
 
 
-def check_forest(forest: Forest, history: History, n_arms: int) -> None:
-    """Every index must lead somewhere, and every path must end."""
-    (room, d), n, shape = history.contexts.shape, history.size[0], (_TREES, forest.nodes.shape[1])
-    require((forest.nodes.shape, forest.thresholds.shape) == ((*shape, 4), shape))
-    require((forest.counts.shape, forest.earlier.shape) == ((*shape, 2, n_arms), (_TREES, room)))
-    require(forest.gains.shape == (d,) and same_shapes(forest.candidates, new_candidates(n_arms)))
-    require(forest.dropped.shape == (2, n_arms))
-    require(forest.sizes.shape == (_TREES,) and 0 < forest.sizes.min() <= forest.sizes.max() <= shape[1])
+def check_links(forest: Forest, history: History) -> None:
+    """Every path must end, and every leaf's rows must be in the history. A history with no room is never read."""
+    n = history.size[0]
     require(((forest.earlier >= -1) & (forest.earlier < max(n, 1))).all())
     for nodes, size in zip(forest.nodes, forest.sizes, strict=True):
         feature, link, rows, _ = nodes[:size].T
-        leads_on = (feature < d) & (np.arange(size) < link) & (link < size - 1)
-        require(
-            (np.where(feature < 0, (link >= -1) & (link < n), leads_on) & (rows >= 0) & (rows <= n)).all()
-        )
+        leads_on = (feature < len(forest.gains)) & (np.arange(size) < link) & (link < size - 1)
+        require(np.where(feature < 0, (link >= -1) & (link < n), leads_on).all())
+        require(not len(history.arms) or ((rows >= 0) & (rows <= n)).all())
+
+
+def forest_without_rows(forest: Forest) -> Forest:
+    """The same splits and counts, with no links from the leaves to rows."""
+    nodes = forest.nodes.copy()
+    nodes[..., _LINK][nodes[..., _FEATURE] < 0] = -1
+    return forest._replace(nodes=nodes, earlier=forest.earlier[:, :0].copy())
 
 
 @compiled

@@ -5,13 +5,15 @@ covariances that it leaves.
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.compiling import compiled, inner
-from cbandit.models.gp.kernels import matern32
+from cbandit.core.state import SCRATCH, Shape, Within
+from cbandit.learn.kernels import matern32
+from cbandit.learn.nystrom import correlations, group_averages, least_squares, nearest_distinct, probes_near
 
 CONSTANT, NUGGET = 0.1, 0.02
 
@@ -20,15 +22,19 @@ _MOST_ENTRIES = 1 << 21  # in all arms' factors
 
 
 class CappedGP(NamedTuple):
-    points: Singles  # (K, d, room)
-    payoffs: Floats  # (K, room)
-    sizes: Ints  # (K,)
-    inverses: Singles  # (K, room, room): L⁻¹, where L Lᵀ is the points' covariance with the nugget
-    duals: Floats  # (K, room): (L Lᵀ)⁻¹ (payoffs - prior_mean)
-    k: Singles  # (K, room): the points' covariances with the context last given to `gp_mean`
-    v: Singles  # (room,): L⁻¹ k, for the arm last given to `gp_sd`
-    r2: Floats  # (room,): scratch
-    metric: Singles  # (d,): 1 / ℓ² for each feature
+    points: Annotated[Singles, Shape("K", "d", "points")]
+    payoffs: Annotated[Floats, Shape("K", "points")]
+    sizes: Annotated[Ints, Shape("K"), Within(0, "points + 1")]
+    inverses: Annotated[
+        Singles, Shape("K", "points", "points")
+    ]  # L⁻¹, where L Lᵀ is the points' covariance with the nugget
+    duals: Annotated[Floats, Shape("K", "points")]  # (L Lᵀ)⁻¹ (payoffs - prior_mean)
+    k: Annotated[
+        Singles, Shape("K", "points"), SCRATCH
+    ]  # the points' covariances with the context last given to `gp_mean`
+    v: Annotated[Singles, Shape("points"), SCRATCH]  # L⁻¹ k, for the arm last given to `gp_sd`
+    r2: Annotated[Floats, Shape("points"), SCRATCH]  # scratch
+    metric: Annotated[Singles, Shape("d")]  # 1 / ℓ² for each feature
     prior_mean: float
 
 
@@ -59,6 +65,32 @@ def refitted_gp(old: CappedGP, metric: Floats, prior_mean: float) -> CappedGP:
     for arm, size in enumerate(old.sizes):
         _add_points(gp, arm, old.points[arm, :, :size].T.copy(), old.payoffs[arm].clip(0, 1))
     gp.payoffs[:] = old.payoffs  # a later refit may find the extremes real
+    return gp
+
+
+def gp_without_rows(old: CappedGP, rows: Singles) -> CappedGP:
+    """A GP on averages of these rows, with about the same posterior near them. It cannot learn.
+
+    Least squares gives M, for which k(x, old points) ≈ k(x, new points) M. The duals and L⁻¹ then absorb M.
+    """
+    gp, root = (
+        new_gp(len(old.sizes), old.metric.astype(float), old.prior_mean),
+        np.sqrt(old.metric, dtype=float),
+    )
+    averages, probes = group_averages(rows * root), probes_near(rows * root)
+    for arm, size in enumerate(old.sizes):
+        before = old.points[arm, :, :size].T * root
+        after = nearest_distinct(before, averages)
+        M = least_squares(
+            *(correlations("matern32", probes, points) + CONSTANT for points in (after, before))
+        )
+        n = gp.sizes[arm] = len(after)
+        gp.points[arm, :, :n] = (after / np.where(root > 0, root, 1)).T
+        gp.duals[arm, :n] = M @ old.duals[arm, :size]
+        # A QR factorisation, backwards, gives the lower triangle that has the same norms as L⁻¹ Mᵀ.
+        gp.inverses[arm, :n, :n] = np.linalg.qr((old.inverses[arm, :size, :size] @ M.T)[:, ::-1], "r")[
+            ::-1, ::-1
+        ]
     return gp
 
 

@@ -1,14 +1,13 @@
 """The rows that `auto` remembers, and the units in which its experts see them."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.compiling import inner
-from cbandit.models.auto.tails import reward_bounds
-
-_FAR = 10.0  # in standard deviations
+from cbandit.core.state import Shape, Within
+from cbandit.learn.tails import reward_bounds
 
 
 class History(NamedTuple):
@@ -18,16 +17,21 @@ class History(NamedTuple):
     origin or unit. A refit draws the payoffs of extreme rewards in to 0 or 1.
     """
 
-    contexts: Singles  # (room, d), scaled
-    arms: Ints  # (room,)
-    rewards: Floats  # (room,)
-    payoffs: Floats  # (room,)
-    weights: Floats  # (room,)
-    size: Ints  # (1,): the rows in use
+    contexts: Annotated[Singles, Shape("room", "d")]  # scaled
+    arms: Annotated[Ints, Shape("room"), Within(0, "K")]
+    rewards: Annotated[Floats, Shape("room")]
+    payoffs: Annotated[Floats, Shape("room")]
+    weights: Annotated[Floats, Shape("room")]
+    size: Annotated[Ints, Shape(1), Within(0, "room + 1")]  # the rows in use
     admitted: int  # the rows that the units were chosen for
     low: float
     high: float
     binary: bool  # whether every payoff is 0 or 1
+
+    def emptied(self) -> History:
+        """The same units, with no rows and no room."""
+        empty = new_history(self.contexts[:0], self.arms[:0], self.rewards[:0], 0, [self.low, self.high])
+        return empty._replace(admitted=self.admitted, low=self.low, high=self.high, binary=self.binary)
 
 
 def new_history(
@@ -78,26 +82,3 @@ def remember(history: History, x: Singles, arm: int, reward: float) -> bool:
     history.payoffs[row] = 1.0 if span and reward == high else (reward - low) / (span if span else 1.0)
     history.size[0] += 1
     return True
-
-
-class Scaler(NamedTuple):
-    """Centres each column, and divides it by its standard deviation, or by its range if it has two values.
-
-    Standardising the flag of a rare category would put its rows far from every other. Outliers are drawn in
-    by a logarithm, which keeps their order for the trees.
-    """
-
-    centre: Floats
-    spread: Floats
-
-    @classmethod
-    def fit(cls, sample: Floats) -> Scaler:
-        low, high = sample.min(axis=0), sample.max(axis=0)
-        spread = np.where(((sample == low) | (sample == high)).all(axis=0), high - low, sample.std(axis=0))
-        return cls(sample.mean(axis=0), np.where(spread == 0, 1.0, spread))
-
-    def __call__(self, contexts: Floats) -> Singles:
-        z = (contexts - self.centre) / self.spread
-        if (far := np.abs(z) > _FAR).any():
-            z[far] = np.sign(z[far]) * (_FAR + np.log1p(np.abs(z[far]) - _FAR))
-        return np.ascontiguousarray(z, np.float32)

@@ -5,13 +5,14 @@ and goes on from there as a Kalman filter whose weights follow a random walk.
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.compiling import inner
+from cbandit.core.state import SCRATCH, Shape, Within
 from cbandit.models.auto.history import History
 
 MEMORIES = (math.inf, 1500.0, 250.0)  # in rounds
@@ -28,13 +29,17 @@ _PRIOR_ROWS = 4.0  # what the prior mean is worth, to the intercept that all arm
 class Ridge(NamedTuple):
     """Regression m K + a is that of memory m and arm a. It reads p of the context's columns."""
 
-    weights: Floats  # (M K, p + 1): the slopes, then the intercept
-    covariances: Floats  # (M K, p + 1, p + 1): the weights', over the noise variance
-    drifts: Floats  # (M K, p + 1): the variance that each round adds to each weight
-    idle: Floats  # (M K,): the rounds whose drift is not yet in the covariances
-    columns: Ints  # (p,)
-    z: Floats  # (p + 1,): those columns of the context last given to `read_context`, and a 1
-    spread: Floats  # (p + 1,): covariance × z, for the regression last given to `linear_sd`
+    weights: Annotated[Floats, Shape("M * K", "p + 1")]  # the slopes, then the intercept
+    covariances: Annotated[Floats, Shape("M * K", "p + 1", "p + 1")]  # the weights', over the noise variance
+    drifts: Annotated[Floats, Shape("M * K", "p + 1")]  # the variance that each round adds to each weight
+    idle: Annotated[Floats, Shape("M * K")]  # the rounds whose drift is not yet in the covariances
+    columns: Annotated[Ints, Shape("p"), Within(0, "d")]
+    z: Annotated[
+        Floats, Shape("p + 1"), SCRATCH
+    ]  # those columns of the context last given to `read_context`, and a 1
+    spread: Annotated[
+        Floats, Shape("p + 1"), SCRATCH
+    ]  # covariance × z, for the regression last given to `linear_sd`
     noise: float  # the standard deviation of the payoffs about the lines
 
 
@@ -48,7 +53,7 @@ class Fit(NamedTuple):
 class Moments(NamedTuple):
     """Each arm's Σ w z zᵀ, with z = (x, 1, payoff)."""
 
-    sums: Floats  # (K, p + 2, p + 2)
+    sums: Annotated[Floats, Shape("K", "p + 2", "p + 2")]
 
     def add(self, history: History, rows: slice, columns: Ints, discounts: Floats | float = 1.0) -> Moments:
         contexts, arms, payoffs = (

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -11,12 +11,13 @@ from cbandit.core.blocks import Block, showing
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import NO_CHOOSER, Chooser, Needs, Prediction, Rule
-from cbandit.core.state import require, same_shapes
-from cbandit.models.auto.forest import check_forest, forest_bytes, new_forest
-from cbandit.models.auto.gp import gp_room, new_gp, refitted_gp
-from cbandit.models.auto.history import History, Scaler, conversion, new_history
+from cbandit.core.state import Shape
+from cbandit.learn.mixture import Mixture
+from cbandit.learn.scaling import Scaler
+from cbandit.models.auto.forest import forest_bytes, forest_without_rows, new_forest
+from cbandit.models.auto.gp import gp_room, gp_without_rows, new_gp, refitted_gp
+from cbandit.models.auto.history import History, conversion, new_history
 from cbandit.models.auto.linear import MEMORIES, MOST_COLUMNS, Moments, new_ridge, screened_columns
-from cbandit.models.auto.mixture import Mixture
 from cbandit.models.auto.rounds import ALARM, EVIDENCE, N_EXPERTS, ROWS, Experts, play_events, predict_rows
 from cbandit.models.auto.tails import new_tails
 from cbandit.models.base import Model, ModelSpec, Setup, fast_chooser
@@ -61,7 +62,7 @@ class AutoSpec(ModelSpec):
 @dataclass
 class AutoState:
     scaler: Scaler
-    variances: Floats  # (d,): of the scaled features
+    variances: Annotated[Floats, Shape("d")]  # of the scaled features
     dropped: Moments  # of the rows that have left the window
     experts: Experts
     window: int
@@ -73,7 +74,10 @@ class AutoModel(Model):
     state: AutoState
 
     def __init__(self, setup: Setup, rng: np.random.Generator) -> None:
-        super().__init__(setup.catalogue)
+        d, points = setup.n_features, gp_room(setup.n_arms)
+        super().__init__(
+            setup.catalogue, d=d, p=min(d, MOST_COLUMNS), points=points, M=len(MEMORIES), experts=N_EXPERTS
+        )
         self._rng, scaler = rng, Scaler.fit(setup.sample)
         self._start(scaler, scaler(setup.sample).var(axis=0, dtype=np.float64))
         # What one row at a time would otherwise make anew.
@@ -249,30 +253,15 @@ class AutoModel(Model):
         importance = (n * len(gains) * gains / (gains.sum() or 1.0) + 20) ** _IMPORTANCE
         return np.asarray(importance / (2 * _LENGTHSCALE**2 * importance @ self.state.variances or 1.0))
 
-    def check_state(self, state: AutoState) -> None:
-        new, own, n_arms = state.experts, self.state.experts, len(self.catalogue)
-        history, room = new.history, len(new.history.arms)
-        require(
-            same_shapes(state.scaler, self.state.scaler) and same_shapes(state.dropped, self.state.dropped)
+    def training_rows(self) -> Floats:
+        history = self.state.experts.history
+        return self.state.scaler.inverse(history.contexts[: history.size[0]])
+
+    def freeze(self) -> None:
+        experts = self.state.experts
+        history = experts.history
+        self.state.experts = experts._replace(
+            history=history.emptied(),
+            forest=forest_without_rows(experts.forest),
+            gp=gp_without_rows(experts.gp, history.contexts[: history.size[0]]),
         )
-        for part in ("gp", "linear", "mixture", "tails"):
-            require(same_shapes(getattr(new, part), getattr(own, part)))
-        for part in ("tally", "novel", "change"):
-            require(getattr(new, part).shape == getattr(own, part).shape)
-        d = len(self.state.variances)
-        require(
-            history.contexts.shape == (room, d)
-            and state.variances.shape == (d,)
-            and history.size.shape == (1,)
-        )
-        require(
-            history.arms.shape
-            == history.rewards.shape
-            == history.payoffs.shape
-            == history.weights.shape
-            == (room,)
-        )
-        require(np.isin(new.linear.columns, range(d)).all())
-        require(0 <= history.size[0] <= room and np.isin(history.arms, range(n_arms)).all())
-        require(0 <= new.gp.sizes.min() <= new.gp.sizes.max() <= len(new.gp.v))
-        check_forest(new.forest, history, n_arms)

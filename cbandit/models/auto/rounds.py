@@ -1,7 +1,7 @@
 """The compiled loops: ask the experts, and show them each reward."""
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -10,11 +10,20 @@ from cbandit.core.blocks import Block, record
 from cbandit.core.compiling import compiled, inlined, inner
 from cbandit.core.offers import NO_ARM
 from cbandit.core.prediction import Beliefs, Chooser, Needs, choose
-from cbandit.models.auto.forest import LARGE, ROOT, SMALL, Forest, add_to_forest, forest_estimates
+from cbandit.core.state import Shape
+from cbandit.learn.mixture import Mixture, reweigh
+from cbandit.models.auto.forest import (
+    LARGE,
+    ROOT,
+    SMALL,
+    Forest,
+    add_to_forest,
+    check_links,
+    forest_estimates,
+)
 from cbandit.models.auto.gp import CappedGP, add_to_gp, gp_mean, gp_sd, gp_sd_bound
 from cbandit.models.auto.history import History, remember
 from cbandit.models.auto.linear import MEMORIES, Ridge, add_to_linear, linear_mean, linear_sd, read_context
-from cbandit.models.auto.mixture import Mixture, reweigh
 from cbandit.models.auto.tails import Tails, tail_mean, tail_sd
 from cbandit.models.tally import NOISE, PULLS, add_to_tally, owed_bonus, own_variance
 
@@ -34,12 +43,17 @@ class Experts(NamedTuple):
     gp: CappedGP
     linear: Ridge
     mixture: Mixture
-    tally: Floats
+    tally: Annotated[Floats, Shape("K + 1", 6)]
     tails: Tails
     scale: float  # the payoffs' typical distance from the prior mean
     noise: float  # their typical distance from the mixture's prediction
-    novel: Floats  # (2,): Σ w and Σ w payoff, where w is large for a pull with few like it before
-    change: Floats  # (2,): see `watch`
+    novel: Annotated[
+        Floats, Shape(2)
+    ]  # Σ w and Σ w payoff, where w is large for a pull with few like it before
+    change: Annotated[Floats, Shape(2)]  # see `watch`
+
+    def check(self) -> None:
+        check_links(self.forest, self.history)
 
 
 class Estimates(NamedTuple):
@@ -136,7 +150,7 @@ def play_events(
     history, gp, linear = experts.history, experts.gp, experts.linear
     n_arms, fill = len(gp.sizes), len(block.probabilities) > 0
     means, sds = np.empty((N_EXPERTS, n_arms)), np.empty((N_EXPERTS, n_arms))
-    beliefs = Beliefs(np.empty(n_arms), np.empty(n_arms), np.zeros((0, 0)), np.zeros(2))
+    beliefs = Beliefs(np.empty(n_arms), np.empty(n_arms), np.zeros((0, 0)), np.zeros(2), np.zeros((0, 0)))
     every_arm, chances, errors = np.arange(n_arms), np.empty(n_arms), np.empty(N_EXPERTS)
     for index in range(first, len(block.events)):
         row = block.events[index]

@@ -5,13 +5,14 @@ win also counts as a loss for the other arms, which keeps apart the regions wher
 shapes the trees only: their estimates use each arm's own pulls.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cbandit.core.arrays import Ints, Singles
 from cbandit.core.compiling import compiled, inner
+from cbandit.core.state import SCRATCH, Shape
 from cbandit.models.auto.history import History
 
 PULLS, PAID = range(2)  # the rows of a node's (2, K) counts
@@ -22,10 +23,10 @@ _CANDIDATES = 16
 class Candidates(NamedTuple):
     """Scratch space for the splits tried at one node."""
 
-    features: NDArray[np.uint32]  # (C,)
-    thresholds: Singles  # (C,)
-    below: Singles  # (C,): whether the row in hand goes left
-    left: Singles  # (K, 2, C): the left child's counts
+    features: Annotated[NDArray[np.uint32], Shape(_CANDIDATES), SCRATCH]
+    thresholds: Annotated[Singles, Shape(_CANDIDATES), SCRATCH]
+    below: Annotated[Singles, Shape(_CANDIDATES), SCRATCH]  # whether the row in hand goes left
+    left: Annotated[Singles, Shape("K", 2, _CANDIDATES), SCRATCH]  # the left child's counts
 
 
 def new_candidates(n_arms: int) -> Candidates:

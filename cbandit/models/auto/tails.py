@@ -4,49 +4,26 @@ The experts see them drawn in. What was cut off goes to the arm's level, as far 
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.compiling import inlined
+from cbandit.core.state import Shape
 
 _CHANCE = 4.0  # over √rounds: the chance below which an arm's share of the prizes is no coincidence
-
-
-def reward_bounds(rewards: Floats) -> tuple[float, float]:
-    """The range to which rewards are drawn in, so that none holds over 1 / m of their squares about the median.
-
-    That is the threshold of Wang, Zheng, Zhou and Zhou's tuning-free Huber estimator (2021), and an extreme
-    that has come m times lies inside it. Here m is √n / 2 - 4, so the threshold widens with n, and the first
-    hundred rewards are all taken at their word.
-    """
-    centre, low, high = np.median(rewards), float(rewards.min()), float(rewards.max())
-    if low == high:
-        return low, high
-    squares = np.sort(((rewards - centre) / (high - low)) ** 2)
-    squares = squares[squares > 0]
-    most = max(min(math.sqrt(len(rewards)) / 2 - 4, (len(squares) + 1) / 2), 1.0)
-    cut = np.arange(math.ceil(most))
-    limits = squares.cumsum()[~cut] / (most - cut)  # the squared threshold, if that many lie beyond it
-    if not (first := np.argmax(squares[~cut] <= limits)):
-        return low, high
-    reach = (high - low) * math.sqrt(limits[first])
-    inside = np.unique(rewards[np.abs(rewards - centre) <= reach])
-    if len(inside) == 2:  # clicks stay clicks
-        return float(inside[0]), float(inside[1])
-    return max(low, float(centre - reach)), min(high, float(centre + reach))
 
 
 class Tails(NamedTuple):
     """What was cut off each arm's payoffs. Each sum lacks its own standard error, so a lone extreme adds nothing."""
 
-    losses: Floats  # (K,)
-    loss_errors: Floats  # (K,)
-    prizes: Floats  # (K,)
-    prize_errors: Floats  # (K,)
-    until: Floats  # (K,): the pulls from which the arm's share of the prizes could be chance
+    losses: Annotated[Floats, Shape("K")]
+    loss_errors: Annotated[Floats, Shape("K")]
+    prizes: Annotated[Floats, Shape("K")]
+    prize_errors: Annotated[Floats, Shape("K")]
+    until: Annotated[Floats, Shape("K")]  # the pulls from which the arm's share of the prizes could be chance
 
 
 def new_tails(arms: Ints, excess: Floats, n_arms: int, rounds: float) -> Tails:

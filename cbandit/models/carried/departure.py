@@ -8,16 +8,22 @@ others need not try every arm again. The spreads a, b and c are picked on a grid
 the earlier tasks and this one. They come out near 0 where tasks are alike, and large where they are not.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.prediction import Needs, Prediction
-from cbandit.core.state import Plain, plain, rebuilt, require, same_shapes
-from cbandit.models.auto.history import Scaler
+from cbandit.core.state import (
+    Shape,
+    Stateful,
+    Within,
+    require,
+)
+from cbandit.learn.scaling import Scaler
 from cbandit.models.base import Setup
 from cbandit.models.linear.model import LinearSpec
 
@@ -36,13 +42,20 @@ _SD = Needs(sd=True)
 @dataclass
 class DepartureState:
     scaler: Scaler
-    moments: Floats  # (K, d + 2, d + 2): each arm's Σ v vᵀ in this task, with v = (z, 1, residual)
-    costs: Floats  # for each a, b and c: the earlier tasks' -2 log likelihood, faded
-    scales: Floats  # (d + 1,): √a for each slope, then √b
-    last_noise: float = 0.0  # σ² in the last task, or 0 if no task has shown any
+    moments: Annotated[
+        Floats, Shape("K", "d + 2", "d + 2")
+    ]  # each arm's Σ v vᵀ in this task, with v = (z, 1, residual)
+    costs: Annotated[
+        Floats, Shape(*_SPREAD_COSTS.shape)
+    ]  # for each a, b and c: the earlier tasks' -2 log likelihood, faded
+    scales: Annotated[Floats, Shape("d + 1")]  # √a for each slope, then √b
+    last_noise: Annotated[float, Within(0)] = 0.0  # σ² in the last task, or 0 if no task has shown any
     noise: float = 1.0
     level: float = 0.0
     until_refit: int = 1
+
+    def check(self) -> None:
+        require(self.noise > 0)
 
 
 class Evidence(NamedTuple):
@@ -77,9 +90,12 @@ def evidence(moments: Floats, last_noise: float) -> Evidence:
     return Evidence(rows * np.log(noise) + log_det, noise, level)
 
 
-class Departure:
+class Departure(Stateful):
+    state: DepartureState
+
     def __init__(self, setup: Setup, contextual: bool, rng: np.random.Generator) -> None:
         self._d = d = setup.n_features * contextual
+        self.sizes = {"K": setup.n_arms, "d": d}
         self._ridge = LinearSpec(intercept=False).build(replace(setup, sample=np.zeros((1, d + 1))), rng)
         self.state = DepartureState(
             Scaler.fit(setup.sample[:, :d]),
@@ -151,12 +167,6 @@ class Departure:
         offers = Offers(rows[:, :-1] * state.scales, self._ridge.catalogue)
         self._ridge.fit(Logged(offers, np.arange(n_arms).repeat(p), rows[:, -1] - state.level * rows[:, -2]))
 
-    def saved(self) -> Plain:
-        return {"state": plain(self.state), "ridge": self._ridge.saved()}
-
-    def restore(self, saved: Plain) -> None:
-        new, own = rebuilt(DepartureState, saved["state"]), self.state
-        require(same_shapes(new.scaler, own.scaler) and new.noise > 0 and new.last_noise >= 0)
-        require(same_shapes((new.moments, new.costs, new.scales), (own.moments, own.costs, own.scales)))
-        self._ridge.restore(saved["ridge"])
-        self.state = new
+    @property
+    def parts(self) -> Mapping[str, Stateful]:
+        return {"ridge": self._ridge}

@@ -8,11 +8,11 @@ A task starts from the experts' record at the start of earlier tasks, and its ow
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,8 @@ from cbandit.core.blocks import Block, shown_by
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import Needs, Prediction, Rule, click_chances
-from cbandit.core.state import Plain, plain, require, same_shapes
-from cbandit.models.auto.mixture import Mixture, reweigh
+from cbandit.core.state import Plain, Shape, Stateful
+from cbandit.learn.mixture import Mixture, reweigh
 from cbandit.models.base import Model, Setup
 from cbandit.models.carried.departure import FADING, Departure
 
@@ -37,14 +37,17 @@ _SWEEPS = 20  # of `reweigh`, to settle the weights on the carried record
 @dataclass
 class CarriedState:
     mixture: Mixture
-    openings: Floats  # (3, 3): the earlier tasks' Σ e eᵀ over their openings, as a fading average
-    opening: Floats  # (3, 3): this task's
+    openings: Annotated[
+        Floats, Shape(3, 3)
+    ]  # the earlier tasks' Σ e eᵀ over their openings, as a fading average
+    opening: Annotated[Floats, Shape(3, 3)]  # this task's
     rows: int = 0  # learned in this task
     pooled_rows: int = 0
     has_prior: bool = False  # whether anything was learned before this task
     origin: float = 0.0  # with no prior, residuals are measured from the first reward
     clicks: bool = True  # whether every reward so far was 0 or ±1
     last_level: float = 0.0  # of the task before this one
+    cold: Plain = None  # the saved state of a model that has learned nothing
 
 
 class _Settled(NamedTuple):
@@ -77,7 +80,7 @@ class CarriedModel(Model):
         self, build: Callable[[], Model], setup: Setup, contextual: bool, rng: np.random.Generator
     ) -> None:
         """`build` makes a cold model."""
-        super().__init__(setup.catalogue)
+        super().__init__(setup.catalogue, experts=3)
         self._build, self._new_departure = build, partial(Departure, setup, contextual, rng)
         self._start()
         self.block_size = max(self._fresh.block_size // 2, 1) * 2  # so that a choice stays with its reward
@@ -89,9 +92,11 @@ class CarriedModel(Model):
 
     def _start(self) -> None:
         self._fresh, self._pooled, self._prior = self._build(), self._build(), self._build()
-        self._cold, self._departure = deepcopy(self._fresh.saved()), self._new_departure()
+        self._departure = self._new_departure()
         mixture = Mixture(np.full(3, 1 / 3), np.zeros((3, 3)), np.ones(3))
-        self.state = CarriedState(mixture, np.zeros((3, 3)), np.zeros((3, 3)))
+        self.state = CarriedState(
+            mixture, np.zeros((3, 3)), np.zeros((3, 3)), cold=deepcopy(self._fresh.saved())
+        )
 
     @property
     def _level(self) -> float:
@@ -107,7 +112,7 @@ class CarriedModel(Model):
             share = 1 - FADING if state.openings.any() else 1.0
             state.openings += share * (state.opening - state.openings)
         self._departure.next_task(state.has_prior)
-        self._prior, self._fresh = self._copy(self._pooled.saved()), self._copy(self._cold)
+        self._prior, self._fresh = self._copy(self._pooled.saved()), self._copy(state.cold)
         state.rows, state.has_prior, state.opening[:] = 0, state.pooled_rows > 0, 0
         state.mixture.products[:] = _CARRIED * state.openings
         state.mixture.prior[:] = _EVEN_ROWS * self._departure.state.noise
@@ -231,7 +236,7 @@ class CarriedModel(Model):
                 self._learn(offers.contexts[row], asked, arm, reward)
 
     @property
-    def _parts(self) -> dict[str, Model | Departure]:
+    def parts(self) -> Mapping[str, Stateful]:
         return {
             "fresh": self._fresh,
             "pooled": self._pooled,
@@ -239,17 +244,11 @@ class CarriedModel(Model):
             "departure": self._departure,
         }
 
-    def saved(self) -> Plain:
-        parts = {name: part.saved() for name, part in self._parts.items()}
-        return parts | {"cold": self._cold, "state": plain(self.state)}
+    def adopt(self, state: CarriedState) -> None:
+        if state.cold is not None:
+            self._copy(state.cold)  # only to check it
+        self.state = state
 
-    def restore(self, saved: Plain) -> None:
-        super().restore(saved["state"])
-        self._copy(saved["cold"])  # only to check it
-        self._cold = saved["cold"]
-        for name, part in self._parts.items():
-            part.restore(saved[name])
-
-    def check_state(self, state: CarriedState) -> None:
-        require(same_shapes(state.mixture, self.state.mixture))
-        require(state.opening.shape == state.openings.shape == (3, 3))
+    def freeze(self) -> None:
+        super().freeze()
+        self.state.cold = None

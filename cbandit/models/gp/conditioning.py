@@ -41,7 +41,7 @@ def condition(block: Block, joint: JointGaussians, prior: Floats, tally: Floats,
     rows, columns, z = np.empty(n, np.int64), np.empty((n, n)), np.empty((n, 2))
     explained = np.zeros((n_arms, n))
     mean, sd, p = np.empty(n_arms), np.empty(n_arms), np.empty(n_arms)
-    beliefs = Beliefs(mean, sd, np.zeros((0, 0)), np.zeros(2))
+    beliefs = Beliefs(mean, sd, np.zeros((0, 0)), np.zeros(2), np.zeros((0, 0)))
     fill, m = len(block.probabilities) > 0, 0
     guards = tally if chooser.needs.joint else tally[:0]
     for event in block.events:

@@ -1,23 +1,25 @@
 """An exact Gaussian process for each arm (Rasmussen and Williams, Algorithm 2.1), updated block by block."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from cbandit.core.arrays import Floats
+from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, showing
+from cbandit.core.errors import InputError
 from cbandit.core.offers import Logged, Offers, Rounds
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import NO_CHOOSER, Chooser, Needs, Prediction, Rule
-from cbandit.core.state import Plain, plain, rebuilt, require
+from cbandit.core.state import Shape, require
+from cbandit.learn.cholesky import Cholesky, factorise
+from cbandit.learn.kernels import Kernel
 from cbandit.models.base import Model, Setup, fast_chooser
-from cbandit.models.gp.cholesky import Cholesky, factorise
 from cbandit.models.gp.conditioning import JointGaussians, condition
 from cbandit.models.gp.hyperparameters import Learning, learn_kernels
-from cbandit.models.gp.kernels import DEFAULT_NUGGET, Kernel, KernelSpec
-from cbandit.models.prior import MEAN, VARIANCE, absorb_all, fixed, new_prior, tally_for
+from cbandit.models.gp.settings import DEFAULT_NUGGET, KernelSpec
+from cbandit.models.prior import MEAN, PRIOR_SIZE, VARIANCE, absorb_all, fixed, new_prior, tally_for
 from cbandit.models.tally import NO_TALLY, add_all_to_tally, guarded_sds
 
 _PREDICTED_TOGETHER = 512
@@ -77,7 +79,7 @@ class Inputs:
     """An arm's contexts, and the factor L of their kernel matrix plus the nugget."""
 
     kernel: Kernel
-    points: Floats
+    points: Annotated[Floats, Shape("n", "d + 2")]
     factor: Cholesky
 
     @classmethod
@@ -96,11 +98,21 @@ class Inputs:
 
 class GPState(NamedTuple):
     first_kernel: Kernel  # where learning starts
-    prior: Floats
-    tally: Floats
-    variances: Floats  # (K,): each arm's signal variance, over the prior's
-    z: list[Floats]  # L⁻¹ (y, 1) for each arm
+    prior: Annotated[Floats, Shape(PRIOR_SIZE)]
+    tally: Annotated[Floats, Shape("tallied", 6)]
+    variances: Annotated[Floats, Shape("K")]  # each arm's signal variance, over the prior's
+    z: Annotated[list[Annotated[Floats, Shape("n", 2)]], Shape("K")]  # L⁻¹ (y, 1) for each arm
     inputs: list[Inputs]  # for each arm. Arms that were shown the same rows share one object
+
+
+class SavedGP(NamedTuple):
+    shared: GPState  # with each of its inputs once
+    places: Annotated[Ints, Shape("K")]  # of each arm's inputs among those
+
+    def check(self) -> None:
+        for place, z in zip(self.places, self.shared.z, strict=True):
+            inputs = self.shared.inputs[place]
+            require(len(inputs.points) == len(inputs.factor) == len(z))
 
 
 class GaussianProcess(Model):
@@ -108,11 +120,12 @@ class GaussianProcess(Model):
     state: GPState
 
     def __init__(self, spec: GPSpec, setup: Setup) -> None:
-        super().__init__(setup.catalogue)
+        super().__init__(setup.catalogue, d=setup.n_features)
         self._spec, kernel = spec, spec.first_kernel(setup.sample, spec.lengthscale, spec.nugget)
         self._fit(
             kernel, Rounds(Offers(setup.sample[:0], self.catalogue), np.empty((0, setup.n_arms))).revealed()
         )
+        self.sizes["tallied"] = len(self.state.tally)
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -202,25 +215,19 @@ class GaussianProcess(Model):
             state.inputs[arm] = Inputs(inputs.kernel, grown, factor)
             state.z[arm] = np.vstack([state.z[arm], shown.z[own]])
 
-    def saved(self) -> Plain:
-        """Shared inputs are written once."""
+    def to_state(self) -> SavedGP:
         distinct = list(dict.fromkeys(self.state.inputs))
-        places = [distinct.index(inputs) for inputs in self.state.inputs]
-        return plain(self.state._replace(inputs=distinct)) | {"places": places}
+        places = np.array([distinct.index(inputs) for inputs in self.state.inputs])
+        return SavedGP(self.state._replace(inputs=distinct), places)
 
-    def restore(self, saved: Plain) -> None:
-        state = rebuilt(GPState, {key: part for key, part in saved.items() if key != "places"})
-        state = state._replace(inputs=[state.inputs[place] for place in saved["places"]])
-        self.check_state(state)
-        self.state = state
+    def adopt(self, state: SavedGP) -> None:
+        self.state = state.shared._replace(inputs=[state.shared.inputs[place] for place in state.places])
 
-    def check_state(self, state: GPState) -> None:
-        n_arms, d = len(self.catalogue), len(self.state.first_kernel.centre)
-        require(state.prior.shape == self.state.prior.shape and state.variances.shape == (n_arms,))
-        require(state.tally.shape == self.state.tally.shape)
-        require(len(state.inputs) == len(state.z) == n_arms)
-        state.first_kernel.check(d)
-        for inputs, z in zip(state.inputs, state.z, strict=True):
-            inputs.kernel.check(d)
-            require(inputs.points.shape == (len(z), d + 2) and z.shape[1:] == (2,))
-            require(sum(len(panel.inverse) for panel in inputs.factor.panels) == len(z))
+    def training_rows(self) -> Floats:
+        distinct = dict.fromkeys(self.state.inputs)
+        return np.vstack(
+            [own.kernel.centre + own.kernel.lengthscale * own.points[:, :-2] for own in distinct]
+        )
+
+    def freeze(self) -> None:
+        raise InputError("an exact Gaussian process needs its rows to choose. Use sparse_gp or auto.")

@@ -7,8 +7,8 @@ from scipy.linalg import lapack
 
 from cbandit.core.arrays import Floats
 from cbandit.core.offers import Logged
-from cbandit.models.gp.cholesky import factorise
-from cbandit.models.gp.kernels import Kernel
+from cbandit.learn.cholesky import factorise
+from cbandit.learn.kernels import Kernel
 
 _MOST_ROWS = 1000  # of each arm, the latest: a step costs their cube
 _MOST_ROWS_TO_STRETCH = 200

@@ -1,18 +1,19 @@
 """A GP through inducing points (FITC: Snelson and Ghahramani, 2006), as a linear model of fixed size."""
 
 import warnings
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from cbandit.core.arrays import Floats
+from cbandit.core.arrays import Floats, Ints
 from cbandit.core.outline import Outline
-from cbandit.core.state import Plain, plain, rebuilt, require
+from cbandit.core.state import Sizes, Within, require
+from cbandit.learn.kernels import Kernel
+from cbandit.learn.nystrom import FEWEST_AVERAGED, KernelMap, group_averages, nystrom_features
 from cbandit.models.base import Model, Setup
-from cbandit.models.gp.cholesky import Cholesky, factorise
-from cbandit.models.gp.kernels import DEFAULT_NUGGET, Kernel, KernelSpec
-from cbandit.models.linear.model import Basis, LinearModel
+from cbandit.models.gp.settings import DEFAULT_NUGGET, KernelSpec
+from cbandit.models.linear.model import LinearModel
 from cbandit.models.linear.potter import Design, Posterior
 from cbandit.models.prior import fixed, new_prior
 
@@ -41,55 +42,82 @@ class SparseGPSpec(KernelSpec):
         return 8.0 * (len(outline.arms) + 3) * m * (m + 256)
 
     def plain_model(self, setup: Setup, rng: np.random.Generator) -> Model:
-        points = inducing_points(setup.sample, self.inducing, setup.streams("inducing points"))
-        basis = InducingBasis(self.first_kernel(setup.sample, self.lengthscale, self.nugget), points)
-        return SparseGP(setup, basis, 1.0, new_prior(fixed(self.mean), fixed(self.variance)))
+        points, members = inducing_points(setup.sample, self.inducing, setup.streams("inducing points"))
+        basis = InducingBasis.through(
+            self.first_kernel(setup.sample, self.lengthscale, self.nugget), points, members
+        )
+        return SparseGP(setup, basis, new_prior(fixed(self.mean), fixed(self.variance)))
 
 
-def inducing_points(sample: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """The centres of k-means, or the distinct contexts themselves if there are no more than `count`."""
-    distinct = np.unique(sample, axis=0)
+def inducing_points(sample: Floats, count: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
+    """The centres of k-means, or the distinct contexts if there are at most `count`, and the rows behind each."""
+    distinct, repeats = np.unique(sample, axis=0, return_counts=True)
     if len(distinct) <= count:
-        return distinct
+        return distinct, repeats
     from scipy.cluster.vq import kmeans2
 
     with warnings.catch_warnings(action="ignore"):  # an empty cluster keeps its centre, which serves as well
-        return np.asarray(kmeans2(sample, rng.choice(distinct, count, replace=False), minit="matrix")[0])
+        centres, labels = kmeans2(sample, rng.choice(distinct, count, replace=False), minit="matrix")
+    return np.asarray(centres), np.bincount(labels, minlength=count).clip(1)
 
 
-class InducingBasis(Basis):
-    """φ(x) = L⁻¹ k(Z, x), where L Lᵀ = k(Z, Z), with standard normal weights.
+class InducingBasis(NamedTuple):
+    """Nyström features φ, with standard normal weights.
 
     The features miss 1 - |φ|² of the prior variance. Counting that in every prediction keeps the variance from
-    collapsing far from Z, and counting it as noise keeps such rows from bending the weights.
+    collapsing far from the inducing points, and counting it as noise keeps such rows from bending the weights.
     """
 
-    def __init__(self, kernel: Kernel, inducing: Floats) -> None:
-        self.kernel, self.inducing, self._points = kernel, inducing, kernel.embed(inducing)
-        matrix = kernel(self._points, self._points)
-        matrix[np.diag_indices_from(matrix)] = 1 + _JITTER
-        self._factor = Cholesky().extended(np.empty((len(inducing), 0)), factorise(matrix))
+    kernel: Kernel
+    features: Annotated[KernelMap, Sizes(D="d")]
+    members: Annotated[Ints, Within(1)]  # how many contexts each inducing point is the average of
+
+    @classmethod
+    def through(cls, kernel: Kernel, points: Floats, members: Ints) -> Self:
+        return cls(kernel, nystrom_features(kernel.profile, kernel.scaled(points), _JITTER), members)
 
     def __call__(self, contexts: Floats) -> Design:
-        kernel = self.kernel
-        features = np.ascontiguousarray(self._factor.solve(kernel(self._points, kernel.embed(contexts))).T)
+        features = self.features(self.kernel.scaled(contexts))
         unexplained = (1 - np.einsum("ij,ij->i", features, features)).clip(0)
-        return Design(features[:, None], kernel.nugget + unexplained, unexplained)
+        return Design(features[:, None], self.kernel.nugget + unexplained, unexplained)
+
+    def row(self, context: Floats) -> Design:
+        return self(context[None])
+
+
+class SparseState(NamedTuple):
+    basis: InducingBasis
+    posterior: Posterior
+
+    def check(self) -> None:
+        centres, p = self.basis.features.weights.shape
+        require(self.basis.members.shape == (centres,) and p == len(self.posterior.roots))
 
 
 class SparseGP(LinearModel):
-    """Its basis comes from the first contexts, and so is part of what it saves."""
+    """A linear model whose basis comes from the first contexts, and so is part of what it saves."""
 
     _basis: InducingBasis
 
-    def saved(self) -> Plain:
-        return plain((self._basis.kernel, self._basis.inducing, self.state))
+    def __init__(self, setup: Setup, basis: InducingBasis, prior: Floats) -> None:
+        super().__init__(setup, basis, 1.0, prior)
+        del self.sizes["p"]  # it depends on the contexts
+        self.sizes["d"] = setup.n_features
 
-    def restore(self, saved: Plain) -> None:
-        kernel, inducing, state = rebuilt(tuple[Kernel, Floats, Posterior], saved)
-        kernel.check(self._basis.inducing.shape[1])
-        m = len(inducing)
-        require(inducing.shape == (m, len(kernel.centre)))
-        self._basis = InducingBasis(kernel, inducing)
-        self.state = self.state._replace(roots=np.empty((m, len(self.catalogue), m + 2)))
-        super().restore(plain(state))
+    def to_state(self) -> SparseState:
+        return SparseState(self._basis, self.state)
+
+    def adopt(self, state: SparseState) -> None:
+        self._basis = state.basis
+        super().adopt(state.posterior)
+
+    def training_rows(self) -> Floats:
+        """The inducing points that average too few contexts to hide them."""
+        kernel, features, members = self._basis
+        return np.asarray(kernel.centre + kernel.lengthscale * features.centres[members < FEWEST_AVERAGED])
+
+    def freeze(self) -> None:
+        kernel, features, members = self._basis
+        if (members < FEWEST_AVERAGED).any():
+            features = features.moved_to(group_averages(features.centres, members), features.centres)
+            self._basis = InducingBasis(kernel, features, np.full(len(features.centres), FEWEST_AVERAGED))

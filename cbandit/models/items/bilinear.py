@@ -6,7 +6,7 @@ rounds at once, and the rewards in between wait as rows of H, where the true cov
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from cbandit.core.blocks import Block, record
 from cbandit.core.compiling import compiled, inlined, inner
 from cbandit.core.offers import NO_ARM
 from cbandit.core.prediction import Beliefs, Chooser, Needs, Prediction, choose
+from cbandit.core.state import Shape
 from cbandit.models.items.effects import Effects, add_error, effect
 from cbandit.models.linear.potter import LOG_DET, logistic_mode, sigmoid
-from cbandit.models.prior import VARIANCE, absorb, with_prior_mean
+from cbandit.models.prior import PRIOR_SIZE, VARIANCE, absorb, with_prior_mean
 
 _AHEAD = 12  # more makes the matrix products more efficient, and each correction longer
 
@@ -32,10 +33,10 @@ class Factors(NamedTuple):
 
 
 class Posterior(NamedTuple):
-    covariance: Floats  # (q, d, q d): C, over the noise's variance
-    weights: Floats  # (2, q d): as fitted to the rewards and to ones
-    prior: Floats
-    ellipsoid: Floats  # (2,): λ, and log(det V / λ^p)
+    covariance: Annotated[Floats, Shape("q", "x", "q * x")]  # C, over the noise's variance
+    weights: Annotated[Floats, Shape(2, "q * x")]  # as fitted to the rewards and to ones
+    prior: Annotated[Floats, Shape(PRIOR_SIZE)]
+    ellipsoid: Annotated[Floats, Shape(2)]  # λ, and log(det V / λ^p)
     effects: Effects
     logistic: bool
 
@@ -114,7 +115,7 @@ def _score(
     posterior: Posterior, factors: Factors, row: int, scratch: _Scratch, needs: Needs, beliefs: Beliefs
 ) -> None:
     """Fill in the beliefs about the round in hand. A logistic model gives log-odds to a rule that needs sds."""
-    (_, table, places, keys), (mean, sd, root, _), prior = factors, beliefs, posterior.prior
+    (_, table, places, keys), (mean, sd, root, _, _), prior = factors, beliefs, posterior.prior
     columns, partial, m, q, count = scratch.columns, scratch.partial, scratch.m, len(scratch.m), len(mean)
     for slot in range(count):
         place = np.uint64(places[row, slot])
@@ -232,7 +233,9 @@ def predict_rounds(posterior: Posterior, factors: Factors, needs: Needs, predict
             _project_ahead(posterior, scratch)
         if len(prediction.root):
             root = prediction.root[row][:count]
-        beliefs = Beliefs(prediction.mean[row][:count], prediction.sd[row][:count], root, posterior.ellipsoid)
+        beliefs = Beliefs(
+            prediction.mean[row][:count], prediction.sd[row][:count], root, posterior.ellipsoid, root[:0]
+        )
         _enter_round(posterior, scratch, t, 0)
         _score(posterior, factors, row, scratch, needs, beliefs)
 
@@ -267,7 +270,7 @@ def play_rounds(
                 _enter_round(posterior, scratch, t, n_waiting)
             if row >= 0:
                 count = _count(factors.places, row)
-                beliefs = Beliefs(mean[:count], sd[:count], root[:count], posterior.ellipsoid)
+                beliefs = Beliefs(mean[:count], sd[:count], root[:count], posterior.ellipsoid, root[:0])
                 _score(posterior, factors, row, scratch, needs, beliefs)
                 slot = choose(chooser, beliefs, block.rounds[row], chances[:count], fill)
                 record(block, row, slot, chances[:count])

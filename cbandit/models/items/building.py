@@ -9,7 +9,6 @@ from cbandit.core.errors import InputError
 from cbandit.core.offers import MAX_ARMS
 from cbandit.core.outline import Outline
 from cbandit.models.auto.model import AutoSpec
-from cbandit.models.average import AverageSpec
 from cbandit.models.base import Model, ModelSpec, Setup
 from cbandit.models.bayesian_linear import BayesianLinearSpec
 from cbandit.models.items.keys import n_flags
@@ -28,7 +27,7 @@ def build_model(spec: ModelSpec, setup: Setup, rng: np.random.Generator) -> Mode
         if setup.catalogue.items or setup.n_arms > MAX_ARMS:
             return shared
         return StackedModels(setup, [shared, spec.build(setup, rng)])
-    if not setup.catalogue.items or isinstance(spec, AverageSpec):  # averages go by ids already
+    if not setup.catalogue.items or spec.handles_items:
         return spec.build(setup, rng)
     if isinstance(spec, LinearSpec | LogisticSpec):
         return spec.with_refits(ItemLinearModel(spec, setup), setup)
@@ -41,7 +40,7 @@ def build_model(spec: ModelSpec, setup: Setup, rng: np.random.Generator) -> Mode
 
 
 def check_model(spec: ModelSpec, outline: Outline, cache: Cache) -> None:
-    if outline.items is None:
+    if outline.items is None or spec.handles_items:
         spec.check(outline, cache)
     elif getattr(spec, "arm_features", None) is not None:
         raise InputError("the options bring their own features. Leave out arm_features.")
@@ -52,7 +51,7 @@ def check_model(spec: ModelSpec, outline: Outline, cache: Cache) -> None:
 
 
 def model_memory(spec: ModelSpec, outline: Outline, rewards: int, trained: int) -> float:
-    if (items := outline.items) is None:
+    if (items := outline.items) is None or spec.handles_items:
         return spec.memory(outline, rewards, trained)
     paired = _paired(outline)
     if isinstance(spec, AutoSpec):

@@ -5,13 +5,13 @@ Given errors e with variances v, its posterior has precision 1/τ² + Σ 1/v and
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.compiling import compiled, inlined, inner
-from cbandit.core.state import require
+from cbandit.core.state import Shape, Within, require
 from cbandit.models.items.keys import NO_KEY
 
 _VARIANCES = 3.0 ** np.arange(-7, 4)  # the candidates for τ²
@@ -22,10 +22,17 @@ _IDS, _ERRORS, _BEST = range(3)
 
 
 class Effects(NamedTuple):
-    keys: Ints  # (room,): a hash table with linear probing. Its room is a power of two, and never half used
-    sums: Floats  # (room, 2): Σ 1/v and Σ e/v
-    evidence: Floats  # (2, candidates): the two sums in each one's likelihood
-    counts: Ints  # (3,): the ids, the errors, and the place of the best candidate
+    keys: Annotated[
+        Ints, Shape("ids")
+    ]  # a hash table with linear probing. Its room is a power of two, and never half used
+    sums: Annotated[Floats, Shape("ids", 2)]  # Σ 1/v and Σ e/v
+    evidence: Annotated[Floats, Shape(2, len(_VARIANCES))]  # the two sums in each one's likelihood
+    counts: Annotated[Ints, Shape(3), Within(0)]  # the ids, the errors, and the place of the best candidate
+
+    def check(self) -> None:
+        room = len(self.keys)
+        require(room.bit_count() == 1 and np.count_nonzero(self.keys) == self.counts[_IDS] < room / 2)
+        require(self.counts[_BEST] < len(_VARIANCES))
 
 
 def new_effects(log_odds: bool = False) -> Effects:
@@ -49,14 +56,6 @@ def with_room(effects: Effects, more: int) -> Effects:
 def prior_variance(effects: Effects) -> float:
     """τ²."""
     return float(_VARIANCES[effects.counts[_BEST]])
-
-
-def check_effects(effects: Effects) -> None:
-    room = len(effects.keys)
-    require(effects.keys.shape == (room,) and room.bit_count() == 1 and effects.sums.shape == (room, 2))
-    require(effects.evidence.shape == (2, len(_VARIANCES)) and effects.counts.shape == (3,))
-    require(np.count_nonzero(effects.keys) == effects.counts[_IDS] < room / 2)
-    require(0 <= effects.counts[_BEST] < len(_VARIANCES))
 
 
 @inlined

@@ -1,6 +1,6 @@
 """The linear and logistic models for items: one weight vector, on the products of option and context."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -8,11 +8,11 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block
 from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.core.prediction import NO_CHOOSER, Chooser, Needs, Prediction, Rule
-from cbandit.core.state import require, same_shapes
+from cbandit.core.state import Shape, require
 from cbandit.models.base import Model, Setup
 from cbandit.models.features import FeatureFunctionSpec
 from cbandit.models.items.bilinear import Factors, Posterior, play_rounds, predict_rounds
-from cbandit.models.items.effects import check_effects, new_effects, with_room
+from cbandit.models.items.effects import new_effects, with_room
 from cbandit.models.items.keys import flagged_keys, keys_of, with_flags
 from cbandit.models.linear.model import LinearSpec, LogisticSpec
 from cbandit.models.prior import fixed, new_prior
@@ -31,7 +31,7 @@ def reads_context(spec: LinearSpec | LogisticSpec) -> bool:
 
 class ItemLinearState(NamedTuple):
     posterior: Posterior
-    flagged: Ints
+    flagged: Annotated[Ints, Shape("flags")]
 
 
 class ItemLinearModel(Model):
@@ -59,6 +59,7 @@ class ItemLinearModel(Model):
             spec.kind == "logistic",
         )
         self.state = ItemLinearState(posterior, flagged)
+        self.sizes |= {"q": q, "x": d, "flags": len(flagged)}
 
     def _factors(self, offers: Offers, flagged: Ints) -> Factors:
         contexts = np.ones((len(offers), 1))
@@ -127,8 +128,3 @@ class ItemLinearModel(Model):
         prediction = Prediction(mean, sd, root, posterior.ellipsoid, posterior.logistic and needs.sd)
         predict_rounds(posterior, self._checked_factors(offers), needs, prediction)
         return prediction
-
-    def check_state(self, state: ItemLinearState) -> None:
-        require(same_shapes(state.posterior[:4], self.state.posterior[:4]))
-        require(state.flagged.shape == self.state.flagged.shape)
-        check_effects(state.posterior.effects)

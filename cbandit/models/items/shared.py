@@ -1,21 +1,23 @@
 """Any model as a model of items: it is shown one arm, whose contexts are rows of (context, option)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.blocks import Block
 from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers
 from cbandit.core.prediction import Needs, Prediction, Rule
-from cbandit.core.state import Plain, plain, rebuilt, require
+from cbandit.core.state import (
+    Shape,
+    Stateful,
+)
 from cbandit.models.base import Model, Setup
 from cbandit.models.items.effects import (
     Effects,
     add_errors,
-    check_effects,
     effects_at,
     new_effects,
     with_room,
@@ -43,10 +45,9 @@ def sample_offers(setup: Setup) -> Offers:
 
 
 class SharedState(NamedTuple):
-    flagged: Ints
+    flagged: Annotated[Ints, Shape("flags")]
     effects: Effects
     rewards: int  # how many it has learned from
-    model: Plain
 
 
 class SharedRegression(Model):
@@ -62,7 +63,8 @@ class SharedRegression(Model):
         names = tuple(f"x{j + 1}" for j in range(sample.shape[1]))
         self.model = build(replace(setup, catalogue=ONE_ARM, sample=sample, feature_names=names, first=None))
         self.estimates_rewards = self.model.estimates_rewards
-        self.state = SharedState(flagged, new_effects(), 0, None)
+        self.state = SharedState(flagged, new_effects(), 0)
+        self.sizes |= {"d": setup.n_features, "flags": len(flagged)}
 
     def _paired(self, logged: Logged) -> Logged:
         chosen = logged.chosen()
@@ -111,21 +113,22 @@ class SharedRegression(Model):
         own, variance = effects_at(self.state.effects, keys_of(offers.catalogue)[offers.arms[filled]])
         mean, sd = np.zeros((2, *filled.shape))
         mean[filled], sd[filled] = shared.mean[:, 0] + own, np.sqrt(shared.sd[:, 0] ** 2 + variance)
-        if not len(shared.root):
-            return Prediction(mean, sd)
-        root = np.zeros((*filled.shape, shared.root.shape[2]))
-        root[filled] = shared.root[:, 0]
-        return Prediction(mean, sd, root)
+        return Prediction(
+            mean, sd, _by_slot(shared.root, filled), statistics=_by_slot(shared.statistics, filled)
+        )
 
-    def saved(self) -> Plain:
-        return plain(self.state._replace(model=self.model.saved()))
+    @property
+    def parts(self) -> Mapping[str, Stateful]:
+        return {"model": self.model}
 
-    def restore(self, saved: Plain) -> None:
-        state: SharedState = rebuilt(SharedState, saved)
-        self.check_state(state)
-        self.model.restore(state.model)
-        self.state = state._replace(model=None)
+    def training_rows(self) -> Floats:
+        return super().training_rows()[:, : self.sizes["d"]]
 
-    def check_state(self, state: SharedState) -> None:
-        require(state.flagged.shape == self.state.flagged.shape)
-        check_effects(state.effects)
+
+def _by_slot(by_option: Floats, filled: Bools) -> Floats:
+    """(options, 1, s) as (n, width, s). An array with no rows stays as it is."""
+    if not len(by_option):
+        return by_option
+    table = np.zeros((*filled.shape, by_option.shape[2]))
+    table[filled] = by_option[:, 0]
+    return table

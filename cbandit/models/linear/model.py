@@ -1,6 +1,6 @@
 """Ridge regression, and logistic regression by a Laplace step for each reward, on any feature map."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Protocol
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -11,7 +11,6 @@ from cbandit.core.cache import Cache
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import Needs, Prediction, Rule, click_chances
-from cbandit.core.state import Plain, require, same_shapes
 from cbandit.models.base import Model, Setup, fast_chooser
 from cbandit.models.features import FeatureMap, FeaturesSpec, RandomArmFeaturesSpec
 from cbandit.models.linear.potter import RIDGE, Design, Posterior, learn_rows, play_block, predict_first_row
@@ -74,6 +73,14 @@ class LogisticSpec(_OnFeatures):
         return LinearModel(setup, self._basis(setup), self.ridge, new_prior(0.0, 1.0), logistic=True)
 
 
+class AnyBasis(Protocol):
+    """Turns contexts into the rows that a linear model sees."""
+
+    def __call__(self, contexts: Floats) -> Design: ...
+
+    def row(self, context: Floats) -> Design: ...
+
+
 class Basis:
     """The textbook model on a feature map: unit noise, and nothing that the features miss."""
 
@@ -106,18 +113,22 @@ class LinearModel(Model):
     state: Posterior
 
     def __init__(
-        self, setup: Setup, basis: Basis, ridge: float, prior: Floats, logistic: bool = False
+        self, setup: Setup, basis: AnyBasis, ridge: float, prior: Floats, logistic: bool = False
     ) -> None:
         super().__init__(setup.catalogue)
         self._basis, self._first_prior = basis, prior
         ellipsoid = np.array([max(ridge, _SMALLEST_RIDGE), 0.0])
         _, per_row, p = basis(setup.sample[:1]).features.shape
         roots, tally = np.empty((p, setup.n_arms // per_row, p + 2)), tally_for(prior, setup.n_arms)
-        self._adopt(Posterior(roots, prior.copy(), ellipsoid, logistic, tally))
+        self.sizes |= {"p": p, "groups": roots.shape[1], "tallied": len(tally)}
+        self._use(Posterior(roots, prior.copy(), ellipsoid, logistic, tally))
         self._reset()
         self._row_arm, self._row_reward, self._row_weight = np.zeros(1, np.int64), np.zeros(1), np.ones(1)
 
-    def _adopt(self, state: Posterior) -> None:
+    def adopt(self, state: Any) -> None:
+        self._use(state)
+
+    def _use(self, state: Posterior) -> None:
         self.state, n_arms = state, len(self.catalogue)
         p, n_groups, _ = state.roots.shape
         self._shared = n_groups == 1
@@ -191,10 +202,3 @@ class LinearModel(Model):
             play_block(self.state, self._basis(offers.contexts), block, self._look_ahead, chooser)
         else:
             super().play(offers, block, rule)
-
-    def restore(self, saved: Plain) -> None:
-        super().restore(saved)
-        self._adopt(self.state)
-
-    def check_state(self, state: Posterior) -> None:
-        require(same_shapes(state, self.state))

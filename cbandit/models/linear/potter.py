@@ -5,7 +5,7 @@ Sherman-Morrison on V⁻¹ itself, rounding cannot make it indefinite, and it ne
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, record
 from cbandit.core.compiling import compiled, inlined, inner
 from cbandit.core.prediction import Beliefs, Chooser, choose
-from cbandit.models.prior import MEAN, VARIANCE, absorb, with_prior_mean
+from cbandit.core.state import Shape
+from cbandit.models.prior import MEAN, PRIOR_SIZE, VARIANCE, absorb, with_prior_mean
 from cbandit.models.tally import NO_TALLY, add_to_tally, guarded_sd
 
 RIDGE, LOG_DET = range(2)
@@ -30,11 +31,13 @@ class Design(NamedTuple):
 class Posterior(NamedTuple):
     # (p, K or 1, p + 2): for each feature, its row of S, then its weights as fitted to the rewards and to ones.
     # Features come first so that a row of mostly zeros, as categories give, touches little memory.
-    roots: Floats
-    prior: Floats
-    ellipsoid: Floats  # (2,): λ, and log(det V / λ^p), which play keeps only for a rule that needs it
+    roots: Annotated[Floats, Shape("p", "groups", "p + 2")]
+    prior: Annotated[Floats, Shape(PRIOR_SIZE)]
+    ellipsoid: Annotated[
+        Floats, Shape(2)
+    ]  # λ, and log(det V / λ^p), which play keeps only for a rule that needs it
     logistic: bool
-    tally: Floats = NO_TALLY
+    tally: Annotated[Floats, Shape("tallied", 6)] = NO_TALLY
 
 
 @inlined
@@ -160,7 +163,7 @@ def play_block(posterior: Posterior, design: Design, block: Block, look_ahead: i
     f, u = np.empty(q), np.empty(q)
     mean, sd, chances = np.empty(n_arms), np.zeros(n_arms), np.empty(n_arms)
     root = np.empty((n_arms if shared and needs.joint else 0, p))
-    beliefs = Beliefs(mean, sd, root, posterior.ellipsoid)
+    beliefs = Beliefs(mean, sd, root, posterior.ellipsoid, root[:0])
     weights = np.empty((n_groups, 2, p))  # a copy in which each arm's lie together
     for g in range(n_groups):
         _copy_weights(roots, g, weights)

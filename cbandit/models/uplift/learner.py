@@ -1,24 +1,26 @@
 """Each arm's expected reward, from a log: a main effect, and a stack of experts on how the arms differ."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from cbandit.core.arrays import Floats, Singles
-from cbandit.core.state import require
-from cbandit.models.uplift.forest import fit_forest
-from cbandit.models.uplift.inputs import NormalScores
+from cbandit.core.state import Shape, Sizes
+from cbandit.learn.forest import fit_forest
+from cbandit.learn.nystrom import group_averages
+from cbandit.learn.regression import Fitted, RegressionTask
+from cbandit.learn.ridge import fit_kernel_ridge, joint_ridge, ridge_by_arm
+from cbandit.learn.scaling import NormalScores
+from cbandit.learn.sparse import fit_sparse
+from cbandit.learn.stacking import FEWEST_ROWS, Stack, best_weights, constant, likely_weights, stacked
+from cbandit.learn.tails import drawn_in
 from cbandit.models.uplift.residuals import Residuals, fit_levels, residuals
-from cbandit.models.uplift.ridge import fit_bumps, fit_lines, joint_ridge, ridge_by_arm
 from cbandit.models.uplift.rows import Rows
-from cbandit.models.uplift.sparse import fit_sparse
-from cbandit.models.uplift.stack import FEWEST_ROWS, Stack, best_weights, constant, likely_weights, stacked
-from cbandit.models.uplift.tails import drawn_in
-from cbandit.models.uplift.task import Answer, Task
 
 _SLOTS, _TREES, _OFFSET_TREES = 10, 64, 12
 _ROWS_FOR_OWN_CURVES = 100  # for each arm
+_MOST_FROZEN_ROWS = 20_000  # that freezing looks at
 _WORTHWHILE = 0.1
 """To personalise, the expected gain over the best single arm must be this many of its standard errors."""
 
@@ -29,11 +31,13 @@ class Uplift(NamedTuple):
     inputs: NormalScores
     origin: float
     unit: float
-    main: Stack
-    main_scores: NormalScores
-    effects: Stack
-    mix: Floats  # (K,): the logger's share of each arm
-    offset: Stack  # what the logger's own choices add to the main effect, beyond those shares
+    main: Annotated[Stack, Sizes(K=1)]
+    main_scores: Annotated[NormalScores, Sizes(d=1)]
+    effects: Annotated[Stack, Sizes(d="d + 1")]
+    mix: Annotated[Floats, Shape("K")]  # the logger's share of each arm
+    offset: Annotated[
+        Stack, Sizes(K=1)
+    ]  # what the logger's own choices add to the main effect, beyond those shares
 
     def predict(self, contexts: Floats) -> Floats:
         z = self.inputs(contexts)
@@ -42,13 +46,12 @@ class Uplift(NamedTuple):
         common = main - self.offset(z) - (effects @ self.mix)[:, None]
         return np.asarray(self.origin + self.unit * (common + effects))
 
-    def check(self, n_features: int, n_arms: int) -> None:
-        self.inputs.check(n_features)
-        self.main_scores.check(1)
-        self.main.check(n_features, 1)
-        self.offset.check(n_features, 1)
-        self.effects.check(n_features + 1, n_arms)
-        require(self.mix.shape == (n_arms,))
+    def without_rows(self, rows: Rows) -> Uplift:
+        z = self.inputs(rows.contexts[:: len(rows.contexts) // _MOST_FROZEN_ROWS + 1])
+        z = _beside(z, self.main_scores(self.main(z)))
+        averages = group_averages(z).astype(np.float32)
+        main = self.main.without_rows(averages[:, :-1], z[:, :-1])
+        return self._replace(main=main, effects=self.effects.without_rows(averages, z))
 
 
 def _beside(z: Singles, column: Singles) -> Singles:
@@ -64,7 +67,7 @@ def learn_uplift(rows: Rows, rng: np.random.Generator) -> Uplift:
 
     task, g = left.task, effects(z)
     mix = np.average(task.q, axis=0, weights=task.w)
-    offset = _fit_offset(Task.plain(task.z, np.einsum("nk,nk->n", task.q - mix, g), task.w), rng)
+    offset = _fit_offset(RegressionTask.plain(task.z, np.einsum("nk,nk->n", task.q - mix, g), task.w), rng)
     origin = left.origin + left.unit * float(np.average(task.y, weights=task.w))
     return Uplift(left.inputs, origin, left.unit, left.main.fitted, main_scores, effects, mix, offset)
 
@@ -79,10 +82,10 @@ def _fit_effects(left: Residuals, z: Singles, rng: np.random.Generator) -> Stack
     task = task.with_target(y - np.average(y, weights=task.w))
 
     own_curves = len(task) >= _ROWS_FOR_OWN_CURVES * task.n_arms
-    answers: list[Answer[Any]] = [
+    answers: list[Fitted[Any]] = [
         fit_sparse(task, rng, _SLOTS),
-        fit_lines(task, joint_ridge),
-        fit_bumps(task, ridge_by_arm if own_curves else joint_ridge, rng),
+        joint_ridge(task, task.z),
+        fit_kernel_ridge(task, ridge_by_arm if own_curves else joint_ridge, rng),
         fit_forest(task, rng, _TREES),
     ]
     effects = stacked(task, answers, likely_weights(task, answers, rng), left.levels)
@@ -94,10 +97,10 @@ def _fit_effects(left: Residuals, z: Singles, rng: np.random.Generator) -> Stack
     return effects.fitted if gain > _WORTHWHILE * error else constant(left.levels)
 
 
-def _fit_offset(task: Task, rng: np.random.Generator) -> Stack:
+def _fit_offset(task: RegressionTask, rng: np.random.Generator) -> Stack:
     level = np.array([np.average(task.y, weights=task.w)])
     if len(task) < FEWEST_ROWS or not task.z.shape[1] or task.y.std() < 1e-6:
         return constant(level)
     task = task.with_target(task.y - level)
-    answers: list[Answer[Any]] = [fit_lines(task, joint_ridge), fit_forest(task, rng, _OFFSET_TREES)]
+    answers: list[Fitted[Any]] = [joint_ridge(task, task.z), fit_forest(task, rng, _OFFSET_TREES)]
     return stacked(task, answers, best_weights(task, answers), level).fitted

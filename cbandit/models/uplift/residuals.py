@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from cbandit.core.arrays import Floats
-from cbandit.models.uplift.inputs import NormalScores
-from cbandit.models.uplift.logger import fit_logger
+from cbandit.learn.regression import Fitted, RegressionTask
+from cbandit.learn.scaling import NormalScores
+from cbandit.learn.shrinkage import shrinkage_factors
+from cbandit.learn.stacking import Stack
+from cbandit.learn.tails import huberised, steadied, tail_size, tamed
+from cbandit.models.uplift.logging_policy import fit_logger
 from cbandit.models.uplift.main_effect import fit_main_effect
 from cbandit.models.uplift.rows import Rows
-from cbandit.models.uplift.stack import Stack
-from cbandit.models.uplift.tails import huberised, steadied, tail_size, tamed
-from cbandit.models.uplift.task import Answer, Task
 
 MOST_ROWS = 200_000
 _MOST_VALUES = 30_000_000  # rows × (features + 3 × arms)
@@ -28,9 +29,9 @@ class Residuals(NamedTuple):
     inputs: NormalScores
     origin: float
     unit: float
-    main: Answer[Stack]
+    main: Fitted[Stack]
     levels: Floats  # (K,)
-    task: Task
+    task: RegressionTask
     tail: int  # see `tail_size`
 
 
@@ -51,7 +52,7 @@ def residuals(rows: Rows, rng: np.random.Generator, thorough: bool = True) -> Re
         medians[arm] = np.median(rows.rewards[rows.arms == arm])
     tame = medians[rows.arms] + tamed(rows.rewards - medians[rows.arms], tail) - origin
     unit = float(np.abs(tame).mean()) or 1.0
-    task = Task(z, rows.arms, q, tame / unit, w / w.mean())
+    task = RegressionTask(z, rows.arms, q, tame / unit, w / w.mean())
 
     levels = fit_levels(task.with_target(task.y - np.average(task.y, weights=w)))
     main = fit_main_effect(z, task.y - task.design @ levels, task.w, rng, thorough)
@@ -68,7 +69,7 @@ def residuals(rows: Rows, rng: np.random.Generator, thorough: bool = True) -> Re
     )
 
 
-def fit_levels(task: Task) -> Floats:
+def fit_levels(task: RegressionTask) -> Floats:
     """(K,): the constant g that fits best. Among many arms it is shrunk, so that a rare arm's luck does not win."""
     strengths, axes = np.linalg.eigh((task.design.T * task.w) @ task.design)
     strengths, axes = strengths[kept := strengths > 1e-6], axes[:, kept]
@@ -77,14 +78,11 @@ def fit_levels(task: Task) -> Floats:
     if len(strengths) + 1 < _FEWEST_TO_POOL:
         return levels
     noise = max(task.noise(task.y - task.design @ levels), task.noise(task.y) / len(task))
-    penalties = np.geomspace(_LEAST_PENALTY, 10 * np.median(strengths) + _LEAST_PENALTY, 40)[:, None]
-    evidence = (scores**2 / (noise * (strengths + penalties)) - np.log1p(strengths / penalties)).sum(
-        axis=1
-    ) / 2
-    belief = np.exp(evidence - evidence.max()) / np.sqrt(
-        penalties[:, 0]
-    )  # a flat prior on the levels' spread
-    return np.asarray(axes @ (belief @ (scores / (strengths + penalties)) / belief.sum()))
+    priors = noise / np.geomspace(_LEAST_PENALTY, 10 * np.median(strengths) + _LEAST_PENALTY, 40)
+    estimates = scores / strengths
+    flat_in_spread = np.sqrt(priors)
+    factors = shrinkage_factors(estimates, noise / strengths, priors, flat_in_spread)
+    return np.asarray(axes @ (factors * estimates))
 
 
 def _opened(rows: Rows) -> Rows:

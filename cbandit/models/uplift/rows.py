@@ -1,20 +1,21 @@
 """A log as a batch model keeps it."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.offers import Index, Logged
-from cbandit.core.state import require
+from cbandit.core.state import NOT_FINITE, Shape, Within
+from cbandit.models.items.keys import keys_of, with_flags
 
 
 class Rows(NamedTuple):
-    contexts: Floats  # (n, d)
-    arms: Ints  # (n,)
-    rewards: Floats  # (n,)
-    propensities: Floats  # (n,): NaN where unknown
-    offered: Bools  # (n, K)
+    contexts: Annotated[Floats, Shape("n", "d")]
+    arms: Annotated[Ints, Shape("n"), Within(0, "K")]
+    rewards: Annotated[Floats, Shape("n")]
+    propensities: Annotated[Floats, Shape("n"), NOT_FINITE]  # NaN where unknown
+    offered: Annotated[Bools, Shape("n", "K")]
 
     @classmethod
     def of(cls, logged: Logged) -> Rows:
@@ -43,8 +44,28 @@ class Rows(NamedTuple):
     def take(self, rows: Index) -> Rows:
         return Rows._make(part[rows] for part in self)
 
-    def check(self, n_features: int, n_arms: int) -> None:
-        n = self.size
-        require(self.contexts.shape == (n, n_features) and self.offered.shape == (n, n_arms))
-        require(self.arms.shape == self.rewards.shape == self.propensities.shape == (n,))
-        require(((self.arms >= 0) & (self.arms < n_arms)).all())
+
+class ItemRows(NamedTuple):
+    contexts: Annotated[Floats, Shape("n", "d")]
+    options: Annotated[Floats, Shape("n", "m")]  # the chosen item's features
+    keys: Annotated[Ints, Shape("n")]
+    rewards: Annotated[Floats, Shape("n")]
+    propensities: Annotated[Floats, Shape("n"), NOT_FINITE]  # NaN where unknown
+
+    @classmethod
+    def of(cls, logged: Logged, flagged: Ints) -> ItemRows:
+        chosen = logged.chosen().offers
+        propensities = (
+            np.full(len(logged), np.nan) if logged.propensities is None else logged.propensities.copy()
+        )
+        keys = keys_of(chosen.catalogue)[logged.arms]
+        return cls(
+            chosen.contexts, with_flags(chosen, flagged)[:, 0], keys, logged.rewards.copy(), propensities
+        )
+
+    @property
+    def size(self) -> int:
+        return len(self.keys)
+
+    def take(self, rows: Ints) -> ItemRows:
+        return ItemRows._make(part[rows] for part in self)

@@ -5,14 +5,14 @@ Each split is the first of the best two levels, found by trying them all.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.compiling import compiled, inlined, inner
-from cbandit.core.state import require
+from cbandit.core.state import Shape, Within, require
 from cbandit.models.uplift.residuals import Residuals, residuals
 from cbandit.models.uplift.rows import Rows
 
@@ -35,11 +35,11 @@ class Condition(NamedTuple):
 class PolicyTree(NamedTuple):
     """Node i's children are 2i + 1, for values up to its threshold, and 2i + 2."""
 
-    features: Ints  # (nodes,): LEAF where it does not split
-    gaps: Floats  # (nodes, 2): the threshold, and the log's next value
-    rewards: Floats  # (nodes, K): each arm's expected reward
-    logged: Floats  # (nodes,): the mean reward in the log
-    sizes: Ints  # (nodes,): the log's rows in a leaf
+    features: Annotated[Ints, Shape("nodes"), Within(LEAF, "d")]  # LEAF where it does not split
+    gaps: Annotated[Floats, Shape("nodes", 2)]  # the threshold, and the log's next value
+    rewards: Annotated[Floats, Shape("nodes", "K")]  # each arm's expected reward
+    logged: Annotated[Floats, Shape("nodes")]  # the mean reward in the log
+    sizes: Annotated[Ints, Shape("nodes")]  # the log's rows in a leaf
 
     def predict(self, contexts: Floats) -> Floats:
         return self.rewards[self.leaf_of(contexts)]
@@ -63,12 +63,12 @@ class PolicyTree(NamedTuple):
             condition = Condition(int(self.features[node]), threshold, next_value, above)
             yield from self.leaves(2 * node + 1 + above, (*path, condition))
 
-    def check(self, n_features: int, n_arms: int) -> None:
+    def without_rows(self, rows: Rows) -> PolicyTree:
+        return self
+
+    def check(self) -> None:
         n = len(self.features)
-        require(self.features.shape == self.logged.shape == self.sizes.shape == (n,))
-        require(self.gaps.shape == (n, 2) and self.rewards.shape == (n, n_arms))
         require(n % 2 and (self.features[n // 2 :] == LEAF).all())
-        require(((self.features >= LEAF) & (self.features < n_features)).all())
 
 
 def learn_tree(depth: int, rows: Rows, rng: np.random.Generator) -> PolicyTree:

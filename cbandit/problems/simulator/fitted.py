@@ -117,8 +117,8 @@ def _with_own_keys(message: str) -> str:
 
 def _numeric_columns(sheet: Sheet, drop: tuple[str, ...]) -> Columns:
     from cbandit.tables.columns import find_column
-    from cbandit.tables.encoding.column_encodings import Number
-    from cbandit.tables.encoding.column_fitting import fit_column
+    from cbandit.tables.encoding.encoder import fit_column
+    from cbandit.tables.encoding.number import Number
 
     frame = sheet.frame.drop(columns=[find_column(sheet.frame, name, f"{KEY}.drop") for name in drop])
     if len(frame) < FEWEST_ROWS:

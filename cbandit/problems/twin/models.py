@@ -4,17 +4,19 @@ A learner maps (n, d) contexts, (n, K) targets and some settings to one model fo
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby, product
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import cho_factor, cho_solve, solve_triangular
+from scipy.linalg import cho_factor, cho_solve
 from scipy.special import softmax
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.compiling import compiled
+from cbandit.learn.nystrom import nystrom_features
+from cbandit.learn.ridge import KernelRegression
 from cbandit.problems.base import CHUNK
 
 CENTRES = 800
@@ -39,19 +41,6 @@ class SoftmaxRegression(LinearRegression):
 
 
 @dataclass(frozen=True)
-class KernelRegression:
-    """The posterior mean of a Matérn 3/2 GP, k(X, Z) W + b."""
-
-    Z: Floats  # (m, d)
-    lengthscale: float
-    W: Floats  # (m, K)
-    b: Floats  # (K,)
-
-    def __call__(self, X: Floats) -> Floats:
-        return _matern(X, self.Z, self.lengthscale) @ self.W + self.b
-
-
-@dataclass(frozen=True)
 class Trees:
     """The mean of some trees. A node below zero is a leaf, whose value is values[~node]."""
 
@@ -71,13 +60,18 @@ Predictor = LinearRegression | SoftmaxRegression | KernelRegression | Trees
 
 def predict_each(models: Iterable[Predictor], X: Floats) -> Iterator[Floats]:
     """One learner's models on the same rows. GPs that differ only in their nugget share a kernel matrix."""
-    for _, group in groupby(models, key=lambda model: getattr(model, "lengthscale", None) or object()):
-        model, *others = group
-        if isinstance(model, KernelRegression):
-            W = np.hstack([model.W, *(other.W for other in others if isinstance(other, KernelRegression))])
-            model = replace(model, W=W, b=np.tile(model.b, 1 + len(others)))
+    for _, group in groupby(models, key=lambda model: getattr(model, "stretch", None) or object()):
+        alike = list(group)
+        gps = [model for model in alike if isinstance(model, KernelRegression)]
+        model = _side_by_side(gps) if gps else alike[0]
         blocks = [model(X[start : start + CHUNK]) for start in range(0, len(X), CHUNK)]
-        yield from np.hsplit(np.vstack(blocks), 1 + len(others))
+        yield from np.hsplit(np.vstack(blocks), len(alike))
+
+
+def _side_by_side(gps: Sequence[KernelRegression]) -> KernelRegression:
+    """One GP with the outputs of all these, which have the same kernel and centres."""
+    kernel = gps[0].kernel._replace(weights=np.hstack([gp.kernel.weights for gp in gps], dtype=np.float64))
+    return KernelRegression(gps[0].stretch, kernel, np.concatenate([gp.intercepts for gp in gps]))
 
 
 @compiled
@@ -91,18 +85,6 @@ def _descend(X: Any, roots: Any, feature: Any, threshold: Any, children: Any, va
             for arm in range(values.shape[1]):
                 total[row, arm] += values[~node, arm]
     return total / len(roots)
-
-
-def _matern(X: Floats, Z: Floats, lengthscale: float) -> Floats:
-    """(1 + r) exp(-r), where r = √3 |x - z| / lengthscale. In place, since the matrix is large."""
-    r: Floats = X @ (-2 * Z.T)
-    r += np.einsum("ij,ij->i", X, X)[:, None]
-    r += np.einsum("ij,ij->i", Z, Z)
-    np.sqrt(np.maximum(r, 0, out=r), out=r)
-    r *= -np.sqrt(3) / lengthscale
-    k = 1 - r
-    k *= np.exp(r, out=r)
-    return k
 
 
 def _ridge_path(gram: Floats, moments: Floats, ridges: Sequence[float]) -> Iterator[Floats]:
@@ -137,12 +119,11 @@ def fit_gp(X: Floats, Y: Floats, settings: Sequence[tuple[float, float]], seed: 
     Z = X[np.random.default_rng(seed).permutation(len(X))[:CENTRES]]
     spread, b = float(np.sqrt(X.var(axis=0).sum())) or 1.0, Y.mean(axis=0)
     for scale, group in groupby(settings, key=lambda setting: setting[0]):
-        L = np.linalg.cholesky(_matern(Z, Z, scale * spread) + 1e-6 * np.eye(len(Z)))
-        K = _matern(X, Z, scale * spread)
-        gram = solve_triangular(L, solve_triangular(L, K.T @ K, lower=True).T, lower=True)
-        moments = solve_triangular(L, K.T @ (Y - b), lower=True)
-        for V in _ridge_path(gram, moments, [nugget for _, nugget in group]):
-            yield KernelRegression(Z, scale * spread, solve_triangular(L.T, V), b)
+        stretch = 1 / (scale * spread)
+        nystrom = nystrom_features("matern32", Z * stretch, 1e-6)
+        features = nystrom(X * stretch)
+        for V in _ridge_path(features.T @ features, features.T @ (Y - b), [nugget for _, nugget in group]):
+            yield KernelRegression(stretch, nystrom._replace(weights=nystrom.weights @ V), b)
 
 
 def fit_trees(X: Floats, Y: Floats, leaf_sizes: Sequence[int], seed: int) -> Iterator[Predictor]:

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from cbandit.core.arrays import Bools, Floats, Ints
-from cbandit.tables.encoding.encoder import Category, Encoder
+from cbandit.tables.encoding.category import Category
+from cbandit.tables.encoding.encoder import Encoder
 
 
 @dataclass(frozen=True)

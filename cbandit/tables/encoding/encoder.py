@@ -8,15 +8,16 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self, get_args
 
 import numpy as np
 
 from cbandit.core.arrays import Floats
 from cbandit.core.errors import InputError
-from cbandit.tables.encoding.column_encodings import Category as Category
-from cbandit.tables.encoding.column_encodings import Notation as Notation
-from cbandit.tables.encoding.column_encodings import Number as Number
+from cbandit.core.state import SCRATCH
+from cbandit.tables.encoding.category import Category
+from cbandit.tables.encoding.column import LeftOut, Notation
+from cbandit.tables.encoding.number import Number
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,22 +26,36 @@ MAX_VALUES = 500_000_000  # 4 GB of contexts
 _LARGEST = 1e38  # any NumPy float can be compared with it
 
 
+AnyEncoding = Number | Category
+"""The kinds of column, in the order in which they are tried."""
+
+
+def fit_column(name: str, column: pd.Series) -> AnyEncoding | LeftOut:
+    """A column's encoding, or the reason for leaving it out."""
+    if column.isna().all():
+        return LeftOut.EMPTY
+    if column.nunique(dropna=False) == 1:
+        return LeftOut.CONSTANT
+    if column.dtype == object and isinstance(column.dropna().iloc[0], tuple):
+        return LeftOut.LISTS
+    kinds: tuple[type[AnyEncoding], ...] = get_args(AnyEncoding)
+    return next(found for kind in kinds if (found := kind.fit(name, column)))
+
+
 @dataclass(frozen=True)
 class Encoder:
     """Fitted once on a table's contexts, and then the same for any rows."""
 
-    parts: tuple[Number | Category, ...]
-    notes: tuple[str, ...]
-    omissions: tuple[tuple[str, str], ...]  # a column, and why it was left out
+    parts: tuple[AnyEncoding, ...]
+    left_out: dict[str, LeftOut]  # why each other column is not a feature
+    notes: Annotated[tuple[str, ...], SCRATCH] = ()  # not saved, since they may quote cells
 
     @classmethod
     def fit(cls, frame: pd.DataFrame) -> Self:
-        from cbandit.tables.encoding.column_fitting import fit_column, wild_note
-
         parts = []
         left_out = defaultdict(list)
         for name in frame.columns:
-            if isinstance(part := fit_column(name, frame[name]), str):
+            if isinstance(part := fit_column(name, frame[name]), LeftOut):
                 left_out[part].append(name)
             else:
                 parts.append(part)
@@ -54,9 +69,9 @@ class Encoder:
             "Missing values filled and flagged": [part.column for part in parts if part.flagged],
         } | {f"Left out as {reason}": names for reason, names in left_out.items()}
         notes = [f"{what}: {', '.join(names)}." for what, names in done.items() if names]
-        notes += filter(None, (wild_note(part, frame[part.column]) for part in numbers))
-        omissions = tuple((name, reason) for reason, names in left_out.items() for name in names)
-        return cls(tuple(parts), tuple(notes), omissions)
+        notes += [note for part in parts for note in part.fitting_notes(frame[part.column])]
+        reasons = {name: reason for reason, names in left_out.items() for name in names}
+        return cls(tuple(parts), reasons, tuple(notes))
 
     @classmethod
     def fit_listing(cls, frame: pd.DataFrame, is_no_id: Callable[[str], bool]) -> Self:
@@ -64,13 +79,13 @@ class Encoder:
         import pandas as pd
 
         first = cls.fit(frame)
-        spared = [name for name, why in first.omissions if why == "ids" and is_no_id(name)]
+        spared = [name for name, why in first.left_out.items() if why is LeftOut.IDS and is_no_id(name)]
         if not spared:
             return first
         kept = frame[[name for name in frame.columns if name in (*first.columns, *spared)]]
         again = cls.fit(pd.concat([kept, kept]))
-        others = tuple(omission for omission in first.omissions if omission[0] not in spared)
-        return replace(again, omissions=others + again.omissions)
+        others = {name: why for name, why in first.left_out.items() if name not in spared}
+        return replace(again, left_out=others | again.left_out)
 
     def with_notation(self, notation: Notation) -> Self:
         """The encoder for raw values that are written so."""
@@ -79,11 +94,6 @@ class Encoder:
     @property
     def notation(self) -> Notation:
         return self.parts[0].notation if self.parts else Notation()
-
-    @property
-    def left_out(self) -> dict[str, str]:
-        """Why each other column was left out: empty, constant, ids, dates or times, or free text."""
-        return dict(self.omissions)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -95,7 +105,7 @@ class Encoder:
         return tuple(feature for part in self.parts for feature in part.features)
 
     @cached_property
-    def _layout(self) -> tuple[tuple[Number | Category, int], ...]:
+    def _layout(self) -> tuple[tuple[AnyEncoding, int], ...]:
         """Each part, and the place of its first feature."""
         starts = accumulate((len(part.features) for part in self.parts), initial=0)
         return tuple(zip(self.parts, starts, strict=False))
@@ -109,23 +119,34 @@ class Encoder:
             )
         out = np.zeros((len(frame), len(self.features)))
         for (part, start), name in zip(self._layout, self.find(tuple(frame.columns)), strict=True):
-            part.write(frame[name], out[:, start : start + len(part.features)])
+            part.encode_many(frame[name], out[:, start : start + len(part.features)])
         return out
 
     def encode_row(self, row: Mapping[str, Any]) -> Floats:
-        """(features,), as `encode` would give for this row, in a few microseconds."""
+        """(features,), as `encode` would give for this row."""
+        out = self.encode_familiar_row(row)
+        return self._encode_any_row(row) if out is None else out
+
+    def encode_familiar_row(self, row: Mapping[str, Any]) -> Floats | None:
+        """`encode_row` in a few microseconds, or None unless every value is familiar and written as in training."""
+        if not self._has_quick_path:
+            return None
         out = np.zeros(len(self.features))
         cells: Any = out.data
-        try:  # the usual values under their own names, without a call for each
+        try:  # a call for each column would take longer than the rest of a choice
             for name, start, low, high, mean, sd in self._usual_numbers:
                 if not low <= (value := row[name]) <= high:
-                    return self._encode_any_row(row)
+                    return None
                 cells[start] = (float(value) - mean) / sd
             for name, places in self._usual_levels:
                 cells[places[row[name]]] = 1.0
         except LookupError, TypeError, ValueError, ArithmeticError:
-            return self._encode_any_row(row)
+            return None
         return out
+
+    @cached_property
+    def _has_quick_path(self) -> bool:
+        return len(self._usual_numbers) + len(self._usual_levels) == len(self.parts)
 
     @cached_property
     def _usual_numbers(self) -> list[tuple[str, int, float, float, float, float]]:
@@ -133,7 +154,8 @@ class Encoder:
         usual = []
         for part, start in self._layout:
             if isinstance(part, Number):
-                low, high = max(part.floor, -_LARGEST), min(part.ceiling, _LARGEST)
+                low = max(part.floor, part.familiar_range[0], -_LARGEST)
+                high = min(part.ceiling, part.familiar_range[1], _LARGEST)
                 for code in part.notation.codes:
                     if isinstance(code, int | float):
                         below = code < part.mean
@@ -154,7 +176,7 @@ class Encoder:
         out = np.zeros(len(self.features))
         for (part, start), name in zip(self._layout, self.find(tuple(row)), strict=False):
             try:
-                part.put(row[name], out, start)
+                part.encode_one(row[name], out[start : start + len(part.features)])
             except InputError as error:
                 raise InputError(f"Column {name!r}: {error}") from None
         return out

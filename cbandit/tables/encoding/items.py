@@ -20,7 +20,7 @@ class ItemEncoding:
     def fit(cls, frame: pd.DataFrame, key: str | None) -> Self:
         import pandas as pd
 
-        from cbandit.tables.encoding.column_fitting import ID_NAME, SERIAL_NAME
+        from cbandit.tables.encoding.column import ID_NAME, SERIAL_NAME
         from cbandit.tables.reading.layout import UNNAMED
 
         frame = frame.drop(columns=[key] if key in frame.columns else [])

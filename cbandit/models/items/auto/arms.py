@@ -4,15 +4,22 @@ The features may say everything or nothing. So the model that shares through the
 learns each arm apart.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.prediction import Needs, Prediction
-from cbandit.core.state import Plain, plain, rebuilt, require, same_shapes
-from cbandit.models.auto.mixture import Mixture, leading_weights, reweigh
+from cbandit.core.state import (
+    Shape,
+    Stateful,
+    Within,
+    require,
+)
+from cbandit.learn.mixture import Mixture, leading_weights, reweigh
 from cbandit.models.base import Model, Setup
 from cbandit.models.items.auto.batches import Batched
 
@@ -24,18 +31,17 @@ _CAUTION = 0.5
 @dataclass
 class StackState:
     mixture: Mixture
-    contexts: Floats  # of the batch so far
-    arms: Ints
-    rewards: Floats
+    contexts: Annotated[Floats, Shape("n", "d")]  # of the batch so far
+    arms: Annotated[Ints, Shape("n"), Within(0, "K")]
+    rewards: Annotated[Floats, Shape("n")]
     learned: int = 0
-    models: Plain = None  # only when it is saved
 
 
 class StackedModels(Batched):
     state: StackState
 
     def __init__(self, setup: Setup, models: list[Model]) -> None:
-        super().__init__(setup.catalogue)
+        super().__init__(setup.catalogue, d=setup.n_features, experts=len(models))
         self._models = models
         self._start(setup.n_features)
 
@@ -80,7 +86,7 @@ class StackedModels(Batched):
                 reweigh(state.mixture, row)
         for model in self._models:
             model.update(logged)
-        state.contexts, state.arms, state.rewards = state.contexts[:0], state.arms[:0], state.rewards[:0]
+        self._forget_batch()
         state.learned += n
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
@@ -95,18 +101,18 @@ class StackedModels(Batched):
         ]
         return Prediction(*np.sum(parts, axis=0))
 
-    def saved(self) -> Plain:
-        return plain(replace(self.state, models=[model.saved() for model in self._models]))
+    @property
+    def parts(self) -> Mapping[str, Stateful]:
+        return {f"model {place}": model for place, model in enumerate(self._models)}
 
-    def restore(self, saved: Plain) -> None:
-        state: StackState = rebuilt(StackState, saved)
-        self.check_state(state)
-        for model, own in zip(self._models, state.models, strict=True):
-            model.restore(own)
-        self.state = replace(state, models=None)
+    def adopt(self, state: StackState) -> None:
+        require(len(state.arms) < self.batch_size(state.learned))
+        self.state = state
 
-    def check_state(self, state: StackState) -> None:
-        n, d = len(state.arms), self.state.contexts.shape[1]
-        require(same_shapes(state.mixture, self.state.mixture) and n < self.batch_size(state.learned))
-        require(state.contexts.shape == (n, d) and state.arms.shape == state.rewards.shape == (n,))
-        require(np.isin(state.arms, range(len(self.catalogue))).all())
+    def freeze(self) -> None:
+        super().freeze()
+        self._forget_batch()
+
+    def _forget_batch(self) -> None:
+        state = self.state
+        state.contexts, state.arms, state.rewards = state.contexts[:0], state.arms[:0], state.rewards[:0]

@@ -2,20 +2,18 @@
 
 import math
 from functools import cache
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import lapack
 
 from cbandit.core.arrays import Floats, Ints, Singles
-from cbandit.core.state import require
-from cbandit.models.gp.cholesky import factorise
+from cbandit.core.state import Shape, Sizes
+from cbandit.learn.nystrom import KernelMap, nystrom_features
 
 LEVEL, CONTEXT, CONTEXT_SQUARES, CONTEXT_SMOOTH, OPTION, CENTRED, CROSS, SQUARES, SMOOTH, N_GROUPS = range(10)
 """The groups before OPTION are the same for all of a round's options. They only explain noise away."""
 
 _JITTER = 1e-3  # centres may coincide, and single precision must not magnify their differences
-_FAR = 30.0  # keeps slow subnormal numbers out of the products
 
 
 class Points(NamedTuple):
@@ -32,39 +30,25 @@ class Points(NamedTuple):
 
 
 class Smooth(NamedTuple):
-    """A Matérn 3/2 process through some centres Z (Nyström): φ(z) = L⁻¹ k(Z, z), where L Lᵀ = k(Z, Z)."""
+    """Nyström features of a Matérn 3/2 process."""
 
-    stretch: Singles  # (D, D): distances are those between the rows of z @ stretch
-    centres: Singles  # (c, D), stretched
-    whitening: Singles  # (c, c): L⁻ᵀ
+    stretch: Annotated[Singles, Shape("D", "D")]  # distances are those between the rows of z @ stretch
+    features: KernelMap
 
     @classmethod
     def through(cls, centres: Singles, stretch: Floats) -> Self:
         single = stretch.astype(np.float32)
-        bare = cls(single, centres @ single, np.zeros((0, 0), np.float32))
-        if not len(centres):
-            return bare
-        lower = factorise(bare._kernel(centres).astype(float) + _JITTER * np.eye(len(centres)))
-        return bare._replace(whitening=np.ascontiguousarray(lapack.dtrtri(lower.T, lower=0)[0], np.float32))
+        return cls(single, nystrom_features("matern32", centres @ single, _JITTER))
 
-    def _kernel(self, z: Singles) -> Singles:
-        """(1 + s) exp(-s), with s = √3 r. In single precision, which NumPy vectorises."""
-        z = z @ self.stretch
-        s = z @ (-6 * self.centres.T)
-        s += 3 * np.einsum("ij,ij->i", z, z)[:, None]
-        s += 3 * np.einsum("ij,ij->i", self.centres, self.centres)
-        np.minimum(np.sqrt(np.abs(s, out=s), out=s), _FAR, out=s)
-        decay = np.exp(np.negative(s))
-        s *= decay
-        s += decay
-        return s
+    @property
+    def size(self) -> int:
+        return int(self.features.weights.shape[1])
 
     def __call__(self, z: Singles) -> Singles:
-        return self._kernel(z) @ self.whitening if len(self.centres) else z[:, :0]
+        return self.features(z @ self.stretch) if self.size else z[:, :0]
 
-    def check(self, d: int) -> None:
-        c = len(self.centres)
-        require((self.stretch.shape, self.centres.shape, self.whitening.shape) == ((d, d), (c, d), (c, c)))
+    def without_rows(self, averages: Floats, rows: Singles) -> Self:
+        return self._replace(features=self.features.moved_to(averages @ self.stretch, rows @ self.stretch))
 
 
 @cache
@@ -80,22 +64,20 @@ def _squares(z: Singles, directions: Singles) -> Singles:
 
 
 class Basis(NamedTuple):
-    left: Singles  # (d, d'): CROSS is (x @ left) ⊗ (a @ right)
-    right: Singles  # (m, m')
-    joint: Singles  # (d + m, r): SQUARES holds the products within (x, a) @ joint
-    context: Singles  # (d, r'): likewise for CONTEXT_SQUARES
-    context_smooth: Smooth  # on x
-    smooth: Smooth  # on (x, a)
+    left: Annotated[Singles, Shape("d", "left")]  # CROSS is (x @ left) ⊗ (a @ right)
+    right: Annotated[Singles, Shape("m", "right")]
+    joint: Annotated[Singles, Shape("d + m", "joint")]  # SQUARES holds the products within (x, a) @ joint
+    context: Annotated[Singles, Shape("d", "leading")]  # likewise for CONTEXT_SQUARES
+    context_smooth: Annotated[Smooth, Sizes(D="d")]  # on x
+    smooth: Annotated[Smooth, Sizes(D="d + m")]  # on (x, a)
 
     @property
     def groups(self) -> Ints:
         """(p,): each function's."""
         (d, left), (m, right) = self.left.shape, self.right.shape
         of_context, squares = (math.comb(own.shape[1] + 1, 2) for own in (self.context, self.joint))
-        shared = [1, d, of_context, len(self.context_smooth.centres)]
-        return np.repeat(
-            np.arange(N_GROUPS), [*shared, m, m, left * right, squares, len(self.smooth.centres)]
-        )
+        shared = [1, d, of_context, self.context_smooth.size]
+        return np.repeat(np.arange(N_GROUPS), [*shared, m, m, left * right, squares, self.smooth.size])
 
     def shared(self, x: Singles) -> Singles:
         """(n, p'): the groups before OPTION."""
@@ -114,8 +96,3 @@ class Basis(NamedTuple):
     def __call__(self, points: Points) -> Singles:
         """(n, p), for rounds of one option."""
         return np.hstack([self.shared(points.contexts), self.own(points)])
-
-    def check(self, d: int, m: int) -> None:
-        require([own.shape[:-1] for own in self[:4]] == [(d,), (m,), (d + m,), (d,)])
-        self.context_smooth.check(d)
-        self.smooth.check(d + m)

@@ -1,21 +1,23 @@
 """The model. It takes rewards in small batches, and refits its experts as they grow."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints, Singles
 from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.core.prediction import Needs, Prediction
-from cbandit.core.state import require, same_shapes
-from cbandit.models.auto.history import Scaler
-from cbandit.models.auto.mixture import Mixture, leading_weights, reweigh
+from cbandit.core.state import Shape, Sizes, Within, require
+from cbandit.learn.forest import Forest, Growth, fit_forest
+from cbandit.learn.mixture import Mixture, leading_weights, reweigh
+from cbandit.learn.nystrom import group_averages
+from cbandit.learn.regression import RegressionTask
+from cbandit.learn.scaling import Scaler
 from cbandit.models.base import Setup
 from cbandit.models.items.auto import directions
 from cbandit.models.items.auto.bases import Points
 from cbandit.models.items.auto.batches import Batched
-from cbandit.models.items.auto.forest import Forest, new_forest
 from cbandit.models.items.auto.regression import Opinion, Regression, Sample, fitted, opinion, sd_of, updated
 from cbandit.models.items.keys import flagged_keys, keys_of, with_flags
 from cbandit.models.items.shared import sample_offers
@@ -32,6 +34,8 @@ _FOREST_SPREAD = 0.5  # the share of its trees' disagreement that counts as the 
 _SAMPLED_ROUNDS = 96
 _LEAST_SHARE = 0.1  # of each regression in the gradients, so that one that is behind can still point the way
 _SLANTS = 3
+_TREES = 24
+_GROWTH_OF_TREES = Growth(share=0.7, most_rows=WINDOW, most_leaves=2048, shrink=2.0, tries=8)
 _OPTIONS_AT_ONCE = 512
 _CHOSEN, _RIVAL = range(2)
 _PLAIN, _ADAPTED, _FOREST = range(3)
@@ -40,22 +44,29 @@ _PLAIN, _ADAPTED, _FOREST = range(3)
 class History(NamedTuple):
     """The latest rounds, scaled, then room for those that arrive before the next refit."""
 
-    contexts: Singles  # (room, d)
-    options: Singles  # (room, 2, m): the chosen one, and any one of those offered
-    average: Singles  # (room, m)
-    keys: Ints  # (room,)
-    rewards: Floats  # (room,)
+    contexts: Annotated[Singles, Shape("room", "d")]
+    options: Annotated[Singles, Shape("room", 2, "m")]  # the chosen one, and any one of those offered
+    average: Annotated[Singles, Shape("room", "m")]
+    keys: Annotated[Ints, Shape("room")]
+    rewards: Annotated[Floats, Shape("room")]
 
     def points(self, rows: slice | Ints, which: int | Ints = _CHOSEN) -> Points:
         return Points(self.contexts[rows], self.options[rows, which][:, None], self.average[rows])
 
 
+def _with_slants(z: Singles, slants: Singles) -> Singles:
+    return np.hstack([z, z @ slants])
+
+
 class Experts(NamedTuple):
     """They see rewards less `origin` and over `unit`."""
 
-    plain: Regression
-    adapted: Regression
-    forest: Forest  # of what the adapted regression leaves to the option's features
+    plain: Annotated[Regression, Sizes()]
+    adapted: Annotated[Regression, Sizes()]
+    slants: Annotated[Singles, Shape("d + m", "slants")]  # directions that the trees may split on too
+    forest: Annotated[
+        Forest, Sizes(d="d + m + slants", K=1)
+    ]  # of what the adapted regression leaves to the option's features
     origin: float
     unit: float
 
@@ -69,7 +80,7 @@ class Experts(NamedTuple):
                 opinions.append(held := opinion(own, points, keys))
                 means[place], sds[place] = own.link(held.predictor), sd_of(own, held) if sd else 0
         if wanted[_FOREST]:
-            votes = self.forest.votes(points.paired())
+            votes = self.forest.votes(_with_slants(points.paired(), self.slants))
             means[_FOREST] = self.adapted.link(opinions[-1].shared) + votes.mean(axis=0)
             sds[_FOREST] = np.hypot(sds[_ADAPTED], _FOREST_SPREAD * votes.std(axis=0)) if sd else 0
         return means, sds, opinions
@@ -79,12 +90,12 @@ class Experts(NamedTuple):
 class ItemAutoState:
     seed: int
     context_scaler: Scaler
-    option_scaler: Scaler
-    flagged: Ints
+    option_scaler: Annotated[Scaler, Sizes(d="m")]
+    flagged: Annotated[Ints, Shape("flags")]
     history: History
     mixture: Mixture
-    size: int = 0  # the rows of the history in use
-    learned: int = 0  # those that the experts have been shown
+    size: Annotated[int, Within(0, "room")] = 0  # the rows of the history in use
+    learned: Annotated[int, Within(0)] = 0  # those that the experts have been shown
     experts: Experts | None = None
 
 
@@ -109,6 +120,7 @@ class ItemAutoModel(Batched):
         history = History(contexts, options, average, np.zeros(_FEWEST, np.int64), np.zeros(_FEWEST))
         weights = 1 / _RECORD_PRIOR / (1 / _RECORD_PRIOR).sum()
         mixture = Mixture(weights, np.zeros((len(weights),) * 2), _RECORD_PRIOR.copy(), _CAUTION)
+        self.sizes |= {"d": d, "m": m, "flags": len(flagged), "experts": len(weights)}
         self.state = ItemAutoState(seed, context_scaler, option_scaler, flagged, history, mixture)
 
     def _points(self, offers: Offers) -> Points:
@@ -195,23 +207,31 @@ class ItemAutoModel(Batched):
         sample = Sample(rows, history.keys, rewards, two_valued, offered)
         plain, _ = fitted(bases[0], sample, old.plain if old else None)
         adapted, left = fitted(bases[1], sample, old.adapted if old else None)
-        forest = new_forest(rows.paired(), left, bases[1].joint[:, :_SLANTS].copy(), rng)
+        slants = bases[1].joint[:, :_SLANTS].copy()
+        residuals = RegressionTask.plain(_with_slants(rows.paired(), slants), left, np.ones(n))
+        forest = fit_forest(residuals, rng, _TREES, _GROWTH_OF_TREES).fitted
 
         state.mixture.products[:] *= _FADING * (old.unit / unit) ** 2 if old else 0
         state.mixture.prior[:] = _RECORD_PRIOR * (rewards.var() if two_valued else plain.noise)
-        state.experts, state.size, state.learned = Experts(plain, adapted, forest, origin, unit), n, n
+        state.experts, state.size, state.learned = Experts(plain, adapted, slants, forest, origin, unit), n, n
         room = max(int(_GROWTH * n), _FEWEST)
         state.history = History._make(np.pad(c, [(0, room), (0, 0), (0, 0)][: c.ndim]) for c in history)
 
-    def check_state(self, state: ItemAutoState) -> None:
-        own, room = self.state, len(state.history.keys)
-        for part in ("context_scaler", "option_scaler", "mixture"):
-            require(same_shapes(getattr(state, part), getattr(own, part)))
-        require(state.flagged.shape == own.flagged.shape and 0 <= state.learned <= state.size < room)
-        require([c.shape for c in state.history] == [(room, *c.shape[1:]) for c in own.history])
-        require(state.size - state.learned < self.batch_size(state.learned))
-        if state.experts:
-            d, m = own.history.contexts.shape[1], own.history.average.shape[1]
-            state.experts.plain.check(d, m)
-            state.experts.adapted.check(d, m)
-            state.experts.forest.check(d + m)
+    def adopt(self, state: ItemAutoState) -> None:
+        require(0 <= state.size - state.learned < self.batch_size(state.learned))
+        self.state = state
+
+    def training_rows(self) -> Floats:
+        return self.state.context_scaler.inverse(self.state.history.contexts[: self.state.size])
+
+    def freeze(self) -> None:
+        old = self.state
+        self._start(old.seed, old.context_scaler, old.option_scaler, old.flagged)
+        self.state.mixture = old.mixture
+        if experts := old.experts:
+            rows = old.history.points(slice(old.size))
+            averages = group_averages(rows.paired())
+            # The policy also scores options that it would not have chosen.
+            both = np.vstack([rows.paired(), old.history.points(slice(old.size), _RIVAL).paired()])
+            plain, adapted = (own.without_rows(averages, both) for own in (experts.plain, experts.adapted))
+            self.state.experts = experts._replace(plain=plain, adapted=adapted)

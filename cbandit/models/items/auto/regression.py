@@ -5,7 +5,7 @@ of the group's weights the data determine. So a group that explains nothing fade
 Rewards with two values get a logistic link, by Laplace's approximation.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -13,13 +13,13 @@ from scipy.sparse import csr_array
 from scipy.special import expit
 
 from cbandit.core.arrays import Floats, Ints, Singles
-from cbandit.core.state import require
-from cbandit.models.gp.cholesky import factorise
+from cbandit.core.state import Shape, require
+from cbandit.learn.cholesky import factorise
+from cbandit.learn.tails import error_bound
 from cbandit.models.items.auto.bases import LEVEL, N_GROUPS, OPTION, Basis, Points
 from cbandit.models.items.effects import (
     Effects,
     add_errors,
-    check_effects,
     effects_at,
     new_effects,
     prior_variance,
@@ -38,10 +38,12 @@ _LEAST_CURVATURE = 1e-3
 
 class Regression(NamedTuple):
     basis: Basis
-    centre: Singles  # (p,): taken from the features, so that the level alone carries the mean
-    weights: Floats  # (p,)
-    covariance: Floats  # (p, p), over the noise's variance
-    variances: Floats  # (groups,)
+    centre: Annotated[
+        Singles, Shape("p")
+    ]  # taken from the features, so that the level alone carries the mean
+    weights: Annotated[Floats, Shape("p")]
+    covariance: Annotated[Floats, Shape("p", "p")]  # over the noise's variance
+    variances: Annotated[Floats, Shape(N_GROUPS)]
     noise: float  # its variance
     reach: float  # errors beyond this are drawn in to it. 0 for no bound
     effects: Effects
@@ -50,12 +52,15 @@ class Regression(NamedTuple):
     def link(self, predictor: Floats) -> Floats:
         return expit(predictor) if self.logistic else predictor
 
-    def check(self, d: int, m: int) -> None:
-        self.basis.check(d, m)
-        p = len(self.basis.groups)
-        require(self.centre.shape == self.weights.shape == (p,) and self.covariance.shape == (p, p))
-        require(self.variances.shape == (N_GROUPS,))
-        check_effects(self.effects)
+    def check(self) -> None:
+        require(len(self.basis.groups) == len(self.weights))
+
+    def without_rows(self, averages: Floats, rows: Singles) -> Regression:
+        """With the kernels' centres moved to these averages of the rows, each of which is a context and an option."""
+        basis, d = self.basis, len(self.basis.left)
+        context_smooth = basis.context_smooth.without_rows(averages[:, :d], rows[:, :d])
+        smooth = basis.smooth.without_rows(averages, rows)
+        return self._replace(basis=basis._replace(context_smooth=context_smooth, smooth=smooth))
 
 
 class Opinion(NamedTuple):
@@ -142,18 +147,6 @@ class _Ids:
         )
 
 
-def _reach(errors: Floats) -> float:
-    """Errors that are often wild, and both ways, are noise.
-
-    Rare ones on one side, such as purchases, are most of the signal. Of those only one or two are drawn in.
-    """
-    (low, high), sizes = np.quantile(errors, [0.005, 0.995]), np.sort(np.abs(errors))
-    usual = float(np.quantile(sizes, 0.95))
-    if sizes[-1] < 20 * min(-low, high) and 0 < -low < 3 * high < -9 * low:
-        return usual
-    return max(float(sizes[-3]), 3.0)  # the rewards' own standard deviation is 1
-
-
 class Sample(NamedTuple):
     """What a refit learns from."""
 
@@ -180,7 +173,7 @@ def fitted(basis: Basis, sample: Sample, old: Regression | None) -> tuple[Regres
         if logistic:
             targets, precisions = _linearised(predictor, rewards)
         elif step and n >= _FEWEST_CLIPPED:
-            reach = max(_reach(rewards - predictor), 1e-3)
+            reach = max(error_bound(rewards - predictor), 1e-3)
             targets = predictor + (rewards - predictor).clip(-reach, reach)
         if logistic or not step:
             ids = _Ids(places, id_variance, precisions)

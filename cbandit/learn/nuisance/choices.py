@@ -14,8 +14,8 @@ from sklearn.isotonic import IsotonicRegression
 
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.offers import NO_ARM
-from cbandit.logs.folds import cross_fit
-from cbandit.logs.nuisance.models import Logger
+from cbandit.learn.nuisance.folds import cross_fit
+from cbandit.learn.nuisance.models import Logger
 
 _MOST_CELLS = 600_000  # rows times columns, in one fit
 

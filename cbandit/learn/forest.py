@@ -1,49 +1,65 @@
 """Extremely randomised trees whose splits serve all arms at once, and whose nodes hold a value for each."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.compiling import compiled, inlined
-from cbandit.core.state import require
-from cbandit.models.uplift.task import Answer, Task
+from cbandit.core.state import Shape, Within, require
+from cbandit.learn.regression import Fitted, RegressionTask
 
 Places = NDArray[np.int32]
 
-_MOST_LEAVES = 400
-_MOST_GROWN_ROWS = 12_000  # for one tree
 _LEAF = -1
-_SHRINK = 8.0  # the weight, in rows, of a parent's value in its child's
-_FEWEST_TRIES, _MOST_TRIES = 14, 40  # random cuts, of which a node takes the best
+
+
+class Growth(NamedTuple):
+    """How to grow each tree. The defaults suit a noisy log."""
+
+    share: float = 0.5  # of the rows
+    most_rows: int = 12_000
+    most_leaves: int = 400
+    shrink: float = 8.0  # the weight, in rows, of a parent's value in its child's
+    tries: int | None = (
+        None  # the random cuts of which a node takes the best. By default, more for more columns
+    )
+
+
+_USUAL_GROWTH = Growth()
 
 
 class Forest(NamedTuple):
-    roots: Places  # (trees,)
-    features: Places  # (nodes,): _LEAF where a node does not split
-    thresholds: Singles  # (nodes,)
-    children: Places  # (nodes,): the lower child, which the upper one follows. A leaf's row of `values`
-    values: Singles  # (leaves, K)
+    roots: Annotated[Places, Shape("trees"), Within(0, "nodes")]
+    features: Annotated[Places, Shape("nodes"), Within(_LEAF, "d")]  # _LEAF where a node does not split
+    thresholds: Annotated[Singles, Shape("nodes")]
+    children: Annotated[
+        Places, Shape("nodes")
+    ]  # the lower child, which the upper one follows. A leaf's row of `values`
+    values: Annotated[Singles, Shape("leaves", "K")]
 
     def __call__(self, z: Singles) -> Floats:
         return _predict(self, z)
 
-    def check(self, n_features: int, n_arms: int) -> None:
+    def votes(self, z: Singles) -> Singles:
+        """(trees, n): each tree's value for the first output."""
+        return _votes(self, z)
+
+    def check(self) -> None:
+        """Every child comes after its parent, so that every path ends."""
         n, leaves = len(self.features), self.features == _LEAF
-        require(self.features.shape == self.thresholds.shape == self.children.shape == (n,))
-        require(self.roots.ndim == 1 and len(self.roots) and ((self.roots >= 0) & (self.roots < n)).all())
-        require(((self.features >= _LEAF) & (self.features < n_features)).all())
-        require(self.values.shape[1:] == (n_arms,))
         low, high = np.where(leaves, 0, np.arange(n) + 1), np.where(leaves, len(self.values), n - 1)
-        require(((self.children >= low) & (self.children < high)).all())
+        require(len(self.roots) and ((self.children >= low) & (self.children < high)).all())
 
 
-def fit_forest(task: Task, rng: np.random.Generator, n_trees: int) -> Answer[Forest]:
-    """Each tree sees at most half of the rows, and the others are its held-out ones."""
+def fit_forest(
+    task: RegressionTask, rng: np.random.Generator, n_trees: int, growth: Growth = _USUAL_GROWTH
+) -> Fitted[Forest]:
+    """Grow trees that each see a share of the rows. The other rows give the held-out values."""
     n, n_arms = len(task), task.n_arms
-    size = min(max(n // 2, 1), _MOST_GROWN_ROWS)
-    smallest = max(3 + n_arms, size // _MOST_LEAVES)
+    size = min(max(int(growth.share * n), 1), growth.most_rows)
+    smallest = max(3 + n_arms, size // growth.most_leaves)
     room = n_trees * (size // smallest + 1)
     forest = Forest(
         np.zeros(n_trees, np.int32),
@@ -53,7 +69,8 @@ def fit_forest(task: Task, rng: np.random.Generator, n_trees: int) -> Answer[For
         np.zeros((room, n_arms), np.float32),
     )
     columns, held_out, votes = np.ascontiguousarray(task.z.T), np.zeros((n, n_arms)), np.zeros(n)
-    tries = min(len(columns), max(_FEWEST_TRIES, len(columns) // 3), _MOST_TRIES)
+    tries = min(len(columns), max(14, len(columns) // 3), 40)
+    tries = growth.tries if tries and growth.tries else tries
     contrasts, nodes, leaves = bool(task.q.any()), 0, 0
     sums = np.column_stack([task.w * task.y, task.w])
     for tree in range(n_trees):
@@ -61,22 +78,33 @@ def fit_forest(task: Task, rng: np.random.Generator, n_trees: int) -> Answer[For
         seen, unseen = np.sort(order[:size]), np.sort(order[size:])
         forest.roots[tree] = nodes
         nodes, leaves = _grow(
-            forest, nodes, leaves, columns, task.arms, sums, seen, smallest, tries, contrasts, rng
+            forest,
+            nodes,
+            leaves,
+            columns,
+            task.arms,
+            sums,
+            seen,
+            smallest,
+            tries,
+            growth.shrink,
+            contrasts,
+            rng,
         )
         _add_tree(forest, tree, task.z, unseen, held_out)
         votes[unseen] += 1
     roots, features, thresholds, children, values = forest
     forest = Forest(roots, features[:nodes], thresholds[:nodes], children[:nodes], values[:leaves])
-    return Answer(forest, held_out / np.maximum(votes, 1)[:, None])
+    return Fitted(forest, held_out / np.maximum(votes, 1)[:, None])
 
 
 @inlined
-def _fit_of(totals: Floats, contrasts: bool) -> float:
+def _fit_of(totals: Floats, shrink: float, contrasts: bool) -> float:
     """The fall in squared error from a value for each arm. With `contrasts`, what the arms share is left out."""
     fit = total = weight = 0.0
     for arm in range(len(totals)):
-        fit += totals[arm, 0] ** 2 / (totals[arm, 1] + _SHRINK)
-        total, weight = total + totals[arm, 0], weight + totals[arm, 1] + _SHRINK
+        fit += totals[arm, 0] ** 2 / (totals[arm, 1] + shrink)
+        total, weight = total + totals[arm, 0], weight + totals[arm, 1] + shrink
     return fit - total**2 / weight if contrasts else fit
 
 
@@ -91,6 +119,7 @@ def _grow(
     rows: Ints,
     smallest: int,
     tries: int,
+    shrink: float,
     contrasts: bool,
     rng: np.random.Generator,
 ) -> tuple[int, int]:
@@ -109,7 +138,7 @@ def _grow(
             totals[arm, 0] += own_sums[i, 0]
             totals[arm, 1] += weight
         for arm in range(n_arms):  # a node starts with its parent's values, and is shrunk towards them
-            values[node, arm] = (totals[arm, 0] + _SHRINK * values[node, arm]) / (totals[arm, 1] + _SHRINK)
+            values[node, arm] = (totals[arm, 0] + shrink * values[node, arm]) / (totals[arm, 1] + shrink)
 
         best, feature, threshold = -1.0, _LEAF, np.float32(0)
         for _ in range(tries if len(own) >= 2 * smallest else 0):
@@ -129,7 +158,7 @@ def _grow(
                 for side in range(2):
                     for arm in range(n_arms):
                         sides[side, arm, 0] -= values[node, arm] * sides[side, arm, 1]
-                fit = _fit_of(sides[0], contrasts) + _fit_of(sides[1], contrasts)
+                fit = _fit_of(sides[0], shrink, contrasts) + _fit_of(sides[1], shrink, contrasts)
                 if fit > best:
                     best, feature, threshold = fit, tried, cut
 
@@ -158,15 +187,30 @@ def _grow(
     return root + count, leaves
 
 
+@inlined
+def _leaf_of(forest: Forest, tree: int, z: Singles, row: int) -> int:
+    roots, features, thresholds, children, _ = forest
+    node = roots[tree]
+    while features[node] != _LEAF:
+        node = children[node] + (z[row, features[node]] > thresholds[node])
+    return int(children[node])
+
+
 @compiled
 def _add_tree(forest: Forest, tree: int, z: Singles, rows: Ints, out: Floats) -> None:
-    roots, features, thresholds, children, values = forest
     for row in rows:
-        node = roots[tree]
-        while features[node] != _LEAF:
-            node = children[node] + (z[row, features[node]] > thresholds[node])
+        leaf = _leaf_of(forest, tree, z, row)
         for arm in range(out.shape[1]):
-            out[row, arm] += values[children[node], arm]
+            out[row, arm] += forest.values[leaf, arm]
+
+
+@compiled
+def _votes(forest: Forest, z: Singles) -> Singles:
+    votes = np.empty((len(forest.roots), len(z)), np.float32)
+    for tree in range(len(votes)):
+        for row in range(len(z)):
+            votes[tree, row] = forest.values[_leaf_of(forest, tree, z, row), 0]
+    return votes
 
 
 @compiled

@@ -16,7 +16,7 @@ from cbandit.core.arrays import Bools, Floats, Ints, Singles
 
 
 @dataclass(frozen=True)
-class Task:
+class RegressionTask:
     z: Singles  # (n, d)
     arms: Ints  # (n,)
     q: Floats  # (n, K)
@@ -24,7 +24,7 @@ class Task:
     w: Floats  # (n,), with a mean near 1
 
     @classmethod
-    def plain(cls, z: Singles, y: Floats, w: Floats) -> Task:
+    def plain(cls, z: Singles, y: Floats, w: Floats) -> RegressionTask:
         return cls(z, np.zeros(len(y), np.int64), np.zeros((len(y), 1)), y, w)
 
     def __len__(self) -> int:
@@ -63,13 +63,13 @@ class Task:
         """(n,): the part of y that an (n, K) g accounts for."""
         return np.asarray(np.einsum("nk,nk->n", self.design, g))
 
-    def take(self, rows: Bools) -> Task:
-        return Task(self.z[rows], self.arms[rows], self.q[rows], self.y[rows], self.w[rows])
+    def take(self, rows: Bools) -> RegressionTask:
+        return RegressionTask(self.z[rows], self.arms[rows], self.q[rows], self.y[rows], self.w[rows])
 
-    def with_target(self, y: Floats) -> Task:
+    def with_target(self, y: Floats) -> RegressionTask:
         return replace(self, y=y)
 
 
-class Answer[Fitted](NamedTuple):
-    fitted: Fitted  # from every row
+class Fitted[Model](NamedTuple):
+    fitted: Model  # from every row
     held_out: Floats  # (n, K): g at each row, from a fit that did not see it

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints, Singles
-from cbandit.models.uplift.forest import fit_forest
-from cbandit.models.uplift.ridge import fit_bumps, fit_lines, ridge_by_arm
+from cbandit.learn.forest import fit_forest
+from cbandit.learn.regression import Fitted, RegressionTask
+from cbandit.learn.ridge import fit_kernel_ridge, ridge_by_arm
+from cbandit.learn.stacking import FEWEST_ROWS, best_weights, stacked
 from cbandit.models.uplift.rows import Rows
-from cbandit.models.uplift.stack import FEWEST_ROWS, best_weights, stacked
-from cbandit.models.uplift.task import Answer, Task
 
 _TREES = 24
 _EVEN = 0.05  # the standard deviation of log p within arms, below which the logger is taken to ignore x
@@ -47,11 +47,11 @@ def _from_propensities(rows: Rows, z: Singles, rng: np.random.Generator) -> Floa
     # Where fewer arms are open, each has more. That much is known without a model.
     counts, logs = taken.sum(axis=0), np.log(rows.propensities * rows.offered.sum(axis=1))
     levels = np.bincount(rows.arms, logs, rows.n_arms) / np.maximum(counts, 1)
-    task = Task(z, rows.arms, np.zeros(taken.shape), logs - levels[rows.arms], np.ones(n))
+    task = RegressionTask(z, rows.arms, np.zeros(taken.shape), logs - levels[rows.arms], np.ones(n))
     if task.y.std() > _EVEN and z.shape[1] and n >= FEWEST_ROWS:
-        answers: list[Answer[Any]] = [
-            fit_lines(task, ridge_by_arm),
-            fit_bumps(task, ridge_by_arm, rng),
+        answers: list[Fitted[Any]] = [
+            ridge_by_arm(task, task.z),
+            fit_kernel_ridge(task, ridge_by_arm, rng),
             fit_forest(task, rng, _TREES),
         ]
         levels = stacked(task, answers, best_weights(task, answers), levels).held_out.clip(

@@ -1,5 +1,7 @@
 """Keeps a few extreme rewards from deciding a fit, without hiding rare gains and losses that are real."""
 
+import math
+
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
@@ -60,3 +62,39 @@ def steadied(y: Floats, arms: Ints, size: int) -> Floats:
     steady = huberised(y, size)
     steady, least = (tamed(y, size), 1.0) if steady is None else (steady, 4.0)
     return steady + _recurring(y - steady, arms, least)
+
+
+def reward_bounds(rewards: Floats) -> tuple[float, float]:
+    """The range to which rewards are drawn in, so that none holds over 1 / m of their squares about the median.
+
+    That is the threshold of Wang, Zheng, Zhou and Zhou's tuning-free Huber estimator (2021), and an extreme
+    that has come m times lies inside it. Here m is √n / 2 - 4, so the threshold widens with n, and the first
+    hundred rewards are all taken at their word.
+    """
+    centre, low, high = np.median(rewards), float(rewards.min()), float(rewards.max())
+    if low == high:
+        return low, high
+    squares = np.sort(((rewards - centre) / (high - low)) ** 2)
+    squares = squares[squares > 0]
+    most = max(min(math.sqrt(len(rewards)) / 2 - 4, (len(squares) + 1) / 2), 1.0)
+    cut = np.arange(math.ceil(most))
+    limits = squares.cumsum()[~cut] / (most - cut)  # the squared threshold, if that many lie beyond it
+    if not (first := np.argmax(squares[~cut] <= limits)):
+        return low, high
+    reach = (high - low) * math.sqrt(limits[first])
+    inside = np.unique(rewards[np.abs(rewards - centre) <= reach])
+    if len(inside) == 2:  # clicks stay clicks
+        return float(inside[0]), float(inside[1])
+    return max(low, float(centre - reach)), min(high, float(centre + reach))
+
+
+def error_bound(errors: Floats) -> float:
+    """Errors that are often wild, and both ways, are noise.
+
+    Rare ones on one side, such as purchases, are most of the signal. Of those only one or two are drawn in.
+    """
+    (low, high), sizes = np.quantile(errors, [0.005, 0.995]), np.sort(np.abs(errors))
+    usual = float(np.quantile(sizes, 0.95))
+    if sizes[-1] < 20 * min(-low, high) and 0 < -low < 3 * high < -9 * low:
+        return usual
+    return max(float(sizes[-3]), 3.0)  # the rewards' own standard deviation is 1

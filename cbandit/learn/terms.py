@@ -6,8 +6,7 @@ import numpy as np
 
 from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.compiling import compiled, inlined
-from cbandit.core.state import require
-from cbandit.models.uplift.task import Task
+from cbandit.learn.regression import RegressionTask
 
 ONE, LINE, STEP, RISE, FALL, VALLEY, BOWL = range(7)
 # A shape is a form and the place where it bends, with its prior probability among one column's shapes.
@@ -22,6 +21,7 @@ _SHAPES = [
     (BOWL, 0.0, 0.08),
 ]
 _FORMS, _BENDS, _PRIORS = (np.array(part) for part in zip(*_SHAPES, strict=True))
+N_SHAPES = len(_SHAPES)
 _MIDDLE_STEP = 2  # its place among the shapes
 _STEEPNESS = 6.0
 _PRODUCTS_SHARE = 0.2  # of the prior
@@ -38,10 +38,6 @@ class Dictionary(NamedTuple):
 def evaluate(terms: Ints, z: Singles) -> Singles:
     """(p, n)."""
     return _evaluate(terms, np.ascontiguousarray(z.T))
-
-
-def check_terms(terms: Ints, n_features: int) -> None:
-    require(terms.shape[1:] == (4,) and ((terms >= 0) & (terms < [n_features, len(_SHAPES)] * 2)).all())
 
 
 @inlined
@@ -69,7 +65,7 @@ def _evaluate(terms: Ints, columns: Singles) -> Singles:
     return out
 
 
-def single_terms(task: Task) -> Dictionary:
+def single_terms(task: RegressionTask) -> Dictionary:
     """The terms of one column that go best with y. A column with two values has only its line."""
     z = task.z
     two_valued = ((z == z.min(axis=0)) | (z == z.max(axis=0))).all(axis=0)
@@ -90,7 +86,7 @@ def single_terms(task: Task) -> Dictionary:
     return Dictionary(found.terms[best], found.priors[best])
 
 
-def product_terms(task: Task, singles: Dictionary) -> Dictionary:
+def product_terms(task: RegressionTask, singles: Dictionary) -> Dictionary:
     """The products of two lines or steps that go best with y. All are scored, without writing any out."""
     columns = np.array(list(dict.fromkeys(singles.terms[:, 0]))[:_MOST_PAIRED_COLUMNS])
     if task.z.shape[1] <= _MOST_PAIRED_COLUMNS:

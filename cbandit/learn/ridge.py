@@ -1,71 +1,56 @@
 """Bayesian ridge regression, on the columns themselves or on a Gaussian process's features."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from cbandit.core.arrays import Floats, Singles
-from cbandit.core.state import require
-from cbandit.models.uplift.task import Answer, Task
+from cbandit.core.state import Shape, Sizes
+from cbandit.learn.nystrom import KernelMap, Points, nystrom_features
+from cbandit.learn.regression import Fitted, RegressionTask
 
 _CENTRES = 200
+_JITTER = 1e-3
 _SIGNALS = np.logspace(-4, 3, 29)  # the variances of g, over the noise's, that are compared
 
 
-class Lines(NamedTuple):
-    slopes: Floats  # (d, K)
-    intercepts: Floats  # (K,)
+class Linear(NamedTuple):
+    slopes: Annotated[Floats, Shape("d", "K")]
+    intercepts: Annotated[Floats, Shape("K")]
 
     def __call__(self, z: Singles) -> Floats:
         return np.asarray(z @ self.slopes + self.intercepts)
 
-    def check(self, n_features: int, n_arms: int) -> None:
-        require(self.slopes.shape == (n_features, n_arms) and self.intercepts.shape == (n_arms,))
+
+class KernelRegression(NamedTuple):
+    """The posterior mean of a Gaussian process, through some centres."""
+
+    stretch: float  # one over the length scale
+    kernel: Annotated[KernelMap, Sizes(D="d", outputs="K")]
+    intercepts: Annotated[Floats, Shape("K")]
+
+    def __call__(self, z: Points) -> Floats:
+        return np.asarray(self.kernel(z * self.stretch) + self.intercepts)
 
 
-class Bumps(NamedTuple):
-    """g = Σ height × exp(-‖stretch × z - centre‖²)."""
-
-    stretch: float
-    centres: Singles  # (m, d), already stretched
-    heights: Lines
-
-    def __call__(self, z: Singles) -> Floats:
-        return self.heights(_kernel(z * self.stretch, self.centres))
-
-    def check(self, n_features: int, n_arms: int) -> None:
-        require(self.centres.shape[1:] == (n_features,))
-        self.heights.check(len(self.centres), n_arms)
+Solver = Callable[[RegressionTask, Singles], Fitted[Linear]]
 
 
-def _kernel(z: Singles, centres: Singles) -> Singles:
-    exponent = z @ (2 * centres.T)
-    exponent -= np.einsum("nd,nd->n", z, z)[:, None]
-    exponent -= np.einsum("md,md->m", centres, centres)
-    return np.asarray(np.exp(exponent, out=exponent))
-
-
-Solver = Callable[[Task, Singles], Answer[Lines]]
-
-
-def fit_lines(task: Task, solve: Solver) -> Answer[Lines]:
-    return solve(task, task.z)
-
-
-def fit_bumps(task: Task, solve: Solver, rng: np.random.Generator) -> Answer[Bumps]:
-    """A Gaussian process with a squared-exponential kernel, through Nyström's features at some of the rows."""
-    stretch = float(2 * task.z.var(axis=0).sum() or 1.0) ** -0.5
+def fit_kernel_ridge(
+    task: RegressionTask, solve: Solver, rng: np.random.Generator
+) -> Fitted[KernelRegression]:
+    """Fit a Gaussian process with a squared-exponential kernel, through Nyström features at some of the rows."""
+    stretch = float(task.z.var(axis=0).sum() or 0.5) ** -0.5
     z = task.z * stretch
-    centres = np.unique(z[rng.permutation(len(z))[:_CENTRES]], axis=0)
-    values, vectors = np.linalg.eigh(_kernel(centres, centres).astype(np.float64))
-    kept = values > 1e-5 * values[-1]
-    whiten = (vectors[:, kept] / np.sqrt(values[kept])).astype(np.float32)
-    (slopes, intercepts), held_out = solve(task, _kernel(z, centres) @ whiten)
-    return Answer(Bumps(stretch, centres, Lines(whiten @ slopes, intercepts)), held_out)
+    features = nystrom_features("rbf", np.unique(z[rng.permutation(len(z))[:_CENTRES]], axis=0), _JITTER)
+    (slopes, intercepts), held_out = solve(task, features(z))
+    return Fitted(
+        KernelRegression(stretch, features._replace(weights=features.weights @ slopes), intercepts), held_out
+    )
 
 
-def joint_ridge(task: Task, features: Singles) -> Answer[Lines]:
+def joint_ridge(task: RegressionTask, features: Singles) -> Fitted[Linear]:
     """Each of the task's components from every row, averaged over the penalty's posterior.
 
     It suits weak effects and rare arms. Held-out values leave one row out.
@@ -87,10 +72,10 @@ def joint_ridge(task: Task, features: Singles) -> Answer[Lines]:
     reach = np.square(turned, out=turned) @ variances.astype(np.float32)
     held_out = (g - reach * pull) / np.maximum(1 - reach * strengths * information[:, None], 0.02)
     slopes = vectors @ (scores * variances) @ axes.T
-    return Answer(Lines(slopes, -centre @ slopes), held_out @ axes.T)
+    return Fitted(Linear(slopes, -centre @ slopes), held_out @ axes.T)
 
 
-def ridge_by_arm(task: Task, features: Singles) -> Answer[Lines]:
+def ridge_by_arm(task: RegressionTask, features: Singles) -> Fitted[Linear]:
     """Each arm from its own rows, with the one penalty that has the highest marginal likelihood.
 
     It suits strong effects. Held-out values leave one row out.
@@ -124,7 +109,7 @@ def ridge_by_arm(task: Task, features: Singles) -> Answer[Lines]:
         (np.arange(len(y)), task.arms),
     )
     held_out[taken] = task.y - (task.y - held_out[taken]) / np.maximum(1 - leverage, 1e-3)
-    return Answer(Lines(slopes, -centre @ slopes), held_out)
+    return Fitted(Linear(slopes, -centre @ slopes), held_out)
 
 
 def _spectrum(x: Singles) -> tuple[Floats, Floats]:

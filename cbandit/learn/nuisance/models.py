@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from cbandit.core.arrays import Bools, Floats, Ints
-from cbandit.logs.folds import assign_folds, cross_fit
-from cbandit.logs.nuisance.levels import arm_leanings, fixed_effects
+from cbandit.learn.nuisance.folds import assign_folds, cross_fit
+from cbandit.learn.nuisance.levels import arm_leanings, fixed_effects
 
 _PENALTIES = np.logspace(0, 7, 8)
 _ROWS_FOR_A_LINE = 20

@@ -1,16 +1,16 @@
 """A weighted sum of experts, with weights from their held-out loss."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from cbandit.core.arrays import Floats, Singles
-from cbandit.core.state import require
-from cbandit.models.uplift.forest import Forest
-from cbandit.models.uplift.ridge import Bumps, Lines
-from cbandit.models.uplift.sparse import Sparse
-from cbandit.models.uplift.task import Answer, Task
+from cbandit.core.state import Shape
+from cbandit.learn.forest import Forest
+from cbandit.learn.regression import Fitted, RegressionTask
+from cbandit.learn.ridge import KernelRegression, Linear
+from cbandit.learn.sparse import Sparse
 
 FEWEST_ROWS = 30
 """With fewer, no expert is fitted."""
@@ -18,9 +18,9 @@ _DRAWS, _MOST_WEIGHT = 8000, 1.3
 
 
 class Stack(NamedTuple):
-    experts: tuple[Sparse | Lines | Bumps | Forest, ...]
-    weights: Floats
-    levels: Floats  # (K,)
+    experts: Annotated[tuple[Sparse | Linear | KernelRegression | Forest, ...], Shape("experts")]
+    weights: Annotated[Floats, Shape("experts")]
+    levels: Annotated[Floats, Shape("K")]
 
     def __call__(self, z: Singles) -> Floats:
         g = np.tile(self.levels, (len(z), 1))
@@ -28,23 +28,30 @@ class Stack(NamedTuple):
             g += weight * expert(z)
         return g
 
-    def check(self, n_features: int, n_arms: int) -> None:
-        require(self.weights.shape == (len(self.experts),) and self.levels.shape == (n_arms,))
-        for expert in self.experts:
-            expert.check(n_features, n_arms)
+    def without_rows(self, averages: Singles, rows: Singles) -> Stack:
+        """The same stack, with any kernel's centres moved from training rows to these averages of them."""
+        experts = tuple(
+            own._replace(kernel=own.kernel.moved_to(averages * own.stretch, rows * own.stretch))
+            if isinstance(own, KernelRegression)
+            else own
+            for own in self.experts
+        )
+        return self._replace(experts=experts)
 
 
 def constant(levels: Floats) -> Stack:
     return Stack((), np.zeros(0), levels)
 
 
-def stacked(task: Task, answers: Sequence[Answer[Any]], weights: Floats, levels: Floats) -> Answer[Stack]:
+def stacked(
+    task: RegressionTask, answers: Sequence[Fitted[Any]], weights: Floats, levels: Floats
+) -> Fitted[Stack]:
     used = np.flatnonzero(weights).tolist()
     held_out = sum((weights[j] * answers[j].held_out for j in used), np.tile(levels, (len(task), 1)))
-    return Answer(Stack(tuple(answers[j].fitted for j in used), weights[used], levels), held_out)
+    return Fitted(Stack(tuple(answers[j].fitted for j in used), weights[used], levels), held_out)
 
 
-def _moments(task: Task, answers: Sequence[Answer[Any]]) -> tuple[Floats, Floats]:
+def _moments(task: RegressionTask, answers: Sequence[Fitted[Any]]) -> tuple[Floats, Floats]:
     """H and s, where weights β have the held-out log-likelihood β·s - βᵀHβ / 2."""
     parts = np.array([task.explained(answer.held_out) for answer in answers])
     weighted = parts * task.w
@@ -54,7 +61,7 @@ def _moments(task: Task, answers: Sequence[Answer[Any]]) -> tuple[Floats, Floats
     return weighted @ parts.T / noise, weighted @ task.y / noise
 
 
-def best_weights(task: Task, answers: Sequence[Answer[Any]]) -> Floats:
+def best_weights(task: RegressionTask, answers: Sequence[Fitted[Any]]) -> Floats:
     """Non-negative least squares, with a standard normal prior."""
     from scipy.optimize import nnls
 
@@ -63,7 +70,7 @@ def best_weights(task: Task, answers: Sequence[Answer[Any]]) -> Floats:
     return np.asarray(nnls(root.T, np.linalg.solve(root, scores))[0])
 
 
-def likely_weights(task: Task, answers: Sequence[Answer[Any]], rng: np.random.Generator) -> Floats:
+def likely_weights(task: RegressionTask, answers: Sequence[Fitted[Any]], rng: np.random.Generator) -> Floats:
     """The weights' posterior mean, which is steadier than the best ones where the signal is weak.
 
     The prior is a Dirichlet over the experts and no expert at all. Experts shrink themselves, and may find

@@ -4,25 +4,26 @@ reward = main(x) + x W a + experts(x, a) + each id's own level and, where it has
 Every part is weighted by how well it predicts rows that it has not seen. A new item has the parts that go by a.
 """
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints, Singles
-from cbandit.core.offers import NO_ARM, Logged, Offers
-from cbandit.core.state import Plain, rebuilt, require
-from cbandit.models.base import Setup
-from cbandit.models.items.keys import flagged_keys, keys_of, with_flags
-from cbandit.models.uplift.forest import fit_forest
-from cbandit.models.uplift.inputs import NormalScores
+from cbandit.core.offers import NO_ARM, Offers
+from cbandit.core.state import Shape, Sizes, Within, require
+from cbandit.learn.forest import fit_forest
+from cbandit.learn.nystrom import group_averages
+from cbandit.learn.regression import Fitted, RegressionTask
+from cbandit.learn.ridge import fit_kernel_ridge, joint_ridge, ridge_by_arm
+from cbandit.learn.scaling import NormalScores
+from cbandit.learn.shrinkage import shrinkage_factors
+from cbandit.learn.sparse import fit_sparse
+from cbandit.learn.stacking import FEWEST_ROWS, Stack, best_weights, constant, stacked
+from cbandit.learn.tails import tail_size, tamed
+from cbandit.models.items.keys import keys_of, with_flags
 from cbandit.models.uplift.main_effect import fit_main_effect
-from cbandit.models.uplift.model import BatchModel
 from cbandit.models.uplift.residuals import MOST_ROWS
-from cbandit.models.uplift.ridge import fit_bumps, joint_ridge, ridge_by_arm
-from cbandit.models.uplift.sparse import fit_sparse
-from cbandit.models.uplift.stack import FEWEST_ROWS, Stack, best_weights, constant, stacked
-from cbandit.models.uplift.tails import tail_size, tamed
-from cbandit.models.uplift.task import Answer, Task
+from cbandit.models.uplift.rows import ItemRows
 
 _SLOTS, _TREES = 12, 24
 _MOST_PRODUCTS, _MOST_VALUES = 600, 30_000_000
@@ -31,49 +32,20 @@ _PRIOR_ROWS = np.logspace(-1, 4, 16)  # the candidates for how many rows an id's
 _PAIRS_AT_ONCE = 1 << 15
 
 
-class ItemRows(NamedTuple):
-    contexts: Floats  # (n, d)
-    options: Floats  # (n, m): the chosen item's features
-    keys: Ints  # (n,)
-    rewards: Floats  # (n,)
-    propensities: Floats  # (n,): NaN where unknown
-
-    @classmethod
-    def of(cls, logged: Logged, flagged: Ints) -> ItemRows:
-        chosen = logged.chosen().offers
-        propensities = (
-            np.full(len(logged), np.nan) if logged.propensities is None else logged.propensities.copy()
-        )
-        keys = keys_of(chosen.catalogue)[logged.arms]
-        return cls(
-            chosen.contexts, with_flags(chosen, flagged)[:, 0], keys, logged.rewards.copy(), propensities
-        )
-
-    @property
-    def size(self) -> int:
-        return len(self.keys)
-
-    def take(self, rows: Ints) -> ItemRows:
-        return ItemRows._make(part[rows] for part in self)
-
-    def check(self, d: int, m: int) -> None:
-        n = self.size
-        require(self.contexts.shape == (n, d) and self.options.shape == (n, m))
-        require(self.keys.shape == self.rewards.shape == self.propensities.shape == (n,))
-
-
 class ItemUplift(NamedTuple):
     contexts: NormalScores
-    options: NormalScores
+    options: Annotated[NormalScores, Sizes(d="m")]
     origin: float
     unit: float
-    main: Stack
-    products: Floats  # (d, m): W
-    pairs: Stack
-    keys: Ints  # (ids,), in order
-    levels: Floats  # (ids,)
-    sloped: Ints  # (ids,): each id's row of `slopes`. The last row is 0, and is for the rest
-    slopes: Floats  # (rows, d)
+    main: Annotated[Stack, Sizes(K=1)]
+    products: Annotated[Floats, Shape("d", "m")]  # W
+    pairs: Annotated[Stack, Sizes(d="d + m", K=1)]
+    keys: Annotated[Ints, Shape("ids")]  # in order
+    levels: Annotated[Floats, Shape("ids")]
+    sloped: Annotated[
+        Ints, Shape("ids"), Within(0, "sloped")
+    ]  # each id's row of `slopes`. The last row is 0, and is for the rest
+    slopes: Annotated[Floats, Shape("sloped", "d")]
 
     def predict(self, contexts: Floats, options: Floats, keys: Ints) -> Floats:
         """(n, width), from (n, d) contexts, (n, width, m) options and their (n, width) keys."""
@@ -85,14 +57,14 @@ class ItemUplift(NamedTuple):
         own = self.levels[places] + np.take_along_axis(z @ self.slopes.T, self.sloped[places], axis=1)
         return np.asarray(self.origin + self.unit * (g + own * (self.keys[places] == keys)))
 
-    def check(self, d: int, m: int) -> None:
-        self.contexts.check(d)
-        self.options.check(m)
-        self.main.check(d, 1)
-        self.pairs.check(d + m, 1)
-        require(self.products.shape == (d, m) and self.slopes.shape[1:] == (d,))
-        require(len(self.keys) and self.keys.shape == self.levels.shape == self.sloped.shape)
-        require(((self.sloped >= 0) & (self.sloped < len(self.slopes))).all())
+    def without_rows(self, rows: ItemRows) -> ItemUplift:
+        pairs = np.hstack([self.contexts(rows.contexts), self.options(rows.options)])
+        averages, d = group_averages(pairs).astype(np.float32), rows.contexts.shape[1]
+        main = self.main.without_rows(averages[:, :d], pairs[:, :d])
+        return self._replace(main=main, pairs=self.pairs.without_rows(averages, pairs))
+
+    def check(self) -> None:
+        require(len(self.keys))
 
 
 def learn_item_uplift(rows: ItemRows, rng: np.random.Generator, thorough: bool = True) -> ItemUplift:
@@ -110,7 +82,9 @@ def learn_item_uplift(rows: ItemRows, rng: np.random.Generator, thorough: bool =
 
     products, pairs = np.zeros((d, m)), constant(np.zeros(1))
     if len(y) >= FEWEST_ROWS and np.ptp(left) and np.ptp(a, axis=0).any():
-        products, pairs, held_out = _fit_features(Task.plain(np.hstack([z, a]), left, w), d, rng, thorough)
+        products, pairs, held_out = _fit_features(
+            RegressionTask.plain(np.hstack([z, a]), left, w), d, rng, thorough
+        )
         left = left - held_out
     keys, ids = np.unique(rows.keys, return_inverse=True)
     levels, held_out = _fit_levels(ids, left, w)
@@ -141,7 +115,7 @@ def _axes(z: Singles, most: int) -> Singles:
 
 
 def _fit_features(
-    task: Task, d: int, rng: np.random.Generator, thorough: bool
+    task: RegressionTask, d: int, rng: np.random.Generator, thorough: bool
 ) -> tuple[Floats, Stack, Floats]:
     """W, the other experts, and their held-out sum. The task's columns are the context's d, then the option's."""
     z, a = np.split(task.z, [d], axis=1)
@@ -154,10 +128,10 @@ def _fit_features(
         linear.append(joint_ridge(rest, ((z @ by_z)[:, :, None] * (a @ by_a)[:, None]).reshape(len(z), -1)))
         crossed = by_z @ linear[1].fitted.slopes.reshape(by_z.shape[1], -1) @ by_a.T
         rest = rest.with_target(rest.y - linear[1].held_out[:, 0])
-    answers: list[Answer[Any]] = [lines]
+    answers: list[Fitted[Any]] = [lines]
     if thorough:
         answers += [fit_sparse(task, rng, _SLOTS), fit_sparse(rest, rng, _SLOTS)]
-        answers += [fit_bumps(rest, joint_ridge, rng), fit_forest(rest, rng, _TREES)]
+        answers += [fit_kernel_ridge(rest, joint_ridge, rng), fit_forest(rest, rng, _TREES)]
     weights = best_weights(task, [*answers, *linear[1:]])
     share, level, held_out = 0.0, np.zeros(1), 0.0
     if len(linear) > 1:
@@ -171,10 +145,7 @@ def _fit_levels(ids: Ints, y: Floats, w: Floats) -> tuple[Floats, Floats]:
     """Each id's shrunk mean, averaged over the prior's strength by its likelihood, and each row's without it."""
     mass, squares, sums = (np.bincount(ids, part) for part in (w, w**2, w * y))
     rows, noise = mass**2 / squares, float(np.average(y**2, weights=w)) or 1.0
-    variances = noise * (1 / rows + 1 / _PRIOR_ROWS[:, None])
-    evidence = -(np.log(variances) + (sums / mass) ** 2 / variances).sum(axis=1) / 2
-    belief = np.exp(evidence - evidence.max())
-    kept = belief @ (rows / (rows + _PRIOR_ROWS[:, None])) / belief.sum()
+    kept = shrinkage_factors(sums / mass, noise / rows, noise / _PRIOR_ROWS)
     total = mass / kept
     return sums / total, (sums[ids] - w * y) / np.maximum(total[ids] - w, 1e-9)
 
@@ -187,7 +158,7 @@ def _fit_slopes(z: Singles, ids: Ints, y: Floats, w: Floats) -> tuple[Ints, Floa
     sloped[common] = np.arange(len(common))
     slopes, intercepts = np.zeros((len(common) + 1, z.shape[1])), np.zeros(len(common) + 1)
     if (own := sloped[ids] < len(common)).any() and np.ptp(z[own], axis=0).any() and np.ptp(y[own]):
-        task = Task(z[own], sloped[ids[own]], np.zeros((own.sum(), len(common))), y[own], w[own])
+        task = RegressionTask(z[own], sloped[ids[own]], np.zeros((own.sum(), len(common))), y[own], w[own])
         answer = ridge_by_arm(task, task.z)
         (share,) = best_weights(task, [answer])
         slopes[:-1], intercepts[:-1] = share * answer.fitted.slopes.T, share * answer.fitted.intercepts
@@ -202,26 +173,3 @@ def expected_rewards(fit: ItemUplift, offers: Offers, flagged: Ints) -> Floats:
         keys = np.where(part.arms == NO_ARM, 0, keys_of(part.catalogue)[part.arms])
         mean[start : start + step] = fit.predict(part.contexts, with_flags(part, flagged), keys)
     return mean
-
-
-class ItemUpliftModel(BatchModel):
-    def __init__(self, setup: Setup, seed: int) -> None:
-        super().__init__(setup, learn_item_uplift, ItemUplift, seed)
-        self._flagged, nothing = flagged_keys(setup.catalogue), np.empty(0)
-        self._sizes = d, m = setup.n_features, setup.catalogue.n_features + len(self._flagged)
-        self._parts = [ItemRows(np.empty((0, d)), np.empty((0, m)), np.empty(0, np.int64), nothing, nothing)]
-
-    def _rows_of(self, logged: Logged) -> ItemRows:
-        return ItemRows.of(logged, self._flagged)
-
-    def _expected(self, offers: Offers) -> Floats:
-        return expected_rewards(self.fitted, offers, self._flagged)
-
-    def saved(self) -> Plain:
-        return {"flagged": self._flagged} | super().saved()
-
-    def restore(self, saved: Plain) -> None:
-        flagged = rebuilt(Ints, saved["flagged"])
-        require(flagged.shape == self._flagged.shape)
-        super().restore({key: part for key, part in saved.items() if key != "flagged"})
-        self._flagged = flagged

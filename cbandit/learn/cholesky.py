@@ -1,13 +1,15 @@
 """A Cholesky factor that grows by rows without being copied."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from cbandit.core.arrays import Floats
 from cbandit.core.errors import RunError
+from cbandit.core.state import Shape, require
 
 _PANEL_ROWS = 96
 
@@ -21,8 +23,10 @@ def factorise(matrix: Floats) -> Floats:
 
 
 class Panel(NamedTuple):
-    left: Floats  # (m, k): m rows of L, up to the diagonal block
-    inverse: Floats  # (m, m): that block's inverse, since BLAS multiplies by a triangle faster than it solves
+    left: Annotated[Floats, Shape("m", "k")]  # m rows of L, up to the diagonal block
+    inverse: Annotated[
+        Floats, Shape("m", "m")
+    ]  # that block's inverse, since BLAS multiplies by a triangle faster than it solves
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,13 @@ class Cholesky:
     """A lower triangle L, in panels of rows. It is never changed, so arms with the same rows share one."""
 
     panels: tuple[Panel, ...] = ()
+
+    def __len__(self) -> int:
+        return sum(len(panel.inverse) for panel in self.panels)
+
+    def check(self) -> None:
+        starts = accumulate((len(panel.inverse) for panel in self.panels), initial=0)
+        require(all(panel.left.shape[1] == start for panel, start in zip(self.panels, starts, strict=False)))
 
     def solve(self, columns: Floats) -> Floats:
         """Overwrite a C-ordered (n, b) array with L⁻¹ times it, by blocked forward substitution."""

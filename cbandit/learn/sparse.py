@@ -5,16 +5,17 @@ of the dictionary. A term acts on every arm in its own way, or on one arm alone.
 at a time, from sums that are taken over the rows once.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.compiling import compiled, inner
 from cbandit.core.draws import draw_slot
-from cbandit.models.uplift.ridge import Lines
-from cbandit.models.uplift.task import Answer, Task
-from cbandit.models.uplift.terms import check_terms, evaluate, product_terms, single_terms
+from cbandit.core.state import Shape, Sizes, Within
+from cbandit.learn.regression import Fitted, RegressionTask
+from cbandit.learn.ridge import Linear
+from cbandit.learn.terms import N_SHAPES, evaluate, product_terms, single_terms
 
 _FOLDS = 5
 _SWEEPS, _WARM_UP = 60, 10
@@ -26,18 +27,16 @@ _ONE_MORE = 0.7  # the prior odds of each further term
 
 
 class Sparse(NamedTuple):
-    terms: Ints  # (p, 4): see `Dictionary`
-    sizes: Lines
+    columns: Annotated[Ints, Shape("terms", 2), Within(0, "d")]  # each term is a product of two factors
+    shapes: Annotated[Ints, Shape("terms", 2), Within(0, N_SHAPES)]
+    sizes: Annotated[Linear, Sizes(d="terms")]
 
     def __call__(self, z: Singles) -> Floats:
-        return self.sizes(evaluate(self.terms, z).T)
-
-    def check(self, n_features: int, n_arms: int) -> None:
-        check_terms(self.terms, n_features)
-        self.sizes.check(len(self.terms), n_arms)
+        terms = np.stack([self.columns, self.shapes], axis=2).reshape(-1, 4)
+        return self.sizes(evaluate(terms, z).T)
 
 
-def fit_sparse(task: Task, rng: np.random.Generator, slots: int) -> Answer[Sparse]:
+def fit_sparse(task: RegressionTask, rng: np.random.Generator, slots: int) -> Fitted[Sparse]:
     singles = single_terms(task)
     products = product_terms(task, singles)
     terms, priors = np.vstack([singles.terms, products.terms]), np.append(singles.priors, products.priors)
@@ -87,8 +86,9 @@ def fit_sparse(task: Task, rng: np.random.Generator, slots: int) -> Answer[Spars
     sizes = solve(-1, 3 * _SWEEPS)
     reach = np.abs(sizes).max(axis=1) * np.sqrt(spread)
     kept = reach > _NEGLIGIBLE * reach.max()
-    return Answer(
-        Sparse(terms[kept], Lines(sizes[kept], -centre[kept] @ sizes[kept])), held_out.astype(np.float64)
+    return Fitted(
+        Sparse(terms[kept, ::2], terms[kept, 1::2], Linear(sizes[kept], -centre[kept] @ sizes[kept])),
+        held_out.astype(np.float64),
     )
 
 

@@ -1,19 +1,22 @@
 """Stacking: the convex mixture of the experts that best predicted the payoffs before they were shown."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from cbandit.core.arrays import Floats
 from cbandit.core.compiling import compiled
+from cbandit.core.state import Shape
 
 _LEAST_WEIGHT = 0.1
 
 
 class Mixture(NamedTuple):
-    weights: Floats  # (experts,)
-    products: Floats  # (experts, experts): Σ e eᵀ, for the experts' errors e
-    prior: Floats  # (experts,): added to that diagonal. Alone, it gives weights in proportion to 1 / prior
+    weights: Annotated[Floats, Shape("experts")]
+    products: Annotated[Floats, Shape("experts", "experts")]  # Σ e eᵀ, for the experts' errors e
+    prior: Annotated[
+        Floats, Shape("experts")
+    ]  # added to that diagonal. Alone, it gives weights in proportion to 1 / prior
     caution: float = 0.0  # how much each expert's own squared error counts, beside the mixture's
 
 

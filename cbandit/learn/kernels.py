@@ -2,18 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated
 
 import numpy as np
 
 from cbandit.core.arrays import Floats
 from cbandit.core.compiling import compiled, inlined
-from cbandit.core.state import require
-from cbandit.models.prior import PriorMean, fixed
-from cbandit.models.refitting import ForgettingSpec
+from cbandit.core.state import Shape, require
 
-DEFAULT_NUGGET = 0.1
-_SMALLEST_NUGGET = 1e-8  # with less, duplicate rows would break the factorisation
 _FAR = 40.0  # exp(-40) is lost beside 1, and stopping there keeps slow subnormal numbers out of BLAS
 _C = tuple((-1 / 64) ** k / math.factorial(k) for k in range(12))
 
@@ -57,31 +53,25 @@ def matern52(r2: Floats) -> None:
 PROFILES = {"rbf": rbf, "matern32": matern32, "matern52": matern52}
 
 
-class KernelSpec(ForgettingSpec):
-    kernel: Literal["rbf", "matern32", "matern52"] = "matern32"
-    """The shape of the correlation between two contexts."""
-    mean: PriorMean = "pooled"
-    """The prior mean of the rewards: zero, a number, or pooled to estimate it from all arms."""
-
-    def first_kernel(self, sample: Floats, lengthscale: float | str, nugget: float | str) -> Kernel:
-        length = fixed(lengthscale) or natural_lengthscale(sample)
-        nugget = DEFAULT_NUGGET if isinstance(nugget, str) else max(nugget, _SMALLEST_NUGGET)
-        return Kernel(self.kernel, np.full(sample.shape[1], length), nugget, sample.mean(axis=0))
-
-
 @dataclass(frozen=True, eq=False)
 class Kernel:
     profile: str
-    lengthscale: Floats  # (d,)
+    lengthscale: Annotated[Floats, Shape("d")]
     nugget: float
-    centre: Floats  # (d,): subtracted first, since the expansion of r² below loses digits far from the origin
+    centre: Annotated[
+        Floats, Shape("d")
+    ]  # subtracted first, since the expansion of r² below loses digits far from the origin
 
-    def check(self, d: int) -> None:
-        require(self.profile in PROFILES and self.lengthscale.shape == self.centre.shape == (d,))
+    def check(self) -> None:
+        require(self.profile in PROFILES)
+
+    def scaled(self, contexts: Floats) -> Floats:
+        """The contexts in length scales."""
+        return (contexts - self.centre) / self.lengthscale
 
     def embed(self, contexts: Floats) -> Floats:
         """Rows (x, |x|², 1) of scaled contexts, so that one matrix product gives every r²."""
-        x = (contexts - self.centre) / self.lengthscale
+        x = self.scaled(contexts)
         return np.column_stack([x, np.einsum("ij,ij->i", x, x), np.ones(len(x))])
 
     def squared_distances(self, a: Floats, b: Floats) -> Floats:

@@ -1,0 +1,71 @@
+"""Freezes a policy for servers: it keeps what choosing needs, and no training row."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+
+from cbandit.agents.agent import Agent
+from cbandit.core.arrays import Floats
+from cbandit.core.errors import InputError, note
+from cbandit.core.offers import Catalogue, Offers
+from cbandit.serving.file import Saved
+from cbandit.serving.history import History
+from cbandit.tables.encoding.category import PERSONAL
+
+LEAST_AGREEMENT = 0.9
+_COMPARED_ROWS = 2000
+_COMPARED_ITEMS = 20
+
+
+def frozen_copy(policy: Saved) -> Saved:
+    """A copy without training rows. It is refused if too few of its choices on those rows stay the same."""
+    definition = policy.definition
+    for part in definition.encoder.parts:
+        if any(PERSONAL.search(feature.removeprefix(f"{part.column}=")) for feature in part.features):
+            raise InputError(
+                f"The policy holds personal details as levels of {part.column!r}. Train it again."
+            )
+    agent = definition.blank_agent(policy.spec)
+    agent.restore(deepcopy(policy.agent.saved()))
+    contexts = agent.training_rows()
+    offers = _offers(contexts, agent.catalogue) if len(contexts) else None
+    before = _probabilities(agent, offers)
+    try:
+        agent.freeze()
+    except InputError as error:
+        raise InputError(f"{definition.name} cannot be frozen: {error}") from None
+    agreement = float(np.minimum(before, _probabilities(agent, offers)).sum(axis=1).mean())
+    if agreement < LEAST_AGREEMENT:
+        raise InputError(
+            f"{definition.name} cannot be frozen: without its training rows only {agreement:.0%} of its choices "
+            f"would stay, and {LEAST_AGREEMENT:.0%} must. Train it on more rows, or choose a linear policy or a tree."
+        )
+    note(f"The frozen policy holds no training rows, and {agreement:.1%} of its choices stay the same.")
+    definition = replace(definition, frozen=True, agreement=agreement)
+    return policy._replace(definition=definition, agent=agent, history=History(policy.history.updates))
+
+
+def _offers(contexts: Floats, catalogue: Catalogue) -> Offers:
+    """Some of these contexts, each with all the arms or a few of the items."""
+    rng = np.random.default_rng(0)
+    contexts = contexts[rng.permutation(len(contexts))[:_COMPARED_ROWS]]
+    if not catalogue.items:
+        return Offers(contexts, catalogue)
+    width = min(len(catalogue), _COMPARED_ITEMS)
+    offered = np.array([rng.choice(len(catalogue), width, replace=False) for _ in contexts])
+    if catalogue.features is not None:
+        return Offers(contexts, catalogue, offered)
+    # The features change from round to round, and are standardised.
+    return Offers(
+        contexts, catalogue, offered, options=rng.standard_normal((*offered.shape, catalogue.n_features))
+    )
+
+
+def _probabilities(agent: Agent, offers: Offers | None) -> Floats:
+    if offers is None:
+        return np.ones((1, 1))
+    states = [generator.bit_generator.state for generator in agent.generators]
+    choices = agent.decide_transformed(offers)
+    agent.set_generators(states)  # so that both versions get the same draws
+    return choices.known_probabilities()

@@ -1,0 +1,109 @@
+"""The parts of `choose_many` that work on columns: each row's available arms, and the decisions to hand back."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cbandit.core.arrays import Ints
+from cbandit.core.errors import InputError, note
+from cbandit.core.offers import NO_ARM, compacted
+from cbandit.core.wording import fold, listing
+from cbandit.serving.arms import Arms
+from cbandit.serving.batches import Batch
+from cbandit.serving.deciding import Decisions
+from cbandit.serving.definition import Definition
+from cbandit.serving.options import Options
+from cbandit.tables.offered import lists_arms, read_offered
+from cbandit.tables.outcomes import ITEM_CHECKSUM, SCORE, refuse_rows
+from cbandit.tables.reading.frames import with_columns_like
+
+
+def availability_column(batch: Batch, definition: Definition, arms: Arms) -> str | None:
+    """The column that lists each row's arms, if the batch has one of `Definition.availability_columns`."""
+    for name, is_certain in definition.availability_columns:
+        if (found := batch.named(name)) and (
+            is_certain or lists_arms(batch.column(found, "available").dropna().head(200), arms.finder)
+        ):
+            return found
+    return None
+
+
+def read_availability(batch: Batch, options: Options, available: Iterable[Any] | None) -> Ints | None:
+    """The (n, width) arms on offer, or None for all. `available` lists every row's arms, or names a column."""
+    if available is None:
+        return options.offered(len(batch), None)
+    if isinstance(available, str):
+        return options.offered(
+            len(batch), read_offered(batch.column(available, "available"), options.arms.offered)
+        )
+    places = options.arms.offered(available)
+    return options.offered(len(batch), np.broadcast_to(places, (len(batch), len(places))))
+
+
+def offered_arms(
+    batch: Batch,
+    definition: Definition,
+    options: Options,
+    available: Iterable[Any] | None,
+    exclude: Collection[Any],
+) -> Ints | None:
+    """The (n, width) arms that each row may get, or None for all."""
+    if available is None:
+        available = availability_column(batch, definition, options.arms)
+    if isinstance(available, str):
+        note(f"Each row gets one of the arms in its {available!r}.")
+    elif available is None and definition.available:
+        note(f"The rows lack the policy's column {definition.available!r}, so any arm may be given.")
+    offered = read_availability(batch, options, available)
+    if not exclude:
+        return offered
+
+    barred = []
+    for arm in exclude:
+        try:
+            barred.append(options.arms.place(arm))
+        except InputError as error:
+            if definition.arms.finder.find(str(arm)) is None:  # or else the items have left it out already
+                raise InputError(f"--exclude {arm}: {error}") from None
+    if offered is None:
+        offered = np.broadcast_to(np.arange(len(options.catalogue)), (len(batch), len(options.catalogue)))
+    if not isinstance(available, str):  # the rows are alike, so one stands for all
+        if not len(left := np.setdiff1d(offered[:1], barred)) and len(batch):
+            raise InputError("--exclude: no arm is left. A decision needs at least one.")
+        return np.broadcast_to(left, (len(batch), len(left)))
+    kept = (offered != NO_ARM) & ~np.isin(offered, barred)
+    remedy = "Offer another, or remove the row."
+    refuse_rows(batch.column(available, "available"), ~kept.any(axis=1), "--exclude leaves no arm", remedy)
+    return compacted(offered, kept)
+
+
+def note_decisions(definition: Definition, options: Options, made: Decisions) -> None:
+    if options.in_policy is not None and not options.catalogue.anonymous and NO_ARM in options.in_policy:
+        new = (options.arms.names[place] for place in np.flatnonzero(options.in_policy == NO_ARM))
+        note(f"Items that are new to the policy: {listing(new)}.")
+    if budget := options.budget(definition):
+        treated = (made.arms != budget.baseline).sum()
+        limit = f" The budget is {budget.share:g}." if budget.binds else ""
+        baseline = options.arms.actions[budget.baseline]
+        note(f"{treated:,} of the {len(made.arms):,} rows get another arm than {baseline!r}.{limit}")
+    if 2 * np.sum(made.propensities > 0.999) > len(made.arms):
+        note("Most actions are certain, so their log could not show what others would earn. See --explore.")
+
+
+def with_decisions(batch: Batch, options: Options, made: Decisions, has_other_features: bool) -> Any:
+    """The batch's rows with each one's action and propensity, in the type of table that they came as.
+
+    If either name is taken, both start with `new_`. Scores and checksums replace those of an earlier call.
+    """
+    arms, prefix = options.arms, ""
+    taken = {fold(str(name)) for name in batch.grid.written.columns}
+    while taken & {f"{prefix}action", f"{prefix}propensity"}:
+        prefix += "new_"
+    actions = pd.Series(arms.spellings if batch.file and arms.spellings else arms.actions)
+    added = {f"{prefix}action": actions.array.take(made.arms), f"{prefix}propensity": made.propensities}
+    added |= {SCORE + name: column for name, column in zip(arms.names, made.scores.T, strict=False)}
+    if has_other_features or (ITEM_CHECKSUM in taken and options.catalogue.features is not None):
+        added[ITEM_CHECKSUM] = options.checksums(made.arms)
+    return with_columns_like(batch.grid.written if batch.file else batch.source, added)
