@@ -17,7 +17,6 @@ from cbandit.core.errors import InputError
 from cbandit.core.streams import Streams
 from cbandit.problems.copies import groups_of_copies
 from cbandit.problems.twin import fidelity, fitting, models, selection
-from cbandit.problems.twin.levels import pooled
 from cbandit.problems.twin.mixture import VineMixture
 from cbandit.problems.twin.settings import TwinSpec
 from cbandit.problems.twin.variables import Variables
@@ -151,15 +150,6 @@ def test_copies_of_a_row_are_not_held_out_from_it():
     assert len(set(groups_of_copies(np.r_[rows, np.zeros((60, 2))], rng))) == 160
 
 
-def test_lucky_arms_are_pooled():
-    # The eight schools (Rubin, 1981), whose posterior means under these priors are well known.
-    effects, errors = np.array([[28.0, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])
-    np.testing.assert_allclose(
-        pooled(effects, errors**2), [11.4, 7.9, 6.1, 7.6, 5.1, 6.1, 10.7, 8.5], atol=0.2
-    )
-    np.testing.assert_allclose(pooled(effects, errors**2 / 1e4), effects, atol=0.01)
-
-
 def test_clumps_keep_their_gaps():
     rng = np.random.default_rng(0)
     corners = rng.integers(2, size=(400, 2))
@@ -244,8 +234,7 @@ def test_a_confounded_log_gives_each_arm_its_true_surface(tmp_path):
     np.testing.assert_allclose((rounds.rewards - rounds.expected).std(axis=0), [0.1, 0.4], atol=0.04)
 
 
-def test_a_log_of_failures_to_minimise_with_an_arm_seen_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "SURFACE_ROWS", 30)  # the arms' levels still come from every row
+def test_a_log_of_failures_to_minimise_with_an_arm_seen_once(tmp_path):
     rng = np.random.default_rng(0)
     arm = np.r_[rng.integers(2, size=299), 2]
     log = pd.DataFrame({"x": rng.integers(3, size=300), "arm": arm, "y": rng.random(300) < 0.2 + 0.4 * arm})
@@ -309,3 +298,15 @@ def test_a_twin_sees_only_the_features_that_are_named(labelled):
     narrow = TwinSpec(data=spec.data, target="label", features=["age"])
     assert narrow.outline(fresh := Cache(1)).features == ("age", "age=(missing)")
     assert fresh.files.keys().isdisjoint(cache.files)
+
+
+def test_a_logs_propensities_undo_a_choice_that_the_features_do_not_explain(tmp_path):
+    rng = np.random.default_rng(0)
+    is_keen = rng.random(3000) < 0.5  # the logger knew it, and the log does not show it
+    treated = rng.random(3000) < (chance := np.where(is_keen, 0.8, 0.2))
+    log = pd.DataFrame(
+        {"x": rng.random(3000), "arm": treated * 1, "p": np.where(treated, chance, 1 - chance)}
+    )
+    log["y"] = 2 * is_keen - 0.3 * treated + rng.normal(0, 0.2, 3000)
+    spec = spec_for(log, tmp_path, action="arm", reward="y", propensity="p")
+    assert np.diff(draw(spec, Cache(1)).expected.mean(axis=0)) == pytest.approx(-0.3, abs=0.15)

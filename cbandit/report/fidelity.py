@@ -8,7 +8,13 @@ from matplotlib.figure import Figure
 
 from cbandit.report.styles import BLUE, ORANGE
 
-MODEL_LABELS = {"linear": "Linear", "gp": "GP", "trees": "Trees"}
+MODEL_LABELS = {
+    "main": "arms differ\nby a constant",
+    "uplift": "uplift",
+    "linear": "Linear",
+    "gp": "GP",
+    "trees": "Trees",
+}
 HIGHLIGHTS = (ORANGE, BLUE, "#009E73")
 FAINT = "#B8B8B8"
 LONGEST_NAME = 24

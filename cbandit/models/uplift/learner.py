@@ -58,25 +58,43 @@ def _beside(z: Singles, column: Singles) -> Singles:
     return np.concatenate([z, column], axis=1)
 
 
+class CheckedUplift(NamedTuple):
+    """A fit, and how well it predicts rows that it has not seen."""
+
+    model: Uplift
+    rows: Rows  # those that it learned from: a sample, if the log is long
+    counts: Floats  # (n,): how many of the log's rows each stands for
+    held_out: Floats  # (n,): each row's reward as predicted without that row
+    held_out_without_effects: Floats  # the same, if the arms differed only by a constant
+
+
 def learn_uplift(rows: Rows, rng: np.random.Generator) -> Uplift:
+    return checked_uplift(rows, rng).model
+
+
+def checked_uplift(rows: Rows, rng: np.random.Generator) -> CheckedUplift:
     left = residuals(rows, rng)
     main_scores = NormalScores.fit(left.main.held_out)
     # Effects often scale with the reward itself, as a discount's does with what a customer spends.
     z = _beside(left.task.z, main_scores(left.main.held_out))
-    effects = _fit_effects(left, z, rng)
+    effects, held_out = _fit_effects(left, z, rng)
 
     task, g = left.task, effects(z)
     mix = np.average(task.q, axis=0, weights=task.w)
     offset = _fit_offset(RegressionTask.plain(task.z, np.einsum("nk,nk->n", task.q - mix, g), task.w), rng)
     origin = left.origin + left.unit * float(np.average(task.y, weights=task.w))
-    return Uplift(left.inputs, origin, left.unit, left.main.fitted, main_scores, effects, mix, offset)
+    model = Uplift(left.inputs, origin, left.unit, left.main.fitted, main_scores, effects, mix, offset)
+    main = origin + left.unit * left.main.held_out[:, 0]
+    with_effects, with_levels = left.unit * task.explained(held_out), left.unit * task.design @ left.levels
+    return CheckedUplift(model, left.rows, left.counts, main + with_effects, main + with_levels)
 
 
-def _fit_effects(left: Residuals, z: Singles, rng: np.random.Generator) -> Stack:
+def _fit_effects(left: Residuals, z: Singles, rng: np.random.Generator) -> Fitted[Stack]:
     """The experts see what the arms' levels leave, so that shrinking them leads to the best single arm."""
     whole, open_rows = left.task, left.task.information > 0
+    only_levels = Fitted(constant(left.levels), np.tile(left.levels, (len(whole), 1)))
     if open_rows.sum() < FEWEST_ROWS or not np.ptp(whole.z, axis=0).any():
-        return constant(left.levels)
+        return only_levels
     task = replace(whole, z=z, y=drawn_in(whole.y, left.tail)).take(open_rows)
     y = task.y - task.design @ fit_levels(task)
     task = task.with_target(y - np.average(y, weights=task.w))
@@ -94,7 +112,11 @@ def _fit_effects(left: Residuals, z: Singles, rng: np.random.Generator) -> Stack
     gain = np.average(g.max(axis=1) - g[np.arange(len(g)), single], weights=left.counts[open_rows])
     # Each of two arms that are compared has about 1 / (K - 1) of the information.
     error = np.sqrt(2 * (task.n_arms - 1) * task.noise(task.y) / task.information.sum())
-    return effects.fitted if gain > _WORTHWHILE * error else constant(left.levels)
+    if gain <= _WORTHWHILE * error:
+        return only_levels
+    held_out = only_levels.held_out
+    held_out[open_rows] = effects.held_out
+    return Fitted(effects.fitted, held_out)
 
 
 def _fit_offset(task: RegressionTask, rng: np.random.Generator) -> Stack:

@@ -10,6 +10,7 @@ import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints, Singles
 from cbandit.learn.forest import fit_forest
+from cbandit.learn.nuisance.folds import assign_folds
 from cbandit.learn.regression import Fitted, RegressionTask
 from cbandit.learn.ridge import fit_kernel_ridge, ridge_by_arm
 from cbandit.learn.stacking import FEWEST_ROWS, best_weights, stacked
@@ -18,6 +19,10 @@ from cbandit.models.uplift.rows import Rows
 _TREES = 24
 _EVEN = 0.05  # the standard deviation of log p within arms, below which the logger is taken to ignore x
 _ROWS_TO_CLASSIFY = 100
+_FOLDS = 3
+_FLOORS = np.geomspace(
+    0.01, 0.8, 20
+).tolist()  # shares of uniform exploration, of which the likeliest is taken
 
 
 def fit_logger(rows: Rows, z: Singles, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -61,25 +66,17 @@ def _from_propensities(rows: Rows, z: Singles, rng: np.random.Generator) -> Floa
 
 
 def _from_arms(arms: Ints, offered: Bools, z: Singles, rng: np.random.Generator) -> Floats:
-    """Out-of-bag votes of extra trees, drawn towards the arms' shares as far as that predicts better."""
-    n, taken = len(arms), np.eye(offered.shape[1])[arms]
-    shares = _among(offered, taken.sum(axis=0) / np.maximum(offered.sum(axis=0), 1))
-    if n < _ROWS_TO_CLASSIFY or not z.shape[1] or np.ptp(arms) == 0:
-        return shares
+    """The model of the logging policy that a log's estimates use, shared out among each row's available arms."""
+    n_arms = offered.shape[1]
+    chances = shares = np.bincount(arms, minlength=n_arms) / len(arms)
+    if len(arms) >= _ROWS_TO_CLASSIFY and np.ptp(arms):
+        from cbandit.learn.nuisance.models import Models  # here, since scikit-learn is slow to import
 
-    from sklearn.ensemble import ExtraTreesClassifier
-
-    forest = ExtraTreesClassifier(
-        40,
-        min_samples_leaf=max(5, n // 1000),
-        max_features=0.5,
-        bootstrap=True,
-        oob_score=True,
-        random_state=int(rng.integers(2**31)),
-    ).fit(z, arms)
-    votes = np.zeros(offered.shape)
-    votes[:, forest.classes_] = forest.oob_decision_function_
-    step = _among(offered, votes + 1e-6 * shares) - shares
-    return np.asarray(
-        shares + step * np.clip(np.sum(step * (taken - shares)) / (np.sum(step**2) or 1), 0, 0.99)
-    )
+        folds = assign_folds(arms, None, _FOLDS, rng)
+        if (found := Models(z.astype(float), arms, n_arms, None, folds).logger(rng).chances) is not None:
+            # A classifier's chances fall towards 0 where a logger that explores has a floor.
+            own = found[np.arange(len(arms)), arms]
+            floor = max(_FLOORS, key=lambda floor: np.log(floor / n_arms + (1 - floor) * own).sum())
+            chances = floor / n_arms * (shares > 0) + (1 - floor) * found
+    # An arm that is seldom available is seldom taken, which says nothing of its chance where it is.
+    return _among(offered, chances / np.maximum(offered.sum(axis=0), 1))

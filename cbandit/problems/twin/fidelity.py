@@ -13,7 +13,13 @@ WEAK_SCORE = 0.02
 FEW_ROWS = 200  # with fewer, the classifier has little power
 TAU_VARIABLES = 30
 CURVE_POINTS = 50
-MODEL_NAMES = {"linear": "a linear model", "gp": "a Gaussian process", "trees": "a forest of trees"}
+MODEL_NAMES = {
+    "linear": "a linear model",
+    "gp": "a Gaussian process",
+    "trees": "a forest of trees",
+    "main": "a model in which the arms differ by a constant",
+    "uplift": "the uplift model",
+}
 
 
 def compare(real: Floats, drawn: Floats, groups: Ints, names: tuple[str, ...], seed: int) -> dict[str, Any]:
@@ -94,12 +100,10 @@ def sentences(fidelity: dict[str, Any]) -> tuple[str, ...]:
         f"The twin's rewards come from {MODEL_NAMES[surface['model']]}, chosen by cross-validation, which "
         f"explains {max(surface['score'], 0):.0%} of their variance on held-out rows."
     )
-    if surface.get("differences") == "none":
+    if surface["model"] == "main":
         rewards += (
             " The log shows no sign that the best arm depends on the context, so in the twin it does not."
         )
-    elif "differences" in surface:
-        rewards += f" How the arms differ by context comes from {MODEL_NAMES[surface['differences']]}."
     if surface["score"] < WEAK_SCORE:
         rewards += " That is very little: the twin is a poor guide to what using the context can gain."
     return contexts, f"{gaps}.", rewards

@@ -1,7 +1,7 @@
 """Fitting a twin to a table or a log, and checking it on rows that it has not seen."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,10 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError
 from cbandit.core.streams import Streams
 from cbandit.logs.reading.log import Log
+from cbandit.models.uplift.rows import Rows
 from cbandit.problems.copies import groups_of_copies
 from cbandit.problems.table.loading import Table
 from cbandit.problems.twin import fidelity, selection
-from cbandit.problems.twin.levels import settle_levels
 from cbandit.problems.twin.mixture import VineMixture
 from cbandit.problems.twin.rewards import ClassSurface, MeanSurface, Rewards
 from cbandit.problems.twin.variables import Variables
@@ -27,8 +27,6 @@ HELD_OUT_ROWS = 3000
 # Larger tables are sampled: to so many rows, or fewer if they are wide.
 VINE_ROWS, VINE_CELLS = 8000, 300_000
 SURFACE_ROWS, SURFACE_CELLS = 20_000, 1_500_000
-LOG_FACTOR = 5
-LEVEL_ROWS = 300_000
 
 
 @dataclass(frozen=True)
@@ -97,20 +95,12 @@ def fit_contexts(
 def _fit_rewards(
     source: Table | Log, groups: Ints, rng: np.random.Generator
 ) -> tuple[Rewards[Any], dict[str, Any]]:
-    X, seed = source.contexts, int(rng.integers(2**31))
-    order, most = np.argsort(groups, kind="stable"), min(SURFACE_ROWS, SURFACE_CELLS // X.shape[1])
+    X = source.contexts
+    if isinstance(source, Log):
+        propensities = np.full(len(X), np.nan) if source.propensities is None else source.propensities
+        offered = np.ones((len(X), len(source.arms)), bool)
+        return selection.fit_log(Rows(X, source.actions, source.rewards, propensities, offered), rng)
+    rows = np.argsort(groups, kind="stable")[: min(SURFACE_ROWS, SURFACE_CELLS // X.shape[1])]
     folds = np.unique(groups, return_inverse=True)[1] % (5 if len(X) < 3000 else 3)
-    if isinstance(source, Table):
-        fit, rows = selection.fit_classes if source.labelled else selection.fit_columns, order[:most]
-        return fit(X[rows], source.rewards[rows], folds[rows], seed)
-
-    # How arms differ by context is a weak signal, so a log gets more rows. They must show every arm, and
-    # the range of the rewards, however rare a click is.
-    actions, paid = source.actions, source.rewards
-    needed = [*np.unique(actions, return_index=True)[1], paid.argmin(), paid.argmax()]
-    rows = np.union1d(order[: LOG_FACTOR * most], needed)
-    step = max(1, round(len(rows) / most))
-    rewards, report = selection.fit_log(X[rows], actions[rows], paid[rows], folds[rows], seed, step)
-    rows = np.union1d(rows, order[:LEVEL_ROWS])
-    surface = settle_levels(rewards.surface, X[rows], actions[rows], paid[rows])
-    return replace(rewards, surface=surface), report
+    fit = selection.fit_classes if source.labelled else selection.fit_columns
+    return fit(X[rows], source.rewards[rows], folds[rows], int(rng.integers(2**31)))

@@ -160,10 +160,6 @@ class Learner(NamedTuple):
     fit: Callable[[Floats, Floats, Sequence[Any], int], Iterator[Predictor]]
     settings: Sequence[Any]
 
-    def thinned(self, step: int) -> Learner:
-        """The same learner, on every step-th row."""
-        return self._replace(fit=lambda X, Y, settings, seed: self.fit(X[::step], Y[::step], settings, seed))
-
 
 LEARNERS = {
     "linear": Learner(fit_linear, (1, 30, 1e3, 3e4)),

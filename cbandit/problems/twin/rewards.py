@@ -1,5 +1,6 @@
 """The twin's rewards once they are fitted: a Surface, and the kinds of Noise."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,22 +28,15 @@ class ClassSurface:
 
 @dataclass(frozen=True)
 class MeanSurface:
-    """offset[a] + shared(x) + own[a](x), kept within the rewards that were seen."""
+    """offsets + model(x), kept within the rewards that were seen."""
 
     offsets: Floats  # (K,)
-    shared: Predictor  # with one output for all arms, or one for each
-    own: tuple[Predictor, ...]  # one for each arm, or none
+    model: Predictor | Callable[[Floats], Floats]
     low: float
     high: float
 
     def __call__(self, uniforms: Floats, contexts: Floats) -> Floats:
-        return np.clip(self.unclipped(contexts), self.low, self.high)
-
-    def unclipped(self, contexts: Floats) -> Floats:
-        means = self.offsets + self.shared(contexts)
-        for arm, model in enumerate(self.own):
-            means[:, arm] += model(contexts)[:, 0]
-        return means
+        return np.clip(self.offsets + self.model(contexts), self.low, self.high)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Choosing the reward surface by cross-validation, so that it flatters no one kind of policy."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +8,13 @@ import numpy as np
 from scipy.optimize import minimize
 
 from cbandit.core.arrays import Floats, Ints
+from cbandit.models.uplift.learner import checked_uplift
+from cbandit.models.uplift.rows import Rows
 from cbandit.problems.twin.models import (
     CLASS_LEARNERS,
     LEARNERS,
     Learner,
     Predictor,
-    fit_linear,
     predict_each,
 )
 from cbandit.problems.twin.rewards import (
@@ -27,6 +28,7 @@ from cbandit.problems.twin.rewards import (
 )
 
 Report = dict[str, Any]
+_FEWEST_ERRORS = 2000
 
 
 @dataclass(frozen=True)
@@ -41,22 +43,15 @@ class Candidate:
         return next(self.learner.fit(X, Y, [self.setting], seed))
 
 
-def _splits(folds: Ints, parts: Ints) -> Iterator[tuple[Ints, Ints]]:
-    for part in np.unique(parts):
-        for fold in np.unique(folds[parts == part]):
-            train, test = (np.flatnonzero((parts == part) & side) for side in (folds != fold, folds == fold))
-            if len(train):
-                yield train, test
-
-
 def _candidates(
-    learners: Mapping[str, Learner], X: Floats, Y: Floats, folds: Ints, seed: int, parts: Ints | None = None
+    learners: Mapping[str, Learner], X: Floats, Y: Floats, folds: Ints, seed: int
 ) -> dict[str, Candidate]:
-    """Each learner at its least squared error. The rows of each part get a model of their own."""
+    """Each learner at its least squared error."""
     found = {}
     for name, learner in learners.items():
         predictions = np.zeros((len(learner.settings), *Y.shape))
-        for train, test in _splits(folds, np.zeros_like(folds) if parts is None else parts):
+        for fold in np.unique(folds):
+            train, test = folds != fold, folds == fold
             models = learner.fit(X[train], Y[train], learner.settings, seed)
             predictions[:, test] = list(predict_each(models, X[test]))
         best = int(np.argmin([np.square(Y - predicted).sum() for predicted in predictions]))
@@ -104,58 +99,42 @@ def fit_columns(X: Floats, Y: Floats, folds: Ints, seed: int) -> tuple[Rewards[M
     candidates = _candidates(LEARNERS, X, Y - offsets, folds, seed)
     report = _choose({name: c.predictions for name, c in candidates.items()}, Y - offsets, _spread(Y))
     chosen = candidates[report["model"]]
-    surface = MeanSurface(offsets, chosen.fit(X, Y - offsets, seed), (), Y.min(), Y.max())
+    surface = MeanSurface(offsets, chosen.fit(X, Y - offsets, seed), Y.min(), Y.max())
     return Rewards(surface, _noise(Y, lambda: Y - chosen.predictions)), report
 
 
-def fit_log(
-    X: Floats, actions: Ints, rewards: Floats, folds: Ints, seed: int, step: int
-) -> tuple[Rewards[MeanSurface], Report]:
-    """For a log, which shows every arm at least once. The slow learners see every step-th row.
+def fit_log(rows: Rows, rng: np.random.Generator) -> tuple[Rewards[MeanSurface], Report]:
+    """For a log. The surface is the fit of the `uplift` model, which allows for the logging policy."""
+    model, seen, counts, held_out, without_effects = checked_uplift(rows, rng)
+    errors = seen.rewards - held_out
 
-    What the context does to all arms alike is learned first, from all arms' rows. Then what it does to each arm
-    is chosen on its own, since that part is all that policies can use, and is often weak or absent.
-    """
-    learners = {name: learner.thinned(1 if name == "linear" else step) for name, learner in LEARNERS.items()}
-    arms = [np.flatnonzero(actions == arm) for arm in range(actions.max() + 1)]
+    def squared_error(predicted: Floats) -> float:
+        return float(counts @ np.square(seen.rewards - predicted))
 
     def arm_means(values: Floats) -> Floats:
-        return np.array([values[rows].mean(axis=0) for rows in arms])
+        return np.asarray(
+            np.bincount(seen.arms, counts * values)[seen.arms] / np.bincount(seen.arms, counts)[seen.arms]
+        )
 
-    # An analysis of covariance: an arm gets no credit for the contexts in which it was played.
-    R = rewards[:, None]
-    within = next(fit_linear(X - arm_means(X)[actions], R, [1.0], seed))
-    offsets = arm_means(R - within(X))
-    Y, baseline = R - offsets[actions], _spread(R - arm_means(R)[actions])
-    shared = _candidates(learners, X, Y, folds, seed)
-    report = _choose({name: c.predictions for name, c in shared.items()}, Y, baseline)
-    common = shared[report["model"]]
+    def errors_by_arm() -> Floats:
+        """Each arm's own errors, drawn to one length, so that the arms are independent."""
+        columns = []
+        for arm in range(rows.n_arms):
+            weights = counts * (seen.arms == arm) if arm in seen.arms else counts
+            columns.append(rng.choice(errors, max(len(errors), _FEWEST_ERRORS), p=weights / weights.sum()))
+        return np.column_stack(columns)
 
-    rest = Y - common.predictions
-    offsets, rest = offsets + arm_means(rest), rest - arm_means(rest)[actions]
-    own = _candidates(learners, X, rest, folds, seed, parts=actions)
-    predictions = {"none": 0 * rest} | {
-        name: c.predictions for name, c in own.items() if _beats_zero(c.predictions, rest)
+    baseline = squared_error(arm_means(seen.rewards))
+    predictions = {"main": without_effects} | ({"uplift": held_out} if model.effects.experts else {})
+    scores = {
+        name: 1 - squared_error(own) / baseline if baseline else 0.0 for name, own in predictions.items()
     }
-    differences = _choose(predictions, rest, baseline)
-    name = differences["model"]
-    report |= {"score": differences["score"], "differences": name}
-
-    models = tuple(own[name].fit(X[rows], rest[rows], seed) for rows in arms) if name in own else ()
-    surface = MeanSurface(offsets[:, 0], common.fit(X, Y, seed), models, R.min(), R.max())
-
-    def errors() -> Floats:
-        # Each arm's own errors, repeated to one length and shuffled, so that the arms are independent.
-        rng, longest, left = np.random.default_rng(seed), max(map(len, arms)), rest - predictions[name]
-        return np.column_stack([rng.permutation(np.resize(left[rows], longest)) for rows in arms])
-
-    return Rewards(surface, _noise(R, errors)), report
-
-
-def _beats_zero(predictions: Floats, Y: Floats) -> bool:
-    """By a standard error: among many candidates, one would win by chance."""
-    gains = Y**2 - (Y - predictions) ** 2
-    return bool(gains.mean() > gains.std() / np.sqrt(gains.size))
+    chosen = list(scores)[-1]
+    report = {"model": chosen, "score": scores[chosen], "scores": scores}
+    # The model cuts the tails of the rewards, which lowers its mean. A twin must keep the log's.
+    offsets = np.full(rows.n_arms, np.average(errors, weights=counts))
+    surface = MeanSurface(offsets, model.predict, rows.rewards.min(), rows.rewards.max())
+    return Rewards(surface, _noise(rows.rewards, errors_by_arm)), report
 
 
 def _noise(rewards: Floats, errors: Callable[[], Floats]) -> TwoValues | Residuals:

@@ -36,7 +36,7 @@ class TwinSpec(ChangeSpec, LabelledSpec):
     reward: str | None = None
     """A log's column of rewards."""
     propensity: str | None = None
-    """A log's column of propensities, to keep out of the context."""
+    """A log's column of propensities. Left out, they are estimated."""
     minimize: bool = False
     """A lower reward in the log is better."""
 
