@@ -77,7 +77,7 @@ def learn_item_uplift(rows: ItemRows, rng: np.random.Generator, thorough: bool =
     origin = float(np.median(rows.rewards))
     y = tamed(rows.rewards - origin, tail_size(rows.rewards, np.zeros(len(w), np.int64)))
     unit = float(np.abs(y).mean()) or 1.0
-    main = fit_main_effect(z, y / unit, w, rng, thorough=False)
+    main = fit_main_effect(z, y / unit, w, rng)
     left = y / unit - main.held_out[:, 0]
 
     products, pairs = np.zeros((d, m)), constant(np.zeros(1))

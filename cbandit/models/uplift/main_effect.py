@@ -5,20 +5,17 @@ from typing import Any
 import numpy as np
 
 from cbandit.core.arrays import Floats, Singles
-from cbandit.learn.forest import fit_forest
 from cbandit.learn.regression import Fitted, RegressionTask
-from cbandit.learn.ridge import fit_kernel_ridge, joint_ridge
+from cbandit.learn.ridge import joint_ridge
 from cbandit.learn.sparse import fit_sparse
 from cbandit.learn.stacking import FEWEST_ROWS, Stack, best_weights, constant, stacked
 
-_SLOTS, _TREES = 30, 24
+_SLOTS = 30
 _STRONG = 0.3  # the share of the variance, beyond which the terms found may have hidden weaker ones
 
 
-def fit_main_effect(
-    z: Singles, y: Floats, w: Floats, rng: np.random.Generator, thorough: bool
-) -> Fitted[Stack]:
-    """Simple terms and lines first. Then, if `thorough`, a forest and a Gaussian process on what they leave."""
+def fit_main_effect(z: Singles, y: Floats, w: Floats, rng: np.random.Generator) -> Fitted[Stack]:
+    """Fit a stack of a sparse regression and a ridge regression. Forests and kernels add nothing to it."""
     level = np.array([np.average(y, weights=w)])
     if len(y) < FEWEST_ROWS or not np.ptp(z, axis=0).any() or not np.ptp(y):
         return Fitted(constant(level), np.tile(level, (len(y), 1)))
@@ -31,7 +28,4 @@ def fit_main_effect(
     rest = task.with_target(y - blend().held_out[:, 0])
     if rest.y.var() < (1 - _STRONG) * y.var():
         answers.append(fit_sparse(rest, rng, _SLOTS))
-        rest = task.with_target(y - blend().held_out[:, 0])
-    if thorough:
-        answers += [fit_forest(rest, rng, _TREES), fit_kernel_ridge(rest, joint_ridge, rng)]
     return blend()

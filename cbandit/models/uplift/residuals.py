@@ -35,8 +35,8 @@ class Residuals(NamedTuple):
     tail: int  # see `tail_size`
 
 
-def residuals(rows: Rows, rng: np.random.Generator, thorough: bool = True) -> Residuals:
-    """A main effect that is not `thorough` takes half the time."""
+def residuals(rows: Rows, rng: np.random.Generator) -> Residuals:
+    """Take the main effect and the arms' levels out of the rewards."""
     rows, counts = _sample(_opened(rows), rng)
     inputs = NormalScores.fit(rows.contexts)
     z, tail, origin = (
@@ -55,11 +55,11 @@ def residuals(rows: Rows, rng: np.random.Generator, thorough: bool = True) -> Re
     task = RegressionTask(z, rows.arms, q, tame / unit, w / w.mean())
 
     levels = fit_levels(task.with_target(task.y - np.average(task.y, weights=w)))
-    main = fit_main_effect(z, task.y - task.design @ levels, task.w, rng, thorough)
+    main = fit_main_effect(z, task.y - task.design @ levels, task.w, rng)
     left = (rows.rewards - origin) / unit - task.design @ levels - main.held_out[:, 0]
     if (steady := huberised(left, tail)) is not None:
         before = main.held_out[:, 0]
-        main = fit_main_effect(z, before + steady, task.w, rng, thorough)
+        main = fit_main_effect(z, before + steady, task.w, rng)
         left += before - main.held_out[:, 0]
 
     y = steadied(left, rows.arms, tail) + task.design @ levels

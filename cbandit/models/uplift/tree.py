@@ -72,7 +72,7 @@ class PolicyTree(NamedTuple):
 
 
 def learn_tree(depth: int, rows: Rows, rng: np.random.Generator) -> PolicyTree:
-    left = residuals(rows, rng, thorough=False)
+    left = residuals(rows, rng)
     contexts, counts, scores = left.rows.contexts, left.counts, _scores(left)
     weighted = (scores - scores.mean(axis=1, keepdims=True)) * counts[:, None]
     # The variance of a difference between two arms, raised for the luck of being the best of many.
