@@ -93,3 +93,15 @@ def test_a_new_task_starts_from_the_experts_record_in_earlier_ones():
     tasks = pd.concat(b_pays_most(60, seed).assign(task=seed) for seed in range(6))
     policy.update_many(tasks, action="arm", reward="y", task="task")
     assert policy.choose({"x": 0}).scores["b"] > 0.85
+
+
+def test_the_forest_of_auto_on_items_finds_a_step_that_its_regressions_miss():
+    rng = np.random.default_rng(0)
+    items = pd.DataFrame(rng.uniform(-1, 1, (300, 6))).add_prefix("f").assign(item=range(300))
+    pays = 1.0 * (items.f0.abs() < 0.15)
+    policy = Policy("auto", items=items[:200], seed=0)
+    shown = rng.integers(200, size=1500)
+    policy.update_many(pd.DataFrame({"action": shown, "reward": pays.to_numpy()[shown]}))
+    scores = np.array(list(policy.choose(items=items[200:]).scores.values()))
+    print(np.abs(scores - pays[200:]).mean())
+    assert np.abs(scores - pays[200:]).mean() < 0.1

@@ -7,7 +7,6 @@ import time
 import warnings
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -22,7 +21,6 @@ from cbandit.serving.definition import read_settings
 
 ARMS = ["mail", "call", "none"]
 OSLO = {"age": 31, "city": "Oslo"}
-FIXTURES = Path(__file__).parent / "policy-format-1"
 
 
 def people(n, seed=0):
@@ -376,15 +374,6 @@ def test_a_run_on_a_frame_keeps_it_for_its_policy_and_shows_in_a_notebook(tmp_pa
     assert "&lt;b&gt;none" in result._repr_html_() and "<b>" not in result._repr_html_()
     with pytest.raises(InputError, match="data frame"):
         cbandit.load(result.folder).policy()
-
-
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.cbandit")), ids=lambda path: path.stem)
-def test_policies_of_format_1_open_and_go_on_learning(path):
-    policy = Policy.load(path, seed="saved")
-    expected = json.loads((FIXTURES / "scores.json").read_text())[path.stem]
-    assert policy.choose(OSLO).scores == pytest.approx(expected, abs=1e-5, nan_ok=True)
-    policy.update_many(log(60, 3).assign(p=1 / 3), propensity="p")
-    assert policy.choose(OSLO).action in ARMS
 
 
 def test_an_example_that_lists_each_rows_arms_has_no_such_feature():

@@ -55,7 +55,7 @@ def available_in(context: Context, definition: Definition, arms: Arms | None = N
     for name, is_certain in definition.availability_columns:
         if (key := _key_named(name, tuple(context))) is not None:
             listed = context[key]  # type: ignore[index]
-            if is_blank(listed):
+            if is_blank(listed) or (isinstance(listed, str) and not listed.strip()):
                 raise InputError(f"The context's {key!r} is blank, so no arm is available. List its arms.")
             if is_certain or lists_arms([listed], (arms or definition.arms).finder):
                 return listed
