@@ -154,7 +154,7 @@ def test_json_records_may_nest_and_differ(save):
     assert read_table(save(text, "t.json")).fillna("-").to_dict("list") == {
         "user.age": [31, 4.5],
         "id": ["1234567890123456789", "-"],
-        "tags": ["-", "['a']"],
+        "tags": ["-", ("a",)],
     }
 
 
@@ -419,3 +419,70 @@ def test_notes_quote_only_the_columns_asked_for(save):
     sheet = read_sheet(save("client,town\nAcme,York\nAcme,York\nACME,YORK\n"))
     assert sheet.notes == ()
     assert sheet.notes_on(["town"]) == ("Merged spellings: town ('YORK' as 'York').",)
+
+
+WEKA = r"""@relation 'a table'  % with a comment
+@ATTRIBUTE 'dose (mg)' INTEGER
+@attribute day date "yyyy-MM-dd HH:mm"
+@attribute note string
+@attribute plan{'10% off', "a,b", none}
+@data
+0.7, "2024-01-31 09:30", 'it\'s, 5%', '10% off' % another
+?,?,?,none
+{0 2, 2 'a b', 3 "a,b"}
+{}
+"""
+
+
+def test_arff_has_fractions_dates_quotes_and_sparse_rows(save):
+    assert read_table(save(WEKA, "t.arff")).astype(object).fillna("-").to_dict("list") == {
+        "dose (mg)": [0.7, "-", 2, 0],
+        "day": ["2024-01-31 09:30", "-", "-", "-"],
+        "note": ["it's, 5%", "-", "a b", "-"],
+        "plan": ["10% off", "none", "a,b", "10% off"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("1,?,a", "3 values for 4 attributes"),
+        ("x,?,a,none", "is numeric, and holds 'x'"),
+        ("1,?,'a,none", "a quote is not closed"),
+        ("{4 1}", "an index below 4"),
+    ],
+)
+def test_a_bad_row_of_arff_is_refused_with_its_line(save, line, cause):
+    with pytest.raises(InputError, match=f"line 11: .*{cause}"):
+        read_table(save(WEKA + line, "t.arff"))
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("x,available\n1,a|b|c\n2,a|b|d\n3,b|c|d\n", ["x", "available"]),
+        ("x,available,y\n1,a|b,2\n2,a|b\n3,b|c,4\n", ["x", "available", "y"]),
+        ("Prices, 2024\nnet;gross\n1,5;2,5\n3,5;4,5\n", ["net", "gross"]),
+        ("price, net;count\n1,5;2\n3,5;4\n", ["price, net", "count"]),
+        ("name|y\nLee, Ann|1\nWu, Bo|2\n", ["name", "y"]),
+        ("note\na;b\nc\nd\ne;f\ng\n", ["note"]),
+    ],
+)
+def test_a_mark_inside_cells_is_not_taken_for_the_separator(save, text, columns):
+    assert list(read_table(save(text))) == columns
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1252", ["São Paulo", "Logroño", "Tromsø", "Forlì"]),
+        ("cp1251", ["Москва", "Казань", "Самара", "Омск"]),
+        ("cp932", ["東京", "さいたま", "名古屋", "プラン"]),
+        ("gb18030", ["北京", "上海", "广州", "深圳"]),
+        ("utf-16-le", ["Москва", "Казань", "Hof", "Ulm"]),
+        ("utf-8", ["é", "à", "ü", "ö"]),
+    ],
+)
+def test_common_encodings_are_detected(save, encoding, words):
+    text = CLEAN.assign(city=words * 3).drop(columns="plan").to_csv(index=False)
+    assert read_table(save(text.encode(encoding)))["city"].tolist() == words * 3

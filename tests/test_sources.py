@@ -36,7 +36,7 @@ TYPED = pd.DataFrame(
         "wait": pd.to_timedelta([1, 2, None, 4], "h"),
         "mixed": [1, 2.5, "?", None],
         "objects": pd.Series([1, 2.5, pd.NA, None], dtype=object),
-        "words": ["a", 1, True, ("x", 1)],
+        "words": ["a", 1, True, {"x": 1}],
         "money": [Decimal("1.234"), None, Decimal(2), Decimal(3)],
         "zip": ["02134", "10001", "", "00501"],
         "empty": None,

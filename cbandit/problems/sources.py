@@ -45,7 +45,8 @@ def detach_frames(content: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Gr
             return {key: detach(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [detach(item) for item in value]
-        if not hasattr(value, "__arrow_c_stream__"):  # pandas, Polars and Arrow tables all have it
+        # Eager frames and DuckDB's relations have the first method, and polars' lazy frames the second.
+        if not (hasattr(value, "__arrow_c_stream__") or hasattr(value, "collect_schema")):
             return value
         from cbandit.tables.reading.frames import frame_grid, sha256
 

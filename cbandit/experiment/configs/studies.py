@@ -22,7 +22,7 @@ def file_draft(kind: str, data: object, keys: dict[str, Any]) -> Draft:
     """A table or a log, with the default policies from a cold start. `data` is as in a config."""
     first = data[0] if isinstance(data, list | tuple) and data else data
     file = str(first) if isinstance(first, str | PathLike) else ""
-    name = Path(re.sub(r"(?i)\.(gz|bz2|xz|zip)$", "", file)).stem or kind
+    name = Path(re.sub(r"(?i)\.(gz|bz2|xz|zst|zip)$", "", file)).stem or kind
     return Draft({"name": name, "environment": {"kind": kind, "data": data} | _given(keys)}, source="")
 
 

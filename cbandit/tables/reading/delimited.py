@@ -1,8 +1,9 @@
-"""Text with a row on each line, and a separator between its cells."""
+"""Reads delimited text such as CSV: a row on each line, with a separator between its cells."""
 
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -13,81 +14,117 @@ from cbandit.core.errors import InputError
 from cbandit.tables.reading.grid import Grid, ReadOptions
 from cbandit.tables.reading.layout import SAMPLE_ROWS, Row, tabulate
 
-SEPARATORS = (",", ";", "\t", "|")
+SEPARATORS = ("\t", ";", ",", "|")  # the first wins a tie: commas and bars are more often part of a cell
 SAMPLE_CHARACTERS = 50_000
+# A quote within a cell, as in 12" pizza, opens nothing.
+_QUOTED_CELL = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*+"')
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
 def read_delimited(path: Path, text: str, options: ReadOptions, keep_rows: bool) -> Grid:
-    separator = options.separator or _find_separator(path, text, options.header)
+    """Split the text into cells and find the table among them. The separator is detected unless it is given."""
+    csv.field_size_limit(2**31 - 1)
+    separator = options.separator or _detect_separator(path, text, options.header)
     if separator == " ":
         rows: Iterable[Row] = _split_at_spaces(path, text, options.header)
-    else:  # spaces are part of a cell, unless they pad quoted ones
-        rows = _split(path, text, separator, padded=bool(re.search(f'{re.escape(separator)} +"(?!")', text)))
+    else:
+        # Spaces after a separator are part of the cell, unless the file puts them before quotes.
+        pads_quotes = bool(re.search(f'{re.escape(separator)} +"(?!")', text))
+        rows = _split(path, text, separator, skip_spaces=pads_quotes)
     return replace(tabulate(path, rows, options.header, keep_rows), separator=separator)
 
 
-def _find_separator(path: Path, text: str, header: int | None) -> str:
-    import clevercsv
-
-    lines = list(islice(io.StringIO(text[:SAMPLE_CHARACTERS], newline=None), SAMPLE_ROWS))
-    if _is_spaced("".join(lines[max((header or 0) - 1, 0) :]), named_csv=".csv" in path.name.lower()):
+def _detect_separator(path: Path, text: str, header: int | None) -> str:
+    """The separator that best divides the first lines. A comma, if none divides them."""
+    first = max((header or 0) - 1, 0)
+    sample = "".join(islice(io.StringIO(text[:SAMPLE_CHARACTERS], newline=None), first, first + SAMPLE_ROWS))
+    lines = [line for line in _QUOTED_CELL.sub("x", sample).split("\n") if line.strip()]
+    if _is_space_separated(lines, named_csv=".csv" in path.name.lower()):
         return " "
-    dialect = clevercsv.Detector().detect("".join(lines), delimiters=list(SEPARATORS))
-    return str(dialect.delimiter) if dialect and dialect.delimiter else ","
+    scores = {separator: _separator_score(lines, separator) for separator in SEPARATORS}
+    return max(scores, key=scores.__getitem__) if any(scores.values()) else ","
 
 
-def _is_spaced(sample: str, named_csv: bool) -> bool:
-    """Whether spaces alone divide the lines. A column of names such as New York has none in its header."""
-    lines = [line for line in re.sub(r'"[^"]*"', "x", sample).splitlines() if line.strip()]
+def _separator_score(lines: list[str], separator: str) -> float:
+    """How much the lines look like a table under this separator, or 0 if they do not.
+
+    The score is the share of lines with the usual number of cells, plus up to a half each for more columns, for a
+    header of words, and for no separator above that header. The last two tell a separator from a decimal
+    comma or the bar in a list, which may be in every row of data but is seldom in the header.
+    """
+    rows = [line.split(separator) for line in lines]
+    divided = [place for place, cells in enumerate(rows) if len(cells) > 1]
+    if not divided or len(divided) < min(2, len(rows)):
+        return 0.0
+    # Titles and remarks lie above and below a table. Gaps all through it mean that this is text in one column.
+    if 2 * len(divided) <= divided[-1] - divided[0] + 1:
+        return 0.0
+    width, n_even_rows = Counter(len(rows[place]) for place in reversed(divided)).most_common(1)[0]
+    header = next((place for place in divided if len(rows[place]) >= width and place + 1 in divided), 0)
+    names_are_words = not any(re.match(r"\s*-?\d", name) for name in rows[header])
+    starts_the_table = not any(mark in line for line in lines[:header] for mark in SEPARATORS)
+    return n_even_rows / len(rows) + (1 - 1 / width + names_are_words + starts_the_table) / 2
+
+
+def _is_space_separated(lines: list[str], named_csv: bool) -> bool:
+    """Whether spaces alone divide the lines, the header too. A column of names such as New York fails that."""
     spaced = sum(" " in line.strip() and not any(mark in line for mark in SEPARATORS) for line in lines)
-    if named_csv:  # more likely one column, such as "Full name", unless there are three and no row differs
-        widths = {len(line.split()) for line in lines[:-1]}  # the last line may be cut short
+    if named_csv:  # more likely one column, such as "Full name", unless every row has the same three or more
+        widths = {len(line.split()) for line in lines[:-1]}  # the sample may end within the last line
         if len(widths) != 1 or widths.pop() < 3:
             return False
     return spaced > 0.9 * len(lines) and " " in lines[0].strip()
 
 
 def _split_at_spaces(path: Path, text: str, header: int | None) -> list[Row]:
-    """A run of spaces either aligns the columns or holds empty cells: whichever makes the rows even."""
-    for aligned in (True, False):
-        trimmed = re.sub(r"(?<! ) +(?=[\r\n]|\Z)", "", text) if aligned else text
-        rows = [row for row in _split(path, trimmed, " ", aligned) if row[1] and row[0] >= (header or 0)]
-        widths = {len(cells) for _, cells in rows[1:]}
-        if not widths or (len(widths) == 1 and widths.pop() - len(rows[0][1]) in (0, 1)):  # 1: row names
-            return rows
-        if aligned:
-            number, cells = next(row for row in rows if len(row[1]) != len(rows[0][1]))
-            problem = f"{path}, row {number}: spaces divide it into {len(cells)} cells, not {len(rows[0][1])}"
+    """Split at spaces. A run of them aligns the columns or, if that leaves the rows uneven, holds empty cells."""
+
+    def split(source: str, skip_spaces: bool) -> list[Row]:
+        rows = _split(path, source, " ", skip_spaces)
+        return [(number, cells) for number, cells in rows if cells and number >= (header or 0)]
+
+    aligned = split(re.sub(r"(?<! ) +(?=[\r\n]|\Z)", "", text), skip_spaces=True)
+    if _are_even(aligned):
+        return aligned
+    if _are_even(with_empty_cells := split(text, skip_spaces=False)):
+        return with_empty_cells
+    expected = len(aligned[0][1])
+    number, cells = next(row for row in aligned if len(row[1]) != expected)
     raise InputError(
-        f"{problem}. Put quotes around a cell that holds a space, write NA in an empty one, "
-        "or set environment.read.separator or .header."
+        f"{path}, row {number}: spaces divide it into {len(cells)} cells, not {expected}. Put quotes around a "
+        "cell that holds a space, write NA in an empty one, or set environment.read.separator or .header."
     )
 
 
-def _split(path: Path, text: str, separator: str, padded: bool) -> Iterator[Row]:
-    csv.field_size_limit(2**31 - 1)
-    reading = partial(csv.reader, delimiter=separator, skipinitialspace=padded)
-    taken: list[str] = []  # the lines of the current row
+def _are_even(rows: list[Row]) -> bool:
+    """Whether the rows all have the header's width, or all have one cell more, for R's row names."""
+    widths = {len(cells) for _, cells in rows[1:]}
+    return not widths or (len(widths) == 1 and widths.pop() - len(rows[0][1]) in (0, 1))
+
+
+def _split(path: Path, text: str, separator: str, skip_spaces: bool) -> Iterator[Row]:
+    """Parse the text as CSV. Each row is numbered by its first line, and a quote that is not closed is refused."""
+    parse = partial(csv.reader, delimiter=separator, skipinitialspace=skip_spaces)
+    row_lines: list[str] = []
 
     def lines() -> Iterator[str]:
-        """StringIO would copy the text at four bytes a character. With two more, an open last quote spans lines."""
-        for line in chain(
-            (match[0] for match in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)), "\n\n"
-        ):
-            taken.append(line)
+        # StringIO would copy the text at four bytes a character. The two extra lines make an open quote in
+        # the last row span several lines, so that it is checked too.
+        for line in chain((match[0] for match in _LINE.finditer(text)), "\n\n"):
+            row_lines.append(line)
             yield line
 
-    reader = reading(lines())
-    last = 0
+    reader = parse(lines())
+    first_line = 1
     for cells in reader:
-        first, last = last + 1, reader.line_num
-        # A stray quote swallows the rows below it, so a row of several lines must be valid CSV.
-        if last > first:
+        # A stray quote swallows the rows below it, so a row of several lines must be strictly valid.
+        if len(row_lines) > 1:
             try:
-                next(reading(taken, strict=True))
+                next(parse(row_lines, strict=True))
             except csv.Error:
                 raise InputError(
-                    f"{path}, row {first}: a quote opens a cell and is not closed. Close it or remove it."
+                    f"{path}, row {first_line}: a quote opens a cell and is not closed. Close it or remove it."
                 ) from None
-        taken.clear()
-        yield first, cells
+        row_lines.clear()
+        yield first_line, cells
+        first_line = reader.line_num + 1

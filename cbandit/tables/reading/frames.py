@@ -1,188 +1,167 @@
-"""Tables whose columns have types: data frames, Parquet, Stata, JSON and ARFF."""
+"""Takes the data frames of pandas, polars, pyarrow and DuckDB, and gives results back in the caller's type."""
 
 import hashlib
-import io
-import json
-import re
-import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, cast
+from itertools import count
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+from narwhals.dependencies import is_duckdb_relation, is_polars_dataframe, is_polars_lazyframe
 
 from cbandit.core.errors import InputError
-from cbandit.core.folders import part_files
-from cbandit.tables.reading.grid import Grid, Origin
+from cbandit.tables.reading.arrow import from_arrow, restore_range_index
+from cbandit.tables.reading.grid import Grid, Origin, clean_name
+from cbandit.tables.reading.stored import holds_lists, simplified
 
 FRAME = "The data frame"
-_NOT_SPACE = re.compile(r"\S")
+_RELATION_NUMBERS = count(1)
 
 
 def as_pandas(table: object) -> pd.DataFrame:
-    """A pandas frame from a list of dicts, or from a table of pandas, polars, pyarrow or DuckDB."""
+    """A pandas frame from a list of dicts, or from a table of pandas, polars, pyarrow or DuckDB.
+
+    Every column can be factorized: see `simplified`. The caller's table is not changed.
+    """
+    frame = _as_stored(table)
+    result = frame
+    for place, dtype in enumerate(frame.dtypes):
+        if isinstance(dtype, pd.ArrowDtype) or pd.api.types.is_object_dtype(dtype):
+            if result is frame:
+                result = frame.copy(deep=False)
+            result.isetitem(place, simplified(frame.iloc[:, place]))  # type: ignore[arg-type]
+    return result
+
+
+def materialized(table: Any) -> Any:
+    """Run a lazy table once, and return its rows in the same type. Any other table is returned as it is.
+
+    A query may give its rows in another order each time that it runs. So call this first wherever the same
+    table goes to both `as_pandas` and `with_columns_like`.
+    """
+    if is_polars_lazyframe(table):
+        return table.collect().lazy()
+    if is_duckdb_relation(table):
+        return _with_columns_duckdb(table, {})
+    if isinstance(table, pa.RecordBatchReader):  # it can be read only once
+        return table.read_all()
+    return table
+
+
+def with_columns_like(table: object, added: Mapping[str, Any]) -> Any:
+    """A copy of the caller's table, of the caller's own type, with these columns added or replaced.
+
+    `added` maps names to arrays or series, which are matched to the rows by position. A list of dicts comes
+    back as a pandas frame, and the table of any other library as a pyarrow table.
+    """
+    if isinstance(table, pd.DataFrame | list):
+        unindexed = {name: v.array if isinstance(v, pd.Series) else v for name, v in added.items()}
+        return _as_stored(table).assign(**unindexed)
+    columns = {name: _arrow_column(values) for name, values in added.items()}
+    if is_polars_lazyframe(table):
+        return _with_columns_polars(table.collect(), columns).lazy()
+    if is_polars_dataframe(table):
+        return _with_columns_polars(table, columns)
+    if is_duckdb_relation(table):
+        return _with_columns_duckdb(table, columns)
+    return _with_columns_arrow(_to_arrow(table), columns)
+
+
+def frame_grid(frame: object, origin: Origin = FRAME, keep_rows: bool = False) -> Grid:
+    """The cells of any table that `as_pandas` takes, with rows numbered from 1. An index becomes columns."""
+    frame = _as_stored(frame)
+    written = frame.set_axis(list(map(_flat_name, frame.columns)), axis=1)
+    written.index = pd.RangeIndex(1, len(frame) + 1)
+    for place, name in reversed(list(enumerate(frame.index.names))):
+        level = frame.index.get_level_values(place)
+        is_row_numbers = name is None and pd.api.types.is_integer_dtype(level.dtype)
+        is_also_column = name is not None and _flat_name(name) in written.columns
+        if not (is_row_numbers or is_also_column):
+            written.insert(0, _flat_name(name), level.array, allow_duplicates=True)
+    if written.empty:
+        raise InputError(f"{origin} has no {'columns' if len(written) else 'rows'}.")
+    grid = Grid.from_table(origin, written, keep_rows)
+    texts = frozenset(clean_name(name) for name, column in written.items() if _holds_text(column))
+    return replace(grid, typed=frozenset(grid.cells.columns), stored_as_text=texts)
+
+
+def sha256(grid: Grid) -> str:
+    """A hash of the columns' names and types, and of every cell in order."""
+    cells = grid.cells
+    digest = hashlib.sha256(repr([(name, str(kind)) for name, kind in cells.dtypes.items()]).encode())
+    lists = {str(name): column.map(repr) for name, column in cells.items() if holds_lists(column)}
+    digest.update(pd.util.hash_pandas_object(cells.assign(**lists), index=False).to_numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _as_stored(table: object) -> pd.DataFrame:
+    """A pandas frame whose columns keep their types, so that they can be written out again unchanged."""
     if isinstance(table, pd.DataFrame):
         return table
     if isinstance(table, list) and all(isinstance(row, Mapping) for row in table):
         return pd.DataFrame(table)
-    if not hasattr(table, "__arrow_c_stream__"):
+    return from_arrow(restore_range_index(_to_arrow(table)))
+
+
+def _to_arrow(table: object) -> pa.Table:
+    if is_polars_lazyframe(table):
+        table = table.collect()
+    is_series = hasattr(table, "dtype") and not hasattr(table, "columns")
+    if is_series or isinstance(table, pa.ChunkedArray) or not hasattr(table, "__arrow_c_stream__"):
         raise InputError(f"A {type(table).__name__} is not a table. Give a data frame, or a list of dicts.")
-    return _from_arrow(pa.table(table))
+    return pa.table(table)
 
 
-def with_columns_like(table: object, added: Mapping[str, Any]) -> Any:
-    """A copy of the caller's table, of the caller's own type, with these columns added or replaced."""
-    if isinstance(table, pd.DataFrame | list):
-        return as_pandas(table).assign(**added)
-    import narwhals as nw
-
-    own = nw.from_native(cast(Any, table))
-    eager = own.collect() if isinstance(own, nw.LazyFrame) else own
-    new = nw.from_arrow(
-        pa.table({name: pa.array(values) for name, values in added.items()}), backend=eager.implementation
-    )
-    joined = eager.with_columns(*new.iter_columns())
-    return (joined.lazy(own.implementation) if isinstance(own, nw.LazyFrame) else joined).to_native()
+def _arrow_column(values: Any) -> pa.ChunkedArray:
+    column = pa.chunked_array(pa.array(values))
+    # An empty array of objects shows no type, and only text is held as objects.
+    return column.cast(pa.string()) if pa.types.is_null(column.type) else column
 
 
-def frame_grid(frame: object, origin: Origin = FRAME, keep_rows: bool = False) -> Grid:
-    """A pandas data frame, or any table that Arrow can take. Its rows are numbered from 1."""
-    frame = as_pandas(frame)
-    written = frame.set_axis(list(map(_name, frame.columns)), axis=1)
-    written.index = pd.RangeIndex(1, len(frame) + 1)
-    for place, name in reversed(list(enumerate(frame.index.names))):
-        level = frame.index.get_level_values(place)
-        # An unnamed index of whole numbers only tells where the rows once were.
-        only_places = name is None and pd.api.types.is_integer_dtype(level.dtype)
-        if not only_places and (name is None or _name(name) not in written.columns):
-            written.insert(0, _name(name), level.array, allow_duplicates=True)
-    if written.empty:
-        raise InputError(f"{origin} has no {'columns' if len(written) else 'rows'}.")
-    grid = Grid.of(origin, written, keep_rows)
-    texts = frozenset(" ".join(str(name).split()) for name, column in written.items() if _holds_text(column))
-    return replace(grid, typed=frozenset(grid.cells.columns), stored_as_text=texts)
+def _with_columns_arrow(table: pa.Table, columns: Mapping[str, pa.ChunkedArray]) -> pa.Table:
+    for name, column in columns.items():
+        if name in table.column_names:
+            table = table.set_column(table.column_names.index(name), name, column)
+        else:
+            table = table.append_column(name, column)
+    return table
+
+
+def _with_columns_polars(frame: Any, columns: Mapping[str, pa.ChunkedArray]) -> Any:
+    import polars
+
+    return frame.with_columns(polars.Series(name, column) for name, column in columns.items())
+
+
+def _with_columns_duckdb(relation: Any, columns: Mapping[str, pa.ChunkedArray]) -> Any:
+    """A relation over the rows in memory, on the caller's connection so that it can be joined with others."""
+    import duckdb
+
+    cbandit_rows = _with_columns_arrow(pa.table(relation), columns)
+    # Types such as ENUM and UUID come out of Arrow as text.
+    kept_types = {
+        name: kind for name, kind in zip(relation.columns, relation.types, strict=True) if name not in columns
+    }
+    selected = []
+    for name in cbandit_rows.column_names:
+        quoted = '"' + name.replace('"', '""') + '"'
+        selected.append(f"CAST({quoted} AS {kept_types[name]}) AS {quoted}" if name in kept_types else quoted)
+    try:
+        # A relation does not tell its connection, but runs queries on it. DuckDB finds the variable by its name.
+        result = relation.query("cbandit_source", f"SELECT {', '.join(selected)} FROM cbandit_rows")
+    except duckdb.Error:  # the connection does not allow queries to read Python's variables
+        return duckdb.from_arrow(cbandit_rows)
+    return result.set_alias(f"cbandit_{next(_RELATION_NUMBERS)}")  # two with one alias cannot be joined
 
 
 def _holds_text(column: pd.Series) -> bool:
+    """Whether a column was stored as text, to judge by its first value."""
     return isinstance(next(iter(column.dropna().head(1)), None), str)
 
 
-def sha256(grid: Grid) -> str:
-    """Of the columns' names and types, and of every cell in order."""
-    digest = hashlib.sha256(repr([(name, str(kind)) for name, kind in grid.cells.dtypes.items()]).encode())
-    digest.update(pd.util.hash_pandas_object(grid.cells, index=False).to_numpy().tobytes())
-    return digest.hexdigest()
-
-
-def _name(label: object) -> str:
+def _flat_name(label: object) -> str:
+    """A column's label as text. The levels of a MultiIndex are joined by spaces."""
     if isinstance(label, tuple):
-        return " ".join(filter(None, map(_name, label)))
+        return " ".join(filter(None, map(_flat_name, label)))
     return "" if label is None else str(label)
-
-
-def _from_arrow(table: pa.Table) -> pd.DataFrame:
-    columns = {place: pd.arrays.ArrowExtensionArray(column) for place, column in enumerate(table.columns)}
-    names = ["" if name.startswith("__index_level_") else name for name in table.column_names]
-    return pd.DataFrame(columns).set_axis(names, axis=1)
-
-
-def read_parquet(path: Path, data: bytes) -> pd.DataFrame:
-    from pyarrow.parquet import ParquetFile
-
-    try:
-        return _from_arrow(ParquetFile(pa.BufferReader(data)).read())
-    except pa.ArrowException as error:
-        raise InputError(f"{path} cannot be read as Parquet: {error}") from None
-
-
-def read_parquet_folder(folder: Path) -> pd.DataFrame:
-    """The parts in order. Subfolders with names such as region=north add a column."""
-    from pyarrow.dataset import dataset
-
-    if (folder / "_delta_log").exists():
-        raise InputError(
-            f"{folder} is a Delta Lake table, whose files may hold deleted rows. Export it as Parquet."
-        )
-    if not (files := list(map(str, part_files(folder)))):
-        raise InputError(f"{folder} is a folder with no Parquet files. Name a file, or list several.")
-    layout = {"format": "parquet", "partitioning": "hive", "partition_base_dir": str(folder)}
-    try:
-        parts = dataset(files, **layout)
-        # Left alone, Arrow would read only the columns of the first part.
-        schemas = [parts.schema, *(part.physical_schema for part in parts.get_fragments())]
-        schema = pa.unify_schemas(schemas, promote_options="permissive")
-        return _from_arrow(dataset(files, schema, **layout).to_table())
-    except pa.ArrowException as error:
-        raise InputError(f"{folder} cannot be read as Parquet: {error}") from None
-
-
-def read_stata(path: Path, data: bytes) -> pd.DataFrame:
-    """Values that have labels are read as those labels."""
-    try:
-        return pd.read_stata(io.BytesIO(data))
-    except (ValueError, KeyError, IndexError, OverflowError, StopIteration, struct.error) as error:
-        raise InputError(f"{path} cannot be read as Stata: {' '.join(str(error).split())}") from None
-
-
-def read_arff(path: Path, text: str) -> pd.DataFrame:
-    import arff
-
-    try:
-        content = arff.load(io.StringIO(text, newline=None))
-    except (arff.ArffException, ValueError) as error:
-        raise InputError(f"{path} cannot be read as ARFF: {error}") from None
-    frame = pd.DataFrame(content["data"], columns=[name for name, _ in content["attributes"]])
-    for name, kind in content["attributes"]:
-        if isinstance(kind, list):
-            frame[name] = frame[name].astype("category")
-        elif kind != "STRING":  # the library makes a float of every number, and an arm should be 1, not 1.0
-            frame[name] = frame[name].astype(float).astype("double[pyarrow]")
-    return frame
-
-
-def read_json(path: Path, text: str) -> pd.DataFrame:
-    """Records, in a list or one after another, or a mapping of columns. Nested keys are joined by points."""
-    try:
-        documents = list(_documents(text))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} cannot be read as JSON: {error}.") from None
-    content = documents[0] if len(documents) == 1 else documents
-    # Columns of objects keep long ids whole where some are missing.
-    try:
-        match content:
-            case {"columns": list(names), "data": list(rows)}:
-                return pd.DataFrame(rows, columns=names, dtype=object)
-            case dict() if len(lists := list(filter(_are_records, content.values()))) == 1:
-                content = lists[0]
-            case dict() if all(isinstance(column, list | dict) for column in content.values()):
-                return pd.DataFrame(content, dtype=object).reset_index(drop=True)
-            case dict():
-                content = [content]
-    except ValueError as error:
-        raise InputError(f"{path} is not a table: {error}.") from None
-    if not _are_records(content):
-        raise InputError(f'{path} holds no records. Give one for each row, as in {{"age": 31, "plan": "a"}}.')
-    return pd.DataFrame([dict(_flat(record)) for record in content], dtype=object)
-
-
-def _documents(text: str) -> Iterator[Any]:
-    decoder, end = json.JSONDecoder(), 0
-    while start := _NOT_SPACE.search(text, end):
-        document, end = decoder.raw_decode(text, start.start())
-        yield document
-
-
-def _are_records(content: object) -> bool:
-    return isinstance(content, list) and bool(content) and all(isinstance(each, dict) for each in content)
-
-
-def _flat(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in record.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

@@ -1,4 +1,4 @@
-"""A table's cells before they are given a meaning, from whatever source."""
+"""A table's cells, from any source, before they are interpreted as numbers or levels."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -7,23 +7,24 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from pandas.api.extensions import ExtensionArray
 from pandas.api.types import infer_dtype, is_float_dtype, is_integer_dtype
 
-from cbandit.core.arrays import Floats
 from cbandit.core.errors import InputError
+from cbandit.tables.reading.stored import as_floats as as_floats
+from cbandit.tables.reading.stored import as_text as as_text
+from cbandit.tables.reading.stored import holds_lists as holds_lists
+from cbandit.tables.reading.stored import simplified
 from cbandit.tables.spreadsheet import unguard, unguard_column
 
 Origin = Path | str
 """What messages call a table."""
 
-LONGEST_WHOLE = 10**15  # a longer number is an id, which a float would round into its neighbours
+SMALLEST_ID = 10**15  # from here on an integer is kept as text, since floats would merge neighbouring ones
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The settings of `environment.read`. Each is worked out from the file unless it is given."""
+    """The settings of `environment.read`. Each is inferred from the file unless it is given."""
 
     separator: str | None = None
     decimal: str | None = None
@@ -34,31 +35,37 @@ class ReadOptions:
     categories: tuple[str, ...] = ()  # columns to keep as written, whatever they look like
 
     def for_another_file(self) -> Self:
-        """Those that say how the user writes values, and not how this one file is laid out."""
+        """Keep the options that say how the user writes values, and drop those about this file's layout."""
         return replace(self, separator=None, header=None, sheet=None, categories=())
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A table's cells, and what its format tells about the numbers among them."""
+    """A table's cells, and what its format tells about their types.
 
-    cells: pd.DataFrame  # stored numbers as they are; the rest as stripped text, with NaN for blanks
-    written: pd.DataFrame  # untouched, for a list whose rows go back to the user; otherwise `cells` again
-    notes: tuple[str, ...] = ()
+    A column of `cells` holds stored numbers, tuples (for a list column) or stripped text. Blanks are NaN.
+    """
+
+    cells: pd.DataFrame
+    written: (
+        pd.DataFrame
+    )  # with `keep_rows`, the table untouched, to hand back to the user. Otherwise `cells`
+    notes: tuple[str, ...] = ()  # what was assumed about the file
     separator: str | None = None
     typed: frozenset[str] = frozenset()  # columns whose numbers were stored as numbers, with a decimal point
     stored_as_text: frozenset[str] | None = None  # columns that a typed format holds as text. None for CSV
     part_sizes: tuple[int, ...] = ()  # the rows of each table, if several were joined
 
     @classmethod
-    def of(cls, origin: Origin, written: pd.DataFrame, keep_rows: bool) -> Self:
-        """The cells under distinct names. Blank margins and repeated columns go."""
+    def from_table(cls, origin: Origin, written: pd.DataFrame, keep_rows: bool) -> Self:
+        """Clean a table's cells and give its columns distinct names. Drops blank margins and exact repeats."""
         if written.empty:
             raise InputError(f"{origin} has a header and no rows below it.")
         columns: dict[str, pd.Series] = {}
         clashes: Counter[str] = Counter()
-        for position, (given, stored) in enumerate(written.items()):
-            name, column = " ".join(unguard(str(given)).split()), _tidy(stored)
+        for position, (label, stored) in enumerate(written.items()):
+            name = clean_name(label)
+            column = _clean_cells(stored)
             if name in columns and not columns[name].equals(column):
                 if not keep_rows:
                     raise InputError(
@@ -69,57 +76,37 @@ class Grid:
                 name = f"{name} ({clashes[name] + 1})"
             if name or column.notna().any():
                 columns[name or f"Unnamed: {position}"] = column
-        # Neither of two columns with one name may pass for it.
+        # The first of two columns with one name is numbered too, so that neither is used by mistake.
         cells = pd.DataFrame(columns, written.index).rename(columns={name: f"{name} (1)" for name in clashes})
         return cls(cells, written if keep_rows else cells)
 
+    def with_notes(self, *notes: str) -> Self:
+        """The grid with these notes after its own."""
+        return replace(self, notes=(*self.notes, *notes))
+
+
+def clean_name(label: object) -> str:
+    """A column's name without padding, line breaks or the apostrophe that guards a formula."""
+    return " ".join(unguard(str(label)).split())
+
 
 def holds_numbers(column: pd.Series) -> bool:
+    """Whether a column's type is integer or float. Booleans do not count."""
     return is_integer_dtype(column.dtype) or is_float_dtype(column.dtype)
 
 
-def as_floats(column: pd.Series) -> Floats:
-    """Stored numbers. One of single precision is the decimal that it stands for: 0.1, not 0.10000000149."""
-    if is_float_dtype(column.dtype) and getattr(column.dtype, "itemsize", 8) < 8:
-        singles = pa.array(column.to_numpy(np.float32, na_value=np.nan))
-        return np.asarray(singles.cast(pa.string()).cast(pa.float64()))
-    return column.to_numpy(np.float64, na_value=np.nan)
-
-
-def as_text(column: pd.Series) -> pd.Series[str]:
-    """A column of any type as its own library would write it to a CSV file, with NaN where it is missing."""
-    if isinstance(column.dtype, pd.StringDtype):
-        return column.astype("str")
-    text: ExtensionArray
-    if isinstance(column.dtype, pd.ArrowDtype):
-        try:
-            text = pd.array(pa.array(column).cast(pa.large_string()), dtype="str")
-        except pa.ArrowException:  # lists, records and raw bytes
-            text = pd.array([each and str(each) for each in pa.array(column).to_pylist()], dtype="str")
-    elif column.dtype == object:
-        return column.map(str, na_action="ignore").astype("str")
-    else:
-        codes, distinct = column.factorize()
-        text = pd.Series(distinct).astype("str").array.take(codes, allow_fill=True)
-    return pd.Series(text, column.index, "str", column.name)
-
-
-def _tidy(column: pd.Series) -> pd.Series:
+def _clean_cells(stored: pd.Series) -> pd.Series:
+    """A column as `Grid.cells` holds it. A categorical one stays categorical."""
+    column = simplified(stored)
     if column.dtype == object and infer_dtype(column) in ("floating", "mixed-integer-float"):
         column = column.where(column.notna(), np.nan).astype(np.float64)
-    if is_float_dtype(column.dtype):
+    if is_float_dtype(column.dtype) or holds_lists(column):
         return column
-    if is_integer_dtype(column.dtype) and not (np.abs(as_floats(column)) >= LONGEST_WHOLE).any():
+    if is_integer_dtype(column.dtype) and not (np.abs(as_floats(column)) >= SMALLEST_ID).any():
         return column
-    given = unguard_column(as_text(column))
-    text = given.str.strip()
+    unstripped = unguard_column(as_text(column))
+    text = unstripped.str.strip()
     text = text.mask(text == "")
-    if text.equals(given):  # a list then holds its cells once
-        text = given
-    return text.astype("category") if _is_categorical(column) else text
-
-
-def _is_categorical(column: pd.Series) -> bool:
-    if isinstance(column.dtype, pd.ArrowDtype):
-        return bool(pa.types.is_dictionary(column.dtype.pyarrow_dtype))
-    return isinstance(column.dtype, pd.CategoricalDtype)
+    if text.equals(unstripped):  # share the memory with `written`
+        text = unstripped
+    return text.astype("category") if isinstance(column.dtype, pd.CategoricalDtype) else text

@@ -1,4 +1,6 @@
-"""Numbers as people write them: 1234.5, 1.234,5, $1,234.50, 12%."""
+"""Parses numbers as people write them: 1234.5, 1.234,5, $1,234.50, 12%."""
+
+import re
 
 import numpy as np
 import pandas as pd
@@ -16,19 +18,23 @@ NO_NUMBER = (
 )
 """Words for a missing value among numbers, in any case."""
 
-WHOLE = r"-?\d{1,15}"
-PADDED = r"0\d+"
+WHOLE = r"-?\d{1,15}"  # an integer that a float holds exactly
+PADDED = r"0\d+"  # an integer with leading zeros
 CURRENCY = "[$€£¥₹]"
-GAP = "[ '’\u00a0\u202f]"
+GAP = "[ '’\u00a0\u202f]"  # spaces and apostrophes, which may separate thousands
 
 
 def absent(texts: pd.Series[str]) -> Bools:
-    """Where a text is blank, or stands for a missing number."""
+    """A mask of the texts that are blank, or stand for a missing number."""
     return (texts.isna() | texts.str.lower().isin(NO_NUMBER)).to_numpy()
 
 
 def are_codes(words: pd.Series[str]) -> bool:
-    """Whether distinct words have the leading zeros of postcodes. One 007 among measurements is a slip."""
+    """Whether distinct words are codes with leading zeros, such as postcodes.
+
+    They are if a tenth of them have leading zeros, or if no number is shorter than those that do. So one 007
+    among shorter measurements is taken for a typing error.
+    """
     padded = words.str.fullmatch(PADDED)
     if not padded.any() or words.str.fullmatch(r"-?\d*[.,]\d+").any():
         return False
@@ -37,13 +43,15 @@ def are_codes(words: pd.Series[str]) -> bool:
 
 
 def parse(texts: pd.Series[str], decimal: str) -> Floats:
-    """The numbers written with this decimal mark, and NaN for any other text.
+    """Parse the numbers that are written with this decimal mark. Any other text gives NaN.
 
-    A run of 16 digits or more is an id: as a float it would be rounded into its neighbours.
+    So does a run of 16 digits or more. That is an id, and floats would merge neighbouring ones.
     """
-    point, group = (r"\.", ",") if decimal == "." else (",", r"\.")
+    point = re.escape(decimal)
+    group = "," if decimal == "." else r"\."
     digits = pa.array(texts, pa.large_string())
-    if not pc.all(pc.match_substring_regex(digits, rf"^-?(\d{{1,15}}|\d+{point}\d+)$")).as_py():
+    all_plain = pc.all(pc.match_substring_regex(digits, rf"^-?(\d{{1,15}}|\d+{point}\d+)$")).as_py()
+    if not all_plain:
         # Thousands come in threes; in India, in twos above the first three.
         whole = rf"(\d+|[1-9]\d{{0,2}}(({group}|{GAP})\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}})"
         number = rf"^[-+]?(({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
@@ -60,10 +68,10 @@ def parse(texts: pd.Series[str], decimal: str) -> Floats:
 
 
 def parse_either(texts: pd.Series[str]) -> Floats:
-    """The numbers under the decimal mark that reads more of them, the point if both read as many."""
+    """Parse with the decimal mark that reads more of the texts. The point wins a tie."""
     return min((parse(texts, mark) for mark in ".,"), key=lambda values: np.isnan(values).sum())
 
 
 def spell(value: object) -> str:
-    """A stored value as a spreadsheet shows it: 3, not 3.0."""
+    """Format a stored value as a spreadsheet shows it: 3, not 3.0."""
     return repr(float(value)).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -1,4 +1,4 @@
-"""The settings under `environment.read`. Checking them loads no reader."""
+"""The settings under `environment.read`. They are apart from the readers, so that validating them is quick."""
 
 from typing import TYPE_CHECKING, Literal
 
@@ -46,6 +46,7 @@ class ReadSpec(Spec):
         return encoding
 
     def build(self) -> ReadOptions:
+        """The settings as the readers take them."""
         from cbandit.tables.reading.grid import ReadOptions
 
         return ReadOptions(**dict(self))

@@ -1,0 +1,171 @@
+"""Converts a column from the type that it was stored with to numbers, text or tuples."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.api.types import infer_dtype, is_float_dtype
+
+from cbandit.core.arrays import Floats
+from cbandit.tables.reading.numerals import spell
+
+LIST_SEPARATOR = "|"
+"""What joins a list's elements where it is written as text."""
+
+# What pandas infers for an object column that may hold lists or dicts.
+_MIXED = ("mixed", "mixed-integer", "unknown-array")
+
+
+def holds_lists(column: pd.Series) -> bool:
+    """Whether every cell that is not missing is a tuple, and there is at least one."""
+    if column.dtype != object:
+        return False
+    cells = column.dropna()
+    return not cells.empty and all(isinstance(cell, tuple) for cell in cells)
+
+
+def as_floats(column: pd.Series) -> Floats:
+    """A numeric column as float64. A float32 becomes the decimal that it stands for: 0.1, not 0.10000000149."""
+    if is_float_dtype(column.dtype) and getattr(column.dtype, "itemsize", 8) < 8:
+        singles = pa.array(column.to_numpy(np.float32, na_value=np.nan))
+        return np.asarray(singles.cast(pa.string()).cast(pa.float64()))
+    return column.to_numpy(np.float64, na_value=np.nan)
+
+
+def as_text(column: pd.Series) -> pd.Series[str]:
+    """A column as its own library would write it to CSV, with NaN where it is missing. Lists are joined by |."""
+    if isinstance(column.dtype, pd.StringDtype):
+        return column.astype("str")
+    if isinstance(column.dtype, pd.ArrowDtype) and _arrow_can_format(column.dtype.pyarrow_dtype):
+        text = pd.array(pa.array(column).cast(pa.large_string()), dtype="str")
+        return pd.Series(text, column.index, name=column.name)
+    column = simplified(column)
+    if column.dtype == object:
+        return column.map(_cell_as_text, na_action="ignore").astype("str")
+    codes, distinct = column.factorize()
+    formatted = pd.Series(distinct).astype("str").array.take(codes, allow_fill=True)
+    return pd.Series(formatted, column.index, "str", column.name)
+
+
+def as_text_or_lists(column: pd.Series) -> pd.Series:
+    """A list column as it is, since its elements may hold a |, and any other column as text."""
+    return column if holds_lists(column) else as_text(column)
+
+
+def as_lists(column: pd.Series) -> pd.Series:
+    """A column as tuples, with NaN where it is missing. Text is split at |."""
+    if holds_lists(column):
+        return column
+
+    def split(text: str) -> tuple[str, ...]:
+        return tuple(filter(None, map(str.strip, text.split(LIST_SEPARATOR))))
+
+    return as_text(column).astype(object).map(split, na_action="ignore").astype(object)
+
+
+def simplified(column: pd.Series) -> pd.Series:
+    """The column in a type that pandas can factorize and compare, or the column itself if it has one.
+
+    Lists, sets and arrays become tuples, with NaN for a missing one. Records become text. Of Arrow's types,
+    text, dictionaries and durations get pandas' own, and decimals become integers or floats.
+    """
+    if isinstance(column.dtype, pd.ArrowDtype):
+        values = _simplify_arrow(pa.chunked_array(pa.array(column)))
+    elif column.dtype == object and infer_dtype(column) in _MIXED:
+        values = _hashable_cells(column.where(column.notna(), None).tolist())
+    else:
+        return column
+    return pd.Series(values, column.index, values.dtype, column.name)
+
+
+def _simplify_arrow(column: pa.ChunkedArray) -> Any:
+    """The values for `simplified`, as a NumPy or pandas array."""
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        values = _simplify_arrow(_decode_dictionary(column))
+        return values if values.dtype == object else pd.Categorical(values)
+    if _is_text(kind):
+        return pd.array(column.cast(pa.large_string()), dtype="str")
+    if pa.types.is_decimal(kind):
+        return _simplify_arrow(_decimals_as_numbers(column))
+    if pa.types.is_null(kind):
+        return np.full(len(column), np.nan)
+    if pa.types.is_duration(kind):
+        return column.to_pandas().array
+    if pa.types.is_float16(kind):
+        return _simplify_arrow(column.cast(pa.float32()))
+    if pa.types.is_floating(kind):  # Arrow tells NaN from null, and here both are missing
+        return pd.arrays.ArrowExtensionArray(pc.if_else(pc.is_nan(column), None, column))
+    if _arrow_can_format(kind):
+        return pd.arrays.ArrowExtensionArray(column)
+    cells = column.to_pylist()
+    if pa.types.is_map(kind) or pa.types.is_interval(kind):  # they come as tuples, and are not lists
+        cells = [None if cell is None else str(cell) for cell in cells]
+    return _hashable_cells(cells)
+
+
+def _decode_dictionary(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Each row's value in place of its code."""
+    kind = pa.large_string() if _is_text(column.type.value_type) else column.type.value_type
+    return pa.chunked_array(
+        [chunk.dictionary.cast(kind).take(chunk.indices) for chunk in column.chunks], kind
+    )
+
+
+def _decimals_as_numbers(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Floats if the type has decimal places. Otherwise integers, or text for ids too long for 64 bits."""
+    digits = column.cast(pa.large_string())  # parsing gives the nearest float, and Arrow's own cast may not
+    try:
+        return digits.cast(pa.float64() if column.type.scale else pa.int64())
+    except pa.ArrowInvalid:
+        return digits
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _arrow_can_format(kind: pa.DataType) -> bool:
+    """Whether Arrow's cast to text gives what a reader expects. For a duration it gives a bare count of ticks."""
+    checks = (
+        _is_text,
+        pa.types.is_integer,
+        pa.types.is_floating,
+        pa.types.is_decimal,
+        pa.types.is_boolean,
+        pa.types.is_date,
+        pa.types.is_time,
+        pa.types.is_timestamp,
+    )
+    return any(check(kind) for check in checks)
+
+
+def _hashable_cells(cells: list[Any]) -> Any:
+    """An object array of the cells, with NaN for None."""
+    return np.fromiter((np.nan if cell is None else _hashable(cell) for cell in cells), object, len(cells))
+
+
+def _hashable(value: object) -> object:
+    """A tuple for any kind of list, at any depth, and text for a record or for bytes."""
+    match value:
+        case str() | int() | float():
+            return value
+        case list() | tuple():
+            return tuple(map(_hashable, value))
+        case np.ndarray() | np.generic():
+            return _hashable(value.tolist()) if value.dtype.kind in "biufUO" or value.ndim else value
+        case set() | frozenset():  # sorted, as their order differs from one process to the next
+            return tuple(sorted(map(_hashable, value), key=str))
+        case dict():
+            return str(value)
+        case bytes() | bytearray():  # old Parquet writers store text so
+            return value.decode(errors="backslashreplace")
+    return value
+
+
+def _cell_as_text(cell: object) -> str:
+    if isinstance(cell, tuple):
+        return LIST_SEPARATOR.join(spell(element) for element in cell if element is not None)
+    return str(cell)
