@@ -34,6 +34,7 @@ from cbandit.tables.outcomes import refuse_rows
 from cbandit.tables.reading.formats import read_grid
 from cbandit.tables.reading.grid import as_text
 from cbandit.tables.reading.sheet import ReadOptions
+from cbandit.tables.reading.stored import as_text_or_lists
 
 Tell = Callable[[str], None]
 
@@ -89,7 +90,7 @@ class ListFile:
         cells = rows.grid.cells
         name = self.available or available_column(cells, blueprint, terms)
         names = [] if name is None else [find_column(cells, name, "--available")]
-        return pd.DataFrame({name: as_text(cells[name]) for name in names}, cells.index)
+        return pd.DataFrame({name: as_text_or_lists(cells[name]) for name in names}, cells.index)
 
     def _options(self) -> ReadOptions:
         if odd := [key for key in self.settings if not key.startswith("environment.read")]:

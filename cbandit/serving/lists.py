@@ -16,15 +16,15 @@ import pyarrow as pa
 
 from cbandit.core.errors import InputError
 from cbandit.core.files import refuse_existing, whole_file
+from cbandit.core.folders import PARQUET
 from cbandit.core.wording import fold
+from cbandit.tables.reading.formats import KNOWN_SUFFIXES
 from cbandit.tables.reading.grid import as_text
 from cbandit.tables.reading.numerals import spell
 from cbandit.tables.spreadsheet import to_csv, unguard, unguard_column
 
 CHUNK_CELLS = 1 << 19
 SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_575, 16_384, 32_767  # Excel's limits, below a header
-# Under these names a CSV file would be taken for something else.
-OTHER_FORMATS = (".xls", ".xlsm", ".xlsb", ".ods", ".json", ".jsonl", ".dta", ".gz", ".zip", ".bz2", ".xz")
 
 
 def with_columns(written: pd.DataFrame, added: Mapping[str, Any]) -> pd.DataFrame:
@@ -42,10 +42,21 @@ def list_writer(path: Path | None) -> Iterator[Callable[[pd.DataFrame], None]]:
         with _reserved_output() as stream:
             yield partial(_write_csv, stream=stream)
         return
-    if path.suffix.lower() in OTHER_FORMATS:
-        raise InputError(f"--output {path}: a list can be written as .csv, .xlsx or .parquet.")
+    write = _writer_for(path)
     refuse_existing(path)
-    yield partial(_write_file, path=path)
+    yield partial(_write_file, path=path, write=write)
+
+
+def _writer_for(path: Path) -> Callable[[pd.DataFrame, BinaryIO], None]:
+    """The writer of the format that a file's suffix names. An unknown suffix gets CSV."""
+    suffix = path.suffix.lower()
+    if suffix in PARQUET:
+        return _write_parquet
+    if suffix == ".xlsx":
+        return _write_workbook
+    if suffix in KNOWN_SUFFIXES:  # a CSV file under this name would be taken for another format
+        raise InputError(f"--output {path}: a list can be written as .csv, .tsv, .xlsx or .parquet.")
+    return partial(_write_csv, separator="\t" if suffix == ".tsv" else ",")
 
 
 @contextmanager
@@ -63,10 +74,9 @@ def _reserved_output() -> Iterator[BinaryIO]:
             yield file
 
 
-def _write_file(frame: pd.DataFrame, path: Path) -> None:
-    write = {".xlsx": _write_workbook, ".parquet": _write_parquet, ".pq": _write_parquet}
+def _write_file(frame: pd.DataFrame, path: Path, write: Callable[[pd.DataFrame, BinaryIO], None]) -> None:
     with whole_file(path) as stream:
-        write.get(path.suffix.lower(), _write_csv)(frame, stream)
+        write(frame, stream)
         refuse_existing(path)
 
 
@@ -77,10 +87,10 @@ def _text_chunks(frame: pd.DataFrame) -> Iterator[list[pd.Series[str]]]:
         yield [as_text(column) for _, column in frame.iloc[start : start + size].items()]
 
 
-def _write_csv(frame: pd.DataFrame, stream: BinaryIO) -> None:
-    stream.write(to_csv(frame.iloc[:0]))
+def _write_csv(frame: pd.DataFrame, stream: BinaryIO, separator: str = ",") -> None:
+    stream.write(to_csv(frame.iloc[:0], separator=separator))
     for columns in _text_chunks(frame):
-        stream.write(to_csv(pd.concat(columns, axis=1), header=False))
+        stream.write(to_csv(pd.concat(columns, axis=1), header=False, separator=separator))
     stream.flush()
 
 

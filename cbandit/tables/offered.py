@@ -73,7 +73,10 @@ def unasked_available(cells: pd.DataFrame, names: ArmNames) -> str | None:
 
 def _lists_arms(cells: pd.Series[Any], names: ArmNames) -> bool:
     """Whether most of a column's first cells name some arm. One of only 0 and 1 is taken for yes and no."""
-    sample = [cell if np.ndim(cell) else str(cell).split("|") for cell in cells.dropna().head(200)]
+    sample = [
+        cell if isinstance(cell, tuple) or np.ndim(cell) else str(cell).split("|")
+        for cell in cells.dropna().head(200)
+    ]
     named = [any(names.find(str(name).strip()) is not None for name in cell) for cell in sample]
     yes_or_no = all(len(cell) == 1 and str(cell[0]).casefold() in _YES_OR_NO for cell in sample)
     return 2 * sum(named) > len(named) and not yes_or_no

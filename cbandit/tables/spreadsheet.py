@@ -7,12 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 
-def to_csv(frame: pd.DataFrame, header: bool = True) -> bytes:
+def to_csv(frame: pd.DataFrame, header: bool = True, separator: str = ",") -> bytes:
     """Format a frame as CSV. Arrow's own writer quotes all text, and pandas' is slower."""
-    names = ",".join(_cells(pd.Series(frame.columns, dtype=object)).to_pylist()) + "\n" if header else ""
+    names = ""
+    if header:
+        names = separator.join(_cells(pd.Series(frame.columns, dtype=object), separator).to_pylist()) + "\n"
     if frame.empty:
         return names.encode()
-    rows = pc.binary_join_element_wise(*(_cells(column) for _, column in frame.items()), _text(","))
+    columns = (_cells(column, separator) for _, column in frame.items())
+    rows = pc.binary_join_element_wise(*columns, _text(separator))
     lines = pa.LargeListArray.from_arrays([0, len(rows)], rows)
     return names.encode() + bytes(pc.binary_join(lines, _text("\n"))[0].as_buffer()) + b"\n"
 
@@ -21,11 +24,11 @@ def _text(text: str) -> pa.Scalar:
     return pa.scalar(text, pa.large_string())
 
 
-def _cells(column: pd.Series) -> pa.Array:
-    """Guarded, and in quotes where that is needed."""
+def _cells(column: pd.Series, separator: str) -> pa.Array:
+    """A column's cells as text, with formulas guarded, and in quotes where that is needed."""
     cells = pa.chunked_array(pa.array(guard_column(column.astype("str")), pa.large_string()))
     cells = cells.combine_chunks().fill_null("")
-    if not pc.any(special := pc.match_substring_regex(cells, '[",\r\n]')).as_py():
+    if not pc.any(special := pc.match_substring_regex(cells, f'["{separator}\r\n]')).as_py():
         return cells
     quoted = pc.binary_join_element_wise(
         _text('"'), pc.replace_substring(cells, '"', '""'), _text('"'), _text("")

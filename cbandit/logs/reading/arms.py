@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,9 @@ from cbandit.tables.offered import offered_places, read_offered, refuse_unoffere
 from cbandit.tables.options import constant_within, first_rows, item_places
 from cbandit.tables.outcomes import OPTION
 from cbandit.tables.reading.notation import notation_of
+from cbandit.tables.reading.numerals import spell
 from cbandit.tables.reading.sheet import Sheet
+from cbandit.tables.reading.stored import as_text_or_lists, holds_lists
 
 _FEW_UNKNOWN = 0.01
 _SOURCE = "environment.items"
@@ -105,7 +108,7 @@ def read_arms(
     offered = None
     notes: list[str] = []
     if available is not None:
-        actions, ids, offered = _offers(labels, sheet.text(available), ArmNames(ids))
+        actions, ids, offered = _offers(labels, as_text_or_lists(sheet.grid.cells[available]), ArmNames(ids))
     elif len(ids) > MAX_OFFERED:
         raise InputError(
             f"environment.action: {action!r} names {len(ids):,} items, and a row may offer {MAX_OFFERED:,}. Name "
@@ -154,11 +157,16 @@ def read_arms(
     )
 
 
-def _offers(
-    labels: pd.Series[str], cells: pd.Series[str], names: ArmNames
-) -> tuple[Ints, tuple[str, ...], Ints]:
+def _offers(labels: pd.Series[str], cells: pd.Series, names: ArmNames) -> tuple[Ints, tuple[str, ...], Ints]:
     """The actions, the arms and the offers. An arm that was offered and never taken is an arm too."""
-    offered = read_offered(cells, partial(offered_places, place=names.add))
+
+    def place(arm: Any) -> int:
+        name = "" if isinstance(arm, tuple) or pd.isna(arm) else spell(arm).strip()
+        if not name:
+            raise InputError(f"the list holds {arm!r}, which is not an arm's name.")
+        return names.add(name)
+
+    offered = read_offered(cells, partial(offered_places, place=place))
     if len(names.places) > MAX_ITEMS:
         raise InputError(
             f"Column {cells.name!r} names {len(names.places):,} items, and the limit is {MAX_ITEMS:,}."
@@ -205,7 +213,7 @@ def _key_column(items: Sheet, action: str, ids: tuple[str, ...]) -> str:
     matches = {
         str(name): sum(arms.find(label) is not None for label in items.labels(name).dropna().unique())
         for name in frame.columns
-        if KEY_NAME.search(name) or frame[name].dtype != np.float64
+        if (KEY_NAME.search(name) or frame[name].dtype != np.float64) and not holds_lists(frame[name])
     }
     if not any(matches.values()):
         raise InputError(
