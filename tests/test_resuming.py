@@ -12,7 +12,11 @@ import pytest
 import yaml
 
 import cbandit
+from cbandit.core.libraries import installed_versions, versions_behind
 from cbandit.experiment import runner
+from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.execution import worker
+from cbandit.experiment.planning.plan import Plan
 from cbandit.runs.folder import RunFolder
 
 POLICY = """
@@ -220,3 +224,36 @@ def test_folders_and_lists_of_files_move_too(run, tmp_path):
     frame()[:5].to_parquet(tmp_path / "new" / "parts" / "part-2.parquet", index=False)
     with pytest.raises(cbandit.InputError, match="parts has changed"):
         cbandit.resume(folder)
+
+
+def test_results_of_other_libraries_are_used_but_never_pooled(project, run, cli, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setitem(installed_versions(), "numpy", "1.0")
+        folder = RunFolder(run(project / "c.yaml").folder)
+    old_keys = set(folder.manifest().keys)
+    assert cli("summarize", folder.path).exit_code == 0
+    assert cli("train", folder.path, "--policy", "random", "--output", "p.cbandit").exit_code == 0
+    assert cli("recommend", folder.path, project / "data/t.csv", "--policy", "random").exit_code == 0
+    assert folder.manifest().versions["numpy"] == "1.0"
+
+    told = []
+    runner.resume(folder.path, 3, runner.Options(jobs=1, report=False, tell=told.append))
+    assert told[0].endswith(f"(numpy {installed_versions()['numpy']} in place of 1.0): mine, random.")
+    assert not old_keys & set(folder.manifest().keys)
+    assert rewards(cbandit.load(folder.path)) == [10, 10, 10]
+
+
+def test_jax_counts_only_for_what_trains_a_network(monkeypatch):
+    policies = {"linucb": "linucb", "neural_ts": "neural_ts", "flow": {"kind": "linucb", "transform": "flow"}}
+    fitted = {"reward": "linear", "dependence": {"kind": "fitted", "data": "wine", "model": "flow"}}
+    config = Draft({"environment": fitted, "policies": policies}).validate()
+    specs = [*config.policies.values(), config.environment]
+    assert ["jax" in versions_behind(spec) for spec in specs] == [False, True, True, True]
+
+
+@pytest.mark.parametrize("name", ["cbandit", "scikit-learn"])
+def test_a_cluster_s_worker_with_other_versions_refuses_the_job(name):
+    plan = Plan(Draft(PLAIN))
+    job = next(plan.jobs())
+    with pytest.raises(cbandit.RunError, match=f"a worker has {name} .* in place of 0.1,"):
+        worker.run_remotely(job, worker.pack(plan.cache), worker.versions_for(job) | {name: "0.1"})

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError, RunError
 from cbandit.core.files import write_file
+from cbandit.core.libraries import describe_changes, installed_versions
 from cbandit.core.memory import usable_memory
 from cbandit.core.named_files import respelled
 from cbandit.core.own_code import describe_error
@@ -36,7 +36,6 @@ from cbandit.version import __version__
 if TYPE_CHECKING:
     from cbandit.tables.reading.grid import Grid
 
-_LIBRARIES = ("numpy", "scipy", "numba", "pandas", "scikit-learn", "pyvinecopulib")
 _LONGEST_NOTE = 600
 
 
@@ -79,7 +78,7 @@ def _save_plan(folder: RunFolder, plan: Plan, started: str, looks: list[int]) ->
     manifest = Manifest(
         name=plan.config.name,
         started=started,
-        versions=versions | {name: version(name) for name in _LIBRARIES},
+        versions=versions | installed_versions(),
         seed=plan.config.seed,
         replications=plan.config.replications,
         looks=looks,
@@ -160,7 +159,7 @@ def reopen(folder: RunFolder, manifest: Manifest) -> Plan:
 def resume(
     path: Path, replications: int | None, options: Options, frames: Mapping[str, Grid] | None = None
 ) -> Finished:
-    """Code may have changed. It then has new keys, so its results are computed again, and no others."""
+    """Finish a run, or add replications. Results of other code or other libraries are computed again."""
     folder = RunFolder(path)
     folder.manifest()  # so that no lock is left in a folder that is not a run
     with folder.locked(options.tell):
@@ -185,13 +184,17 @@ def resume(
 
 
 def _what_is_outdated(before: Manifest, now: Manifest) -> str | None:
+    """A sentence on the results that cannot be kept, and why. None if all can."""
     if (old := before.versions.get("cbandit")) != __version__:
         return f"cbandit {old} made this run, and this is {__version__}, so every job is computed again."
     kept = {key for cell in before.cells for key in cell.policies.values()}
     names = {name: None for cell in now.cells for name, key in cell.policies.items() if key not in kept}
-    if names:
-        return f"Computed again, as the code or the twin behind the results has changed: {', '.join(names)}."
-    return None
+    if not names:
+        return None
+    cause = "the code, the libraries or the twin behind the results has changed"
+    if changes := describe_changes(before.versions, installed_versions()):
+        cause = f"other versions of the libraries may give other numbers ({', '.join(changes)})"
+    return f"Computed again, as {cause}: {', '.join(names)}."
 
 
 def _trace_names(plan: Plan) -> dict[str, str]:

@@ -16,7 +16,6 @@ from cbandit.experiment.execution import worker
 from cbandit.experiment.execution.jobs import Job
 from cbandit.experiment.execution.queue import Agenda
 from cbandit.experiment.planning.holding import turn_to
-from cbandit.version import __version__
 
 Executor = Callable[[Agenda, Cache], None]
 Tell = Callable[[str], None]
@@ -124,7 +123,7 @@ def on_cluster(address: str, tell: Tell) -> Iterator[Executor]:
                     packed = client.submit(
                         bytes, worker.pack(cache)
                     )  # a task can be sent again if it is lost
-            return pool.submit(worker.run_remotely, job, packed, __version__)
+            return pool.submit(worker.run_remotely, job, packed, worker.versions_for(job))
 
         def slots() -> int:
             if client.status != "running":  # Dask may leave the jobs that it lost pending for ever

@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from cbandit.core.cache import Cache
 from cbandit.core.errors import RunError
+from cbandit.core.libraries import describe_changes, versions_behind
 from cbandit.experiment.execution.jobs import Job, Outcome
 from cbandit.experiment.execution.threads import ONE_THREAD
 from cbandit.experiment.planning.holding import turn_to
@@ -62,9 +63,21 @@ def _unpack(packed: bytes) -> Cache:
     return cache
 
 
-def run_remotely(job: Job, packed_cache: bytes, version: str) -> Outcome:
-    if version != __version__:
-        raise RunError(f"a worker has cbandit {__version__}, and this run needs {version}.")
+def versions_for(job: Job) -> dict[str, str]:
+    """This process's versions of cbandit, and of the libraries that a job's results depend on."""
+    versions = {"cbandit": __version__} | versions_behind(job.environment)
+    for entry in job.entries:
+        versions |= versions_behind(entry.policy)
+    return versions
+
+
+def run_remotely(job: Job, packed_cache: bytes, versions: dict[str, str]) -> Outcome:
+    """Run a job on a cluster's worker, unless its versions differ from `versions`, the main process's."""
+    if changes := describe_changes(versions, versions_for(job)):
+        raise RunError(
+            f"a worker has {', '.join(changes)}, and may give other numbers. Install the same versions on every "
+            "machine."
+        )
     return run_job(job, _unpack(packed_cache))
 
 

@@ -8,6 +8,7 @@ from itertools import groupby, product
 from cbandit.agents.kinds import RandomSpec
 from cbandit.core.cache import Cache, fingerprint
 from cbandit.core.errors import InputError
+from cbandit.core.libraries import versions_behind
 from cbandit.core.memory import refuse_beyond_memory
 from cbandit.core.named_files import content_key, digests
 from cbandit.core.outline import Outline
@@ -74,16 +75,16 @@ class Plan:
         return max(stage.memory for stage in self._stages.values())
 
     def _content(self, spec: Spec) -> str:
-        """Load what a spec needs, and name it by its settings and the content of its files."""
+        """Load what a spec needs, and name it by its settings, its files' content and its libraries' versions."""
         preload(spec, self.cache)
         self.digests |= digests(spec, self.cache)
-        # Other libraries may fit another twin or copula from the same seed, whose results must not join the first's.
+        # Another machine may fit another twin or copula from the same seed, whose results must not be pooled.
         fitted: object = spec.fidelity(self.cache) if isinstance(spec, TwinSpec) else None
         if isinstance(dependence := getattr(spec, "dependence", None), FittedSpec):
             fitted = {
                 model: round(value, 3) for model, value in dependence.fit(self.cache).likelihoods.items()
             }
-        return fingerprint([content_key(spec, self.cache), fitted])
+        return fingerprint([content_key(spec, self.cache), fitted, versions_behind(spec)])
 
     def _add(self, cell: Cell) -> CellRecord:
         try:
