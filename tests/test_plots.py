@@ -5,12 +5,15 @@ from pathlib import Path
 
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import font_manager
 
 from cbandit.agents.presets import DEFAULT_POLICIES, PRESETS
 from cbandit.report import fonts, plots
 from cbandit.report.curve_pictures import per_round
+from cbandit.report.findings import TextTable
+from cbandit.report.latex import latex_table
 from cbandit.report.panels import Line, Panel, draw_panels
 from cbandit.report.styles import styles
 
@@ -101,3 +104,29 @@ def test_a_curve_of_no_regret_is_left_off_log_axes():
     figure = draw_panels([Panel("", some, "round", "regret", True, True) for some in (lines, lines[:1])])
     figure.draw_without_rendering()
     assert [labels(ax) for ax in figure.axes] == [{"ucb1"}, {"oracle"}]
+
+
+def test_the_caller_s_style_neither_reaches_the_plots_nor_is_changed():
+    def files():
+        return plots.render(lambda: plots.rows_figure(["a", "b"])[0]).files
+
+    plain = files()
+    with mpl.style.context(["dark_background", {"font.family": "serif", "savefig.bbox": "tight"}]):
+        own = dict(mpl.rcParams.find_all("^(?!backend)"))
+        assert files() == plain
+        assert dict(mpl.rcParams.find_all("^(?!backend)")) == own
+
+
+def test_latex_has_a_stand_in_for_what_pdflatex_cannot_print():
+    def table(*names):
+        return latex_table(TextTable("", pd.DataFrame({"policy": names})))
+
+    assert "cbanditname" not in table("Köln ± 1", "Łódź")
+    lines = table("ε-greedy", "Дa_1", "中", "Việt").splitlines()
+    assert lines[3].startswith(r"\providecommand{\cbanditname}")
+    assert lines[-6:-2] == [
+        r"\cbanditname{ε}{$\varepsilon$}-greedy \\",
+        r"\cbanditname{Д}{{[U+0414]}}a\_1 \\",
+        r"\cbanditname{中}{{[U+4E2D]}} \\",
+        r"Vi\cbanditname{ệ}{e}t \\",
+    ]

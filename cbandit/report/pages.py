@@ -4,7 +4,7 @@ import base64
 import gc
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -14,52 +14,19 @@ from cbandit.core.errors import InputError
 from cbandit.core.files import write_file
 from cbandit.core.named_files import respelled
 from cbandit.core.yaml_text import dump_yaml, parse_yaml
-from cbandit.report.findings import Findings, TextTable
+from cbandit.report.findings import Findings
+from cbandit.report.latex import latex_table
 from cbandit.report.run_findings import run_findings
 from cbandit.runs.folder import CONFIG, Run
 from cbandit.runs.records import short_paths
 from cbandit.tables.spreadsheet import to_csv
 
 _MANY_PANELS = 12
-_LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # after a line break it would start an optional argument
-    "*": "{*}",
-    "±": r"$\pm$",
-    "∞": r"$\infty$",
-    "≥": r"$\geq$",
-    "≤": r"$\leq$",
-}
 
 
 def _markdown(text: object) -> str:
     """An underscore inside a word means nothing in Markdown, so policy names stay readable."""
     return re.sub(r"[\\`*\[\]<>|$~&#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(text).split()))
-
-
-def _latex(table: TextTable) -> str:
-    def line(cells: Iterable[tuple[str, bool]]) -> str:
-        escaped = ((text.translate(str.maketrans(_LATEX)), is_bold) for text, is_bold in cells)
-        return " & ".join(rf"\textbf{{{text}}}" if is_bold else text for text, is_bold in escaped) + r" \\"
-
-    header = line((str(name), False) for name in table.frame.columns)
-    body = [line((cell.text, cell.is_bold) for cell in row) for row in table.cells()]
-    if table.has_footer:
-        body.insert(-1, r"\midrule")
-    alignment = "l" * table.labels + "r" * (table.frame.shape[1] - table.labels)
-    lines = [
-        "% Needs the booktabs package.",
-        rf"\begin{{tabular}}{{{alignment}}}",
-        r"\toprule",
-        header,
-        r"\midrule",
-    ]
-    return "\n".join([*lines, *body, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def _template(name: str) -> Template:
@@ -109,7 +76,7 @@ def write_report(folder: Path, findings: Findings, data_notes: Sequence[str] = (
             template.render(findings=findings, images=images, data_notes=data_notes, config=config),
         )
     if findings.tables:
-        write_file(folder / "summary.tex", _latex(findings.tables[0]))
+        write_file(folder / "summary.tex", latex_table(findings.tables[0]))
 
 
 def publish(run: Run, out: Path, report: bool = True) -> Findings:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import matplotlib as mpl
+import matplotlib.style
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -56,8 +57,8 @@ class Rendered:
 
 
 def render(draw: Callable[[], Figure]) -> Rendered:
-    """The same figure gives the same bytes."""
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+    """Draw a figure as PNG and PDF. The bytes depend neither on the date nor on the caller's matplotlib style."""
+    with matplotlib.style.context(_STYLE, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure, png, pdf = draw(), io.BytesIO(), io.BytesIO()
         characters = {c for text in figure.findobj(Text) for c in text.get_text() if not c.isascii()}

@@ -1,0 +1,91 @@
+"""Formats a table as LaTeX that compiles under pdfLaTeX, XeLaTeX and LuaLaTeX, whatever its text."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from cbandit.report.findings import TextTable
+
+_ESCAPES = str.maketrans(
+    {c: f"\\{c}" for c in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",  # after a line break it would start an optional argument
+        "*": "{*}",
+        "±": r"$\pm$",
+        "∞": r"$\infty$",
+        "−": "$-$",
+        "≥": r"$\geq$",
+        "≤": r"$\leq$",
+    }
+)
+# Runs of characters that pdfLaTeX may refuse. With no package it has ASCII, most accented Latin letters and
+# some punctuation. The letters in the second set need the T1 font encoding, or more.
+_BEYOND_PDFLATEX = re.compile("(?:[^ -~¡-ž–—‘’“”…€±∞≥≤−]|[«»ÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų])+")
+_MACRO = (
+    r"% \cbanditname{TEXT}{STAND-IN} prints TEXT under XeLaTeX and LuaLaTeX, and STAND-IN under pdfLaTeX.",
+    r"% If your document has fonts for TEXT, put \newcommand{\cbanditname}[2]{#1} in its preamble.",
+    r"\providecommand{\cbanditname}[2]{\ifdefined\Umathchar#1\else#2\fi}%",
+)
+_GREEK = dict(
+    zip(
+        "αβγδεζηθικλμνξοπρςστυφχψωΑΒΓΔΕΖΗΘΙΚΛΜΝΞΟΠΡΣΤΥΦΧΨΩ",
+        re.split(
+            " ",
+            r"\alpha \beta \gamma \delta \varepsilon \zeta \eta \theta \iota \kappa \lambda \mu \nu \xi o \pi "
+            r"\rho \varsigma \sigma \tau \upsilon \varphi \chi \psi \omega A B \Gamma \Delta E Z H \Theta I K "
+            r"\Lambda M N \Xi O \Pi P \Sigma T \Upsilon \Phi X \Psi \Omega",
+        ),
+        strict=True,
+    )
+)
+
+
+def latex_table(table: TextTable) -> str:
+    """The table as a `tabular` for the booktabs package."""
+    header = _row((str(name), False) for name in table.frame.columns)
+    body = [_row((cell.text, cell.is_bold) for cell in row) for row in table.cells()]
+    if table.has_footer:
+        body.insert(-1, r"\midrule")
+    alignment = "l" * table.labels + "r" * (table.frame.shape[1] - table.labels)
+    needs_macro = any(r"\cbanditname" in line for line in (header, *body))
+    lines = [
+        "% Needs the booktabs package.",
+        *(_MACRO if needs_macro else ()),
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        header,
+        r"\midrule",
+        *body,
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _row(cells: Iterable[tuple[str, bool]]) -> str:
+    """A row from each cell's text and whether it is bold."""
+    texts = (rf"\textbf{{{_escape(text)}}}" if is_bold else _escape(text) for text, is_bold in cells)
+    return " & ".join(texts) + r" \\"
+
+
+def _escape(text: str) -> str:
+    """Text as LaTeX. What pdfLaTeX cannot print is paired with a stand-in that it can."""
+    printable = "".join(c if c.isprintable() else " " for c in unicodedata.normalize("NFC", text))
+    return _BEYOND_PDFLATEX.sub(
+        lambda run: rf"\cbanditname{{{run[0]}}}{{{''.join(map(_stand_in, run[0]))}}}",
+        printable.translate(_ESCAPES),
+    )
+
+
+def _stand_in(character: str) -> str:
+    """A Greek letter as a math symbol, a Latin one without its accent, and anything else as its code point."""
+    base = unicodedata.normalize("NFD", character)[0]
+    if base in _GREEK:
+        return f"${_GREEK[base]}$"
+    return base if base.isascii() and base.isalpha() else f"{{[U+{ord(character):04X}]}}"
