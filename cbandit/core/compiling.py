@@ -12,6 +12,7 @@ from typing import Any, cast
 import numba
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.errors import NumbaError
 
 # Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
 _MATH = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
@@ -83,7 +84,22 @@ def _in_turn(compile_or_load: Callable[[Any], Any], folder: Path, name: str, sig
 
             with suppress(OSError):  # the folder has no locks, or the other process is stuck
                 held.enter_context(FileLock(folder / f"{name}.lock", _LONGEST_WAIT, fallback_to_soft=False))
-        return compile_or_load(signature)
+        return _past_damaged_cache(partial(compile_or_load, signature), folder, name)
+
+
+def _past_damaged_cache(compile_or_load: Callable[[], Any], folder: Path, name: str) -> Any:
+    """Compile or load a function. If that fails, delete its cache files and try once more.
+
+    A power cut can leave those files empty or garbled, and numba would fail on them in every later process.
+    """
+    try:
+        return compile_or_load()
+    except NumbaError:  # the function itself does not compile
+        raise
+    except Exception:  # unpickling a damaged file can raise any error
+        for file in folder.glob(f"*.{name}-*.nb[ic]"):
+            file.unlink(missing_ok=True)
+    return compile_or_load()
 
 
 def compiled[Function: Callable[..., Any]](function: Function) -> Function:
@@ -119,5 +135,8 @@ def inlined[Function: Callable[..., Any]](function: Function) -> Function:
 def pointed_to(function: Callable[..., Any], signature: Any) -> Any:
     """A compiled function as a C function, which other compiled code can call through its `address`."""
     jitted = cast(Any, function)
-    cached = jitted.stats.cache_path is not None
-    return numba.cfunc(signature, cache=cached, **_MATH)(jitted.py_func)
+    folder = jitted.stats.cache_path
+    build = partial(numba.cfunc(signature, cache=folder is not None, **_MATH), jitted.py_func)
+    return (
+        build() if folder is None else _past_damaged_cache(build, Path(folder), jitted.py_func.__qualname__)
+    )
