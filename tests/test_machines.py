@@ -1,6 +1,7 @@
 """Machines with little memory, no writable folder, or a foreign environment."""
 
 import gc
+import json
 import os
 import re
 import resource
@@ -194,3 +195,62 @@ main()
 """
     done = python(code)
     assert (done.returncode, "Traceback" in done.stderr) == (130, False)
+
+
+def test_a_damaged_cache_is_deleted_and_compiled_again(write, tmp_path):
+    write("loops.py", "def double(x):\n    return 2 * x\n")
+    script = """
+import importlib, pathlib, loops
+from cbandit.core.compiling import compiled, pointed_to
+
+def load():  # as a new process would
+    return compiled(importlib.reload(loops).double)
+
+def use_both():
+    return load()(21), pointed_to(load(), "float64(float64)").ctypes(21)
+
+use_both()
+for suffix, damage in [("nbi", lambda old: b""), ("nbc", lambda old: old[:99]), ("nbc", lambda old: bytes(len(old)))]:
+    files = list(pathlib.Path("cache").rglob(f"*.{suffix}"))
+    for use in (lambda: pointed_to(load(), "float64(float64)").ctypes(21), lambda: load()(21)):
+        use_both()
+        for file in files:
+            file.write_bytes(damage(file.read_bytes()))
+        print(bool(files), int(use()), end=" ")
+    print((double := load())(21), len(double.stats.cache_hits))
+"""
+    done = python(script, tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache"))
+    assert done.stdout.splitlines() == ["True 42 True 42 42 1"] * 3, done.stderr
+
+
+def test_without_pyvinecopulib_only_vines_are_refused(tmp_path):
+    pd.DataFrame(np.random.default_rng(0).normal(size=(80, 2)), columns=["a", "b"]).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    small = {"T": 40, "K": 2, "reward": "linear"}
+    fitted = {"kind": "fitted", "data": "t.csv"}
+    configs = [
+        {"environment": small | {"dependence": "vine"}},
+        {"environment": small | {"rosenblatt": True}},
+        {"environment": small | {"dependence": fitted | {"model": "vine"}}},
+        {"environment": small, "policies": {"p": {"kind": "linucb", "transform": "vine"}}},
+        {"environment": {"kind": "twin", "data": "t.csv", "target": "b"}},
+        {"environment": small | {"dependence": fitted}},
+    ]
+    script = f"""
+import json, os, sys
+sys.modules["pyvinecopulib"] = None
+import cbandit, cbandit.cli.commands
+for config in json.loads({json.dumps(configs)!r}):
+    try:
+        print(cbandit.run({{"replications": 1, "policies": ["random"]}} | config, jobs=1, report=False).notes)
+    except cbandit.InputError as error:
+        print(os.path.exists("results"), error)
+"""
+    done = python(script, tmp_path)
+    assert done.returncode == 0, done.stderr
+    *refusals, notes = done.stdout.splitlines()
+    keys = ["dependence = vine", "rosenblatt", "model = vine", "transform = vine", "kind = twin"]
+    for key, refusal in zip(keys, refusals, strict=True):
+        assert re.match(f"False .*{key}: .* needs pyvinecopulib, which is not installed", refusal)
+    assert "No vine was tried" in notes

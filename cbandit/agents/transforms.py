@@ -9,7 +9,7 @@ from pydantic import Field
 
 from cbandit.copulas.fitted import ScoreCopula, fit_score_copula
 from cbandit.copulas.scores import random_ranks
-from cbandit.copulas.vine import Vine, columns_to_join
+from cbandit.copulas.vine import Vine, columns_to_join, require_vines
 from cbandit.copulas.vine_settings import VineFitSpec
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.cache import Cache
@@ -167,6 +167,9 @@ class VineTransformSpec(VineFitSpec):
     """How each feature is made uniform: by its ranks, or by standardising and the normal CDF."""
     test_rows_only: bool = False
     """Copy the paper's fault of leaving the training rows untransformed."""
+
+    def preload(self, cache: Cache) -> None:
+        require_vines("transform = vine: a vine")
 
     def fit(self, sample: Floats) -> Transform:
         margins = Ranks.fit(sample) if self.margins == "ranks" else NormalMargins(Standardize.fit(sample))

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any, Self
 
 import numpy as np
@@ -18,8 +19,23 @@ FEWEST_VALUES = 10
 _CLIP = 1e-10  # pyvinecopulib keeps most of its output this far from 0 and 1, but not all
 
 
+def has_vines() -> bool:
+    """Whether pyvinecopulib is installed. On Linux on ARM it has no wheel, so cbandit is installed without it."""
+    return find_spec("pyvinecopulib") is not None
+
+
+def require_vines(purpose: str) -> None:
+    """Raise InputError unless vines can be used. `purpose` starts the message, and names what needs one."""
+    if not has_vines():
+        raise InputError(
+            f"{purpose} needs pyvinecopulib, which is not installed. It has no wheel for Linux on ARM, where "
+            "`pip install pyvinecopulib` has to compile it."
+        )
+
+
 def _library() -> Any:
     """pyvinecopulib takes a second to load, so only those who use a vine wait for it."""
+    require_vines("a vine")
     import pyvinecopulib
 
     return pyvinecopulib

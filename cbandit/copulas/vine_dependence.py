@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from cbandit.copulas import vine_trees
 from cbandit.copulas.correlation import block_correlation, lowest_within, partial_correlation, range_between
-from cbandit.copulas.vine import PairCopula, Vine
+from cbandit.copulas.vine import PairCopula, Vine, require_vines
 from cbandit.copulas.vine_settings import BY_TAU, FAMILIES
 from cbandit.copulas.vine_trees import Edge
 from cbandit.core.cache import Cache
@@ -177,6 +177,7 @@ class VineSpec(PairSpec):
         return min(self.truncation or d, d - 1)
 
     def preload(self, cache: Cache) -> None:
+        require_vines("environment.dependence = vine: a vine")
         if self.file:
             self._saved(self.file, cache)
 

@@ -11,7 +11,7 @@ from pydantic_core import PydanticCustomError
 from cbandit.copulas.base import Copula
 from cbandit.copulas.elliptical import BlockSpec, EllipticalSpec, IndependenceCopula
 from cbandit.copulas.margins import MarginSpec, apply_margins
-from cbandit.copulas.vine import FEWEST_VINE_ROWS, Vine
+from cbandit.copulas.vine import FEWEST_VINE_ROWS, Vine, require_vines
 from cbandit.copulas.vine_dependence import VineSpec
 from cbandit.copulas.vine_settings import VineFitSpec
 from cbandit.core.arrays import Floats
@@ -120,6 +120,10 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
                 f"`rosenblatt` fits a vine to the sample, which needs at least {FEWEST_VINE_ROWS} rounds.",
             )
         return self
+
+    def preload(self, cache: Cache) -> None:
+        if self.rosenblatt:
+            require_vines("environment.rosenblatt: the transform")
 
     def _check_size(self, d: int) -> None:
         if d:

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from cbandit.copulas.base import Copula
 from cbandit.copulas.fitted import MOST_COLUMNS, CopulaModel, fit_copula
 from cbandit.copulas.scores import random_ranks
-from cbandit.copulas.vine import FEWEST_VINE_ROWS, columns_to_join
+from cbandit.copulas.vine import FEWEST_VINE_ROWS, columns_to_join, has_vines, require_vines
 from cbandit.copulas.vine_settings import VineFitSpec
 from cbandit.core.arrays import Floats
 from cbandit.core.cache import Cache
@@ -63,6 +63,8 @@ class FittedSpec(RowsSpec):
     def columns(self, cache: Cache) -> Columns:
         if self.model == "flow":
             require_extra(f"{KEY}.model = flow: a flow")
+        if self.model == "vine":
+            require_vines(f"{KEY}.model = vine: a vine")
         try:
             key = ("fitted columns", self.model_dump(include={"data", "drop", "read"}))
             return cache.once(key, lambda: _numeric_columns(self.sheet(cache), self.drop))
@@ -82,11 +84,13 @@ class FittedSpec(RowsSpec):
         d, vine = len(columns.names), self.vine.settings()
         if vine.truncation is None and d * (d - 1) / 2 > VINE_EDGES:
             vine = replace(vine, truncation=VINE_EDGES // d)
+        models = list(CANDIDATES if self.model == "best" else (self.model,))
+        notes = list(columns.notes)
+        if "vine" in models and not has_vines():
+            models.remove("vine")
+            notes.append("No vine was tried, since pyvinecopulib is not installed.")
         with threadpool_limits(1):
-            fits = {
-                model: fit_copula(model, trial, vine, streams(f"fitted {model}"))
-                for model in (CANDIDATES if self.model == "best" else (self.model,))
-            }
+            fits = {model: fit_copula(model, trial, vine, streams(f"fitted {model}")) for model in models}
             likelihoods = {model: float(fit.log_density(held_out).mean()) for model, fit in fits.items()}
             chosen = max(likelihoods, key=likelihoods.__getitem__)
             copula, used = fits[chosen], np.concatenate([trial, held_out])[: self.rows]
@@ -97,7 +101,7 @@ class FittedSpec(RowsSpec):
             f"Held-out copula log-likelihood a row, on {len(held_out):,} rows of {self.data_name}: {scores}. "
             f"Independence has 0. Contexts are drawn from the {chosen} copula, fitted to {len(used):,} rows."
         )
-        return Fit(copula, likelihoods, (*columns.notes, note))
+        return Fit(copula, likelihoods, (*notes, note))
 
     def _split(self, values: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """The ranks of the rows to hold out and of those to fit to. A row's copies stay on its side."""

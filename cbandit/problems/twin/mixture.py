@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from cbandit.copulas.vine import FEWEST_VINE_ROWS, Vine
+from cbandit.copulas.vine import FEWEST_VINE_ROWS, Vine, require_vines
 from cbandit.copulas.vine_settings import VineSettings
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.problems.twin.variables import Variables
@@ -38,6 +38,7 @@ class VineMixture:
 
     @classmethod
     def fit(cls, contexts: Floats, classes: Ints, variables: Variables, rng: np.random.Generator) -> Self:
+        require_vines("environment.kind = twin: a twin draws its contexts from vines, and so")
         values = variables.values(contexts)
         d = values.shape[1]
         settings = VineSettings(FAMILIES, "mle", "aic", max(1, EDGES_IN_A_VINE // d))
