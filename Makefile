@@ -1,13 +1,17 @@
-# Each target sets up what it needs in .venv.
+# Each target sets up what it needs in .venv, or in a .venv-* of its own.
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.14
+NEWEST_PYTHON ?= python3.15
 BIN := .venv/bin
 # More options for cbandit, as in: make run ARGS="--replications 2"
 ARGS ?=
+# What the test targets give pytest, as in: make test-newest TESTS=tests/test_reading.py
+TESTS ?= -n 2 --dist worksteal
 
 # Without cached bytecode every command starts three times as slowly.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test browser-test lint paper bench wheel-test
+.PHONY: run test test-lowest test-newest browser-test lint paper bench wheel-test
 
 run: .venv/.installed
 	$(BIN)/cbandit simulate configs/sim.yaml $(ARGS)
@@ -17,7 +21,23 @@ paper: run
 	$(BIN)/cbandit realdata boston $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q $(TESTS)
+
+# The lowest versions that pyproject.toml allows.
+test-lowest:
+	$(call test-in,.venv-lowest,$(OLDEST_PYTHON),lowest-direct)
+
+test-newest:
+	$(call test-in,.venv-newest,$(NEWEST_PYTHON),highest)
+
+# Runs the tests in a new environment $(1), on the Python $(2), with wheels that uv picks by the resolution $(3).
+define test-in
+	$(2) -m venv --clear $(1)
+	$(1)/bin/pip install --quiet uv
+	$(1)/bin/uv pip install --quiet --python $(1) --resolution $(3) --only-binary :all: -r pyproject.toml --extra test
+	$(1)/bin/pip install --quiet --no-deps --editable .
+	$(1)/bin/pytest -q $(TESTS)
+endef
 
 # Needs Chromium on the PATH, or its program in CHROMIUM.
 browser-test: .venv/.installed-browser

@@ -22,10 +22,18 @@ from cbandit.tables.reading.frames import as_pandas, frame_grid, materialized, s
 from cbandit.tables.reading.joining import join
 from cbandit.tables.reading.sheet import ReadOptions, read_sheet, sheet_from_frame
 
+CONNECTIONS = []
+
+
+def connect(**settings):
+    """A new DuckDB connection that stays open. Before version 2, a relation does not keep its own alive."""
+    CONNECTIONS.append(duckdb.connect(config={"threads": 1} | settings))
+    return CONNECTIONS[-1]
+
 
 def relation(table, **settings):
     """A DuckDB relation over a table that only its own connection has."""
-    connection = duckdb.connect(config=settings)
+    connection = connect(**settings)
     connection.from_arrow(table).create("own")
     return connection.table("own")
 
@@ -245,7 +253,7 @@ def typed_frames():
     selected = ", ".join(
         f'CASE WHEN range != 1 THEN {v} END AS "{name}"' for name, v in duckdb_columns.items()
     )
-    return [frame, frame.lazy(), pa.table(frame), duckdb.connect().sql(f"SELECT {selected} FROM range(3)")]
+    return [frame, frame.lazy(), pa.table(frame), connect().sql(f"SELECT {selected} FROM range(3)")]
 
 
 @pytest.mark.parametrize("table", typed_frames(), ids=lambda table: type(table).__name__)
@@ -303,7 +311,7 @@ def test_a_relation_stays_on_its_connection():
 
 
 def test_a_materialized_query_gives_the_same_rows_each_time():
-    connection = duckdb.connect()
+    connection = connect()
     connection.sql("CREATE SEQUENCE counter")
     counter = iter(range(100))
     queries = [
