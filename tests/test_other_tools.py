@@ -257,14 +257,17 @@ def typed_frames():
 
 
 @pytest.mark.parametrize("table", typed_frames(), ids=lambda table: type(table).__name__)
-def test_every_type_can_be_factorized_and_read(table):
+def test_every_type_can_be_factorized_read_and_written(table, tmp_path):
     frame = as_pandas(table)
     sheet = sheet_from_frame(table, keep_rows=True)
     for name in frame.columns:
         assert frame[name].factorize()[0].tolist() == [0, -1, 0], name
         assert sheet.frame[name].factorize()[0].tolist() == [0, -1, 0], name
     assert frame.loc[0, ["enum", "money", "nested"]].tolist() == ["a", 1.1, (("a",), ())]
-    assert len(sheet.written.iloc[[2, 0]]) == 2
+    for name in ("out.xlsx", "out.parquet"):
+        with list_writer(tmp_path / name) as write:
+            write(sheet.written.iloc[[2, 0]])
+        assert read_sheet(tmp_path / name).frame["money"].tolist() == [1.1, 1.1]
 
     extended = with_columns_like(table, {"action": np.arange(3)})
     pd.testing.assert_frame_equal(as_pandas(extended).drop(columns="action"), frame, check_categorical=False)

@@ -20,6 +20,10 @@ def from_arrow(table: pa.Table) -> pd.DataFrame:
         if str(entry.get("numpy_type")).startswith(_PANDAS_ONLY_TYPES):
             columns[place] = table.select([place]).to_pandas().reset_index().iloc[:, -1].array
             continue
+        if pa.types.is_interval(column.type):  # DuckDB's INTERVAL, which neither pandas nor Parquet can hold
+            column = pa.array(
+                [None if cell is None else str(cell) for cell in column.to_pylist()], pa.string()
+            )
         if entry.get("pandas_type") == "categorical" and pa.types.is_integer(column.type):
             column = column.dictionary_encode()  # Parquet remembers the categories only of text
         columns[place] = pd.arrays.ArrowExtensionArray(column.cast(_without_views(column.type)))

@@ -101,7 +101,7 @@ def _simplify_arrow(column: pa.ChunkedArray) -> Any:
     if _arrow_can_format(kind):
         return pd.arrays.ArrowExtensionArray(column)
     cells = column.to_pylist()
-    if pa.types.is_map(kind) or pa.types.is_interval(kind):  # they come as tuples, and are not lists
+    if pa.types.is_map(kind):  # it comes as a list of pairs, and is a record
         cells = [None if cell is None else str(cell) for cell in cells]
     return _hashable_cells(cells)
 
