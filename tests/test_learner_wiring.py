@@ -7,6 +7,7 @@ import pytest
 import cbandit
 from cbandit import Policy
 from cbandit.experiment.execution import evaluation
+from cbandit.learn.forest import Forest
 
 ITEMS = pd.DataFrame({"arm": ["a", "b", "c"], "size": [0.0, 1.0, 0.5]})
 
@@ -95,13 +96,16 @@ def test_a_new_task_starts_from_the_experts_record_in_earlier_ones():
     assert policy.choose({"x": 0}).scores["b"] > 0.85
 
 
-def test_the_forest_of_auto_on_items_finds_a_step_that_its_regressions_miss():
+def test_the_forest_of_auto_on_items_finds_a_box_that_its_regressions_miss(monkeypatch):
     rng = np.random.default_rng(0)
-    items = pd.DataFrame(rng.uniform(-1, 1, (300, 6))).add_prefix("f").assign(item=range(300))
-    pays = 1.0 * (items.f0.abs() < 0.15)
-    policy = Policy("auto", items=items[:200], seed=0)
-    shown = rng.integers(200, size=1500)
-    policy.update_many(pd.DataFrame({"action": shown, "reward": pays.to_numpy()[shown]}))
-    scores = np.array(list(policy.choose(items=items[200:]).scores.values()))
-    print(np.abs(scores - pays[200:]).mean())
-    assert np.abs(scores - pays[200:]).mean() < 0.1
+    items = pd.DataFrame(rng.uniform(-1, 1, (1200, 6))).add_prefix("f").assign(item=range(1200))
+    pays = 1.0 * ((items.f0.abs() < 0.5) & (items.f1.abs() < 0.5) & (items.f2 > -0.5)).to_numpy()
+    policy, shown = Policy("auto", items=items[:1000], seed=0), rng.integers(1000, size=1500)
+    policy.update_many(pd.DataFrame({"action": shown, "reward": pays[shown]}))
+
+    def error_on_new_items():
+        return np.square(list(policy.choose(items=items[1000:]).scores.values()) - pays[1000:]).mean()
+
+    with_the_forest = error_on_new_items()
+    monkeypatch.setattr(Forest, "votes", lambda forest, z: np.zeros((1, len(z))))
+    assert with_the_forest < 0.9 * error_on_new_items()

@@ -1,13 +1,17 @@
 """The guards of a policy in use, which are the same for single calls, batches and commands."""
 
+import duckdb
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from test_policy import ARMS, OSLO, log, people, taught
 
 import cbandit
 from cbandit import InputError, Policy
 from cbandit.core.errors import DataWarning, UnfamiliarWarning
+from cbandit.tables.reading.frames import as_pandas
 
 pytestmark = pytest.mark.filterwarnings("error::cbandit.core.errors.DataWarning")
 CHANGES = {
@@ -111,3 +115,25 @@ def test_a_policy_trained_on_counts_reads_them_in_its_updates(tmp_path):
     before = policy.rounds
     policy.update_many(log(10, 4).assign(n=7))
     assert policy.rounds == before + 70
+
+
+@pytest.mark.parametrize(
+    "convert", [pl.from_pandas, lambda f: pl.from_pandas(f).lazy(), pa.Table.from_pandas, duckdb.from_df]
+)
+def test_other_libraries_frames_go_in_and_come_back(convert):
+    rows = log(200).assign(tags=[["a"], ["b", "c"]] * 100, available=[ARMS] * 200)
+    new = people(30, 4).assign(available=[["call", "none"], ["mail"]] * 15)
+    made = []
+    for wrap in (lambda frame: frame, convert):
+        with pytest.warns(UserWarning, match="ignore 'tags'"):
+            policy = Policy(
+                "linucb", items=wrap(ITEMS), example=wrap(rows.drop(columns=["action", "reward"])), seed=0
+            )
+        policy.update_many(wrap(rows))
+        made.append(policy.choose_many(wrap(new), items=wrap(ITEMS), scores=True))
+    assert type(made[1]) is type(convert(new))
+    own, other = made[0], as_pandas(made[1])
+    assert (
+        own.action.tolist() == other.action.tolist() and own.action.eq("mail").tolist() == [False, True] * 15
+    )
+    np.testing.assert_allclose(own["score:call"], other["score:call"].to_numpy(float, na_value=np.nan))

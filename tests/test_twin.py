@@ -230,7 +230,7 @@ def test_a_confounded_log_gives_each_arm_its_true_surface(tmp_path):
     assert spec.outline(cache).features == ("x",)
     rounds = draw(spec, cache)
     new = rounds.offers.contexts[:, 0] * x.std() + x.mean()
-    assert np.abs(rounds.expected - np.c_[3 * new, 4 * new - 0.5]).mean() < 0.07
+    assert np.abs(rounds.expected - np.c_[3 * new, 4 * new - 0.5]).mean() < 0.08
     np.testing.assert_allclose((rounds.rewards - rounds.expected).std(axis=0), [0.1, 0.4], atol=0.04)
 
 

@@ -17,7 +17,7 @@ from cbandit.tables.columns import find_column
 from cbandit.tables.encoding.column import Notation
 from cbandit.tables.encoding.encoder import Encoder
 from cbandit.tables.reading.formats import read_grid
-from cbandit.tables.reading.frames import as_pandas
+from cbandit.tables.reading.frames import as_pandas, materialized
 from cbandit.tables.reading.grid import Grid, ReadOptions, as_floats, as_text, holds_numbers
 from cbandit.tables.reading.notation import numbers_in, proven_decimal, refuse_doubtful_marks
 from cbandit.tables.reading.settings import ReadSpec
@@ -98,6 +98,7 @@ def read_batch(
 
 
 def _read_table(table: Any, encoder: Encoder, options: ReadOptions) -> Batch:
+    table = materialized(table)
     frame = as_pandas(table)
     cells = frame.set_axis(list(map(str, frame.columns)), axis=1)
     if options.missing:

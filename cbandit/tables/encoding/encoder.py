@@ -32,11 +32,13 @@ AnyEncoding = Number | Category
 
 def fit_column(name: str, column: pd.Series) -> AnyEncoding | LeftOut:
     """A column's encoding, or the reason for leaving it out."""
+    from cbandit.tables.reading.stored import holds_lists  # not at the top, since it needs pandas
+
     if column.isna().all():
         return LeftOut.EMPTY
     if column.nunique(dropna=False) == 1:
         return LeftOut.CONSTANT
-    if column.dtype == object and isinstance(column.dropna().iloc[0], tuple):
+    if holds_lists(column):
         return LeftOut.LISTS
     kinds: tuple[type[AnyEncoding], ...] = get_args(AnyEncoding)
     return next(found for kind in kinds if (found := kind.fit(name, column)))
