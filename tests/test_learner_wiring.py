@@ -1,11 +1,14 @@
 """What a policy is told reaches its learner: costs, propensities, uncertainty and the experts' record."""
 
+import building
 import numpy as np
 import pandas as pd
 import pytest
 
 import cbandit
 from cbandit import Policy
+from cbandit.core.offers import Logged
+from cbandit.core.prediction import Needs
 from cbandit.experiment.execution import evaluation
 from cbandit.learn.forest import Forest
 
@@ -109,3 +112,31 @@ def test_the_forest_of_auto_on_items_finds_a_box_that_its_regressions_miss(monke
     with_the_forest = error_on_new_items()
     monkeypatch.setattr(Forest, "votes", lambda forest, z: np.zeros((1, len(z))))
     assert with_the_forest < 0.9 * error_on_new_items()
+
+
+@pytest.mark.parametrize("keys", [{"arms": ITEMS.arm.tolist()}, {"items": ITEMS}], ids=["arms", "items"])
+def test_auto_starts_again_when_its_best_arm_stops_paying(keys):
+    policy, rng = Policy("auto", **keys, seed=0), np.random.default_rng(0)
+    first, second = policy.arms[:2]
+    shown = rng.choice(policy.arms, 3000)
+    policy.update_many(pd.DataFrame({"action": shown, "reward": rng.normal(shown == first, 0.5)}))
+    chosen = []
+    for _ in range(150):
+        chosen.append(action := policy.choose().action)
+        policy.update(None, action, rng.normal(action == second, 0.5))
+    assert chosen[0] == first and chosen[-50:].count(second) > 40
+
+
+def test_auto_on_items_weighs_rows_by_their_importance():
+    """Every row comes twice, with opposite rewards, and the true one counts nine times as much."""
+    rounds = building.item_world(600)
+    rows = np.tile(np.arange(600), 2)
+    slots = np.tile(np.random.default_rng(0).integers(rounds.offers.counts), 2)
+    truth = rounds.expected[rows, slots]
+    logged = Logged(
+        rounds.offers[rows], slots, np.repeat([1, -1], 600) * truth, None, np.repeat([9.0, 1], 600)
+    )
+    model = building.item_agent("auto", rounds.offers).model
+    model.fit(logged[np.random.default_rng(1).permutation(1200)])
+    predicted = model.predict(logged.offers, Needs()).mean[np.arange(1200), slots]
+    assert np.polyfit(truth, predicted, 1)[0] == pytest.approx(0.8, abs=0.1)

@@ -79,7 +79,9 @@ def _model(old: Plain) -> Plain:
         case {"window": _}:
             return {"state": old | {"experts": _auto_experts(old["experts"])}}
         case {"context_scaler": _}:
-            return {"state": old | {"experts": old["experts"] and _item_experts(old["experts"])}}
+            history = old["history"] | {"weights": np.ones(len(old["history"]["keys"]))}
+            experts = old["experts"] and _item_experts(old["experts"])
+            return {"state": old | {"history": history, "experts": experts, "change": np.zeros(2)}}
     return {"state": old}
 
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 import cloudpickle
 from threadpoolctl import threadpool_limits
 
-from cbandit.experiment.execution import worker
+from cbandit.experiment.execution.pools import process_pool
 
 Tasks = Mapping[Hashable, Callable[[], Any]]
 _adopted: dict[Hashable, Callable[[], Any]] = {}
@@ -31,7 +31,7 @@ class SharedTasks(ExitStack):
             packed = cloudpickle.dumps(self._tasks)
             for _ in range(self._spare_cores):
                 with suppress(OSError):  # no more processes are allowed
-                    pool = worker.local_pool(1)
+                    pool = process_pool(1)
                     self.callback(pool.shutdown, kill_workers=True)
                     ready = pool.submit(_adopt, packed)
                     threading.Thread(target=self._feed, args=(pool, ready), daemon=True).start()

@@ -1,29 +1,23 @@
 """What runs a job, in the main process or in a worker."""
 
-import os
-import signal
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, cast
 
 import cloudpickle
-import psutil
 from threadpoolctl import threadpool_limits
 
 from cbandit.core.cache import Cache
 from cbandit.core.errors import RunError
 from cbandit.core.libraries import describe_changes, versions_behind
 from cbandit.experiment.execution.jobs import Job, Outcome
-from cbandit.experiment.execution.threads import ONE_THREAD
+from cbandit.experiment.execution.pools import process_pool
 from cbandit.experiment.planning.holding import turn_to
 from cbandit.problems.log import LogSpec
 from cbandit.version import __version__
 
-_NO_RECYCLING = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}  # loky would take a worker's reading a table for a leak
 _local_cache = b""
 
 
@@ -81,26 +75,14 @@ def run_remotely(job: Job, packed_cache: bytes, versions: dict[str, str]) -> Out
     return run_job(job, _unpack(packed_cache))
 
 
-def local_pool(count: int, packed_cache: bytes = b"") -> Any:
-    from loky import ProcessPoolExecutor
-
-    return ProcessPoolExecutor(
-        count, initializer=_start_local, initargs=(packed_cache, os.getpid()), env=ONE_THREAD | _NO_RECYCLING
-    )
+def local_pool(count: int, packed_cache: bytes) -> Any:
+    """Worker processes on this machine, each of which is given the run's cache once."""
+    return process_pool(count, partial(_keep_cache, packed_cache))
 
 
-def _start_local(packed_cache: bytes, parent: int) -> None:
-    """The main process alone answers Ctrl-C. If it is killed, its workers must not outlive it."""
+def _keep_cache(packed_cache: bytes) -> None:
     global _local_cache
     _local_cache = packed_cache
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def watch() -> None:
-        while os.getppid() == parent and psutil.pid_exists(parent):  # on Windows the first never changes
-            time.sleep(0.2)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 def warm_local() -> None:

@@ -12,13 +12,14 @@ from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import NO_CHOOSER, Chooser, Needs, Prediction, Rule
 from cbandit.core.state import Shape
+from cbandit.learn.change import ALARM, EVIDENCE, ROWS
 from cbandit.learn.mixture import Mixture
 from cbandit.learn.scaling import Scaler
 from cbandit.models.auto.forest import forest_bytes, forest_without_rows, new_forest
 from cbandit.models.auto.gp import gp_room, gp_without_rows, new_gp, refitted_gp
 from cbandit.models.auto.history import History, conversion, new_history
 from cbandit.models.auto.linear import MEMORIES, MOST_COLUMNS, Moments, new_ridge, screened_columns
-from cbandit.models.auto.rounds import ALARM, EVIDENCE, N_EXPERTS, ROWS, Experts, play_events, predict_rows
+from cbandit.models.auto.rounds import N_EXPERTS, Experts, play_events, predict_rows
 from cbandit.models.auto.tails import new_tails
 from cbandit.models.base import Model, ModelSpec, Setup, fast_chooser
 from cbandit.models.tally import NOISE, add_all_to_tally, new_tally

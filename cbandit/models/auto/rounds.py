@@ -11,6 +11,7 @@ from cbandit.core.compiling import compiled, inlined, inner
 from cbandit.core.offers import NO_ARM
 from cbandit.core.prediction import Beliefs, Chooser, Needs, choose
 from cbandit.core.state import Shape
+from cbandit.learn.change import ALARM, EVIDENCE, add_error
 from cbandit.learn.mixture import Mixture, reweigh
 from cbandit.models.auto.forest import (
     LARGE,
@@ -50,7 +51,7 @@ class Experts(NamedTuple):
     novel: Annotated[
         Floats, Shape(2)
     ]  # Σ w and Σ w payoff, where w is large for a pull with few like it before
-    change: Annotated[Floats, Shape(2)]  # see `watch`
+    change: Annotated[Floats, Shape(2)]  # the detector of learn/change.py
 
     def check(self) -> None:
         check_links(self.forest, self.history)
@@ -197,7 +198,7 @@ def play_events(
         experts.novel[1] += novelty * payoff
         # A payoff in an unfamiliar place may fall short without any change in the world.
         variance = max(experts.noise**2.0, experts.tally[arm, NOISE]) + novelty * experts.scale**2.0
-        watch(experts.change, error / math.sqrt(variance))
+        add_error(experts.change, error / math.sqrt(variance))
         add_to_tally(experts.tally, arm, reward, error, weight)
         add_to_forest(experts.forest, history, rng)
         for which in range(len(linear.idle)):
@@ -214,17 +215,3 @@ def play_events(
                 if a != arm and means[SMOOTH, a] > _RIVAL:
                     add_to_gp(gp, a, x, 0.0, means[SMOOTH, a], 0.0)
     return len(block.events)
-
-
-EVIDENCE, ROWS = range(2)  # the CUSUM, and the rows since it was last 0
-ALARM = 20.0  # with normal errors, a false one takes over e²⁰ rounds on average
-
-_SLACK = 0.5  # smaller shortfalls are left to the experts that forget
-_LARGEST = 3.0  # so that no few rewards raise an alarm
-
-
-@inlined
-def watch(change: Floats, error: float) -> None:
-    """Take in a payoff's error, in standard deviations."""
-    change[EVIDENCE] = max(change[EVIDENCE] - min(max(error, -_LARGEST), _LARGEST) - _SLACK, 0.0)
-    change[ROWS] = change[ROWS] + 1 if change[EVIDENCE] else 0.0

@@ -1,6 +1,6 @@
 """The model. It takes rewards in small batches, and refits its experts as they grow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from cbandit.core.arrays import Bools, Floats, Ints, Singles
 from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.core.prediction import Needs, Prediction
 from cbandit.core.state import Shape, Sizes, Within, require
+from cbandit.learn.change import ALARM, EVIDENCE, ROWS, add_errors
 from cbandit.learn.forest import Forest, Growth, fit_forest
 from cbandit.learn.mixture import Mixture, leading_weights, reweigh
 from cbandit.learn.nystrom import group_averages
@@ -49,6 +50,7 @@ class History(NamedTuple):
     average: Annotated[Singles, Shape("room", "m")]
     keys: Annotated[Ints, Shape("room")]
     rewards: Annotated[Floats, Shape("room")]
+    weights: Annotated[Floats, Shape("room")]  # each row's `Logged.importance`
 
     def points(self, rows: slice | Ints, which: int | Ints = _CHOSEN) -> Points:
         return Points(self.contexts[rows], self.options[rows, which][:, None], self.average[rows])
@@ -94,6 +96,7 @@ class ItemAutoState:
     flagged: Annotated[Ints, Shape("flags")]
     history: History
     mixture: Mixture
+    change: Annotated[Floats, Shape(2)]  # the detector of learn/change.py
     size: Annotated[int, Within(0, "room")] = 0  # the rows of the history in use
     learned: Annotated[int, Within(0)] = 0  # those that the experts have been shown
     experts: Experts | None = None
@@ -110,6 +113,7 @@ class ItemAutoModel(Batched):
 
     def __init__(self, setup: Setup, rng: np.random.Generator) -> None:
         super().__init__(setup.catalogue)
+        self._watches_for_change = True
         sample, flagged = sample_offers(setup), flagged_keys(setup.catalogue)
         scalers = Scaler.fit(setup.sample), Scaler.fit(with_flags(sample, flagged)[:, 0])
         self._start(int(rng.integers(2**62)), *scalers, flagged)
@@ -117,11 +121,13 @@ class ItemAutoModel(Batched):
     def _start(self, seed: int, context_scaler: Scaler, option_scaler: Scaler, flagged: Ints) -> None:
         d, m = len(context_scaler.centre), len(option_scaler.centre)
         contexts, options, average = (np.zeros((_FEWEST, *shape), np.float32) for shape in ([d], [2, m], [m]))
-        history = History(contexts, options, average, np.zeros(_FEWEST, np.int64), np.zeros(_FEWEST))
+        history = History(contexts, options, average, np.zeros(_FEWEST, np.int64), *np.zeros((2, _FEWEST)))
         weights = 1 / _RECORD_PRIOR / (1 / _RECORD_PRIOR).sum()
         mixture = Mixture(weights, np.zeros((len(weights),) * 2), _RECORD_PRIOR.copy(), _CAUTION)
         self.sizes |= {"d": d, "m": m, "flags": len(flagged), "experts": len(weights)}
-        self.state = ItemAutoState(seed, context_scaler, option_scaler, flagged, history, mixture)
+        self.state = ItemAutoState(
+            seed, context_scaler, option_scaler, flagged, history, mixture, np.zeros(2)
+        )
 
     def _points(self, offers: Offers) -> Points:
         state, options = self.state, with_flags(offers, self.state.flagged)
@@ -138,9 +144,12 @@ class ItemAutoModel(Batched):
         """As if the rows came one by one, which learns the directions and scores the experts on unseen rows."""
         state = self.state
         self._start(state.seed, state.context_scaler, state.option_scaler, state.flagged)
-        self.update(logged[-WINDOW:])
-        if self.state.size:
-            self.learn_batch()
+        if not len(logged := logged[logged.weights > 0][-WINDOW:]):
+            return
+        self._watches_for_change = False  # a log's rows need not be in the order of time
+        self.update(replace(logged, importance=logged.weights / logged.weights.mean()))
+        self.learn_batch()
+        self._watches_for_change = True
 
     def hold(self, logged: Logged) -> None:
         state, points, rows = self.state, self._points(logged.offers), np.arange(len(logged))
@@ -149,6 +158,7 @@ class ItemAutoModel(Batched):
         history.contexts[new], history.average[new] = points.contexts, points.average
         history.options[new], history.rewards[new] = points.options[rows[:, None], slots], logged.rewards
         history.keys[new] = keys_of(logged.offers.catalogue)[logged.arms]
+        history.weights[new] = logged.weights
         state.size += len(logged)
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
@@ -167,25 +177,45 @@ class ItemAutoModel(Batched):
         return Prediction((experts.origin + unit * mean) * filled, _OPTIMISM * unit * sd * filled)
 
     def learn_batch(self) -> None:
-        state, experts = self.state, self.state.experts
-        rows, state.learned = slice(state.learned, state.size), state.size
-        if experts and rows.start < rows.stop:
-            keys, regressions = state.history.keys[rows], (experts.plain, experts.adapted)
-            reach = min(own.reach for own in regressions)
-            means, sds, opinions = experts.ask(state.history.points(rows), keys, np.ones(3, bool), reach > 0)
-            rewards = (state.history.rewards[rows] - experts.origin) / experts.unit
-            if reach:
-                expected = state.mixture.weights @ means
-                reaches = reach + 2 * sds[:_FOREST].max(axis=0)
-                rewards = expected + (rewards - expected).clip(-reaches, reaches)
-            for errors in np.ascontiguousarray((rewards - means).T):
-                reweigh(state.mixture, errors)
-            plain, adapted = (
-                updated(own, held, keys, rewards) for own, held in zip(regressions, opinions, strict=True)
-            )
-            state.experts = experts._replace(plain=plain, adapted=adapted)
-        if state.size == len(state.history.keys):
+        state = self.state
+        rows = slice(state.learned, state.size)
+        state.learned = state.size
+        if state.experts and rows.start < rows.stop:
+            state.experts = self._updated(state.experts, rows)
+        if state.change[EVIDENCE] > ALARM:
+            self._start_again()
+        elif state.size == len(state.history.keys):
             self._refit()
+
+    def _updated(self, experts: Experts, rows: slice) -> Experts:
+        """Score the experts on these rows of the history, and then show the rows to the regressions."""
+        state, history = self.state, self.state.history
+        keys, weights = history.keys[rows], history.weights[rows]
+        means, sds, opinions = experts.ask(history.points(rows), keys, np.ones(3, bool), sd=True)
+        rewards = (history.rewards[rows] - experts.origin) / experts.unit
+        expected = state.mixture.weights @ means
+        uncertainty = sds[:_FOREST].max(axis=0)
+        if self._watches_for_change:
+            noise = state.mixture.prior[_PLAIN] / _RECORD_PRIOR[_PLAIN]
+            add_errors(state.change, (rewards - expected) / np.sqrt(noise + uncertainty**2))
+        if reach := min(experts.plain.reach, experts.adapted.reach):
+            reaches = reach + 2 * uncertainty
+            rewards = expected + (rewards - expected).clip(-reaches, reaches)
+        for errors in np.ascontiguousarray(((rewards - means) * np.sqrt(weights)).T):
+            reweigh(state.mixture, errors)
+        return experts._replace(
+            plain=updated(experts.plain, opinions[_PLAIN], keys, rewards, weights),
+            adapted=updated(experts.adapted, opinions[_ADAPTED], keys, rewards, weights),
+        )
+
+    def _start_again(self) -> None:
+        """The world has changed: keep only the rows since rewards began to fall short."""
+        old = self.state
+        rows = slice(max(old.size - int(old.change[ROWS]), 0), old.size)
+        self._start(old.seed, old.context_scaler, old.option_scaler, old.flagged)
+        self.state.history = History._make(column[rows] for column in old.history)
+        self.state.size = rows.stop - rows.start
+        self._refit()
 
     def _refit(self) -> None:
         state, old, n = self.state, self.state.experts, min(self.state.size, WINDOW)
@@ -204,11 +234,11 @@ class ItemAutoModel(Batched):
         shares = state.mixture.weights + _LEAST_SHARE
         slopes = directions.gradients([old.plain, old.adapted] if old else [], shares, offered, rng)
         bases = directions.new_bases(slopes, rows, rewards - rewards.mean(), offered, rng)
-        sample = Sample(rows, history.keys, rewards, two_valued, offered)
+        sample = Sample(rows, history.keys, rewards, history.weights, two_valued, offered)
         plain, _ = fitted(bases[0], sample, old.plain if old else None)
         adapted, left = fitted(bases[1], sample, old.adapted if old else None)
         slants = bases[1].joint[:, :_SLANTS].copy()
-        residuals = RegressionTask.plain(_with_slants(rows.paired(), slants), left, np.ones(n))
+        residuals = RegressionTask.plain(_with_slants(rows.paired(), slants), left, history.weights)
         forest = fit_forest(residuals, rng, _TREES, _GROWTH_OF_TREES).fitted
 
         state.mixture.products[:] *= _FADING * (old.unit / unit) ** 2 if old else 0

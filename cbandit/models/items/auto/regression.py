@@ -103,9 +103,12 @@ def _linearised(log_odds: Floats, rewards: Floats) -> tuple[Floats, Floats]:
     return log_odds + (rewards.clip(0, 1) - chances) / precisions, precisions
 
 
-def updated(regression: Regression, held: Opinion, keys: Ints, rewards: Floats) -> Regression:
+def updated(
+    regression: Regression, held: Opinion, keys: Ints, rewards: Floats, weights: Floats
+) -> Regression:
     """A Kalman step for a few rows, which takes the weights and the ids' effects as independent."""
     targets, precisions = _linearised(held.predictor, rewards) if regression.logistic else (rewards, 1.0)
+    precisions = precisions * weights
     features, errors = (
         np.hstack([held.context_features, held.features], dtype=float),
         targets - held.predictor,
@@ -153,13 +156,14 @@ class Sample(NamedTuple):
     rows: Points  # the chosen options
     keys: Ints
     rewards: Floats
+    importance: Floats  # each row's weight, with a mean near 1
     two_valued: bool  # then the rewards are 0 and 1
     offered: Points  # some options, chosen or not, on which each group is scaled to a variance of 1
 
 
 def fitted(basis: Basis, sample: Sample, old: Regression | None) -> tuple[Regression, Floats]:
     """And what is left of each reward for the option's features to explain, with wild ones drawn in."""
-    rows, keys, rewards, logistic, offered = sample
+    rows, keys, rewards, importance, logistic, offered = sample
     old = old if old and old.logistic == logistic else None
     features, typical, groups, n = basis(rows), basis(offered), basis.groups, len(rewards)
     centre = typical.mean(axis=0) * (groups != LEVEL)
@@ -167,11 +171,12 @@ def fitted(basis: Basis, sample: Sample, old: Regression | None) -> tuple[Regres
     spreads = np.bincount(groups, typical.var(axis=0) + (groups == LEVEL), N_GROUPS).clip(0.1)
     distinct, places = np.unique(keys, return_inverse=True)
     id_variance = prior_variance(old.effects if old else new_effects(logistic)) * keys.any()
-    variances, targets, precisions, reach = old.variances if old else _USUAL, rewards, np.ones(n), 0.0
+    variances, targets, precisions, reach = old.variances if old else _USUAL, rewards, importance, 0.0
     predictor = opinion(old, rows, keys).predictor if old and logistic else np.zeros(n)
     for step in range(_STEPS):
         if logistic:
-            targets, precisions = _linearised(predictor, rewards)
+            targets, curvatures = _linearised(predictor, rewards)
+            precisions = importance * curvatures
         elif step and n >= _FEWEST_CLIPPED:
             reach = max(error_bound(rewards - predictor), 1e-3)
             targets = predictor + (rewards - predictor).clip(-reach, reach)
