@@ -163,3 +163,9 @@ def test_light_commands_import_no_slow_library(arguments):
     assert "typer" in imported
     assert not imported & {"scipy.stats", "pandas", "sklearn", "matplotlib", "pyvinecopulib"}
     assert arguments[0] == "check" or not imported & {"numpy", "numba"}  # settings lie beside their models
+
+
+@pytest.mark.parametrize("command", [[], ["update"], ["simulate"], ["init"]])
+def test_the_help_shows_no_type_beside_a_flag(command, cli):
+    shown = cli(*command, "--help").stdout
+    assert "--help" in shown and "<bool>" not in shown

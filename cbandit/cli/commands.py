@@ -17,6 +17,7 @@ from cbandit.cli.display import (
     tell,
 )
 from cbandit.cli.options import (
+    Commands,
     Jobs,
     Policies,
     Quiet,
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from cbandit.experiment.configs.drafts import Draft
     from cbandit.experiment.runner import Finished, Options
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(cls=Commands, no_args_is_help=True, pretty_exceptions_enable=False)
 
 Config = Annotated[Path, Argument(help="A YAML file. `cbandit init` writes examples.", show_default=False)]
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A run's folder.", show_default=False)]

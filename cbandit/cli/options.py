@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
 
 from cbandit.cli.display import messages_for_errors, tell
 from cbandit.core.errors import InputError
@@ -42,8 +42,26 @@ Policies = Annotated[
 ]
 
 
+def _without_flag_types(parameters: list[Any]) -> list[Any]:
+    """Keep typer's help from showing <bool> beside each flag, as if it took a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
+class Commands(TyperGroup):
+    """The group of all commands."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_flag_types(super().get_params(ctx))
+
+
 class StrictCommand(TyperCommand):
     """Refuses an option that is given twice, where the parser would keep the last without a word."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_flag_types(super().get_params(ctx))
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))
