@@ -1,1 +1,1 @@
-"""Scoring policies that play rounds: curves, paired tests and verdicts."""
+"""Scores and compares policies that play rounds: regret curves, paired tests and verdicts."""

@@ -1,4 +1,4 @@
-"""Policies across problems: one score for each, and wins and losses for each pair."""
+"""Ranks policies across a suite's problems: one score for each policy, and wins and losses for each pair."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,54 +10,69 @@ import pandas as pd
 
 from cbandit.core.arrays import Floats
 from cbandit.regret.paired import ALPHA, alpha_at_look, count_pairs, mean_interval, paired_test
-from cbandit.regret.suite import LEAST_SHARE, Entrant, Problem, entrants, shared
+from cbandit.regret.suite import LEAST_SHARE, Entrant, Problem, comparable_replications, entrants
 
 
-def log_scores(regrets: Sequence[Floats], yardsticks: Sequence[Floats]) -> Floats:
-    """Values whose mean is the log of the score, and whose spread gives its standard error.
+def log_scores(regrets: Sequence[Floats], references: Sequence[Floats]) -> Floats:
+    """Return values whose mean is the log of a policy's score, and whose spread gives that log's standard error.
 
-    The score is the geometric mean over problems of mean regret / mean yardstick. By the delta method a
-    replication moves the log of that ratio by (regret / mean regret - yardstick / mean yardstick) / n. Problems
-    share their random streams, so the moves of replications of the same number are added, not taken as
-    independent. Where problems have unequal replications, they are dealt into as many batches as the fewest.
+    Both arguments hold an array of final regrets for each problem: the policy's, and those of the reference, which
+    is normally uniform play. The score is the geometric mean, over problems, of mean regret / mean reference.
+
+    By the delta method, the influence of one of n replications on the log of that ratio is
+    (regret / mean regret - reference / mean reference) / n. Problems share their random streams, so replications
+    with the same number are not independent, and their influences are added. Problems may differ in their number
+    of replications, so each one's are dealt into as many batches as the smallest number. There is one value for
+    each batch.
     """
-    batches = min(map(len, regrets))
-    total = np.zeros(batches)
-    for own, yardstick in zip(regrets, yardsticks, strict=True):
-        share = own.mean() / yardstick.mean() if yardstick.any() else 1.0
+    n_batches = min(map(len, regrets))
+    total = np.zeros(n_batches)
+    for regret, reference in zip(regrets, references, strict=True):
+        share = regret.mean() / reference.mean() if reference.any() else 1.0
         total += np.log(max(share, LEAST_SHARE))
-        if share > LEAST_SHARE and yardstick.any():
-            moves = (own / own.mean() - yardstick / yardstick.mean()) / len(own)
-            total += batches * np.bincount(np.arange(len(own)) % batches, moves)
+        if share > LEAST_SHARE and reference.any():
+            influences = (regret / regret.mean() - reference / reference.mean()) / len(regret)
+            total += n_batches * np.bincount(np.arange(len(regret)) % n_batches, influences)
     return total / len(regrets)
 
 
 class Standings:
+    """The scores and the pairwise comparisons of the policies that played some problems.
+
+    An entrant is a policy with a setting for each problem. Oracle baselines are entrants, but not competitors.
+    """
+
     def __init__(self, problems: Sequence[Problem]) -> None:
-        self.problems, self.entrants = list(problems), entrants(problems)
+        self.problems = list(problems)
+        self.entrants = entrants(problems)
         self.competitors = [entrant for entrant in self.entrants if not entrant.is_mark]
-        # Where every arm pays the same, there is no regret to take a share of.
+        # Scores divide by uniform play's regret, which is zero where every arm pays the same.
         self.scored = [problem for problem in problems if problem.yardstick.any()]
         self.look = max(problem.look for problem in problems)
 
     @cached_property
     def ranked(self) -> list[Entrant]:
-        """Those that have a score, best first. One that missed a problem has none: it might be the hardest."""
-        everywhere = [e for e in self.competitors if all(p.label in e.settings for p in self.scored)]
-        return sorted(everywhere, key=lambda e: self.log_scores(e, e.reported).mean()) if self.scored else []
+        """The competitors that have a score, best first.
+
+        One that missed a problem has no score, since that problem might be the hardest.
+        """
+        played_all = [e for e in self.competitors if all(p.label in e.settings for p in self.scored)]
+        return sorted(played_all, key=lambda e: self.log_scores(e, e.reported).mean()) if self.scored else []
 
     def log_scores(self, entrant: Entrant, replications: slice) -> Floats:
+        """Apply the module's `log_scores` to these replications of an entrant."""
         regrets = [entrant.regrets(problem)[replications] for problem in self.scored]
         return log_scores(regrets, [problem.yardstick[replications] for problem in self.scored])
 
     @cached_property
     def scores(self) -> pd.DataFrame:
+        """Each ranked entrant's score and its 95% interval. Lower is better, and uniform play scores 1."""
         rows = [(e.name, *np.exp(mean_interval(self.log_scores(e, e.reported)))) for e in self.ranked]
         return pd.DataFrame(rows, columns=["policy", "score", "low", "high"])
 
     @cached_property
     def means(self) -> pd.DataFrame:
-        """Problems by entrants: mean final regret, on the replications that each is reported on."""
+        """Mean final regret on the reported replications, with problems as rows and entrants as columns."""
         return pd.DataFrame(
             [
                 [e.regrets(p)[e.reported].mean() if p.label in e.settings else np.nan for e in self.entrants]
@@ -69,32 +84,37 @@ class Standings:
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
-        """Each pair on each problem, corrected for that problem's pairs, as a run of it alone would be."""
+        """A paired test of each pair of competitors on each problem.
+
+        Bonferroni's correction covers the pairs within a problem, as it would in a run of that problem alone.
+        """
         rows = []
         for problem in self.problems:
             present = [entrant for entrant in self.competitors if problem.label in entrant.settings]
-            each = alpha_at_look(problem.look) / (count_pairs(len(present)) or 1)
+            pair_alpha = alpha_at_look(problem.look) / (count_pairs(len(present)) or 1)
             for one, other in combinations(present, 2):
-                gaps = (one.regrets(problem) - other.regrets(problem))[shared(one, other)]
-                *interval, p_value = paired_test(gaps, each)
-                p_value = float(np.minimum(p_value * ALPHA / each, 1))
+                comparable = comparable_replications(one, other)
+                differences = (one.regrets(problem) - other.regrets(problem))[comparable]
+                *interval, p_value = paired_test(differences, pair_alpha)
+                p_value = float(np.minimum(p_value * ALPHA / pair_alpha, 1))
                 rows.append((one.name, other.name, *interval, p_value, problem.label))
         columns = ["policy", "other", "difference", "low", "high", "p_value", "environment"]
         return pd.DataFrame(rows, columns=columns)
 
     @cached_property
     def wins(self) -> pd.DataFrame:
-        """Each pair in both orders, over the problems that both played."""
+        """Each pair's wins, losses and ties over the problems that both played. A pair is listed in both orders."""
         counts: Counter[tuple[str, str, int]] = Counter()
         for one, other, _, low, high, *_ in self.comparisons.itertuples(index=False):
-            outcome = int(high < 0) - int(low > 0)
+            outcome = int(high < 0) - int(low > 0)  # 1 if `one` has significantly less regret, -1 if more
             counts.update([(one, other, outcome), (other, one, -outcome)])
         names = [entrant.name for entrant in self.competitors]
         rows = [(a, b, *(counts[a, b, outcome] for outcome in (1, -1, 0))) for a in names for b in names]
-        met = [row for row in rows if any(row[2:])]
-        return pd.DataFrame(met, columns=["policy", "other", "wins", "losses", "ties"])
+        pairs_that_met = [row for row in rows if any(row[2:])]
+        return pd.DataFrame(pairs_that_met, columns=["policy", "other", "wins", "losses", "ties"])
 
     @property
     def picks(self) -> pd.DataFrame:
+        """The setting that was picked from each policy's grid, for each problem."""
         rows = [(e.name, *pick) for e in self.entrants if e.is_picked for pick in e.settings.items()]
         return pd.DataFrame(rows, columns=["policy", "environment", "setting"])

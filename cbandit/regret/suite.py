@@ -1,4 +1,4 @@
-"""Problems, and who competes on them once each grid's setting has been picked."""
+"""Holds each problem's final regrets, and picks the settings with which policies that have a grid compete."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,31 +8,39 @@ import numpy as np
 from cbandit.core.arrays import Floats
 
 LEAST_SHARE = 0.001
-"""Of uniform play's regret. Without a floor, one environment with no regret would decide a score."""
+"""The floor on a policy's regret as a share of uniform play's.
 
-PICKING, HELD_OUT, EVERY = slice(0, None, 2), slice(1, None, 2), slice(None)
-"""Replications count from 1, so settings are picked on the odd ones and reported on the even ones."""
+A score is a geometric mean of these shares, so without a floor one environment with no regret would decide it.
+"""
+
+# Settings are picked on the odd replications, counting from 1, and reported on the even ones.
+PICKING = slice(0, None, 2)
+HELD_OUT = slice(1, None, 2)
+EVERY = slice(None)
 
 
 @dataclass(frozen=True)
 class Problem:
-    """One environment under one protocol, with the final regrets of all that played it."""
+    """One environment under one protocol, with each replication's final regret for every policy that played it."""
 
     label: str
-    measure: str
+    measure: str  # the kind of regret
     regrets: dict[str, dict[str, Floats]] = field(default_factory=dict)  # by policy, then setting or ""
     uniform: Floats | None = None  # (2, replications): the mean and the variance of uniform play's regret
-    marks: set[str] = field(default_factory=set)  # policies that do not compete
-    at_random: set[str] = field(default_factory=set)  # policies that are uniform play
-    look: int = 1
+    marks: set[str] = field(default_factory=set)  # oracle baselines, which are shown but do not compete
+    at_random: set[str] = field(default_factory=set)  # policies that choose uniformly at random
+    look: int = 1  # which verdict on the run this is. Adding replications starts another
 
     @property
     def replications(self) -> int:
-        return len(next(regrets for own in self.regrets.values() for regrets in own.values()))
+        return len(next(regrets for grid in self.regrets.values() for regrets in grid.values()))
 
     @property
     def yardstick(self) -> Floats:
-        """Uniform play's regret. The first release did not record it, so there the worst policy stands in."""
+        """The regret that scores are relative to, in each replication: that of uniform play.
+
+        Runs from the first release do not record it. There a random policy stands in, or else the worst policy.
+        """
         if self.uniform is not None:
             return np.asarray(self.uniform[0])
         return max(
@@ -40,11 +48,11 @@ class Problem:
         )
 
     def candidates(self) -> dict[str, Floats]:
-        """Every setting of every policy that competes."""
+        """Return the regrets of every setting of every competing policy, under names from `with_setting`."""
         return {
             with_setting(policy, setting): regrets
-            for policy, own in self.regrets.items()
-            for setting, regrets in own.items()
+            for policy, grid in self.regrets.items()
+            for setting, regrets in grid.items()
             if policy not in self.marks
         }
 
@@ -60,8 +68,8 @@ class Entrant:
     policy: str
     settings: dict[str, str]  # by the problem's label
     variant: str = ""  # what follows the policy's name, if the policy enters more than once
-    is_picked: bool = False
-    is_mark: bool = False
+    is_picked: bool = False  # its settings were picked from a grid, on the PICKING replications
+    is_mark: bool = False  # an oracle baseline, which is shown but does not compete
 
     @property
     def name(self) -> str:
@@ -69,47 +77,63 @@ class Entrant:
 
     @property
     def reported(self) -> slice:
-        """The replications that did not pick its setting."""
+        """The replications that its results are reported on: all but any that were used to pick its setting."""
         return HELD_OUT if self.is_picked else EVERY
 
     def regrets(self, problem: Problem) -> Floats:
         return problem.regrets[self.policy][self.settings[problem.label]]
 
 
-def shared(one: Entrant, other: Entrant) -> slice:
-    """The replications on which two can be compared."""
+def comparable_replications(one: Entrant, other: Entrant) -> slice:
+    """Return the replications on which two entrants can be compared: those that picked the setting of neither."""
     return one.reported if one.is_picked else other.reported
 
 
 def entrants(problems: Sequence[Problem]) -> list[Entrant]:
+    """Return the entrants of all the policies that played these problems, in order of first appearance."""
     policies = dict.fromkeys(policy for problem in problems for policy in problem.regrets)
-    return [e for policy in policies for e in _enter(policy, [p for p in problems if policy in p.regrets])]
+    return [
+        e for policy in policies for e in _entrants_of(policy, [p for p in problems if policy in p.regrets])
+    ]
 
 
-def _enter(policy: str, played: list[Problem]) -> list[Entrant]:
-    """A grid enters twice: with one setting for all problems, and with the best for each."""
+def _entrants_of(policy: str, played: list[Problem]) -> list[Entrant]:
+    """Return one policy's entrants.
+
+    A policy with a grid enters twice: with one setting for all problems, and with the best setting for each. It
+    enters only in the second way if it played one problem, or if no setting played them all. With a single
+    replication nothing is picked, and each setting enters on its own.
+    """
     grids = {problem.label: problem.regrets[policy] for problem in played}
     is_mark = any(policy in problem.marks for problem in played)
     if all(len(grid) == 1 for grid in grids.values()):
         return [Entrant(policy, {label: next(iter(grid)) for label, grid in grids.items()}, is_mark=is_mark)]
     settings = list(dict.fromkeys(setting for grid in grids.values() for setting in grid))
-    if min(problem.replications for problem in played) == 1:  # none would be left to report on
+    if min(problem.replications for problem in played) == 1:  # picking would leave none to report on
         return [
             Entrant(
-                policy, {k: s for k, grid in grids.items() if s in grid}, with_setting("", s), False, is_mark
+                policy,
+                {label: setting for label, grid in grids.items() if setting in grid},
+                variant=with_setting("", setting),
+                is_mark=is_mark,
             )
-            for s in settings
+            for setting in settings
         ]
 
     def total_log_share(setting: str) -> float:
         pairs = [(grids[p.label][setting][PICKING].sum(), p.yardstick[PICKING].sum()) for p in played]
-        return float(sum(np.log(max(own / uniform, LEAST_SHARE)) for own, uniform in pairs if uniform > 0))
+        return float(
+            sum(np.log(max(regret / uniform, LEAST_SHARE)) for regret, uniform in pairs if uniform > 0)
+        )
 
-    each = {label: min(grid, key=lambda s: grid[s][PICKING].mean()) for label, grid in grids.items()}
+    best_by_problem = {
+        label: min(grid, key=lambda s: grid[s][PICKING].mean()) for label, grid in grids.items()
+    }
     common = [setting for setting in settings if all(setting in grid for grid in grids.values())]
     if len(played) == 1 or not common:
-        return [Entrant(policy, each, "", True, is_mark)]
+        return [Entrant(policy, best_by_problem, is_picked=True, is_mark=is_mark)]
+    best_overall = min(common, key=total_log_share)
     return [
-        Entrant(policy, dict.fromkeys(grids, min(common, key=total_log_share)), "", True, is_mark),
-        Entrant(policy, each, " (per environment)", True, is_mark),
+        Entrant(policy, dict.fromkeys(grids, best_overall), is_picked=True, is_mark=is_mark),
+        Entrant(policy, best_by_problem, " (per environment)", is_picked=True, is_mark=is_mark),
     ]

@@ -1,4 +1,4 @@
-"""Which policy leads across problems, and which did worse than random play."""
+"""Writes a suite's verdict: which policy leads across the problems, and which did worse than random play."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,79 +10,95 @@ from cbandit.core.conclusion import Conclusion
 from cbandit.core.wording import counted, figure, joined, span
 from cbandit.regret.paired import alpha_at_look, count_pairs, paired_test
 from cbandit.regret.standings import Standings
-from cbandit.regret.suite import Entrant, Problem, shared, with_setting
+from cbandit.regret.suite import Entrant, Problem, comparable_replications, with_setting
 from cbandit.regret.verdict import ONE_REPLICATION, undecided
 
-_FALSE_ALARMS = 0.01
-_MOST_NAMED = 3
-_WIDEST = 1e6  # an interval whose ends are further apart than this factor says nothing
+_FALSE_ALARM_RATE = 0.01  # for the whole run: the chance of wrongly calling any policy worse than random play
+_MOST_NAMED = 3  # environments or policies that a verdict describes one by one
+_MAX_INTERVAL_RATIO = 1e6  # an interval whose ends differ by a larger factor says nothing, and is not shown
 
 
 def judge_suite(standings: Standings) -> Conclusion:
-    """A leader's score is below every other policy's. A grid's two entries need not beat each other."""
-    ranked, is_one = standings.ranked, len(standings.problems) == 1
-    over = "" if is_one else f" over {counted(len(standings.scored), 'environment')}"
+    """Name the policy that leads across the problems, or say why there is none.
+
+    A leader's score is significantly below every other policy's, by paired tests of the log scores with
+    Bonferroni's correction. The two entrants of a policy with a grid need not beat each other.
+    """
+    ranked = standings.ranked
+    is_one_problem = len(standings.problems) == 1
+    over = "" if is_one_problem else f" over {counted(len(standings.scored), 'environment')}"
     if not standings.scored:
         return Conclusion("No verdict: every arm pays the same, so no policy has any regret.")
     if not ranked:
         return Conclusion("No overall verdict: no competing policy ran in every environment.")
-    best, lowest = ranked[0], figure(standings.scores["score"][0])
-    if (fewest := min(problem.replications for problem in standings.scored)) == 1:
+    best = ranked[0]
+    lowest = figure(standings.scores["score"][0])
+    replications = min(problem.replications for problem in standings.scored)
+    if replications == 1:
         return Conclusion(f"{ONE_REPLICATION} {best.name} has the lowest score, {lowest}.")
-    if not (others := [entrant for entrant in ranked if entrant.policy != best.policy]):
-        where = "" if is_one else " in every environment"
+    others = [entrant for entrant in ranked if entrant.policy != best.policy]
+    if not others:
+        where = "" if is_one_problem else " in every environment"
         return Conclusion(f"No verdict: only {best.policy} ran{where}. Its score is {lowest}.")
 
-    alpha, ratios = alpha_at_look(standings.look) / count_pairs(len(ranked)), {}
+    alpha = alpha_at_look(standings.look) / count_pairs(len(ranked))
+    ratios = {}  # the best score over each other one, and the ends of its interval
     for other in others:
-        own, theirs = (standings.log_scores(entrant, shared(best, other)) for entrant in (best, other))
+        best_logs = standings.log_scores(best, comparable_replications(best, other))
+        other_logs = standings.log_scores(other, comparable_replications(best, other))
         with np.errstate(over="ignore"):
-            ratios[other.name] = np.exp(paired_test(own - theirs, alpha)[:3])
-    level = {name: 1 / ratio for name, (ratio, _, high) in ratios.items() if not high < 1}
-    rival = next(iter(level or ratios))
+            ratios[other.name] = np.exp(paired_test(best_logs - other_logs, alpha)[:3])
+    unbeaten = {name: 1 / ratio for name, (ratio, _, high) in ratios.items() if not high < 1}
+    rival = next(iter(unbeaten or ratios))
     ratio, low, high = ratios[rival]
-    interval = f" (95% interval {span(low, high)})" if high < _WIDEST * low else ""
+    interval = f" (95% interval {span(low, high)})" if high < _MAX_INTERVAL_RATIO * low else ""
     lead = f"{figure(ratio)} times that of {rival}{interval}"
-    if level:
-        opening = undecided(best.name, level, fewest, "It is a tie between")
+    if unbeaten:
+        opening = undecided(best.name, unbeaten, replications, "It is a tie between")
         return Conclusion(
             f"No leader{over}. {opening}: {best.name} has the lowest score, {lowest}, which is {lead}."
         )
     sentence = f"{best.name} leads{over}: its score of {lowest} is {lead}, which comes next."
-    return Conclusion(f"{sentence}{_defeats(standings, best)}", best.policy)
+    return Conclusion(f"{sentence}{_defeats_sentence(standings, best)}", best.policy)
 
 
-def _defeats(standings: Standings, leader: Entrant) -> str:
-    pairs, rivals = (
-        standings.comparisons,
-        [e.name for e in standings.competitors if e.policy != leader.policy],
-    )
+def _defeats_sentence(standings: Standings, leader: Entrant) -> str:
+    """Say in which environments another policy beats the leader. The text is empty or starts with a space."""
+    pairs = standings.comparisons
+    rivals = [e.name for e in standings.competitors if e.policy != leader.policy]
     lost = (pairs["policy"] == leader.name) & pairs["other"].isin(rivals) & (pairs["low"] > 0)
     lost |= (pairs["other"] == leader.name) & pairs["policy"].isin(rivals) & (pairs["high"] < 0)
-    if not (places := list(pairs["environment"][lost].unique())):
+    environments = list(pairs["environment"][lost].unique())
+    if not environments:
         return " No policy clearly beats it on any one." if len(standings.problems) > 1 else ""
-    return f" It is clearly beaten on {_named(places)}."
+    return f" It is clearly beaten on {_name_or_count(environments)}."
 
 
-def _named(places: list[str]) -> str:
-    return joined(places) if len(places) <= _MOST_NAMED else counted(len(places), "environment")
+def _name_or_count(environments: list[str]) -> str:
+    if len(environments) <= _MOST_NAMED:
+        return joined(environments)
+    return counted(len(environments), "environment")
 
 
 def picks_sentence(standings: Standings) -> str:
-    picks = [
-        with_setting(entrant.policy, setting)
-        for entrant in standings.entrants
-        if entrant.is_picked and not entrant.variant and len(settings := set(entrant.settings.values())) == 1
-        for setting in settings
-    ]
+    """Say which single setting was picked from each policy's grid, or return "" if none was."""
+    picks = []
+    for entrant in standings.entrants:
+        settings = set(entrant.settings.values())
+        if entrant.is_picked and not entrant.variant and len(settings) == 1:
+            picks.append(with_setting(entrant.policy, settings.pop()))
     if not picks:
         return ""
-    scope = " as one setting for all" * (len(standings.problems) > 1)
+    scope = " as one setting for all" if len(standings.problems) > 1 else ""
     return f"Picked{scope} on the odd replications, and reported on the even ones: {'; '.join(picks)}."
 
 
 def worse_than_random(problems: Sequence[Problem], entrants: Sequence[Entrant]) -> str:
-    """A sentence, or none. Random play itself passes its mean half the time, so the excess must be beyond luck."""
+    """Say which entrants did worse than uniform random play, or return "" if none did.
+
+    Random play itself exceeds its mean regret half the time. So an entrant is named only if its excess in one
+    replication, or in their sum, is significant by a one-sided z-test with Bonferroni's correction.
+    """
     trials = [
         (entrant, problem, problem.uniform)
         for entrant in entrants
@@ -91,22 +107,31 @@ def worse_than_random(problems: Sequence[Problem], entrants: Sequence[Entrant]) 
         and problem.label in entrant.settings
         and entrant.policy not in problem.at_random
     ]
-    margin = -ndtri(_FALSE_ALARMS / max(sum(problem.replications + 1 for _, problem, _ in trials), 1))
-    places: dict[str, list[str]] = {}
-    worse, played, worst = Counter[str](), Counter[str](), dict[str, float]()
+    n_tests = sum(problem.replications + 1 for _, problem, _ in trials)
+    critical_z = -ndtri(_FALSE_ALARM_RATE / max(n_tests, 1))
+    environments: dict[str, list[str]] = {}
+    n_worse = Counter[str]()
+    n_played = Counter[str]()
+    worst_ratio: dict[str, float] = {}
     for entrant, problem, (mean, variance) in trials:
-        name, excess = entrant.name, entrant.regrets(problem) - mean * (1 + 1e-9)
-        if (excess > margin * np.sqrt(variance)).any() or excess.sum() > margin * np.sqrt(variance.sum()):
-            places.setdefault(name, []).append(problem.label)
-            worse[name] += int((excess > 0).sum())
-            played[name] += len(excess)
-            worst[name] = max(worst.get(name, 1), 1 + (excess[excess > 0] / mean[excess > 0]).max())
-    names = sorted(places, key=lambda name: -worst[name])
-    sentences = [
-        f"{name} did worse than random play in {worse[name]:,} of {counted(played[name], 'replication')}"
-        f"{f' on {_named(places[name])}' * (len(problems) > 1)}, with up to {figure(worst[name])} times the regret."
-        for name in names[:_MOST_NAMED]
-    ]
+        name = entrant.name
+        excess = entrant.regrets(problem) - mean * (1 + 1e-9)  # a rounding error is no excess
+        is_worse_in_one = (excess > critical_z * np.sqrt(variance)).any()
+        is_worse_in_sum = excess.sum() > critical_z * np.sqrt(variance.sum())
+        if is_worse_in_one or is_worse_in_sum:
+            environments.setdefault(name, []).append(problem.label)
+            n_worse[name] += int((excess > 0).sum())
+            n_played[name] += len(excess)
+            ratio = 1 + (excess[excess > 0] / mean[excess > 0]).max()
+            worst_ratio[name] = max(worst_ratio.get(name, 1), ratio)
+    names = sorted(environments, key=lambda name: -worst_ratio[name])
+    sentences = []
+    for name in names[:_MOST_NAMED]:
+        where = f" on {_name_or_count(environments[name])}" if len(problems) > 1 else ""
+        sentences.append(
+            f"{name} did worse than random play in {n_worse[name]:,} of {counted(n_played[name], 'replication')}"
+            f"{where}, with up to {figure(worst_ratio[name])} times the regret."
+        )
     if rest := names[_MOST_NAMED:]:
         sentences.append(f"So, in some replications, did {joined(rest)}.")
     return " ".join(sentences)

@@ -1,4 +1,4 @@
-"""Which policy is best, by how much, and how sure to be, in a plain sentence."""
+"""Writes the verdict on one problem: which policy is best, by how much, and how certain that is."""
 
 from collections.abc import Mapping
 
@@ -17,24 +17,31 @@ from cbandit.regret.paired import (
 )
 from cbandit.regret.suite import HELD_OUT, PICKING
 
-_TOO_MANY = 10_000
-_CLOSE = 1.25  # a regret of up to this many times the lowest
+_MOST_REPLICATIONS = 10_000  # a difference that would take more than this to settle is treated as a tie
+_CLOSE_RATIO = 1.25  # a rival is close if its regret is at most this many times the lowest
 ONE_REPLICATION = "No verdict: one replication cannot tell merit from luck. Ask for more with --replications."
 
 
 def undecided(best: str, ratios: Mapping[str, float], replications: int, if_close: str) -> str:
-    """A wide gap that the test cannot confirm is a want of replications, not a close result.
+    """Return the opening words of a verdict that names no winner.
 
-    `ratios` holds each unbeaten rival's regret over the best one's.
+    `ratios` holds each unbeaten rival's regret divided by that of `best`. The words start with `if_close` if every
+    rival is close. A wide gap that the test cannot confirm is reported as too few replications instead.
     """
-    close = all(ratio <= _CLOSE for ratio in ratios.values())
-    return f"{if_close if close else f'Not settled by {replications:,} replications between'} {joined([best, *ratios])}"
+    all_close = all(ratio <= _CLOSE_RATIO for ratio in ratios.values())
+    opening = if_close if all_close else f"Not settled by {replications:,} replications between"
+    return f"{opening} {joined([best, *ratios])}"
 
 
 def judge(
     regrets: pd.DataFrame, measure: str = "regret", look: int = 1, family: int | None = None
 ) -> Conclusion:
-    """From a replication by policy table. A winner beats every other policy, as `paired.compare` judges it."""
+    """Name the best policy, or say why there is none and how many replications would settle it.
+
+    `regrets` has a row for each replication and a column for each policy. A winner beats every other policy in the
+    tests of `paired.compare`. Their level is corrected for `look`, which counts the verdicts on this run, and for
+    `family`, the number of comparisons, which by default is the number of pairs here.
+    """
     columns = dict(zip(regrets.columns, regrets.to_numpy(dtype=float).T, strict=True))
     if not columns:
         return Conclusion("No verdict: no competing policy ran.")
@@ -52,34 +59,40 @@ def judge(
     alpha = alpha_at_look(look) / family
     gaps = {name: columns[name] - columns[best] for name in others}
     tests = {name: paired_test(gap, alpha) for name, gap in gaps.items()}
-    close = [name for name in others if not tests[name][1] > 0]
-    rival = (close or others)[0]
+    unbeaten = [name for name, (_, gap_low, _, _) in tests.items() if not gap_low > 0]
+    rival = (unbeaten or others)[0]
     gap, low, high, _ = tests[rival]
     lead = f"{figure(gap)} below that of {rival} (95% interval {span(low, high)})"
-    if not close:
+    if not unbeaten:
         return Conclusion(f"{best} is best: its {measure} of {lowest} is {lead}, which comes next.", best)
 
-    # Adding replications is a further look, with less room for error.
-    needed = max(
-        replications_to_settle(gaps[name], alpha_at_look(look + 1) / family, _TOO_MANY) for name in close
-    )
+    # Adding replications is another look at the data, which is tested at a stricter level.
+    next_alpha = alpha_at_look(look + 1) / family
+    needed = max(replications_to_settle(gaps[name], next_alpha, _MOST_REPLICATIONS) for name in unbeaten)
     if not gaps[rival].any():
         outlook = "The two did alike in every replication."
-    elif needed > _TOO_MANY:
-        outlook = f"It would take over {_TOO_MANY:,} replications to settle, so treat the closest as equal."
+    elif needed > _MOST_REPLICATIONS:
+        outlook = f"It would take over {_MOST_REPLICATIONS:,} replications to settle, so treat the closest as equal."
     else:
-        outlook = f"About {max(float(f'{needed:.2g}'), len(regrets) + 1):,.0f} replications would settle it."
-    least = columns[best].mean()
-    ratios = {name: columns[name].mean() / least if least else np.inf for name in close if gaps[name].any()}
-    opening = undecided(best, dict.fromkeys(close, 1.0) | ratios, len(regrets), "Too close to call between")
+        rounded = float(f"{needed:.2g}")
+        outlook = f"About {max(rounded, len(regrets) + 1):,.0f} replications would settle it."
+    best_mean = columns[best].mean()
+    ratios = {
+        name: columns[name].mean() / best_mean if best_mean else np.inf
+        for name in unbeaten
+        if gaps[name].any()
+    }
+    opening = undecided(
+        best, dict.fromkeys(unbeaten, 1.0) | ratios, len(regrets), "Too close to call between"
+    )
     return Conclusion(f"{opening}: {best} has the lowest {measure}, {lowest}, which is {lead}. {outlook}")
 
 
 def pick_setting(regrets: pd.DataFrame, measure: str = "regret", alpha: float = ALPHA) -> Conclusion:
-    """Pick among many settings on the odd replications, and report on the even ones.
+    """Pick the best of many settings on the odd replications, and report its regret and lead on the even ones.
 
-    The lowest of many noisy means is too low. The pick and its rival are fixed before the second half is read,
-    so that half needs no correction for the number of settings.
+    The lowest of many noisy means is biased low, which the split avoids. The pick and the runner-up are fixed
+    before the even replications are read, so their test needs no correction for the number of settings.
     """
     if len(regrets) < 4:
         return Conclusion(
@@ -89,12 +102,14 @@ def pick_setting(regrets: pd.DataFrame, measure: str = "regret", alpha: float = 
     held_out = regrets.iloc[HELD_OUT]
     mean, low, high = map(float, mean_interval(held_out[best].to_numpy()))
     gap, gap_low, gap_high, _ = paired_test((held_out[rival] - held_out[best]).to_numpy(), alpha)
-    doubt = (
-        "too close to call"
-        if abs(gap) <= (_CLOSE - 1) * mean
-        else f"not settled by {len(regrets):,} replications"
-    )
-    outcome = "confirms the pick" if gap_low > 0 else "overturns the pick" if gap_high < 0 else f"is {doubt}"
+    if gap_low > 0:
+        outcome = "confirms the pick"
+    elif gap_high < 0:
+        outcome = "overturns the pick"
+    elif abs(gap) <= (_CLOSE_RATIO - 1) * mean:
+        outcome = "is too close to call"
+    else:
+        outcome = f"is not settled by {len(regrets):,} replications"
     return Conclusion(
         f"Picked on half of the replications: {best}. On the other half its {measure} is {figure(mean)} "
         f"(95% interval {span(low, high)}). Its lead there over the runner-up, {rival}, is {figure(gap)} "
