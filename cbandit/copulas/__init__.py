@@ -1,1 +1,1 @@
-"""Copulas and margins: how features depend on each other, and how each is distributed."""
+"""Models contexts as a copula, for how the features depend on each other, and a margin for each feature."""

@@ -1,4 +1,4 @@
-"""What the simulator needs from any copula."""
+"""Defines the interface that the simulator needs from a copula."""
 
 from typing import Protocol
 
@@ -6,11 +6,14 @@ from cbandit.core.arrays import Floats
 
 
 class Copula(Protocol):
-    """A fixed map from independent draws, so that correlating those in time leaves the copula alone."""
+    """A copula, as a deterministic map from independent standard normals to dependent uniforms.
+
+    The caller draws the normals, so it can correlate them over time without changing the copula of any one round.
+    """
 
     @property
     def width(self) -> int:
-        """How many independent standard normals make one context."""
+        """The number of independent standard normals that one context takes. It may exceed the number of features."""
 
     def uniforms(self, normals: Floats) -> Floats:
-        """(n, width) standard normals to (n, d) draws from the copula, row by row."""
+        """Map (n, width) standard normals to (n, d) draws from the copula. Each row is mapped on its own."""

@@ -1,4 +1,8 @@
-"""Independence, and the Gaussian and Student copulas. To add a kind, name its spec in `EllipticalSpec`."""
+"""Defines the independence, Gaussian and Student copulas, and their settings.
+
+To add a kind, name its spec in `EllipticalSpec`. A spec's `check(d)` refuses settings that do not suit d features,
+and its `build(d, cache)` returns the copula.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -19,6 +23,8 @@ Matrix = tuple[tuple[float, ...], ...]
 
 @dataclass(frozen=True)
 class IndependenceCopula:
+    """The copula of independent features: u = Φ(z)."""
+
     width: int
 
     def uniforms(self, normals: Floats) -> Floats:
@@ -26,7 +32,10 @@ class IndependenceCopula:
 
 
 class GaussianCopula:
-    """u = Φ(L z), where L Lᵀ = R. Unlike an SVD, the Cholesky factor is the same on every BLAS."""
+    """The Gaussian copula with correlation matrix R: u = Φ(L z), where L Lᵀ = R.
+
+    L is the Cholesky factor because that, unlike a root from an SVD, is the same on every BLAS.
+    """
 
     def __init__(self, R: Floats) -> None:
         self.L = np.linalg.cholesky(R)
@@ -37,7 +46,11 @@ class GaussianCopula:
 
 
 class StudentCopula:
-    """u = t_ν(L z / √(W / ν)), where L Lᵀ = R, and W ~ χ²_ν is made from one more normal."""
+    """Student's t copula with correlation matrix R and ν = `df` degrees of freedom.
+
+    u = t_ν(L z / √(W / ν)), where t_ν is Student's distribution function and L Lᵀ = R. W ~ χ²_ν is made from one
+    extra normal, by the inverse of its survival function.
+    """
 
     def __init__(self, R: Floats, df: float) -> None:
         self.L = np.linalg.cholesky(R)
@@ -63,18 +76,23 @@ class IndependentSpec(Spec):
 
 
 class _Blocks(Spec):
-    """One correlation inside blocks of consecutive features, and one between them. The last may be short."""
+    """Settings for a block correlation matrix.
+
+    It has one correlation within blocks of consecutive features, and another between blocks. The last block may be
+    short.
+    """
 
     block_size: Annotated[int, Field(ge=1)] = 5
     """How many consecutive features make a block."""
     rho_within: Annotated[float, Field(gt=-1, le=0.999999)] = 0.6
-    """The correlation of two features of one block."""
+    """The correlation between two features in the same block."""
     rho_between: Correlation = 0.2
-    """The correlation of two features of different blocks."""
+    """The correlation between two features in different blocks."""
 
     def check(self, d: int) -> None:
         invalid = f"this gives no valid correlation matrix. With {d} features in blocks of {self.block_size}"
-        if self.rho_within <= (lowest := lowest_within(d, self.block_size)):
+        lowest = lowest_within(d, self.block_size)
+        if self.rho_within <= lowest:
             raise refuse("rho_within", f"{invalid}, it must be above {lowest:.4g}.")
         low, high = range_between(d, self.block_size, self.rho_within)
         if not low < self.rho_between < high:
@@ -108,11 +126,11 @@ class GaussianSpec(Spec):
 
 class StudentSpec(_Blocks):
     kind: Literal["student"] = "student"
-    """A Student copula, whose features reach their extremes together."""
+    """A Student t copula, under which features tend to take extreme values together."""
     df: Annotated[float, Field(ge=1, le=1e6)] = 4.0
     """Degrees of freedom. Fewer give stronger tail dependence."""
     matrix: Matrix | None = None
-    """A d by d correlation matrix, as a list of rows, in place of the blocks."""
+    """A d by d correlation matrix, as a list of rows. It replaces block_size, rho_within and rho_between."""
 
     def unused_keys(self) -> dict[str, str]:
         reason = "`matrix` gives every correlation. Remove this key."

@@ -1,4 +1,4 @@
-"""Copulas that are fitted to ranks, and the choice among them by held-out likelihood."""
+"""Fits a copula to ranks: a Gaussian copula, a vine, or the copula of a Gaussian mixture or of a flow."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -20,14 +20,15 @@ MOST_COLUMNS = 300
 
 @dataclass(frozen=True, eq=False)
 class ScoreCopula:
-    """The copula of a distribution, by Sklar's theorem: c(u) = g(x) / ∏ g_j(x_j), where u_j = G_j(x_j).
+    """The copula of a distribution g that was fitted to normal scores.
 
-    A fit to normal scores has only roughly normal margins G_j. They are taken out through a table of their
-    quantiles, with straight lines between its entries and beyond its ends.
+    By Sklar's theorem its density is c(u) = g(x) / ∏ g_j(x_j), where u_j = G_j(x_j). The fitted margins G_j are only
+    roughly normal, so Φ cannot stand in for them. They are removed through a table of their quantiles, which is
+    interpolated linearly between its entries and extrapolated linearly beyond them.
     """
 
     distribution: Mixture | Flow
-    scores: Floats  # (m,), increasing
+    scores: Floats  # (m,): the normal scores at which the quantiles are tabulated, increasing
     quantiles: Floats  # (d, m): G_j⁻¹(Φ(score)), increasing
 
     @property
@@ -38,10 +39,11 @@ class ScoreCopula:
         return self._to_uniforms(self.distribution.draw(normals))
 
     def rosenblatt(self, u: Floats) -> Floats:
-        """(n, d) draws from the copula to independent uniforms, taking the columns in order."""
+        """Map (n, d) draws from the copula to independent uniforms, conditioning each column on the earlier ones."""
         return self.distribution.rosenblatt(self._from_scores(normal_scores(u))[0])
 
     def inverse_rosenblatt(self, w: Floats) -> Floats:
+        """Map (n, d) independent uniforms to draws from the copula."""
         return self._to_uniforms(self.distribution.inverse_rosenblatt(w))
 
     def log_density(self, u: Floats) -> Floats:
@@ -51,25 +53,33 @@ class ScoreCopula:
         return np.asarray(self.distribution.log_density(x) + jacobian)
 
     def _from_scores(self, z: Floats) -> tuple[Floats, Floats]:
+        """Map normal scores z to the distribution's own scale: x_j = G_j⁻¹(Φ(z_j)). Returns x and dx/dz."""
         return _piecewise_linear(z, np.broadcast_to(self.scores, self.quantiles.shape), self.quantiles)
 
     def _to_uniforms(self, x: Floats) -> Floats:
+        """Apply the margins: u_j = G_j(x_j)."""
         scores = np.broadcast_to(self.scores, self.quantiles.shape)
         return ndtr(_piecewise_linear(x, self.quantiles, scores)[0])
 
 
 def _piecewise_linear(x: Floats, knots: Floats, heights: Floats) -> tuple[Floats, Floats]:
-    """The values and the slopes at (n, d) points, of a line for each column through its (m,) knots."""
-    pieces = np.column_stack([own[1:-1].searchsorted(column) for own, column in zip(knots, x.T, strict=True)])
-    pieces += np.arange(len(knots)) * (knots.shape[1] - 1)
+    """Evaluate a piecewise linear function of each column of the (n, d) array x. Returns values and slopes.
+
+    `knots` and `heights` are (d, m). The first and last segments extend beyond the knots.
+    """
+    segments = np.column_stack(
+        [row[1:-1].searchsorted(column) for row, column in zip(knots, x.T, strict=True)]
+    )
+    # Turn them into indices of the flattened (d, m - 1) tables.
+    segments += np.arange(len(knots)) * (knots.shape[1] - 1)
     slopes = np.diff(heights) / np.diff(knots)
     intercepts = heights[:, :-1] - slopes * knots[:, :-1]
-    slope = slopes.take(pieces)
-    return intercepts.take(pieces) + slope * x, slope
+    slope = slopes.take(segments)
+    return intercepts.take(segments) + slope * x, slope
 
 
 def fit_score_copula(model: CopulaModel, u: Floats, rng: np.random.Generator) -> ScoreCopula:
-    """For (n, d) ranks with no ties."""
+    """Fit a Gaussian, mixture or flow copula to (n, d) ranks, which are scaled to (0, 1) and have no ties."""
     if len(u) < FEWEST_VINE_ROWS:
         raise InputError(
             f"a {model} needs at least {FEWEST_VINE_ROWS} rows to be fitted to, and got {len(u)}."
@@ -90,4 +100,5 @@ def fit_score_copula(model: CopulaModel, u: Floats, rng: np.random.Generator) ->
 def fit_copula(
     model: CopulaModel, u: Floats, vine: VineSettings, rng: np.random.Generator
 ) -> ScoreCopula | Vine:
+    """Fit the named model to (n, d) ranks. The settings in `vine` apply only if the model is a vine."""
     return Vine.fit(u, vine) if model == "vine" else fit_score_copula(model, u, rng)

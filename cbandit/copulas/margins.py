@@ -1,4 +1,4 @@
-"""Margins: quantile functions that turn a copula's uniforms into contexts."""
+"""Turns a copula's uniforms into contexts, through each feature's quantile function."""
 
 from collections.abc import Callable, Sequence
 from math import isfinite
@@ -17,8 +17,8 @@ TAIL = 1e-12
 """Uniforms stay this far from 0 and 1, where most quantile functions are infinite."""
 
 
-_COMMON: dict[str, Callable[[Floats], Floats]] = {"uniform": lambda u: u, "norm": ndtri}
-"""Standard quantile functions that spare a run the second that scipy.stats takes to load."""
+_BUILT_IN: dict[str, Callable[[Floats], Floats]] = {"uniform": lambda u: u, "norm": ndtri}
+"""The quantile functions of the commonest margins. They avoid scipy.stats, which takes a second to import."""
 
 
 class MarginSpec(Spec):
@@ -27,7 +27,7 @@ class MarginSpec(Spec):
     kind: str = "uniform"
     """The name of a scipy.stats distribution of one variable, continuous or discrete."""
     params: dict[str, float] = Field(default_factory=dict)
-    """Its keyword arguments, such as `loc`, `scale` and its shapes."""
+    """The distribution's keyword arguments: `loc`, `scale` and any shape parameters."""
 
     @model_validator(mode="before")
     @classmethod
@@ -36,8 +36,8 @@ class MarginSpec(Spec):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        common = self.kind in _COMMON
-        shapes, optional = ([], ["loc", "scale"]) if common else _parameters(self.kind)
+        is_built_in = self.kind in _BUILT_IN
+        shapes, optional = ([], ["loc", "scale"]) if is_built_in else _parameter_names(self.kind)
         if unknown := [name for name in self.params if name not in shapes + optional]:
             raise refuse(
                 f"params.{unknown[0]}", f"unknown parameter. {suggest(unknown[0], shapes + optional)}"
@@ -46,18 +46,20 @@ class MarginSpec(Spec):
             raise refuse("params", f"{self.kind} needs a value for {' and '.join(missing)} under `params`.")
         if self.params.get("scale", 1) <= 0:
             raise refuse("params.scale", "it must be above 0.")
-        extremes = list(self.params.values()) if common else self._extremes()
+        extremes = list(self.params.values()) if is_built_in else self._extremes()
         if not all(isfinite(value) and abs(value) < LARGEST for value in extremes):
             reason = f"with these parameters {self.kind} is not defined, or reaches beyond {LARGEST:g}"
             raise refuse("params", f"{reason}. See scipy.stats.{self.kind} for their ranges.")
         return self
 
     def quantiles(self, u: Floats) -> Floats:
-        if self.kind in _COMMON:
-            return self.params.get("loc", 0.0) + self.params.get("scale", 1.0) * _COMMON[self.kind](u)
+        """Apply the distribution's quantile function to probabilities."""
+        if self.kind in _BUILT_IN:
+            return self.params.get("loc", 0.0) + self.params.get("scale", 1.0) * _BUILT_IN[self.kind](u)
         return np.asarray(getattr(scipy.stats, self.kind).ppf(u, **self.params))
 
     def _extremes(self) -> list[float]:
+        """Return the lowest and the highest value that can be drawn, or NaN if scipy.stats cannot compute them."""
         try:
             with np.errstate(all="ignore"):
                 return list(apply_margins([self], np.array([[0.0], [1.0]])).ravel())
@@ -65,8 +67,8 @@ class MarginSpec(Spec):
             return [np.nan]
 
 
-def _parameters(name: str) -> tuple[list[str], list[str]]:
-    """The required and the optional parameters of a scipy.stats distribution."""
+def _parameter_names(name: str) -> tuple[list[str], list[str]]:
+    """Return the names of a scipy.stats distribution's required and optional parameters."""
     stats = scipy.stats
     known = {k: v for k, v in vars(stats).items() if isinstance(v, stats.rv_continuous | stats.rv_discrete)}
     if name not in known:
@@ -78,7 +80,7 @@ def _parameters(name: str) -> tuple[list[str], list[str]]:
 
 
 def apply_margins(margins: Sequence[MarginSpec], uniforms: Floats) -> Floats:
-    """(n, d) uniforms to contexts, under one margin for all columns or one for each."""
+    """Map (n, d) uniforms to contexts. `margins` holds one margin for all the columns, or one for each."""
     u = np.clip(uniforms, TAIL, 1 - TAIL)
     if len(margins) == 1:
         return np.ascontiguousarray(margins[0].quantiles(u), dtype=np.float64)

@@ -1,4 +1,7 @@
-"""Vine copulas. This is the only importer of pyvinecopulib, and it keeps that library's traps inside."""
+"""Fits, builds and applies vine copulas.
+
+This is the only module that imports pyvinecopulib, so the workarounds for that library's pitfalls are all here.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -15,7 +18,7 @@ from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.errors import InputError
 
 FEWEST_VINE_ROWS = 30  # below this a fit finds no dependence
-FEWEST_VALUES = 10
+FEWEST_VALUES = 10  # a column with fewer effective distinct values counts as discrete
 _CLIP = 1e-10  # pyvinecopulib keeps most of its output this far from 0 and 1, but not all
 
 
@@ -34,7 +37,7 @@ def require_vines(purpose: str) -> None:
 
 
 def _library() -> Any:
-    """pyvinecopulib takes a second to load, so only those who use a vine wait for it."""
+    """Import pyvinecopulib on first use. That takes a second, which runs without a vine need not wait for."""
     require_vines("a vine")
     import pyvinecopulib
 
@@ -42,20 +45,24 @@ def _library() -> Any:
 
 
 def fit_controls(settings: VineSettings, d: int) -> Any:
+    """Return pyvinecopulib's FitControlsVinecop for fitting a vine to d columns with these settings."""
     pv = _library()
     return pv.FitControlsVinecop(
         family_set=[getattr(pv.families, name) for name in settings.families],
         parametric_method=settings.method,
         selection_criterion=settings.criterion,
         trunc_lvl=min(settings.truncation or d, d),
-        # Preselection saves time, but can empty a short list. It never drops the Gaussian.
+        # Preselection saves time, but can discard every family of a short list. It never discards the Gaussian.
         preselect_families="gaussian" in settings.families and len(settings.families) >= 5,
     )
 
 
 @dataclass(frozen=True)
 class PairCopula:
-    """A family with its parameters. If `tau` is given it fixes the first, and `parameters` are the rest."""
+    """The copula of one edge: a family, its rotation in degrees, and its parameters.
+
+    If Kendall's `tau` is given, it determines the first parameter, and `parameters` holds the rest.
+    """
 
     family: str
     rotation: int = 0
@@ -63,12 +70,14 @@ class PairCopula:
     tau: float | None = None
 
     def bicop(self) -> Any:
+        """Build the equivalent pyvinecopulib.Bicop."""
         pv = _library()
-        family, parameters = getattr(pv.families, self.family), self.parameters
+        family = getattr(pv.families, self.family)
+        parameters = self.parameters
         if self.tau is not None:
             # Student's correlation has the same tau as the Gaussian's, whatever the degrees of freedom.
-            inverted = pv.Bicop.from_family(pv.families.gaussian if self.family == "student" else family)
-            parameters = (*inverted.tau_to_parameters(self.tau).ravel(), *parameters)
+            tau_inverter = pv.Bicop.from_family(pv.families.gaussian if self.family == "student" else family)
+            parameters = (*tau_inverter.tau_to_parameters(self.tau).ravel(), *parameters)
         if not parameters:
             return pv.Bicop.from_family(family)
         return pv.Bicop.from_family(family, self.rotation, np.array(parameters, dtype=float)[:, None])
@@ -76,19 +85,20 @@ class PairCopula:
 
 @dataclass(frozen=True, eq=False)
 class Vine:
-    """A frozen vine on some of `dimension` columns. Its transforms leave the other columns as they are."""
+    """A fixed vine copula on some of `dimension` columns. Its transforms leave the other columns unchanged."""
 
     model: Any  # a pyvinecopulib.Vinecop
-    columns: Ints
+    columns: Ints  # the columns that the model's variables stand for, counting from 0
     dimension: int
-    loglik: float | None = None  # of the rows that it was fitted to
+    loglik: float | None = None  # the log-likelihood of the rows that it was fitted to
 
     @classmethod
     def fit(cls, u: Floats, settings: VineSettings, discrete: Bools | None = None) -> Self:
         """Select and estimate a vine for (n, d) values in [0, 1].
 
-        Ties would be taken for dependence, so the columns that the mask `discrete` marks pass around the
-        vine; by default, the few-valued ones. So do constant columns, and copies of an earlier column.
+        Ties would be taken for dependence, so the columns in the mask `discrete` are left out of the vine. By
+        default those are the columns with few distinct values. Constant columns and copies of an earlier column are
+        left out too: see `columns_to_join`.
         """
         if len(u) < FEWEST_VINE_ROWS:
             raise InputError(
@@ -105,11 +115,12 @@ class Vine:
 
     @classmethod
     def independent(cls, d: int) -> Self:
+        """Return a vine that joins none of the d columns, so that its transforms change nothing."""
         return cls(_library().Vinecop.from_dimension(1), np.arange(0), d, 0.0)
 
     @classmethod
     def from_trees(cls, d: int, trees: Sequence[Mapping[Edge, PairCopula]]) -> Self:
-        """The vine whose first trees are these, each in full. Later trees are independent."""
+        """Build a vine from its first trees, each of which must have all its edges. Later trees are independent."""
         edges = [[(a, b, sorted(given)) for a, b, given in tree] for tree in trees]
         structure = _library().RVineStructure.from_trees(d, edges)
 
@@ -120,8 +131,8 @@ class Vine:
             return tree[Edge(b, a, given)].bicop().flip()
 
         copulas = [
-            [oriented(tree, a, b, frozenset(given)) for a, b, given in placed]
-            for tree, placed in zip(trees, structure.get_trees(), strict=True)
+            [oriented(tree, a, b, frozenset(given)) for a, b, given in library_edges]
+            for tree, library_edges in zip(trees, structure.get_trees(), strict=True)
         ]
         return cls(_library().Vinecop.from_structure(structure, pair_copulas=copulas), np.arange(d), d)
 
@@ -131,40 +142,44 @@ class Vine:
         try:
             _check_complete(saved)
             model = _library().Vinecop.from_json(json.dumps(saved))
-            model.var_types = ["c"] * model.dim  # the copula is the same; margins make values discrete
+            # Treat every variable as continuous. The copula is the same, and only margins make values discrete.
+            model.var_types = ["c"] * model.dim
             dimension = int(saved.get("dimension", model.dim))
             columns = np.array(saved.get("columns", range(1, model.dim + 1)), dtype=np.int64) - 1
         except KeyError as error:
             raise ValueError(f"it lacks the key {error}") from error
         except (RuntimeError, TypeError, IndexError, OverflowError, AttributeError) as error:
             raise ValueError(" ".join(str(error).split())) from error
-        inside = {column for column in columns.ravel().tolist() if 0 <= column < dimension}
-        if (columns.size or model.dim > 1) and not (
-            columns.shape == (model.dim,) and len(inside) == model.dim
-        ):
+        in_range = {column for column in columns.ravel().tolist() if 0 <= column < dimension}
+        joins_columns = columns.size or model.dim > 1  # a vine from `independent` joins none
+        columns_are_valid = columns.shape == (model.dim,) and len(in_range) == model.dim
+        if joins_columns and not columns_are_valid:
             raise ValueError(f"its columns are not {model.dim} different numbers from 1 to {dimension}")
         return cls(model, columns, dimension, saved.get("loglik"))
 
     def to_json(self) -> dict[str, Any]:
-        """pyvinecopulib's own format, and the columns (from 1) that its variables stand for."""
-        ours = {"loglik": self.loglik, "dimension": self.dimension, "columns": (self.columns + 1).tolist()}
-        return {**json.loads(self.model.to_json()), **ours}
+        """Return pyvinecopulib's own JSON, plus the log-likelihood, the dimension and the columns, counted from 1."""
+        extra = {"loglik": self.loglik, "dimension": self.dimension, "columns": (self.columns + 1).tolist()}
+        return {**json.loads(self.model.to_json()), **extra}
 
     @property
     def width(self) -> int:
         return self.dimension
 
     def uniforms(self, normals: Floats) -> Floats:
-        """The inverse Rosenblatt transform of Φ(z). pyvinecopulib's own sampler cannot draw in chunks."""
+        """Map standard normals z to draws from the vine, by the inverse Rosenblatt transform of Φ(z).
+
+        pyvinecopulib's own sampler is not used, since it cannot draw in chunks.
+        """
         return self.inverse_rosenblatt(ndtr(normals))
 
     def rosenblatt(self, u: Floats) -> Floats:
-        """(n, d) draws from the vine to independent uniforms, row by row."""
-        return self._map(self.model.rosenblatt, u)
+        """Map (n, d) draws from the vine to independent uniforms. Each row is mapped on its own."""
+        return self._transform_columns(self.model.rosenblatt, u)
 
     def inverse_rosenblatt(self, w: Floats) -> Floats:
-        """(n, d) independent uniforms to draws from the vine, row by row."""
-        return self._map(self.model.inverse_rosenblatt, w)
+        """Map (n, d) independent uniforms to draws from the vine. Each row is mapped on its own."""
+        return self._transform_columns(self.model.inverse_rosenblatt, w)
 
     def log_density(self, u: Floats) -> Floats:
         _check_uniform(u)
@@ -172,7 +187,8 @@ class Vine:
             return np.zeros(len(u))
         return np.asarray(self.model.logpdf(np.asfortranarray(u[:, self.columns])))
 
-    def _map(self, transform: Any, values: Floats) -> Floats:
+    def _transform_columns(self, transform: Any, values: Floats) -> Floats:
+        """Return a copy of the values, with one of the model's transforms applied to the vine's columns."""
         _check_uniform(values)
         result = np.array(values, dtype=np.float64, order="C")
         if len(self.columns) and len(values):
@@ -182,7 +198,10 @@ class Vine:
 
 
 def _check_complete(saved: Mapping[str, Any]) -> None:
-    """pyvinecopulib takes a missing tree for independence, and crashes on missing parameters."""
+    """Raise ValueError if a saved vine lacks a tree or a parameter.
+
+    pyvinecopulib would take a missing tree for independence, and crash on missing parameters.
+    """
     trees = saved["pair copulas"]
     if trees is None:
         return
@@ -201,18 +220,22 @@ def _check_uniform(u: Floats) -> None:
 
 
 def columns_to_join(u: Floats, discrete: Bools | None = None) -> Ints:
-    """All but the discrete ones, constant ones, and those with the same or reversed ranks as an earlier one."""
-    columns, seen = [], set()
+    """Return the indices of the columns that a vine should model.
+
+    That leaves out constant columns, those with the same or the reversed ranks of an earlier one, and those in the
+    mask `discrete`. Without a mask, a column is discrete if two rows tie in it more than one time in FEWEST_VALUES.
+    """
+    columns = []
+    seen_ranks = set()
     for column, values in enumerate(u.T):
         _, ranks, counts = np.unique(values, return_inverse=True, return_counts=True)
-        # Two rows tie as often as they would among this many equally likely values.
-        few_valued = len(u) ** 2 / (counts @ counts) < FEWEST_VALUES
-        if (
-            len(counts) == 1
-            or ranks.tobytes() in seen
-            or (few_valued if discrete is None else discrete[column])
-        ):
+        # Two rows tie as often as they would among this many equally likely values (the inverse Simpson index).
+        effective_values = len(u) ** 2 / (counts @ counts)
+        is_discrete = effective_values < FEWEST_VALUES if discrete is None else discrete[column]
+        is_constant = len(counts) == 1
+        is_copy = ranks.tobytes() in seen_ranks
+        if is_constant or is_copy or is_discrete:
             continue
-        seen |= {ranks.tobytes(), (ranks.max() - ranks).tobytes()}
+        seen_ranks |= {ranks.tobytes(), (ranks.max() - ranks).tobytes()}
         columns.append(column)
     return np.array(columns, dtype=np.int64)

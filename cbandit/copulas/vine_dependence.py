@@ -1,4 +1,8 @@
-"""A vine to draw contexts from: in a short form, edge by edge, or from a file."""
+"""Defines the settings of a vine that the simulator draws contexts from.
+
+A vine is given in one of three forms: the short form, which is one family and Kendall's tau within and between
+blocks of features; a list of edges; or a saved file.
+"""
 
 import json
 from collections.abc import Iterator
@@ -23,12 +27,12 @@ MOST_EDGES = 20_000
 
 
 class PairSpec(Spec):
-    """The keys that an edge and the short form share."""
+    """The settings of a pair copula, which a single edge and the short form both have."""
 
     family: str = "gaussian"
     """The pair copula's family, by pyvinecopulib's name."""
     rotation: Literal[0, 90, 180, 270] = 0
-    """In degrees: 90 mirrors the first feature of a pair, 270 the second, and 180 both."""
+    """The pair copula's rotation in degrees: 90 mirrors the first feature of a pair, 270 the second, and 180 both."""
     df: Annotated[float, Field(ge=2, le=50)] = 4.0
     """Degrees of freedom, for the `student` family."""
 
@@ -43,6 +47,7 @@ class PairSpec(Spec):
         return {} if self.family == "student" else {"df": "df goes with the student family."}
 
     def _check_pair(self, where: str, taus: dict[str, float]) -> None:
+        """Refuse a rotation or a tau that the family cannot have. `taus` is by key, and `where` starts the reason."""
         family = FAMILIES[self.family]
         if self.rotation and not family.rotates:
             raise refuse("rotation", f"{where}the {self.family} family has no rotations. Use a negative tau.")
@@ -55,21 +60,23 @@ class PairSpec(Spec):
                     key, f"{where}the {self.family} family reaches |tau| = {family.largest_tau} at most."
                 )
 
-    def _with_tau(self, tau: float, rotation: int) -> PairCopula:
+    def _copula_with_tau(self, tau: float, rotation: int) -> PairCopula:
         if abs(tau) < 1e-9:
             return PairCopula("indep")
         return PairCopula(self.family, rotation, (self.df,) if self.family == "student" else (), tau)
 
 
 class EdgeSpec(PairSpec):
+    """One edge of a vine: two features, the features that they are conditional on, and their pair copula."""
+
     pair: tuple[Feature, Feature]
     """The two features that the edge joins. Features count from 1."""
     given: OneOrMore[Feature] = ()
-    """The features that it is conditional on."""
+    """The features that the pair is conditional on."""
     tau: Tau | None = None
-    """Kendall's tau, in place of `parameters`."""
+    """The pair's Kendall's tau. Give either this or `parameters`."""
     parameters: OneOrMore[float] = ()
-    """The family's parameters, in place of `tau`."""
+    """The family's parameters. Give either these or `tau`."""
 
     @property
     def edge(self) -> Edge:
@@ -82,14 +89,16 @@ class EdgeSpec(PairSpec):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        where, family = f"in the edge {self.edge}, ", FAMILIES[self.family]
+        where = f"in the edge {self.edge}, "
+        family = FAMILIES[self.family]
         if len({*self.pair, *self.given}) < 2 + len(self.given):
             raise refuse("pair", f"{where}a feature appears twice.")
         self._check_pair(where, {} if self.tau is None else {"tau": self.tau})
         if self.tau is not None:
             if self.parameters:
                 raise refuse("tau", f"{where}give either tau or parameters, not both.")
-            if family.rotates and self.tau and (self.tau < 0) != (self.rotation in (90, 270)):
+            sign_suits_rotation = (self.tau < 0) == (self.rotation in (90, 270))
+            if family.rotates and self.tau and not sign_suits_rotation:
                 rotations = "90 or 270" if self.tau < 0 else "0 or 180"
                 raise refuse(
                     "tau", f"{where}{self.family} has a tau of this sign only at rotation {rotations}."
@@ -105,20 +114,20 @@ class EdgeSpec(PairSpec):
     def copula(self) -> PairCopula:
         if self.tau is None:
             return PairCopula(self.family, self.rotation, self.parameters)
-        return self._with_tau(self.tau, self.rotation)
+        return self._copula_with_tau(self.tau, self.rotation)
 
 
 class VineSpec(PairSpec):
     kind: Literal["vine"] = "vine"
-    """A regular vine: from the blocks' taus, from `edges`, or from a `file`."""
+    """A regular vine copula, given by `tau_within` and `tau_between`, by its `edges`, or by a `file`."""
     structure: Literal["c", "d", "r"] = "r"
     """The first tree: a star (c), a path (d), or a star in each block with their centres joined (r)."""
     block_size: Annotated[int, Field(ge=1)] = 5
     """How many consecutive features make a block."""
     tau_within: Tau = 0.4
-    """Kendall's tau for two features of one block."""
+    """Kendall's tau between two features in the same block."""
     tau_between: Tau = 0.1
-    """Kendall's tau for two features of different blocks."""
+    """Kendall's tau between two features in different blocks."""
     truncation: Annotated[int, Field(ge=1)] | None = None
     """How many trees to keep. Later ones are independent. By default, all are kept."""
     edges: Annotated[tuple[EdgeSpec, ...], Field(min_length=1)] | None = None
@@ -128,11 +137,12 @@ class VineSpec(PairSpec):
 
     @field_validator("structure", mode="before")
     @classmethod
-    def _either_case(cls, given: Any) -> Any:
+    def _lower_case(cls, given: Any) -> Any:
         return given.lower() if isinstance(given, str) else given
 
     def unused_keys(self) -> dict[str, str]:
-        if form := "file" if self.file else "edges" if self.edges else None:
+        if self.file or self.edges:
+            form = "file" if self.file else "edges"
             others = [key for key in type(self).model_fields if key not in ("kind", form)]
             return dict.fromkeys(others, f"`{form}` gives the whole vine. Remove this key.")
         return super().unused_keys()
@@ -147,6 +157,7 @@ class VineSpec(PairSpec):
         return self
 
     def check(self, d: int) -> None:
+        """Refuse settings that do not give a valid vine on d features."""
         if self.edges:
             vine_trees.check_edges([spec.edge for spec in self.edges], d)
         elif self.file:
@@ -160,36 +171,42 @@ class VineSpec(PairSpec):
             self._check_short_form(d)
 
     def _check_short_form(self, d: int) -> None:
-        depth, blocks = self._depth(d), f"{d} features in blocks of {self.block_size}"
-        if (count := depth * (2 * d - depth - 1) // 2) > MOST_EDGES:
-            reason = f"this vine has {count:,} edges, and the limit is {MOST_EDGES:,}"
+        depth = self._depth(d)
+        blocks = f"{d} features in blocks of {self.block_size}"
+        n_edges = depth * (2 * d - depth - 1) // 2
+        if n_edges > MOST_EDGES:
+            reason = f"this vine has {n_edges:,} edges, and the limit is {MOST_EDGES:,}"
             raise refuse("truncation", f"{reason}. Keep fewer trees, or lower d.")
-        if _rho(self.tau_within) <= (lowest := lowest_within(d, self.block_size)):
-            raise refuse("tau_within", f"with {blocks}, it must be above {_tau(lowest):.4g}.")
-        low, high = range_between(d, self.block_size, _rho(self.tau_within))
-        if not low < _rho(self.tau_between) < high:
-            allowed = f"strictly between {_tau(low):.4g} and {_tau(high):.4g}"
+        lowest = lowest_within(d, self.block_size)
+        if _tau_to_rho(self.tau_within) <= lowest:
+            raise refuse("tau_within", f"with {blocks}, it must be above {_rho_to_tau(lowest):.4g}.")
+        low, high = range_between(d, self.block_size, _tau_to_rho(self.tau_within))
+        if not low < _tau_to_rho(self.tau_between) < high:
+            allowed = f"strictly between {_rho_to_tau(low):.4g} and {_rho_to_tau(high):.4g}"
             raise refuse(
                 "tau_between", f"with {blocks} and tau_within {self.tau_within}, it must be {allowed}."
             )
 
     def _depth(self, d: int) -> int:
+        """Return the number of trees that the short form keeps."""
         return min(self.truncation or d, d - 1)
 
     def preload(self, cache: Cache) -> None:
+        """Check that pyvinecopulib is installed, and read any saved vine into the cache."""
         require_vines("environment.dependence = vine: a vine")
         if self.file:
-            self._saved(self.file, cache)
+            self._load_saved(self.file, cache)
 
-    def _saved(self, file: Path, cache: Cache) -> Vine:
+    def _load_saved(self, file: Path, cache: Cache) -> Vine:
         return cache.once(["saved vine", file], lambda: _read_vine(file))
 
     def build(self, d: int, cache: Cache) -> Vine:
         if self.file:
-            return self._saved(self.file, cache)
+            return self._load_saved(self.file, cache)
         return cache.once(["vine", d, self.model_dump()], lambda: self._assemble(d))
 
     def _assemble(self, d: int) -> Vine:
+        """Build the vine from its edges or from the short form. Edges that were not given are independent."""
         if self.edges:
             copulas = {spec.edge: spec.copula() for spec in self.edges}
             trees = vine_trees.complete(list(copulas), d, 1 + max(len(edge.given) for edge in self.edges))
@@ -202,25 +219,32 @@ class VineSpec(PairSpec):
         )
 
     def _short_form_copulas(self, edges: list[Edge], d: int) -> dict[Edge, PairCopula]:
-        """Each edge gets the conditional tau that it has in the Gaussian copula with the blocks' taus."""
-        R = block_correlation(d, self.block_size, _rho(self.tau_within), _rho(self.tau_between))
+        """Give each edge the conditional tau that it has in the Gaussian copula with `tau_within` and `tau_between`.
+
+        A family that rotates has only positive taus, so its copula is turned by 90 degrees for a negative one.
+        """
+        R = block_correlation(d, self.block_size, _tau_to_rho(self.tau_within), _tau_to_rho(self.tau_between))
         copulas = {}
         for a, b, given in edges:
-            tau = _tau(partial_correlation(R, a - 1, b - 1, [variable - 1 for variable in sorted(given)]))
+            tau = _rho_to_tau(
+                partial_correlation(R, a - 1, b - 1, [variable - 1 for variable in sorted(given)])
+            )
             turn = 90 if tau < 0 and FAMILIES[self.family].rotates else 0
-            copulas[Edge(a, b, given)] = self._with_tau(tau, self.rotation + turn)
+            copulas[Edge(a, b, given)] = self._copula_with_tau(tau, self.rotation + turn)
         return copulas
 
 
-def _rho(tau: float) -> float:
+def _tau_to_rho(tau: float) -> float:
+    """Return the correlation of the Gaussian copula that has this Kendall's tau."""
     return sin(pi / 2 * tau)
 
 
-def _tau(rho: float) -> float:
+def _rho_to_tau(rho: float) -> float:
     return 2 / pi * asin(rho)
 
 
 def _vines_in(content: object) -> Iterator[dict[str, Any]]:
+    """Yield each saved vine at any depth of parsed JSON."""
     if isinstance(content, dict) and "pair copulas" in content:
         yield content
     elif isinstance(content, dict | list):
@@ -229,12 +253,12 @@ def _vines_in(content: object) -> Iterator[dict[str, Any]]:
 
 
 def _read_vine(file: Path) -> Vine:
-    """The vine in a JSON file, which may be a job's record."""
+    """Read the one vine in a JSON file, which may be a job's record. Identical copies count as one."""
     try:
         found = list(_vines_in(json.loads(file.read_bytes())))
         if not found or any(other != found[0] for other in found):
             raise ValueError(f"it holds {len(found)} vines")
         return Vine.from_json(found[0])
     except (OSError, ValueError, RecursionError) as error:
-        way_out = "Name a JSON file with one vine, as a run or pyvinecopulib saves it."
-        raise InputError(f"cannot read a vine from {file}: {str(error).rstrip('.')}. {way_out}") from error
+        remedy = "Name a JSON file with one vine, as a run or pyvinecopulib saves it."
+        raise InputError(f"cannot read a vine from {file}: {str(error).rstrip('.')}. {remedy}") from error

@@ -1,7 +1,7 @@
-"""The trees of a regular vine.
+"""Builds and checks the trees of a regular vine (Bedford and Cooke, 2002).
 
-The edge a,b | given joins two edges of the tree before it: those on the variables given + a and given + b.
-So a node is named by its set of variables. Variables count from 1.
+The nodes of each tree are the edges of the tree before it. The edge a,b | given joins the two nodes on the variables
+given ∪ {a} and given ∪ {b}. So a node is identified by its set of variables. Variables count from 1.
 """
 
 from collections import defaultdict
@@ -14,7 +14,7 @@ Node = frozenset[int]
 
 
 class Edge(NamedTuple):
-    """Two variables, joined given others."""
+    """An edge of a vine: the dependence of two variables, conditional on those in `given`."""
 
     first: int
     second: int
@@ -22,6 +22,7 @@ class Edge(NamedTuple):
 
     @property
     def ends(self) -> tuple[Node, Node]:
+        """The two nodes that the edge joins."""
         return self.given | {self.first}, self.given | {self.second}
 
     def __str__(self) -> str:
@@ -34,7 +35,7 @@ def _listed(variables: Iterable[int]) -> str:
 
 
 class _Components:
-    """Union-find over the nodes of one tree."""
+    """The connected components of a tree's nodes as edges are added (union-find)."""
 
     def __init__(self) -> None:
         self._parent: dict[Node, Node] = {}
@@ -45,7 +46,7 @@ class _Components:
         return node
 
     def join(self, edge: Edge) -> bool:
-        """Add the edge, unless it would close a cycle."""
+        """Add the edge, unless it would close a cycle. Returns whether it was added."""
         first, second = map(self._root, edge.ends)
         if first != second:
             self._parent[second] = first
@@ -53,9 +54,14 @@ class _Components:
 
 
 def first_tree(structure: str, d: int, block_size: int) -> list[Edge]:
-    """A star (c), a path (d), or a star in each block with a path through their centres (r)."""
+    """Return the edges of a vine's first tree on d variables.
+
+    `structure` is "c" for a star on variable 1, "d" for a path, or "r" for a star in each block with a path through
+    the stars' centres.
+    """
 
     def neighbour(b: int) -> int:
+        """Return the earlier variable that b is joined to."""
         centre = b - (b - 1) % block_size
         return {"c": 1, "d": b - 1, "r": centre if centre < b else b - block_size}[structure]
 
@@ -63,11 +69,14 @@ def first_tree(structure: str, d: int, block_size: int) -> list[Edge]:
 
 
 def check_edges(edges: Sequence[Edge], d: int) -> None:
-    """Refuse the first edge that no regular vine can hold along with the others."""
-    components, nodes = _Components(), {frozenset({variable}) for variable in range(1, d + 1)}
+    """Refuse the first edge that cannot belong to a regular vine on d variables together with the others."""
+    components = _Components()
+    nodes = {frozenset({variable}) for variable in range(1, d + 1)}
     for index, edge in sorted(enumerate(edges), key=lambda item: len(item[1].given)):
         a, b, given = edge
-        key, name, variables = f"edges.{index}", f"the edge {edge}", given | {a, b}
+        key = f"edges.{index}"
+        name = f"the edge {edge}"
+        variables = given | {a, b}
         if max(variables) > d:
             raise refuse(key, f"{name} names feature {max(variables)}, and d is {d}. Features count from 1.")
         for end in edge.ends:
@@ -81,16 +90,22 @@ def check_edges(edges: Sequence[Edge], d: int) -> None:
 
 
 def complete(edges: Sequence[Edge], d: int, depth: int) -> list[list[Edge]]:
-    """The first `depth` trees of a regular vine that holds these valid edges."""
+    """Return the first `depth` trees of a regular vine that contains these edges, adding others as needed.
+
+    The edges must be ones that `check_edges` accepts.
+    """
     trees: list[list[Edge]] = []
-    # Two nodes may be joined if they share a node of the tree before: the proximity condition.
-    around: dict[Node, list[int]] = {frozenset(): list(range(1, d + 1))}
+    # Two nodes may be joined if they share a node of the tree before: the proximity condition. So for each
+    # shared node, this lists the variable that each of its edges adds. In the first tree any two may be joined.
+    neighbours: dict[Node, list[int]] = {frozenset(): list(range(1, d + 1))}
     for level in range(min(depth, d - 1)):
-        wanted = [edge for edge in edges if len(edge.given) == level]
-        spare = [Edge(hub, other, given) for given, (hub, *others) in around.items() for other in others]
-        trees.append(list(filter(_Components().join, wanted + spare)))
-        around = defaultdict(list)
+        required = [edge for edge in edges if len(edge.given) == level]
+        candidates = [
+            Edge(hub, other, given) for given, (hub, *others) in neighbours.items() for other in others
+        ]
+        trees.append(list(filter(_Components().join, required + candidates)))
+        neighbours = defaultdict(list)
         for a, b, given in trees[-1]:
-            around[given | {a}].append(b)
-            around[given | {b}].append(a)
+            neighbours[given | {a}].append(b)
+            neighbours[given | {b}].append(a)
     return trees
