@@ -1,1 +1,1 @@
-"""The paper's two tables. CREDITS.md says where they come from."""
+"""Holds the bundled tables, wine and Boston housing. CREDITS.md says where they come from."""

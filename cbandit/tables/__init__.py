@@ -1,1 +1,1 @@
-"""Users' tables: reading files and frames, and encoding their columns."""
+"""Reads users' files and data frames, checks their columns, and encodes them as features."""

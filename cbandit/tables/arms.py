@@ -1,4 +1,7 @@
-"""Arms under the names that users give them: finding one, and giving it back with the type that it had."""
+"""Looks up arms by the names that users give them, and restores the type that those names had in the data.
+
+It also checks the baseline arm and the budget, and defines the net reward.
+"""
 
 import re
 import unicodedata
@@ -13,23 +16,24 @@ from cbandit.core.wording import fold
 Action = str | int | float | bool
 """An arm as the user's own data holds it."""
 
+# A number that is short enough to be compared as a float. None of these patterns allows leading zeros.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,6})?")
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,14})\.[0-9]+")
 _BOOLEANS = {"true": True, "false": False}
-_MOST_FOLDED = 1000  # among more ids than this, case may matter
+_MOST_CASELESS_ARMS = 1000  # more arms than this are likely to be ids, in which case may matter
 
 
 class ArmNames:
-    """Finds an arm's place by its name, also when that is written in another case or as another number."""
+    """Finds an arm's index by its name, even if that is written in another case or as an equal number."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.places = {name: place for place, name in enumerate(names)}
-        self._ignores_case = len(self.places) <= _MOST_FOLDED
+        self._ignores_case = len(self.places) <= _MOST_CASELESS_ARMS
 
     @cached_property
     def _by_key(self) -> dict[object, int | None]:
-        """Each arm's place under its `_key`, or None where two arms share a key."""
+        """Each arm's index under its `_key`, or None where two arms share a key."""
         places: dict[object, int | None] = {}
         for name, place in self.places.items():
             key = self._key(name)
@@ -37,12 +41,15 @@ class ArmNames:
         return places
 
     def find(self, name: str) -> int | None:
-        """The arm's place, or None. It takes constant time, and `1`, `1.0` and `True` all name the arm 1."""
+        """Return the arm's index, or None, in constant time. `1`, `1.0` and `True` all name the arm 1."""
         place = self.places.get(name)
         return self._by_key.get(self._key(name)) if place is None else place
 
     def search(self, name: str) -> int | None:
-        """Like `find`, but then also compares with every arm, so that `5` names the arm `$5.00`."""
+        """Try `find`, and then compare the name with every arm's, so that `5` also names the arm `$5.00`.
+
+        Returns None unless exactly one arm matches.
+        """
         if (place := self.find(name)) is not None:
             return place
         import pandas as pd
@@ -50,20 +57,24 @@ class ArmNames:
         from cbandit.tables.reading.numerals import parse_either
 
         value, *values = parse_either(pd.Series([name, *self.places], dtype="str"))
-        alike = [
+        matches = [
             place for arm, place in self.places.items() if fold(arm) == fold(name) or values[place] == value
         ]
-        return alike[0] if len(alike) == 1 else None
+        return matches[0] if len(matches) == 1 else None
 
     def add(self, name: str) -> int:
-        """The arm's place, which is a new one if no arm has that name."""
+        """Return the arm's index, adding it as a new arm if no arm has that name."""
         if (place := self.find(name)) is None:
             place = self.places[name] = len(self.places)
             self._by_key.setdefault(self._key(name), place)
         return place
 
     def _key(self, name: str) -> object:
-        """What all spellings of a name share. Long ids stay text, as two may be the same float. So does 01."""
+        """Return a key that all spellings of a name share.
+
+        Numbers become floats, except for codes with leading zeros, such as 01, and long ids, two of which may round
+        to the same float.
+        """
         if _NUMBER.fullmatch(name):
             return float(name)
         plain = fold(name) if self._ignores_case else unicodedata.normalize("NFC", name.strip())
@@ -71,7 +82,7 @@ class ArmNames:
 
 
 def typed_actions(names: Sequence[str]) -> tuple[Action, ...]:
-    """The arms as booleans, integers or floats if every name spells one, and otherwise as text.
+    """Convert the arms' names to booleans, integers or floats if every name spells one, and otherwise keep the text.
 
     Codes with leading zeros stay text, and so do names that would stop being distinct, such as 1.1 and 1.10.
     """
@@ -92,17 +103,23 @@ def read_budget(
     usual: Budget | None = None,
     prefix: str = "",
 ) -> Budget | None:
-    """Check a baseline's name and a budget's share. Either one that is None stays as it is in `usual`.
+    """Build a budget from the baseline arm's name and the largest share of rows that may get another arm.
 
-    `prefix` goes before the settings' names in an error.
+    If `baseline` or `share` is None, its value comes from `usual`. Returns None if there is no baseline. `prefix`
+    goes before the settings' names in an error.
     """
     if share is not None and not 0 <= share <= 1:
         raise InputError(f"{prefix}budget = {share:g}: it should be a share from 0 to 1, such as 0.2.")
-    place = usual.baseline if usual else None
-    if baseline is not None and (place := ArmNames(arms).search(str(baseline))) is None:
-        raise InputError(f"{prefix}baseline = {baseline}: there is no such arm. {suggest(baseline, arms)}")
-    if place is not None:
-        return Budget(place, float(share) if share is not None else usual.share if usual else 1.0)
+    baseline_arm = usual.baseline if usual else None
+    if baseline is not None:
+        baseline_arm = ArmNames(arms).search(str(baseline))
+        if baseline_arm is None:
+            raise InputError(
+                f"{prefix}baseline = {baseline}: there is no such arm. {suggest(baseline, arms)}"
+            )
+    if baseline_arm is not None:
+        default_share = usual.share if usual else 1.0
+        return Budget(baseline_arm, default_share if share is None else float(share))
     if share is not None:
         raise InputError(
             f"{prefix}budget = {share:g}: a budget needs a baseline, the arm that the other rows get. Name it "
@@ -112,5 +129,5 @@ def read_budget(
 
 
 def net_reward[Number: (float, Floats)](reward: Number, sign: int, cost: Number) -> Number:
-    """What policies learn and estimates measure: sign × reward - cost, which is better when higher."""
+    """Return sign × reward - cost, which policies learn and estimates measure. Higher is always better."""
     return sign * reward - cost

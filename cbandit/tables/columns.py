@@ -1,4 +1,4 @@
-"""Finding a column by name, and telling what it holds."""
+"""Finds a table's columns by name, reads them as numbers, and explains why one cannot be read so."""
 
 from collections.abc import Iterable
 
@@ -13,10 +13,14 @@ from cbandit.tables.reading.layout import NUMBER, UNNAMED
 from cbandit.tables.reading.numerals import WHOLE, absent, are_codes, parse, parse_either
 
 TRUTH = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", "f", "no", "n"), 0.0)
+"""The words for yes and no, in lower case, with the numbers that they stand for."""
 
 
 def find_column(frame: pd.DataFrame, name: str, setting: str) -> str:
-    """The column that the user means by `name`, which they gave under `setting`."""
+    """Return the column that the user means by `name`, ignoring case and spacing if there is no exact match.
+
+    `setting` says where the user gave the name, and starts the message if no single column matches.
+    """
     if name in frame.columns:
         return name
     matches = [column for column in frame.columns if fold(column) == fold(name)]
@@ -37,26 +41,31 @@ def find_column(frame: pd.DataFrame, name: str, setting: str) -> str:
 
 
 def _seems_headless(frame: pd.DataFrame) -> bool:
-    """Whether a third of the names are numbers, or are among the cells below them."""
-    like_cells = sum(bool(NUMBER.fullmatch(name) or frame[name].isin([name]).any()) for name in frame.columns)
-    return 3 * like_cells >= len(frame.columns)
+    """Return whether the header looks like data: a third of the names are numbers, or recur in their own column."""
+    n_like_data = sum(
+        bool(NUMBER.fullmatch(name) or frame[name].isin([name]).any()) for name in frame.columns
+    )
+    return 3 * n_like_data >= len(frame.columns)
 
 
 def holds_codes(column: pd.Series) -> bool:
-    """Whether a column of text is whole numbers that were kept as names, such as postcodes."""
-    return column.dtype == "str" and bool(_words(column.drop_duplicates()).str.fullmatch(WHOLE).all())
+    """Return whether a column of text holds only whole numbers that were kept as names, such as postcodes."""
+    return column.dtype == "str" and bool(_present_words(column.drop_duplicates()).str.fullmatch(WHOLE).all())
 
 
 def numbers(column: pd.Series) -> Floats:
-    """A column that must hold finite numbers, with NaN where missing. Yes, true, Y and t are 1."""
+    """Read a column as finite numbers, with NaN where it is missing, or refuse it.
+
+    A column of words for yes and no, such as true, Y or f, is read as 1 and 0.
+    """
     if pd.api.types.is_numeric_dtype(column):
         values = column.to_numpy(np.float64)
-    elif _words(column).str.lower().isin(TRUTH).all():
+    elif _present_words(column).str.lower().isin(TRUTH).all():
         values = column.astype("str").str.lower().map(TRUTH).to_numpy(np.float64)
     elif holds_codes(column):
         values = parse(column, ".")
     else:
-        raise _not_numbers(column)
+        raise _not_numbers_error(column)
     if (infinite := np.isinf(values)).any():
         raise InputError(
             f"Column {column.name!r}, row {column.index[infinite][0]}: the value is infinite. "
@@ -66,32 +75,38 @@ def numbers(column: pd.Series) -> Floats:
 
 
 def refuse_stray_words(column: pd.Series) -> None:
-    """Stop numbers with a few words among them from passing for categories, unless they were declared so."""
+    """Refuse a column of numbers with a few words among them, which would otherwise be taken for categories.
+
+    A column that was declared categorical, or that holds codes such as postcodes, is accepted.
+    """
     if isinstance(column.dtype, pd.CategoricalDtype) or holds_codes(column):
         return
-    counts = _words(column).value_counts()
+    counts = _present_words(column).value_counts()
     if are_codes(counts.index.to_series()):
         return
-    numeric = ~np.isnan(parse_either(counts.index.to_series()))
-    strays = counts[~numeric].sum()
-    # A common word among a few numbers is a level of a scale, as in 1, 2, 3+.
-    few = strays <= max(1, 0.05 * counts.sum()) or numeric.sum() >= max(10, 4 * (~numeric).sum())
-    if few and counts[numeric].sum() > min(strays, 10):
-        raise _not_numbers(column)
+    is_number = ~np.isnan(parse_either(counts.index.to_series()))
+    word_rows = counts[~is_number].sum()
+    number_rows = counts[is_number].sum()
+    # A common word among a few distinct numbers is not stray. It is a level of a scale, as in 1, 2, 3+.
+    words_are_rare = word_rows <= max(1, 0.05 * counts.sum())
+    numbers_are_varied = is_number.sum() >= max(10, 4 * (~is_number).sum())
+    if (words_are_rare or numbers_are_varied) and number_rows > min(word_rows, 10):
+        raise _not_numbers_error(column)
 
 
-def _words(column: pd.Series) -> pd.Series[str]:
+def _present_words(column: pd.Series) -> pd.Series[str]:
+    """Return the cells as text, without those that are blank or stand for a missing number."""
     words = column.astype("str")
     return words[~absent(words)]
 
 
-def _not_numbers(column: pd.Series) -> InputError:
-    """Why a column was not read as numbers."""
+def _not_numbers_error(column: pd.Series) -> InputError:
+    """Build the error that says why a column was not read as numbers, naming the first cell at fault."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return InputError(
             f"Column {column.name!r} must hold numbers. Take it out of environment.read.categories."
         )
-    words = _words(column)
+    words = _present_words(column)
     culprits = words[np.isnan(parse_either(words))]
     problem = (
         "is not a number. Correct it, list it under environment.read.missing, "
@@ -107,7 +122,7 @@ def _not_numbers(column: pd.Series) -> InputError:
 
 
 def natural_order(labels: Iterable[str]) -> tuple[str, ...]:
-    """Distinct labels with numbers first, by value, and then text, with arm2 before arm10."""
+    """Sort the distinct labels: numbers first, by value, and then text, with arm2 before arm10."""
     distinct = pd.Series(list(set(labels)), dtype="str")
     values = dict(zip(distinct, np.nan_to_num(parse_either(distinct), nan=np.inf), strict=True))
     return tuple(sorted(values, key=lambda label: (values[label], pad_numbers(label.casefold()), label)))

@@ -1,4 +1,4 @@
-"""Who is on offer in each row, as users write it: the arms' names, joined by |."""
+"""Reads which arms are on offer in each row, which users write as a list or as names joined by |."""
 
 from collections.abc import Callable, Iterable
 from itertools import chain
@@ -21,7 +21,10 @@ _YES_OR_NO = ("0", "1", "0.0", "1.0", "yes", "no", "true", "false")
 
 
 def offered_places(listed: Any, place: Callable[[Any], int]) -> list[int]:
-    """One row's arms in the catalogue's order, from a list of them or their names joined by |."""
+    """Return the sorted catalogue indices of one row's arms.
+
+    `listed` is a list of the arms, or their names joined by |. `place` looks up one arm's index.
+    """
     names = list(filter(None, map(str.strip, listed.split("|"))) if isinstance(listed, str) else listed)
     if not names:
         raise InputError("No arm is available. A decision needs at least one.")
@@ -29,13 +32,16 @@ def offered_places(listed: Any, place: Callable[[Any], int]) -> list[int]:
         raise InputError(f"{len(names):,} arms are on offer, and the limit is {MAX_OFFERED:,}.")
     places = list(map(place, names))
     if len(set(places)) < len(places):
-        again = next(name for slot, name in enumerate(names) if places[slot] in places[:slot])
-        raise InputError(f"{again!r} is listed twice. An arm may be on offer only once in a row.")
+        repeated = next(name for slot, name in enumerate(names) if places[slot] in places[:slot])
+        raise InputError(f"{repeated!r} is listed twice. An arm may be on offer only once in a row.")
     return sorted(places)
 
 
 def read_offered(cells: pd.Series[Any], read: Callable[[Any], list[int]]) -> Ints:
-    """(n, width), padded with NO_ARM. `read` takes one cell, and its refusal gains the row."""
+    """Read a column of offered arms as an (n, width) array of their indices, padded with NO_ARM.
+
+    `read` turns one cell into indices. If it raises InputError, the column and the row are added to the message.
+    """
     from cbandit.tables.outcomes import read_distinct, refuse_rows
 
     refuse_rows(cells, cells.isna().to_numpy(), "no arm is available", "List the row's arms, joined by |.")
@@ -55,17 +61,23 @@ def read_offered(cells: pd.Series[Any], read: Callable[[Any], list[int]]) -> Int
 def refuse_unoffered(
     column: pd.Series[Any], actions: pd.Series[Any], arms: Ints, offered: Ints, remedy: str
 ) -> None:
-    """`arms` has each action's place, and `column` is the one that the message names."""
+    """Refuse a row whose action is not among the arms that were on offer in it.
+
+    `actions` are as the user wrote them, and `arms` holds their indices. The message names `column`.
+    """
     from cbandit.tables.outcomes import refuse_rows
 
-    if (absent := (offered != arms[:, None]).all(axis=1)).any():
-        refuse_rows(
-            column, absent, f"the action {str(actions.iloc[absent.argmax()])!r} was not on offer", remedy
-        )
+    unoffered = (offered != arms[:, None]).all(axis=1)
+    if unoffered.any():
+        action = str(actions.iloc[unoffered.argmax()])
+        refuse_rows(column, unoffered, f"the action {action!r} was not on offer", remedy)
 
 
 def unasked_available(cells: pd.DataFrame, names: ArmNames) -> str | None:
-    """A column named `available` that lists arms, as in a trace or in a list that went out with one."""
+    """Find a column called `available` that lists arms, for use when no setting names such a column.
+
+    A run's trace has one, and so do recommendations for rows that had one. The first 200 filled cells decide.
+    """
     found = [
         name
         for name, column in cells.items()
@@ -75,11 +87,11 @@ def unasked_available(cells: pd.DataFrame, names: ArmNames) -> str | None:
 
 
 def lists_arms(cells: Iterable[Any], names: ArmNames) -> bool:
-    """Whether most of these cells name some arm. A column of only 0 and 1 is taken for yes and no."""
+    """Return whether most of these cells name at least one arm. A column of only 0 and 1 is taken for yes and no."""
     sample = [list(cell) if _is_list(cell) else str(cell).split("|") for cell in cells]
-    named = [any(names.find(str(name).strip()) is not None for name in cell) for cell in sample]
-    yes_or_no = all(len(cell) == 1 and str(cell[0]).casefold() in _YES_OR_NO for cell in sample)
-    return 2 * sum(named) > len(named) and not yes_or_no
+    names_an_arm = [any(names.find(str(name).strip()) is not None for name in cell) for cell in sample]
+    is_yes_or_no = all(len(cell) == 1 and str(cell[0]).casefold() in _YES_OR_NO for cell in sample)
+    return 2 * sum(names_an_arm) > len(names_an_arm) and not is_yes_or_no
 
 
 def _is_list(cell: object) -> bool:

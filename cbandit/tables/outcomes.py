@@ -1,4 +1,4 @@
-"""The one reader of actions, rewards, propensities and weights. A bad cell is refused with its row."""
+"""Reads the actions, rewards, propensities and weights of any table or log. An error names the bad cell's row."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,38 +13,43 @@ from cbandit.tables.columns import natural_order, numbers
 
 TRACE_COLUMNS = ("round", "action", "reward", "propensity")
 OPTION = "option:"
-"""What the columns of the chosen option's features start with."""
+"""The prefix of the columns that hold the chosen option's features."""
 SCORE = "score:"
-"""What the columns of expected rewards start with, in recommendations. They are never features."""
+"""The prefix of the columns of expected rewards in recommendations. They are never used as features."""
 ITEM_CHECKSUM = "item_checksum"
-"""The column of recommendations that identifies the features that the chosen item had. It is never a feature."""
-_MOST_DECISIONS = 1e15  # beyond this a float no longer counts exactly
+"""The column of recommendations that holds a checksum of the chosen item's features. It is never used as a feature."""
+_MOST_DECISIONS = 1e15  # the limit on the sum of weights, so that floats count the rows exactly
 _GIVE_PROPENSITY = (
     "Give the probability with which the row's own action was taken, or leave out the propensity."
 )
 
 
 def refuse_rows(column: pd.Series, bad: Bools, fault: str, remedy: str) -> None:
+    """Raise InputError if the mask `bad` marks any row. The message names the first, and counts them all."""
     if bad.any():
         others = f" ({bad.sum():,} rows are like it)" if bad.sum() > 1 else ""
         raise InputError(f"Column {column.name!r}, row {column.index[bad][0]}: {fault}{others}. {remedy}")
 
 
 def read_distinct[Read](column: pd.Series, read: Callable[[Any], Read]) -> tuple[Ints, list[Read]]:
-    """What `read` makes of each distinct cell, and each row's place among those. A refusal gains its row."""
+    """Call `read` once for each distinct cell. Returns each row's index into the results, and the results.
+
+    If `read` raises InputError, the column and the cell's first row are added to the message.
+    """
     places, distinct = column.factorize()
-    found = []
+    results = []
     for place, cell in enumerate(distinct.tolist()):
         try:
-            found.append(read(cell))
+            results.append(read(cell))
         except InputError as error:
             raise InputError(
                 f"Column {column.name!r}, row {column.index[places == place][0]}: {error}"
             ) from None
-    return places, found
+    return places, results
 
 
 def read_rewards(column: pd.Series) -> Floats:
+    """Read a column of rewards, refusing any that is missing or beyond ±1e100."""
     values = numbers(column)
     remedy = (
         "Write 0 only if a blank means that nothing happened. If the outcome is unknown, as after a dropout or "
@@ -57,7 +62,7 @@ def read_rewards(column: pd.Series) -> Floats:
 
 
 def labels_as_arms(labels: pd.Series[str], setting: str) -> tuple[Ints, tuple[str, ...]]:
-    """Each row's arm, and the arms' names in their natural order."""
+    """Make an arm of each distinct label. Returns each row's arm, and the arms' names in their natural order."""
     what = f"{setting}: the values of {labels.name!r}"
     limit_arms(labels.nunique(), len(labels), what, "Choose another column, or merge its values.")
     arms = natural_order(labels.unique())
@@ -65,6 +70,7 @@ def labels_as_arms(labels: pd.Series[str], setting: str) -> tuple[Ints, tuple[st
 
 
 def limit_arms(arms: int, rows: int, what: str, remedy: str) -> None:
+    """Refuse more than MAX_ARMS arms, or fewer than two rows per arm. `what` starts the message."""
     if arms > min(MAX_ARMS, rows / 2):
         raise InputError(
             f"{what} would make {arms:,} arms from {rows:,} rows. The limit is {MAX_ARMS} arms, "
@@ -73,22 +79,25 @@ def limit_arms(arms: int, rows: int, what: str, remedy: str) -> None:
 
 
 def read_weights(column: pd.Series) -> Ints:
-    """How many identical rows each row stands for."""
+    """Read frequency weights: the number of identical rows that each row stands for."""
     values = numbers(column)
     remedy = "A weight says how many identical rows this one stands for."
     refuse_rows(column, np.isnan(values), "the weight is missing", remedy)
-    odd = (values < 0) | (values != np.round(values))
-    if odd.any():
-        refuse_rows(column, odd, f"the weight {values[odd][0]:g} is not a whole number from 0 up", remedy)
+    invalid = (values < 0) | (values != np.round(values))
+    if invalid.any():
+        refuse_rows(
+            column, invalid, f"the weight {values[invalid][0]:g} is not a whole number from 0 up", remedy
+        )
     if values.sum() > _MOST_DECISIONS:
         raise InputError(f"Column {column.name!r} adds up to over {_MOST_DECISIONS:g}. {remedy}")
     return values.astype(np.int64)
 
 
 def read_propensities(column: pd.Series, blanks_allowed: bool = False) -> Floats:
-    """Probabilities from 0 to 1, with NaN for any blanks that are allowed.
+    """Read probabilities from 0 to 1. Blanks are refused unless `blanks_allowed`, and are then NaN.
 
-    Zeros pass here, since a log's column may hold the chance of the other arm. See `refuse_impossible`.
+    Zeros are accepted here, since a log's column may hold the probability of the arm that was not taken.
+    `refuse_impossible` checks the propensities of the actions that were taken.
     """
     values = numbers(column)
     if not blanks_allowed:
@@ -102,7 +111,7 @@ def read_propensities(column: pd.Series, blanks_allowed: bool = False) -> Floats
 
 
 def refuse_impossible(column: pd.Series, propensities: Floats) -> Floats:
-    """Refuse an action that its own propensity says could not have been taken. Returns the propensities."""
+    """Refuse a row whose action has a propensity of zero, or nearly so. Returns the propensities unchanged."""
     refuse_rows(column, propensities == 0, "the propensity 0 is outside (0, 1]", _GIVE_PROPENSITY)
     too_small = propensities < SMALLEST_PROPENSITY
     refuse_rows(
@@ -117,5 +126,5 @@ def refuse_blank_actions(actions: pd.Series) -> None:
 
 
 def read_known_propensities(column: pd.Series) -> Floats:
-    """The probability of each row's own action, with NaN where it is not known."""
+    """Read the probability of each row's own action, with NaN where it is not known."""
     return refuse_impossible(column, read_propensities(column, blanks_allowed=True))

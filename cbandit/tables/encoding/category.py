@@ -1,4 +1,4 @@
-"""A column of levels, such as cities."""
+"""One-hot encodes a categorical column, such as one of cities."""
 
 import re
 from collections import Counter
@@ -25,8 +25,10 @@ from cbandit.tables.encoding.column import (
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_LEVELS = 50
-UNSEEN, BLANK = -1, -2
+MAX_LEVELS = 50  # the commonest levels get a feature each, and the rest are pooled
+# What `Category.read` returns in place of a level's index.
+UNSEEN = -1
+BLANK = -2
 MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE = (
     rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d\d?[- ]{MONTH}[- ]\d\d(\d\d)?"
@@ -44,15 +46,18 @@ PERSONAL = re.compile(
 
 @dataclass(frozen=True)
 class Category(ColumnEncoding):
-    """A column of 0 or 1 for each level. Unseen levels join the rare ones, or are 0 throughout."""
+    """The one-hot encoding of a column: a feature for each level, then any for rare levels and for missing values.
+
+    An unseen level counts as a rare one if rare levels were pooled. Otherwise all its features are 0.
+    """
 
     levels: tuple[str, ...]
-    pooled: bool
-    literal: bool  # declared a category, so that a word such as NA is a level like any other
+    pooled: bool  # some levels have no feature of their own, and share the feature `(other)`
+    literal: bool  # the column was declared categorical, so a word such as NA is a level like any other
 
     @classmethod
     def fit(cls, name: str, column: pd.Series) -> Self | LeftOut:
-        """Any column that no other kind takes is a category, unless it holds dates, ids or prose."""
+        """Fit the encoding to a column that no other kind takes, unless it holds dates, ids or free text."""
         import pandas as pd
 
         from cbandit.tables.columns import natural_order, refuse_stray_words
@@ -75,7 +80,14 @@ class Category(ColumnEncoding):
         if 2 * common[personal].sum() > common.sum():
             return LeftOut.IDS
         levels = natural_order(common.index[~personal])
-        return cls(name, bool(text.isna().any()), Notation(), levels, len(levels) < len(counts), declared)
+        return cls(
+            column=name,
+            flagged=bool(text.isna().any()),
+            notation=Notation(),
+            levels=levels,
+            pooled=len(levels) < len(counts),
+            literal=declared,
+        )
 
     @property
     def steps(self) -> list[str]:
@@ -84,36 +96,46 @@ class Category(ColumnEncoding):
 
     @cached_property
     def features(self) -> tuple[str, ...]:
-        levels = self.levels + ("(other)",) * self.pooled + ("(missing)",) * self.flagged
+        levels = list(self.levels)
+        if self.pooled:
+            levels.append("(other)")
+        if self.flagged:
+            levels.append("(missing)")
         return tuple(f"{self.column}={level}" for level in levels)
 
     @cached_property
     def numbered(self) -> bool:
+        """Whether most of the levels spell numbers."""
         return 2 * sum(spelt_number(level) is not None for level in self.levels) > len(self.levels)
 
     @cached_property
     def _places(self) -> dict[object, int]:
+        """Each level's index under its exact spelling, and BLANK under None and the empty string."""
         return {level: place for place, level in enumerate(self.levels)} | {None: BLANK, "": BLANK}
 
     @cached_property
     def _aliases(self) -> dict[object, int]:
-        """The levels by their folded names and their values, where those tell them apart."""
+        """Each level's index under its other spellings: normalised text, its number, and synonyms of yes or no.
+
+        A spelling that would fit two levels is left out.
+        """
         from cbandit.tables.columns import TRUTH
 
         truths = TRUTH | {"1": 1.0, "0": 0.0}
-        names = list(map(_plain, self.levels))
-        if not truths.keys() >= set(names):  # among other levels, N and 0 are no answers to a question
+        names = list(map(_normalised, self.levels))
+        # N and 0 mean "no", and Y and 1 mean "yes", only if every level is a word for yes or no.
+        if not truths.keys() >= set(names):
             truths = {word: truth for word, truth in TRUTH.items() if len(word) > 1}
         pairs: set[tuple[object, int]] = set()
         for place, (level, name) in enumerate(zip(self.levels, names, strict=True)):
             pairs |= {(name, place), (truths.get(name, spelt_number(level)), place)}
             if name in truths:
                 pairs |= {(word, place) for word in truths if truths[word] == truths[name]}
-        claims = Counter(alias for alias, _ in pairs)
-        return {alias: place for alias, place in pairs if claims[alias] == 1 and alias is not None}
+        levels_per_alias = Counter(alias for alias, _ in pairs)
+        return {alias: place for alias, place in pairs if levels_per_alias[alias] == 1 and alias is not None}
 
     def read(self, value: Any) -> int:
-        """One value's place among the levels, or UNSEEN, or BLANK."""
+        """Return the index of one value's level, or UNSEEN, or BLANK if the value is missing."""
         try:
             if (place := self._places.get(value)) is not None:
                 return place
@@ -129,11 +151,11 @@ class Category(ColumnEncoding):
         text = str(value).strip()
         if (place := self._places.get(text)) is not None:
             return place
-        if (text in MISSING and not self.literal) or not self.notation.codes.isdisjoint(
-            (text, spelt_number(text))
-        ):
+        if text in MISSING and not self.literal:
             return BLANK
-        if (place := self._aliases.get(_plain(text))) is not None:
+        if not self.notation.codes.isdisjoint((text, spelt_number(text))):
+            return BLANK
+        if (place := self._aliases.get(_normalised(text))) is not None:
             return place
         if whole := WHOLE.fullmatch(text):  # a spreadsheet turns 007 into 7, and pandas 7 into 7.0
             return self._aliases.get(int(whole[1]), UNSEEN)
@@ -144,17 +166,19 @@ class Category(ColumnEncoding):
         return np.array([*map(self.read, distinct.tolist()), BLANK], np.int64).take(codes)
 
     @cached_property
-    def _hot(self) -> list[int]:
-        """The feature that each place sets, or -1. BLANK and UNSEEN count from the end."""
+    def _feature_by_place(self) -> list[int]:
+        """The feature to set for each result of `read`, or -1 for none. BLANK and UNSEEN index from the end."""
         blank = len(self.features) - 1 if self.flagged else -1
-        return [*range(len(self.levels)), blank, len(self.levels) if self.pooled else -1]
+        unseen = len(self.levels) if self.pooled else -1
+        return [*range(len(self.levels)), blank, unseen]
 
     def encode_one(self, value: Any, out: Floats) -> None:
-        if (hot := self._hot[self.read(value)]) >= 0:
+        hot = self._feature_by_place[self.read(value)]
+        if hot >= 0:
             out[hot] = 1
 
     def encode_many(self, column: pd.Series, out: Floats) -> None:
-        hot = np.array(self._hot)[self.read_column(column)]
+        hot = np.array(self._feature_by_place)[self.read_column(column)]
         out[np.flatnonzero(hot >= 0), hot[hot >= 0]] = 1
 
     def tidied(self, column: pd.Series) -> pd.Series:
@@ -165,10 +189,16 @@ class Category(ColumnEncoding):
 
     def raw_value(self, value: Any) -> object:
         place = self.read(value)
-        return None if place == BLANK else str(value) if place == UNSEEN else self.levels[place]
+        if place == BLANK:
+            return None
+        return str(value) if place == UNSEEN else self.levels[place]
 
     def decode(self, features: Floats) -> list[Any]:
-        levels = [*self.levels, *["(other)"] * self.pooled, *[None] * self.flagged]
+        levels: list[str | None] = list(self.levels)
+        if self.pooled:
+            levels.append("(other)")
+        if self.flagged:
+            levels.append(None)
         return [levels[place] for place in features.argmax(axis=1)]
 
     def is_unfamiliar(self, value: Any) -> bool:
@@ -185,13 +215,15 @@ class Category(ColumnEncoding):
         return self.pooled
 
 
-def _plain(text: str) -> str:
+def _normalised(text: str) -> str:
+    """Return the text without differences of case, spacing, Unicode form or a final period."""
     return fold(text).removesuffix(".")
 
 
 def _too_varied(text: pd.Series[str]) -> bool:
-    """Whether most values occur once, or they are many and the commonest cover few of the rows."""
+    """Return whether text has too many distinct values to be a category, as ids and free text have."""
     counts = text.value_counts()
     n = counts.sum()
-    many = len(counts) > MAX_LEVELS and (len(counts) > n / 5 or counts.iloc[:MAX_LEVELS].sum() < n / 4)
-    return bool(many or len(counts) > max(5, n / 2))
+    mostly_distinct = len(counts) > max(5, n / 2)
+    thinly_spread = len(counts) > n / 5 or counts.iloc[:MAX_LEVELS].sum() < n / 4
+    return bool(mostly_distinct or (len(counts) > MAX_LEVELS and thinly_spread))

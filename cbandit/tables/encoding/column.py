@@ -1,6 +1,6 @@
-"""What every kind of column provides. A kind is one subclass, named in the union in encoder.py.
+"""Defines the interface for encoding one column. Each kind of column is a subclass, listed in `encoder.AnyEncoding`.
 
-A server encodes ordinary values without loading pandas, so the kinds import it only where they need it.
+A server must encode ordinary values without loading pandas, so the subclasses import it only where they need it.
 """
 
 import re
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 RARE = 5
 """A level, or a flag, with fewer rows than this has too few to learn from."""
-WHOLE = re.compile(r"(-?\d{1,30})([.,]0{1,2})?")
+WHOLE = re.compile(r"(-?\d{1,30})([.,]0{1,2})?")  # a whole number, such as 7 or 7.0
+# Column names that suggest an id (store_id, userId), a serial number (order_no, row) or a time (created_at).
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_])|[a-z]I[dD]$")
 SERIAL_NAME = re.compile(r"(id|num|number|key|code|(^|[\W_])(no|nr|row|index))\.?$", re.IGNORECASE)
 TIME_NAME = re.compile(r"time|date|epoch|(^|_)(ts|at)$", re.IGNORECASE)
@@ -38,43 +39,51 @@ class LeftOut(StrEnum):
 
 @dataclass(frozen=True)
 class Notation:
-    """How the fitted file wrote its values."""
+    """How the file that an encoder was fitted on wrote its numbers and its missing values."""
 
-    decimal: str | None = None  # for the numbers that can be read both ways, such as 1,234
+    decimal: str | None = None  # the decimal mark, if known. It settles ambiguous numbers such as 1,234
     missing: tuple[str, ...] = ()  # its own words and codes for a missing value
 
     @cached_property
     def codes(self) -> frozenset[object]:
-        """`missing`, with each number also by its value."""
+        """The words in `missing`, and also the value of each one that spells a number."""
         return frozenset((*self.missing, *map(spelt_number, self.missing))) - {None}
 
     def parse(self, texts: pd.Series[str]) -> Floats:
-        """Each text as a number, or NaN if it is none or could be two."""
+        """Parse each text as a number, trying the other decimal mark if the first fails.
+
+        The result is NaN for text that is no number, and for an ambiguous one such as 1,234 if `decimal` is unknown.
+        """
         from cbandit.tables.reading.numerals import parse
 
         values = parse(texts, self.decimal or ".")
         if not np.isnan(values).any() and (self.decimal or not texts.str.contains(",").any()):
             return values
-        other = parse(texts, "." if self.decimal == "," else ",")
-        doubtful = texts.str.contains(",").to_numpy() & ~np.isnan(values + other) & (self.decimal is None)
-        return np.where(doubtful, np.nan, np.where(np.isnan(values), other, values))
+        with_other_mark = parse(texts, "." if self.decimal == "," else ",")
+        ambiguous = (
+            texts.str.contains(",").to_numpy() & ~np.isnan(values + with_other_mark) & (self.decimal is None)
+        )
+        return np.where(ambiguous, np.nan, np.where(np.isnan(values), with_other_mark, values))
 
 
 @dataclass(frozen=True)
 class ColumnEncoding(ABC):
-    """How one column becomes features. Its fields are all that is saved."""
+    """The fitted encoding of one column as numeric features. Only its fields are saved with a policy."""
 
-    column: str
+    column: str  # the name of the source column
     flagged: bool  # a feature marks missing values, since the fitted rows had some
     notation: Notation
 
     reads_numbers: ClassVar[bool] = False
-    """Whether a file's decimal mark matters to it."""
+    """Whether it parses numbers, so that a file's decimal mark matters."""
 
     @classmethod
     @abstractmethod
     def fit(cls, name: str, column: pd.Series) -> Self | LeftOut | None:
-        """Fit to a column that varies. Returns why it is left out, or None if it is of another kind."""
+        """Fit the encoding to a column that is not constant.
+
+        Returns a `LeftOut` if the column should be no feature, or None if it is of another kind.
+        """
 
     @property
     @abstractmethod
@@ -84,7 +93,7 @@ class ColumnEncoding(ABC):
     @property
     @abstractmethod
     def steps(self) -> list[str]:
-        """What it does to the column, as phrases for a note."""
+        """What the encoding does to the column, as phrases for a note to the user."""
 
     @abstractmethod
     def encode_one(self, value: Any, out: Floats) -> None:
@@ -96,48 +105,48 @@ class ColumnEncoding(ABC):
 
     @abstractmethod
     def read_column(self, column: pd.Series) -> Floats | Ints:
-        """A number for each cell, which is the same however the cell was written. A bad cell is refused."""
+        """Return a number for each cell, which is the same however its value was spelt. A bad cell is refused."""
 
     @abstractmethod
     def tidied(self, column: pd.Series) -> pd.Series:
-        """The column in a form that is quick to read again, with NaN for blanks. A bad cell is refused."""
+        """Return the column in a type that is quick to read again, with NaN for blanks. A bad cell is refused."""
 
     @abstractmethod
     def raw_value(self, value: Any) -> object:
-        """One value as a user's class gets it, or None if it is missing."""
+        """Return one value in the data's own units or spelling, for a user's class, or None if it is missing."""
 
     @abstractmethod
     def decode(self, features: Floats) -> list[Any]:
-        """The raw values that (rows, features) stand for."""
+        """Recover the raw values from this column's (rows, features) array."""
 
     @abstractmethod
     def is_unfamiliar(self, value: Any) -> bool:
-        """Whether a value is unlike any in the fitted rows."""
+        """Return whether a value is unlike those in the fitted rows, as a far-out number or an unseen level is."""
 
     @abstractmethod
     def unfamiliar(self, column: pd.Series) -> Bools:
-        """`is_unfamiliar`, for each cell."""
+        """Return a mask of the cells for which `is_unfamiliar` holds."""
 
     @abstractmethod
     def describe_unfamiliar(self) -> tuple[str, str]:
-        """What to call an unfamiliar value, and what the fitted rows had."""
+        """Return two phrases for a warning: what to call an unfamiliar value, and what the fitted rows held."""
 
     @property
     def expects_unfamiliar(self) -> bool:
-        """Whether many of the fitted rows would have been called unfamiliar themselves."""
+        """Whether unfamiliar values are normal in this column, because the fitted rows had such values too."""
         return False
 
     def looks_shrunk(self, column: pd.Series) -> bool:
-        """Whether familiar values are all so small that they seem to be in a larger unit."""
+        """Return whether the values, though familiar, are all so small that they seem to be in a larger unit."""
         return False
 
     def fitting_notes(self, column: pd.Series) -> list[str]:
-        """Sentences on particular cells of the fitted column."""
+        """Return notes for the user on particular cells of the column that was fitted, such as outliers."""
         return []
 
 
 def is_blank(value: object) -> bool:
-    """Whether a value is None or any library's NaN."""
+    """Return whether a value is None, or any library's NaN or NA."""
     try:
         return value is None or bool(value != value)
     except TypeError:  # pandas' NA has no truth value, even when compared with itself
@@ -147,7 +156,7 @@ def is_blank(value: object) -> bool:
 
 
 def spelt_number(text: str) -> float | None:
-    """The number that a level or a code spells, if any. A long id stays an exact integer."""
+    """Return the number that a level or a code spells, or None. A long id stays an exact integer."""
     if whole := WHOLE.fullmatch(text):
         return int(whole[1])
     return float(text.replace(",", ".")) if re.fullmatch(r"[-+]?\d*[.,]?\d+", text) else None

@@ -1,6 +1,6 @@
-"""A table's columns as the numbers that policies see.
+"""Encodes a table's columns as the numeric contexts that policies see.
 
-An encoder is a tree of plain values that needs nothing of the table it was fitted on.
+An encoder holds only plain values, and keeps no reference to the table that it was fitted on.
 """
 
 from collections import defaultdict
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_VALUES = 500_000_000  # 4 GB of contexts
-_LARGEST = 1e38  # any NumPy float can be compared with it
+_LARGEST = 1e38  # a bound that fits in a float32, so that any NumPy float can be compared with it
 
 
 AnyEncoding = Number | Category
@@ -31,7 +31,7 @@ AnyEncoding = Number | Category
 
 
 def fit_column(name: str, column: pd.Series) -> AnyEncoding | LeftOut:
-    """A column's encoding, or the reason for leaving it out."""
+    """Fit the first kind of encoding that suits a column, or return the reason for leaving the column out."""
     from cbandit.tables.reading.stored import holds_lists  # not at the top, since it needs pandas
 
     if column.isna().all():
@@ -46,14 +46,15 @@ def fit_column(name: str, column: pd.Series) -> AnyEncoding | LeftOut:
 
 @dataclass(frozen=True)
 class Encoder:
-    """Fitted once on a table's contexts, and then the same for any rows."""
+    """Turns rows into feature vectors. It is fitted once, on a table's contexts, and never changes afterwards."""
 
-    parts: tuple[AnyEncoding, ...]
+    parts: tuple[AnyEncoding, ...]  # the encoding of each column that is kept
     left_out: dict[str, LeftOut]  # why each other column is not a feature
     notes: Annotated[tuple[str, ...], SCRATCH] = ()  # not saved, since they may quote cells
 
     @classmethod
     def fit(cls, frame: pd.DataFrame) -> Self:
+        """Fit an encoding to each column, with notes for the user on what was done to which."""
         parts = []
         left_out = defaultdict(list)
         for name in frame.columns:
@@ -63,34 +64,38 @@ class Encoder:
                 parts.append(part)
         numbers = [part for part in parts if isinstance(part, Number)]
         categories = [part for part in parts if isinstance(part, Category)]
-        done = {
+        columns_by_step = {
             "Standardised": [part.column for part in numbers],
             "One-hot encoded": [part.column for part in categories],
             "Numbers taken as categories": [part.column for part in categories if part.numbered],
             "Rare levels pooled": [part.column for part in categories if part.pooled],
             "Missing values filled and flagged": [part.column for part in parts if part.flagged],
         } | {f"Left out as {reason}": names for reason, names in left_out.items()}
-        notes = [f"{what}: {', '.join(names)}." for what, names in done.items() if names]
+        notes = [f"{step}: {', '.join(names)}." for step, names in columns_by_step.items() if names]
         notes += [note for part in parts for note in part.fitting_notes(frame[part.column])]
         reasons = {name: reason for reason, names in left_out.items() for name in names}
         return cls(tuple(parts), reasons, tuple(notes))
 
     @classmethod
     def fit_listing(cls, frame: pd.DataFrame, is_no_id: Callable[[str], bool]) -> Self:
-        """For rows that may list each value once, which in a table would mark a column as ids."""
+        """Fit to rows that may list each value only once, such as a catalogue of items.
+
+        `fit` takes a column with no repeats for ids, and leaves it out. Here such a column is kept if `is_no_id`
+        holds for its name, by fitting again with every row doubled.
+        """
         import pandas as pd
 
-        first = cls.fit(frame)
-        spared = [name for name, why in first.left_out.items() if why is LeftOut.IDS and is_no_id(name)]
-        if not spared:
-            return first
-        kept = frame[[name for name in frame.columns if name in (*first.columns, *spared)]]
-        again = cls.fit(pd.concat([kept, kept]))
-        others = {name: why for name, why in first.left_out.items() if name not in spared}
-        return replace(again, left_out=others | again.left_out)
+        encoder = cls.fit(frame)
+        not_ids = [name for name, why in encoder.left_out.items() if why is LeftOut.IDS and is_no_id(name)]
+        if not not_ids:
+            return encoder
+        kept = frame[[name for name in frame.columns if name in (*encoder.columns, *not_ids)]]
+        refitted = cls.fit(pd.concat([kept, kept]))
+        still_left_out = {name: why for name, why in encoder.left_out.items() if name not in not_ids}
+        return replace(refitted, left_out=still_left_out | refitted.left_out)
 
     def with_notation(self, notation: Notation) -> Self:
-        """The encoder for raw values that are written so."""
+        """Return a copy that reads raw values with this decimal mark and these codes for a missing value."""
         return replace(self, parts=tuple(replace(part, notation=notation) for part in self.parts))
 
     @property
@@ -108,12 +113,12 @@ class Encoder:
 
     @cached_property
     def _layout(self) -> tuple[tuple[AnyEncoding, int], ...]:
-        """Each part, and the place of its first feature."""
+        """Each column's encoding, and the index of its first feature."""
         starts = accumulate((len(part.features) for part in self.parts), initial=0)
         return tuple(zip(self.parts, starts, strict=False))
 
     def encode(self, frame: pd.DataFrame) -> Floats:
-        """(rows, features). The frame's columns are found by name, and others are ignored."""
+        """Encode a frame as a (rows, features) array. Columns are found by name, and extra ones are ignored."""
         if len(frame) * len(self.features) > MAX_VALUES:
             raise InputError(
                 f"{len(frame):,} rows of {len(self.features):,} features are more than the limit of "
@@ -125,22 +130,26 @@ class Encoder:
         return out
 
     def encode_row(self, row: Mapping[str, Any]) -> Floats:
-        """(features,), as `encode` would give for this row."""
+        """Encode one row as a (features,) array, with the same result as `encode`."""
         out = self.encode_familiar_row(row)
         return self._encode_any_row(row) if out is None else out
 
     def encode_familiar_row(self, row: Mapping[str, Any]) -> Floats | None:
-        """`encode_row` in a few microseconds, or None unless every value is familiar and written as in training."""
+        """Encode one row in a few microseconds, if every value is familiar and written as in training.
+
+        Returns None otherwise. This is the fast path of `encode_row`.
+        """
         if not self._has_quick_path:
             return None
         out = np.zeros(len(self.features))
         cells: Any = out.data
-        try:  # a call for each column would take longer than the rest of a choice
-            for name, start, low, high, mean, sd in self._usual_numbers:
+        # The encodings are inlined, since a call for each column would take longer than the rest of a decision.
+        try:
+            for name, start, low, high, mean, sd in self._quick_numbers:
                 if not low <= (value := row[name]) <= high:
                     return None
                 cells[start] = (float(value) - mean) / sd
-            for name, places in self._usual_levels:
+            for name, places in self._quick_levels:
                 cells[places[row[name]]] = 1.0
         except LookupError, TypeError, ValueError, ArithmeticError:
             return None
@@ -148,26 +157,32 @@ class Encoder:
 
     @cached_property
     def _has_quick_path(self) -> bool:
-        return len(self._usual_numbers) + len(self._usual_levels) == len(self.parts)
+        """Whether every column is of a kind that `encode_familiar_row` handles."""
+        return len(self._quick_numbers) + len(self._quick_levels) == len(self.parts)
 
     @cached_property
-    def _usual_numbers(self) -> list[tuple[str, int, float, float, float, float]]:
-        """Each numeric column's range of values that need only be standardised."""
-        usual = []
+    def _quick_numbers(self) -> list[tuple[str, int, float, float, float, float]]:
+        """For each numeric column: its name, its feature's index, low, high, its mean and its standard deviation.
+
+        Values from low to high need only be standardised. None is wild, unfamiliar or a code for a missing value.
+        """
+        entries = []
         for part, start in self._layout:
             if isinstance(part, Number):
                 low = max(part.floor, part.familiar_range[0], -_LARGEST)
                 high = min(part.ceiling, part.familiar_range[1], _LARGEST)
                 for code in part.notation.codes:
                     if isinstance(code, int | float):
-                        below = code < part.mean
-                        low, high = (max(low, code + 1), high) if below else (low, min(high, code - 1))
-                usual.append((part.column, start, low, high, part.mean, part.sd))
-        return usual
+                        if code < part.mean:
+                            low = max(low, code + 1)
+                        else:
+                            high = min(high, code - 1)
+                entries.append((part.column, start, low, high, part.mean, part.sd))
+        return entries
 
     @cached_property
-    def _usual_levels(self) -> list[tuple[str, dict[object, int]]]:
-        """Each category's levels as they were spelt in training, with their features."""
+    def _quick_levels(self) -> list[tuple[str, dict[object, int]]]:
+        """For each categorical column: its name, and the feature's index for each level as training spelt it."""
         return [
             (part.column, {level: start + place for place, level in enumerate(part.levels)})
             for part, start in self._layout
@@ -184,7 +199,7 @@ class Encoder:
         return out
 
     def find(self, names: tuple[Hashable, ...]) -> tuple[Any, ...]:
-        """For each of `columns`, the one among these names that stands for it."""
+        """Match each of `columns` to one of these names, ignoring case and spacing. A missing column is refused."""
         return _find(self.columns, names)
 
 

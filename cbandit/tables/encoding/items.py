@@ -1,4 +1,4 @@
-"""A table with a row for each item, as ids and features."""
+"""Encodes the features, and checks the ids, of a table that has a row for each item."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -13,11 +13,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ItemEncoding:
-    key: str | None  # the column of ids. None where options have none, and never come back
+    """How to read a table of items: which column holds their ids, and how the others become features."""
+
+    key: str | None  # the column of ids. None if options have no ids, and so are never offered twice
     encoder: Encoder
 
     @classmethod
     def fit(cls, frame: pd.DataFrame, key: str | None) -> Self:
+        """Fit an encoder to every column but `key`."""
         import pandas as pd
 
         from cbandit.tables.encoding.column import ID_NAME, SERIAL_NAME
@@ -26,7 +29,7 @@ class ItemEncoding:
         frame = frame.drop(columns=[key] if key in frame.columns else [])
 
         def is_measured(name: str) -> bool:
-            """As a price is, though it is a whole number that never repeats."""
+            """Return whether a column is a measurement, such as a price, even if its values never repeat."""
             named_as_id = ID_NAME.search(name) or SERIAL_NAME.search(name) or UNNAMED.fullmatch(name)
             return pd.api.types.is_numeric_dtype(frame[name]) and not named_as_id
 
@@ -34,13 +37,13 @@ class ItemEncoding:
 
 
 def check_ids(ids: pd.Series[Any], source: str) -> None:
-    """Every row of a table of items needs an id of its own."""
+    """Refuse a table of items with a blank or repeated id, or with too many rows. `source` names it in errors."""
     if len(ids) > MAX_ITEMS:
         raise InputError(f"{source} has {len(ids):,} items, and the limit is {MAX_ITEMS:,}.")
     if (blank := ids.isna()).any():
         raise InputError(f"{source}, row {blank.idxmax()}: the item's {ids.name!r} is blank.")
-    if (again := ids.duplicated().to_numpy()).any():
-        name = ids[again].tolist()[0]
+    if (repeated := ids.duplicated().to_numpy()).any():
+        name = ids[repeated].tolist()[0]
         first, second = ids.index[ids == name][:2]
         raise InputError(
             f"{source}, row {second}: the item {name!r} is already in row {first}. List it once."

@@ -1,4 +1,4 @@
-"""A column of numbers."""
+"""Encodes a column of numbers as a standardised feature, with flags for missing values and extreme outliers."""
 
 import math
 from contextlib import suppress
@@ -26,17 +26,22 @@ from cbandit.tables.encoding.wild import fences, ordinary_values
 if TYPE_CHECKING:
     import pandas as pd
 
-FAR_OUT = 3  # standard deviations beyond the fitted range
-_SHRUNK = 10  # a batch whose largest value is this many times smaller than a usual one is in another unit
+FAR_OUT = 3  # a value this many standard deviations beyond the fitted range is unfamiliar
+# A batch seems to be in another unit if its largest value is this many times smaller than the fitted median.
+_SHRINK_FACTOR = 10
 
 
 @dataclass(frozen=True)
 class Number(ColumnEncoding):
-    """A standardised column. Missing values take the median, and wild ones the nearer end of the range."""
+    """The encoding of a numeric column: its standardised value, and then any flags for missing and wild values.
 
-    fill: float
+    Missing values take the median. Wild values, which are extreme outliers (see wild.py), are winsorised to the
+    nearer end of the ordinary range.
+    """
+
+    fill: float  # the median, which replaces missing values
     mean: float
-    sd: float  # 0 if the column has one value, so that only the flag tells rows apart
+    sd: float  # 0 if the column has one value, and then only the flags are features
     low: float  # the range of the fitted values, wild ones aside
     high: float
     floor: Annotated[float, NOT_FINITE]  # values beyond these are wild
@@ -55,33 +60,35 @@ class Number(ColumnEncoding):
             return None
         values = numbers(column)
         known = values[~np.isnan(values)]
+        # From 2001 to 2096, in seconds or in milliseconds.
         is_unix_time = any(((1e9 * unit < known) & (known < 4e9 * unit)).all() for unit in (1, 1e3))
         if is_unix_time and TIME_NAME.search(name):
             return LeftOut.DATES
         if (known == np.round(known)).all():
-            if _is_counter(name, known):
+            if _looks_like_ids(name, known):
                 return LeftOut.IDS
-            if ID_NAME.search(name):  # a store's number is its name
+            if ID_NAME.search(name):  # numbers such as a store_id are names, so the column is a category
                 return None
         return cls._from_values(name, values)
 
     @classmethod
     def _from_values(cls, name: str, values: Floats) -> Self:
+        """Fit the encoding to a column's numbers, with NaN for the missing ones."""
         missing = np.isnan(values)
         ordinary = ordinary_values(values[~missing])
         low, high = float(ordinary[0]), float(ordinary[-1])
         wild = (values < low) | (values > high)
         fill = float(np.median(values[~missing & ~wild]))
-        size = max(abs(low), abs(high)) or 1.0  # squares of the values themselves may overflow
-        filled = np.where(missing, fill, values).clip(low, high) / size
+        scale = max(abs(low), abs(high)) or 1.0  # squares of the values themselves may overflow
+        filled = np.where(missing, fill, values).clip(low, high) / scale
         floor, ceiling = fences(low, high, len(ordinary))
         return cls(
             column=name,
             flagged=bool(missing.any()),
             notation=Notation(),
             fill=fill,
-            mean=float(filled.mean() * size),
-            sd=float(filled.std() * size),
+            mean=float(filled.mean() * scale),
+            sd=float(filled.std() * scale),
             low=low,
             high=high,
             floor=floor,
@@ -93,7 +100,8 @@ class Number(ColumnEncoding):
         from cbandit.tables.reading.numerals import spell
 
         values = self.read_column(column)
-        if not (wild := self.is_wild(values)).any():
+        wild = self.is_wild(values)
+        if not wild.any():
             return []
         others = f", and {wild.sum() - 1:,} more" if wild.sum() > 1 else ""
         return [
@@ -108,15 +116,16 @@ class Number(ColumnEncoding):
 
     @cached_property
     def features(self) -> tuple[str, ...]:
-        kept = {"": self.sd > 0, "=(missing)": self.flagged, "=(wild)": self.wild_flagged}
-        return tuple(self.column + suffix for suffix in kept if kept[suffix])
+        is_present = {"": self.sd > 0, "=(missing)": self.flagged, "=(wild)": self.wild_flagged}
+        return tuple(self.column + suffix for suffix in is_present if is_present[suffix])
 
     @property
     def binary(self) -> bool:
+        """Whether both ends of the fitted range are 0 or 1. Words such as yes and no are then read as numbers."""
         return {self.low, self.high} <= {0, 1}
 
     def read(self, value: Any) -> float:
-        """One value as a finite number, or NaN if it is missing."""
+        """Read one value as a finite number, or as NaN if it is missing. Anything else raises InputError."""
         if isinstance(value, str):
             number = self._read_text(value.strip())
         else:
@@ -135,6 +144,7 @@ class Number(ColumnEncoding):
         return number
 
     def _read_text(self, text: str) -> float:
+        """Parse text as a number or a missing value, trying `float` first so that most text needs no pandas."""
         if not text or text in self.notation.codes:
             return math.nan
         if self.notation.decimal != "," or "." not in text:
@@ -151,7 +161,8 @@ class Number(ColumnEncoding):
         if self.binary and text.lower() in TRUTH:
             return TRUTH[text.lower()]
         texts = pd.Series([text], dtype="str")
-        if not math.isnan(number := float(self.notation.parse(texts)[0])):
+        number = float(self.notation.parse(texts)[0])
+        if not math.isnan(number):
             return number
         if not math.isnan(Notation(".").parse(texts)[0]):
             raise InputError(f"{text!r} may have a decimal mark or a thousands mark. Write it with neither.")
@@ -170,14 +181,16 @@ class Number(ColumnEncoding):
             values = np.full(len(column), np.nan)
         if codes := [code for code in self.notation.codes if not isinstance(code, str)]:
             values[np.isin(values, np.array(codes, np.float64))] = np.nan
-        if (unread := ~np.isfinite(values) & column.notna().to_numpy()).any():
-            places, found = read_distinct(column[unread], self.read)
-            values[unread] = np.array(found)[places]
+        # Cells that gave no finite number go through `read`, which knows more spellings and refuses the rest.
+        unread = ~np.isfinite(values) & column.notna().to_numpy()
+        if unread.any():
+            places, numbers = read_distinct(column[unread], self.read)
+            values[unread] = np.array(numbers)[places]
         return values
 
     def encode_one(self, value: Any, out: Floats) -> None:
         number = self.read(value)
-        if number != number:
+        if number != number:  # NaN
             number = self.fill
             if self.flagged:
                 out[int(self.sd > 0)] = 1
@@ -190,8 +203,10 @@ class Number(ColumnEncoding):
 
     def encode_many(self, column: pd.Series, out: Floats) -> None:
         values = self.read_column(column)
-        missing, wild = np.isnan(values), self.is_wild(values)
-        values[missing], values[wild] = self.fill, values[wild].clip(self.low, self.high)
+        missing = np.isnan(values)
+        wild = self.is_wild(values)
+        values[missing] = self.fill
+        values[wild] = values[wild].clip(self.low, self.high)
         if self.sd:
             out[:, 0] = (values - self.mean) / self.sd
         if self.flagged:
@@ -212,27 +227,34 @@ class Number(ColumnEncoding):
 
     def decode(self, features: Floats) -> list[Any]:
         values = np.full(len(features), self.mean)
-        if self.sd:  # rounded, so that an age of 34 is not just over 34
+        if self.sd:  # rounded, so that an age of 34 does not come back as 34.00000000000001
             values = np.round(self.mean + self.sd * features[:, 0], 9 - math.floor(math.log10(self.sd)))
         missing = features[:, int(self.sd > 0)] > 0.5 if self.flagged else np.zeros(len(values), bool)
-        return [None if gone else value for value, gone in zip(values.tolist(), missing, strict=True)]
+        return [
+            None if is_missing else value for value, is_missing in zip(values.tolist(), missing, strict=True)
+        ]
 
     @cached_property
     def familiar_range(self) -> tuple[float, float]:
-        """Values in a larger unit stay close to zero, so a tenth of a positive minimum is unfamiliar too."""
+        """The lowest and the highest familiar value: the fitted range, widened by FAR_OUT standard deviations.
+
+        Values in a larger unit, such as kilometres for metres, are close to zero and could fall within that range.
+        So if the fitted minimum is positive, anything below a tenth of it is unfamiliar too.
+        """
         bottom = max(self.low - FAR_OUT * self.sd, self.low / 10 if self.low > 0 else -math.inf)
         return bottom, self.high + FAR_OUT * self.sd
 
-    def _is_far(self, values: Floats) -> Bools:
+    def _is_far_out(self, values: Floats) -> Bools:
+        """Return a mask of the values outside `familiar_range`, except wild ones if those have their own flag."""
         bottom, top = self.familiar_range
         far = (values < bottom) | (values > top)
         return far & ~self.is_wild(values) if self.wild_flagged else far
 
     def is_unfamiliar(self, value: Any) -> bool:
-        return bool(self._is_far(np.array(self.read(value))))
+        return bool(self._is_far_out(np.array(self.read(value))))
 
     def unfamiliar(self, column: pd.Series) -> Bools:
-        return self._is_far(self.read_column(column))
+        return self._is_far_out(self.read_column(column))
 
     def describe_unfamiliar(self) -> tuple[str, str]:
         return "a far-out value", f"{self.low:.10g} to {self.high:.10g}"
@@ -240,15 +262,22 @@ class Number(ColumnEncoding):
     def looks_shrunk(self, column: pd.Series) -> bool:
         sizes = np.abs(self.read_column(column))
         sizes = sizes[sizes > 0]
-        return bool(2 * len(sizes) > len(column) and sizes.min() < sizes.max() < abs(self.fill) / _SHRUNK)
+        return bool(
+            2 * len(sizes) > len(column) and sizes.min() < sizes.max() < abs(self.fill) / _SHRINK_FACTOR
+        )
 
 
-def _is_counter(name: str, whole: Floats) -> bool:
-    """Whether whole numbers are ids: they never repeat, where n measurements over a span s have n²/2s ties."""
+def _looks_like_ids(name: str, whole: Floats) -> bool:
+    """Return whether a column of whole numbers holds ids and not measurements.
+
+    Ids never repeat. They must also have a name like an id's or none, be consecutive, or be too dense for the lack
+    of ties to be chance: n measurements over a span s are expected to have n² / 2s ties (the birthday problem).
+    """
     from cbandit.tables.reading.layout import UNNAMED
 
     n = len(whole)
     if n < 5 or len(np.unique(whole)) < n:
         return False
     span = np.ptp(whole) + 1
-    return bool(UNNAMED.fullmatch(name) or SERIAL_NAME.search(name) or span == n or n * n / (2 * span) > 10)
+    expected_ties = n * n / (2 * span)
+    return bool(UNNAMED.fullmatch(name) or SERIAL_NAME.search(name) or span == n or expected_ties > 10)

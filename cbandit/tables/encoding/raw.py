@@ -1,6 +1,6 @@
-"""Rows in the data's own names and units, for a user's class that asks for them.
+"""Builds rows in the data's own column names and units, for a user's class that asks for raw values.
 
-A number is a float, a category is text as training spelt it, and a missing value is None.
+Each row is a dict. A number is a float, a category is text as the training data spelt it, and a missing value is None.
 """
 
 from collections.abc import Iterable, Mapping
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 def raw_rows(encoder: Encoder, rows: Iterable[Mapping[Any, object]]) -> NDArray[Any]:
+    """Return an object array with a dict of raw values for each row. It has only the columns that the encoder uses."""
+
     def read(row: Mapping[Any, object]) -> dict[str, object]:
         names = encoder.find(tuple(row))
         return {
@@ -27,13 +29,17 @@ def raw_rows(encoder: Encoder, rows: Iterable[Mapping[Any, object]]) -> NDArray[
 
 
 def raw_rows_of(encoder: Encoder, frame: pd.DataFrame) -> NDArray[Any]:
+    """Apply `raw_rows` to the rows of a data frame."""
     return raw_rows(encoder, frame.to_dict("records") if len(frame.columns) else [{}] * len(frame))
 
 
 def decoded_rows(encoder: Encoder, contexts: Floats) -> NDArray[Any]:
-    """For contexts that were drawn and never had raw values. A pooled level is `(other)`."""
-    parts = np.split(contexts, np.cumsum([len(part.features) for part in encoder.parts])[:-1], axis=1)
-    columns = [part.decode(own) for part, own in zip(encoder.parts, parts, strict=True)]
+    """Recover raw rows from encoded contexts, for those that were simulated and so never had raw values.
+
+    A rare level that was pooled comes back as `(other)`.
+    """
+    blocks = np.split(contexts, np.cumsum([len(part.features) for part in encoder.parts])[:-1], axis=1)
+    columns = [part.decode(block) for part, block in zip(encoder.parts, blocks, strict=True)]
     return np.array(
         [dict(zip(encoder.columns, row, strict=True)) for row in zip(*columns, strict=True)], dtype=object
     )

@@ -1,29 +1,34 @@
-"""Values so far from the rest of a column, as 999999999 is among ages, that they would flatten it."""
+"""Detects wild values: extreme outliers, such as 999999999 among ages.
+
+One such value would set a column's standard deviation, and standardising would then make all other rows look alike.
+"""
 
 import numpy as np
 
 from cbandit.core.arrays import Floats
 
-FEWEST_ROWS = 20
-RARE_SHARE = 0.01
-MOST_CODES = 3
-VARIED = 10
+FEWEST_ROWS = 20  # a shorter column is not checked
+RARE_SHARE = 0.01  # the share of the rows, at each end, that may be wild
+MOST_CODES = 3  # the distinct values, at each end, that may be wild however common they are
+FEWEST_FOR_RANGE = 10  # it takes this many distinct values to show a column's range
 
 
 def fences(low: float, high: float, distinct: int) -> tuple[float, float]:
-    """Where wild values start, around `distinct` ordinary ones from `low` to `high`.
+    """Return the limits beyond which a value is wild, given `distinct` ordinary values from `low` to `high`.
 
-    That is 10 ranges away, or 100 if the values are too few to show their range.
+    The limits lie 10 times the range beyond each end, or 100 times if the values are too few to show their range.
     """
-    reach = (10 if distinct >= VARIED else 100) * (high - low)
-    return low - reach, high + reach
+    margin = (10 if distinct >= FEWEST_FOR_RANGE else 100) * (high - low)
+    return low - margin, high + margin
 
 
 def ordinary_values(values: Floats) -> Floats:
-    """The distinct values in order, less the wild ones.
+    """Return the sorted distinct values that are not wild.
 
-    The ends are suspect: 1% of the rows, or three distinct values, since a code for "unknown" may be common.
-    The middle then takes in every value within its fences, and so on. A long tail has no gap that stops this.
+    The search starts from the middle of the column. At each end it sets aside 1% of the rows or three distinct
+    values, whichever is more, since a code for "unknown" may be common. It then takes back every value within the
+    `fences` of those that it has, until no more join. So only a wide gap stops it, and a long tail is kept. If the
+    values that it ends with cover no more than half of the rows, nothing is wild.
     """
     distinct, counts = np.unique(values, return_counts=True)
     if len(values) < FEWEST_ROWS or len(distinct) < 3:
@@ -37,7 +42,7 @@ def ordinary_values(values: Floats) -> Floats:
         stop = start + 2
     while True:
         floor, ceiling = fences(float(distinct[start]), float(distinct[stop - 1]), stop - start)
-        within = min(start, distinct.searchsorted(floor)), max(stop, distinct.searchsorted(ceiling, "right"))
-        if within == (start, stop):
+        widened = min(start, distinct.searchsorted(floor)), max(stop, distinct.searchsorted(ceiling, "right"))
+        if widened == (start, stop):
             return distinct[start:stop] if 2 * counts[start:stop].sum() > len(values) else distinct
-        start, stop = map(int, within)
+        start, stop = map(int, widened)

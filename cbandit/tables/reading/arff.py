@@ -32,6 +32,7 @@ class _Attribute:
 
     @classmethod
     def declared_by(cls, line: str) -> Self:
+        """Parse an @attribute line."""
         if not (match := _ATTRIBUTE.fullmatch(line)):
             raise ValueError("expected @attribute NAME TYPE, or @data")
         name = _unquote(match[1])
@@ -49,6 +50,7 @@ class _Attribute:
         return 0.0 if self.is_numeric else next(iter(self.levels or ()), None)
 
     def read(self, cell: str) -> Value:
+        """Parse one cell. Returns None if it is missing, and raises ValueError if the declaration does not allow it."""
         if cell in ("?", ""):
             return None
         text = _unquote(cell)

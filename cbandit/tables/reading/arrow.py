@@ -11,7 +11,7 @@ _PANDAS_ONLY_TYPES = ("period[", "interval[")
 
 
 def from_arrow(table: pa.Table) -> pd.DataFrame:
-    """A pandas frame over the table's columns, which keep their Arrow types where pandas recorded no other."""
+    """Wrap the table's columns in a pandas frame. They keep their Arrow types where pandas recorded no other."""
     recorded = {entry.get("field_name"): entry for entry in _pandas_metadata(table).get("columns", ())}
     columns = {}
     for place, name in enumerate(table.column_names):
@@ -48,7 +48,7 @@ def _pandas_metadata(table: pa.Table) -> dict[str, Any]:
 
 
 def _without_views(kind: pa.DataType) -> pa.DataType:
-    """The type with plain strings for the string views of polars, on which Arrow cannot filter or take rows."""
+    """Replace the string views of polars with plain strings in a type. Arrow cannot filter or take rows of views."""
     if pa.types.is_string_view(kind):
         return pa.large_string()
     if pa.types.is_binary_view(kind):

@@ -18,7 +18,7 @@ VERSIONED_TABLES = {
     "an Iceberg": "metadata/*.metadata.json*",
     "a Hudi": ".hoodie*",
 }
-MISSING_KEY = "__HIVE_DEFAULT_PARTITION__"
+MISSING_KEY = "__HIVE_DEFAULT_PARTITION__"  # in a partition's folder name, it stands for a missing value
 
 
 def read_parquet(path: Path, data: bytes, keep_rows: bool) -> Grid:
@@ -76,7 +76,7 @@ def _parquet_table(path: Path, source: Path | pa.BufferReader) -> pa.Table:
 
 
 def _partition_keys(file: Path) -> dict[str, str | None]:
-    """The keys and values in a path such as region=north/year=2024/part-0.parquet (Hive partitioning)."""
+    """Return the keys and values in a path such as region=north/year=2024/part-0.parquet (Hive partitioning)."""
     pairs = (name.split("=", 1) for name in file.parent.parts if "=" in name)
     return {unquote(key): None if value == MISSING_KEY else unquote(value) for key, value in pairs}
 

@@ -15,7 +15,7 @@ from cbandit.tables.reading.grid import Grid, ReadOptions
 from cbandit.tables.reading.layout import SAMPLE_ROWS, Row, tabulate
 
 SEPARATORS = ("\t", ";", ",", "|")  # the first wins a tie: commas and bars are more often part of a cell
-SAMPLE_CHARACTERS = 50_000
+SAMPLE_CHARACTERS = 50_000  # at the start of the file, from which the separator is detected
 # A quote within a cell, as in 12" pizza, opens nothing.
 _QUOTED_CELL = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*+"')
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -35,7 +35,7 @@ def read_delimited(path: Path, text: str, options: ReadOptions, keep_rows: bool)
 
 
 def _detect_separator(path: Path, text: str, header: int | None) -> str:
-    """The separator that best divides the first lines. A comma, if none divides them."""
+    """Return the separator that best divides the first lines, or a comma if none divides them."""
     first = max((header or 0) - 1, 0)
     sample = "".join(islice(io.StringIO(text[:SAMPLE_CHARACTERS], newline=None), first, first + SAMPLE_ROWS))
     lines = [line for line in _QUOTED_CELL.sub("x", sample).split("\n") if line.strip()]
@@ -46,7 +46,7 @@ def _detect_separator(path: Path, text: str, header: int | None) -> str:
 
 
 def _separator_score(lines: list[str], separator: str) -> float:
-    """How much the lines look like a table under this separator, or 0 if they do not.
+    """Score how much the lines look like a table under this separator. Returns 0 if they do not.
 
     The score is the share of lines with the usual number of cells, plus up to a half each for more columns, for a
     header of words, and for no separator above that header. The last two tell a separator from a decimal
@@ -67,7 +67,10 @@ def _separator_score(lines: list[str], separator: str) -> float:
 
 
 def _is_space_separated(lines: list[str], named_csv: bool) -> bool:
-    """Whether spaces alone divide the lines, the header too. A column of names such as New York fails that."""
+    """Return whether spaces alone divide the lines.
+
+    They must divide the header too, which rules out a single column of names such as New York.
+    """
     spaced = sum(" " in line.strip() and not any(mark in line for mark in SEPARATORS) for line in lines)
     if named_csv:  # more likely one column, such as "Full name", unless every row has the same three or more
         widths = {len(line.split()) for line in lines[:-1]}  # the sample may end within the last line
@@ -77,7 +80,10 @@ def _is_space_separated(lines: list[str], named_csv: bool) -> bool:
 
 
 def _split_at_spaces(path: Path, text: str, header: int | None) -> list[Row]:
-    """Split at spaces. A run of them aligns the columns or, if that leaves the rows uneven, holds empty cells."""
+    """Split the lines at spaces.
+
+    A run of spaces is one separator, as in aligned columns. If the rows then differ in length, each space is one.
+    """
 
     def split(source: str, skip_spaces: bool) -> list[Row]:
         rows = _split(path, source, " ", skip_spaces)
@@ -97,7 +103,7 @@ def _split_at_spaces(path: Path, text: str, header: int | None) -> list[Row]:
 
 
 def _are_even(rows: list[Row]) -> bool:
-    """Whether the rows all have the header's width, or all have one cell more, for R's row names."""
+    """Return whether the rows all have the header's width, or all have one cell more, for R's row names."""
     widths = {len(cells) for _, cells in rows[1:]}
     return not widths or (len(widths) == 1 and widths.pop() - len(rows[0][1]) in (0, 1))
 

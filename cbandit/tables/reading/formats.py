@@ -96,7 +96,7 @@ def _unsupported(path: Path, kind: str) -> InputError:
 
 
 def _decompress(path: Path) -> tuple[str, bytes]:
-    """The suffix and the content of the file or, if it is compressed, of the one file inside it."""
+    """Return the suffix and the content of the file or, if it is compressed, of the one file inside it."""
     suffix = path.suffix.lower()
     data = path.read_bytes()
     try:
@@ -111,8 +111,8 @@ def _decompress(path: Path) -> tuple[str, bytes]:
                 return PurePath(names[0]).suffix.lower(), archive.read(names[0])
     except (ValueError, RuntimeError) as error:  # truncated, encrypted, or compressed by an unknown method
         raise InputError(f"{path} cannot be read: {error}.") from None
-    held = listing(map(repr, names)) or "none"
-    raise InputError(f"{path} must hold one file, and holds {held}. Unpack it, and name the table.")
+    contents = listing(map(repr, names)) or "none"
+    raise InputError(f"{path} must hold one file, and holds {contents}. Unpack it, and name the table.")
 
 
 def _decode(path: Path, data: bytes, given_encoding: str | None) -> tuple[str, tuple[str, ...]]:
@@ -129,7 +129,8 @@ def _decode(path: Path, data: bytes, given_encoding: str | None) -> tuple[str, t
 
 
 def _detect_encoding(path: Path, data: bytes) -> str:
-    # The library judges text by how much it looks like prose, and takes some valid UTF-8 tables for Japanese.
+    """Guess a file's text encoding: UTF-8 if that is valid, and otherwise charset_normalizer's best match."""
+    # charset_normalizer judges how much text looks like prose, and takes some valid UTF-8 tables for Japanese.
     if b"\0" not in data:  # as UTF-16 would have
         with suppress(UnicodeError):
             data.decode()

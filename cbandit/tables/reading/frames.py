@@ -15,12 +15,12 @@ from cbandit.tables.reading.arrow import from_arrow, restore_range_index
 from cbandit.tables.reading.grid import Grid, Origin, clean_name
 from cbandit.tables.reading.stored import holds_lists, simplified
 
-FRAME = "The data frame"
-_RELATION_NUMBERS = count(1)
+FRAME = "The data frame"  # how messages name a table that has no file
+_RELATION_NUMBERS = count(1)  # for unique aliases of DuckDB relations
 
 
 def as_pandas(table: object) -> pd.DataFrame:
-    """A pandas frame from a list of dicts, or from a table of pandas, polars, pyarrow or DuckDB.
+    """Convert a list of dicts, or a table of pandas, polars, pyarrow or DuckDB, to a pandas frame.
 
     Every column can be factorized: see `simplified`. The caller's table is not changed.
     """
@@ -50,7 +50,7 @@ def materialized(table: Any) -> Any:
 
 
 def with_columns_like(table: object, added: Mapping[str, Any]) -> Any:
-    """A copy of the caller's table, of the caller's own type, with these columns added or replaced.
+    """Return a copy of the caller's table, of the caller's own type, with these columns added or replaced.
 
     `added` maps names to arrays or series, which are matched to the rows by position. A list of dicts comes
     back as a pandas frame, and the table of any other library as a pyarrow table.
@@ -69,7 +69,10 @@ def with_columns_like(table: object, added: Mapping[str, Any]) -> Any:
 
 
 def frame_grid(frame: object, origin: Origin = FRAME, keep_rows: bool = False) -> Grid:
-    """The cells of any table that `as_pandas` takes, with rows numbered from 1. An index becomes columns."""
+    """Build a grid from any table that `as_pandas` takes, with rows numbered from 1.
+
+    An index becomes columns, unless it is unnamed integers or has the name of a column.
+    """
     frame = _as_stored(frame)
     written = frame.set_axis(list(map(_flat_name, frame.columns)), axis=1)
     written.index = pd.RangeIndex(1, len(frame) + 1)
@@ -87,7 +90,7 @@ def frame_grid(frame: object, origin: Origin = FRAME, keep_rows: bool = False) -
 
 
 def sha256(grid: Grid) -> str:
-    """A hash of the columns' names and types, and of every cell in order."""
+    """Hash the columns' names and types, and every cell in order."""
     cells = grid.cells
     digest = hashlib.sha256(repr([(name, str(kind)) for name, kind in cells.dtypes.items()]).encode())
     lists = {str(name): column.map(repr) for name, column in cells.items() if holds_lists(column)}
@@ -96,7 +99,7 @@ def sha256(grid: Grid) -> str:
 
 
 def _as_stored(table: object) -> pd.DataFrame:
-    """A pandas frame whose columns keep their types, so that they can be written out again unchanged."""
+    """Convert a table to a pandas frame whose columns keep their types, so that they can be written out unchanged."""
     if isinstance(table, pd.DataFrame):
         return table
     if isinstance(table, list) and all(isinstance(row, Mapping) for row in table):
@@ -135,7 +138,10 @@ def _with_columns_polars(frame: Any, columns: Mapping[str, pa.ChunkedArray]) -> 
 
 
 def _with_columns_duckdb(relation: Any, columns: Mapping[str, pa.ChunkedArray]) -> Any:
-    """A relation over the rows in memory, on the caller's connection so that it can be joined with others."""
+    """Load a relation's rows into memory, and add the columns.
+
+    The result is on the caller's connection, so that it can be joined with the caller's other relations.
+    """
     import duckdb
 
     cbandit_rows = _with_columns_arrow(pa.table(relation), columns)
@@ -156,12 +162,12 @@ def _with_columns_duckdb(relation: Any, columns: Mapping[str, pa.ChunkedArray]) 
 
 
 def _holds_text(column: pd.Series) -> bool:
-    """Whether a column was stored as text, to judge by its first value."""
+    """Return whether a column was stored as text, to judge by its first value."""
     return isinstance(next(iter(column.dropna().head(1)), None), str)
 
 
 def _flat_name(label: object) -> str:
-    """A column's label as text. The levels of a MultiIndex are joined by spaces."""
+    """Return a column's label as text. The levels of a MultiIndex are joined by spaces."""
     if isinstance(label, tuple):
         return " ".join(filter(None, map(_flat_name, label)))
     return "" if label is None else str(label)

@@ -1,4 +1,4 @@
-"""A table's cells, from any source, before they are interpreted as numbers or levels."""
+"""Holds a table's cells, from any source, before they are interpreted as numbers or levels."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from cbandit.tables.reading.stored import simplified
 from cbandit.tables.spreadsheet import unguard, unguard_column
 
 Origin = Path | str
-"""What messages call a table."""
+"""A table's name in messages: its path, or a phrase such as "The data frame"."""
 
 SMALLEST_ID = 10**15  # from here on an integer is kept as text, since floats would merge neighbouring ones
 
@@ -47,18 +47,20 @@ class Grid:
     """
 
     cells: pd.DataFrame
-    written: (
-        pd.DataFrame
-    )  # with `keep_rows`, the table untouched, to hand back to the user. Otherwise `cells`
+    # With `keep_rows`, the table untouched, to hand back to the user. Otherwise the same as `cells`.
+    written: pd.DataFrame
     notes: tuple[str, ...] = ()  # what was assumed about the file
-    separator: str | None = None
+    separator: str | None = None  # between the cells, if the file was delimited text
     typed: frozenset[str] = frozenset()  # columns whose numbers were stored as numbers, with a decimal point
     stored_as_text: frozenset[str] | None = None  # columns that a typed format holds as text. None for CSV
     part_sizes: tuple[int, ...] = ()  # the rows of each table, if several were joined
 
     @classmethod
     def from_table(cls, origin: Origin, written: pd.DataFrame, keep_rows: bool) -> Self:
-        """Clean a table's cells and give its columns distinct names. Drops blank margins and exact repeats."""
+        """Clean a table's cells and give its columns distinct names.
+
+        Columns with neither a name nor a value are dropped, and so are exact repeats of a column.
+        """
         if written.empty:
             raise InputError(f"{origin} has a header and no rows below it.")
         columns: dict[str, pd.Series] = {}
@@ -81,22 +83,22 @@ class Grid:
         return cls(cells, written if keep_rows else cells)
 
     def with_notes(self, *notes: str) -> Self:
-        """The grid with these notes after its own."""
+        """Return the grid with these notes after its own."""
         return replace(self, notes=(*self.notes, *notes))
 
 
 def clean_name(label: object) -> str:
-    """A column's name without padding, line breaks or the apostrophe that guards a formula."""
+    """Return a column's name without padding, line breaks or the apostrophe that guards a formula."""
     return " ".join(unguard(str(label)).split())
 
 
 def holds_numbers(column: pd.Series) -> bool:
-    """Whether a column's type is integer or float. Booleans do not count."""
+    """Return whether a column's type is integer or float. Booleans do not count."""
     return is_integer_dtype(column.dtype) or is_float_dtype(column.dtype)
 
 
 def _clean_cells(stored: pd.Series) -> pd.Series:
-    """A column as `Grid.cells` holds it. A categorical one stays categorical."""
+    """Convert a column to the form that `Grid.cells` holds. A categorical one stays categorical."""
     column = simplified(stored)
     if column.dtype == object and infer_dtype(column) in ("floating", "mixed-integer-float"):
         column = column.where(column.notna(), np.nan).astype(np.float64)

@@ -47,7 +47,7 @@ def join(grids: Mapping[str, Grid], options: ReadOptions, optional: Iterable[str
 
 
 def _parse_decimals(grid: Grid, options: ReadOptions) -> pd.DataFrame:
-    """The grid's cells, with each column of decimal numbers parsed under this file's own decimal mark."""
+    """Return the grid's cells, with each column of decimal numbers parsed under this file's own decimal mark."""
     values = Sheet.interpret(grid, replace(options, categories=())).frame
     cells = grid.cells.copy()
     declared = set(map(fold, options.categories))
@@ -63,7 +63,7 @@ def _align_columns(tables: dict[str, pd.DataFrame], optional: set[str]) -> dict[
 
     An unnamed column that some tables lack is a saved index, and is dropped.
     """
-    first_table: dict[str, str] = {}  # by column
+    first_table: dict[str, str] = {}  # for each column, the first table that has it
     renamed = {}
     for name, table in tables.items():
         unmatched = {fold(column): column for column in first_table if column not in table.columns}

@@ -33,14 +33,18 @@ def tabulate(path: Path, rows: Iterable[Row], header: int | None, keep_rows: boo
     """
     remaining = (row for row in rows if row[0] >= (header or 0))
     top = list(islice(dropwhile(_is_blank, remaining), SAMPLE_ROWS))
-    if not (head := list(filterfalse(_is_blank, top))):
+    head = list(filterfalse(_is_blank, top))
+    if not head:
         raise InputError(
             f"{path} is empty" + (f" from row {header} (environment.read.header)." if header else ".")
         )
     has_row_names = header != 0 and _has_row_names([cells for _, cells in head])
     start = _find_header(path, head) if header is None and not has_row_names else 0
     names = [""] * max(len(cells) for _, cells in head) if header == 0 else head[start][1]
-    body: Iterable[Row] = chain(top[top.index(head[start]) + (header != 0) :], remaining)
+    body_start = top.index(head[start])
+    if header != 0:
+        body_start += 1
+    body: Iterable[Row] = chain(top[body_start:], remaining)
     body = _skip_empty_lines(body, len(names)) if keep_rows else _skip_blanks_and_headers(body, names)
     if has_row_names:
         names = ["", *names]
@@ -54,7 +58,8 @@ def tabulate(path: Path, rows: Iterable[Row], header: int | None, keep_rows: boo
         notes.append("The header is one cell short, so the first column was taken for row names, as in R.")
     if footer:
         notes.append(f"Passed over the totals or remarks from row {footer[0]} on.")
-    if short_rows := sorted(set(short_rows) - set(footer)):
+    short_rows = sorted(set(short_rows) - set(footer))
+    if short_rows:
         notes.append(
             f"Rows that end early have missing values: {len(short_rows):,}, from row {short_rows[0]}."
         )
@@ -85,7 +90,7 @@ def _skip_empty_lines(rows: Iterable[Row], width: int) -> Iterator[Row]:
 
 
 def _has_row_names(rows: list[list[str]]) -> bool:
-    """Whether the rows are as R writes them: each starts with a unique name, for which the header has no cell."""
+    """Return whether each row starts with a unique name for which the header has no cell, as R writes tables."""
     names, *body = rows
     if len(names) < 2 or len(body) < 2 or any(len(cells) != len(names) + 1 for cells in body):
         return False
@@ -102,7 +107,7 @@ def _has_row_names(rows: list[list[str]]) -> bool:
 
 
 def _find_header(path: Path, head: list[Row]) -> int:
-    """The header's place in `head`: the first row with at least 3/4 of the usual number of filled cells."""
+    """Return the header's index in `head`: the first row with at least 3/4 of the usual number of filled cells."""
     # The first cell always counts, since it is blank above an index.
     filled = [1 + sum(bool(cell.strip()) for cell in cells[1:]) for _, cells in head]
     usual = median_high([count for count in filled if count > 1] or [1])
@@ -110,7 +115,7 @@ def _find_header(path: Path, head: list[Row]) -> int:
     number, names = head[start]
     values = [float(name.replace(",", ".")) for name in names if NUMBER.fullmatch(name)]
     is_mostly_numbers = 2 * len(values) > len(names)
-    is_increasing = all(a < b for a, b in pairwise(values))  # as names such as years or wavelengths are
+    is_increasing = all(a < b for a, b in pairwise(values))  # years or wavelengths may be real names
     if is_mostly_numbers and not is_increasing:
         raise InputError(
             f"{path}, row {number}: expected the columns' names, and found numbers. "
@@ -151,7 +156,7 @@ def _to_frame(rows: Iterator[Row], width: int) -> pd.DataFrame:
 
 
 def _find_footer(written: pd.DataFrame) -> list[int]:
-    """The numbers of the last rows, if they are totals or remarks that start with text that no other row has."""
+    """Return the numbers of the last rows, if they are totals or remarks whose first text no other row has."""
     footer: list[int] = []
     last = written.iloc[:0:-1].head(SAMPLE_ROWS)
     for number, row in zip(last.index, last.to_numpy().tolist(), strict=True):
@@ -170,5 +175,5 @@ def _find_footer(written: pd.DataFrame) -> list[int]:
 
 
 def _is_leftmost(written: pd.DataFrame, place: int) -> bool:
-    """Whether only a blank margin lies to the left of this column."""
+    """Return whether only a blank margin lies to the left of this column."""
     return bool((written.iloc[:, :place] == "").all(axis=None))

@@ -25,12 +25,12 @@ GAP = "[ '’\u00a0\u202f]"  # spaces and apostrophes, which may separate thousa
 
 
 def absent(texts: pd.Series[str]) -> Bools:
-    """A mask of the texts that are blank, or stand for a missing number."""
+    """Return a mask of the texts that are blank, or stand for a missing number."""
     return (texts.isna() | texts.str.lower().isin(NO_NUMBER)).to_numpy()
 
 
 def are_codes(words: pd.Series[str]) -> bool:
-    """Whether distinct words are codes with leading zeros, such as postcodes.
+    """Return whether distinct words are codes with leading zeros, such as postcodes.
 
     They are if a tenth of them have leading zeros, or if no number is shorter than those that do. So one 007
     among shorter measurements is taken for a typing error.

@@ -27,7 +27,7 @@ def read_json(path: Path, text: str, keep_rows: bool) -> Grid:
 
 
 def _as_frame(path: Path, content: Any) -> pd.DataFrame:
-    """The table in parsed JSON. Its columns hold objects, so that long ids beside nulls do not become floats."""
+    """Find the table in parsed JSON. Its columns hold objects, so that long ids beside nulls do not become floats."""
     try:
         match content:
             case {"columns": list(names), "data": list(rows)}:  # pandas' orient="split"
@@ -59,7 +59,7 @@ def _are_records(content: object) -> bool:
 
 
 def _flatten(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A record's keys and values, with {"user": {"age": 31}} as ("user.age", 31)."""
+    """Yield a record's keys and values, with {"user": {"age": 31}} as ("user.age", 31)."""
     for key, value in record.items():
         if isinstance(value, dict):
             yield from _flatten(value, f"{prefix}{key}.")

@@ -1,4 +1,4 @@
-"""The settings under `environment.read`. They are apart from the readers, so that validating them is quick."""
+"""Defines the settings under `environment.read`, apart from the readers so that validating them is quick."""
 
 from typing import TYPE_CHECKING, Literal
 
@@ -22,11 +22,11 @@ class ReadSpec(Spec):
     header: NonNegativeInt | None = None
     """The row of the columns' names, or 0 if there is none."""
     sheet: str | None = None
-    """A workbook's sheet. By default, the largest visible one."""
+    """The name of the sheet to read from a workbook. By default, the largest visible one."""
     missing: OneOrMore[str] = ()
     """More words or codes for a missing value."""
     categories: OneOrMore[str] = ()
-    """Columns whose cells are levels exactly as written."""
+    """Columns to read as categories exactly as written, even if they look like numbers, ids or missing values."""
 
     @field_validator("separator")
     @classmethod
@@ -46,7 +46,7 @@ class ReadSpec(Spec):
         return encoding
 
     def build(self) -> ReadOptions:
-        """The settings as the readers take them."""
+        """Return the settings in the form that the readers take."""
         from cbandit.tables.reading.grid import ReadOptions
 
         return ReadOptions(**dict(self))

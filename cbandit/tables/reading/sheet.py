@@ -28,9 +28,8 @@ MAX_SPELLINGS = 1000  # a column with more distinct words is ids or prose, where
 class Sheet:
     """A table's values, and the cells that they were read from. Both are indexed by the row's number in the file."""
 
-    frame: (
-        pd.DataFrame
-    )  # float64, text or tuples, with NaN where missing. Those under `categories` are categorical
+    # Each column holds float64, text or tuples, with NaN where missing. Those under `categories` are categorical.
+    frame: pd.DataFrame
     respelt: dict[str, list[tuple[str, str]]]  # by column, each spelling that was merged into another
     grid: Grid
     options: ReadOptions
@@ -84,7 +83,7 @@ class Sheet:
         return self.grid.notes
 
     def notes_on(self, columns: Iterable[str]) -> tuple[str, ...]:
-        """`notes`, followed by one that lists the spellings that were merged in these columns."""
+        """Return `notes`, followed by one that lists the spellings that were merged in these columns."""
         merged = [
             f"{name} ({listing((f'{old!r} as {new!r}' for old, new in self.respelt[name]), 3)})"
             for name in columns
@@ -106,7 +105,7 @@ class Sheet:
         return pd.DataFrame({name: self.text(name) for name in self.frame.columns})
 
     def text(self, name: str) -> pd.Series[str]:
-        """A column as written, but stripped, with NaN for blanks. Lists are joined by |."""
+        """Return a column as written, but stripped, with NaN for blanks. Lists are joined by |."""
         return as_text(self.grid.cells[name])
 
     def only(self, rows: pd.Index) -> Self:
@@ -116,11 +115,11 @@ class Sheet:
         return self.interpret(replace(self.grid, cells=self.grid.cells.loc[rows]), self.options)
 
     def actions(self, column: str, names: Sequence[str]) -> tuple[Action, ...]:
-        """The arms that a column names, with the type that they have in the data."""
+        """Return the arms that a column names, with the type that they have in the data."""
         return tuple(names) if column in (self.grid.stored_as_text or ()) else typed_actions(names)
 
     def labels(self, name: str) -> pd.Series[str]:
-        """A column of classes or actions, under the names that the user wrote, with NaN where there is none.
+        """Read a column of classes or actions, under the names that the user wrote, with NaN where there is none.
 
         `None` is a name. `NA` is a name among names, and missing among numbers. 1 and 1.0 are one label,
         and 01 is another.
@@ -154,33 +153,33 @@ def sheet_from_frame(frame: object, options: ReadOptions = DEFAULT_OPTIONS, keep
 
 
 def _factorize(column: pd.Series, options: ReadOptions) -> tuple[Ints, pd.Series[str]]:
-    """Each row's place among the distinct words, or -1 if it is missing, and those words."""
+    """Return each row's index among the distinct words, or -1 if it is missing, and those words."""
     text = as_text(column)
     codes, distinct = (text.mask(text.isin(options.missing)) if options.missing else text).factorize()
     return codes, pd.Series(distinct)
 
 
 def _missing_codes(options: ReadOptions) -> Floats:
-    """The numbers among the user's words for a missing value. They match by value, so -99 covers -99.0."""
+    """Return the numbers among the user's words for a missing value. They match by value, so -99 covers -99.0."""
     words = pd.Series(options.missing, dtype="str")
     values = parse_either(words[~words.str.fullmatch(PADDED)])
     return values[~np.isnan(values)]
 
 
 def _mask_codes(values: Floats, missing_codes: Floats) -> Floats:
-    """The values, with NaN for the codes that stand for a missing one."""
+    """Replace the codes that stand for a missing value with NaN."""
     return np.where(np.isin(values, missing_codes), np.nan, values)
 
 
 def _match_codes(words: pd.Series[str], missing_codes: Floats) -> Bools:
-    """A mask of the words that spell one of these numbers. With a leading zero, 099 is not 99."""
+    """Return a mask of the words that spell one of these numbers. With a leading zero, 099 is not 99."""
     if not len(missing_codes):
         return np.zeros(len(words), dtype=bool)
     return np.isin(parse_either(words), missing_codes) & ~words.str.fullmatch(PADDED).to_numpy()
 
 
 def _are_identifiers(numerals: pd.Series[str], categorical: bool) -> bool:
-    """Whether these are integers that name things, to judge by their categorical type or their leading zeros."""
+    """Return whether these are integers that name things, to judge by a categorical type or by leading zeros."""
     return (categorical or are_codes(numerals)) and bool(numerals.str.fullmatch(WHOLE).all())
 
 
@@ -205,7 +204,10 @@ def _choose_reading(
     separator: str | None,
     typed: bool,
 ) -> Floats | None:
-    """A column's numbers, or None if it is text or is ambiguous. 1,234 and 1.234 follow `decimal`, if it is known."""
+    """Choose a column's numbers among its `_readings`, or return None if it is text or is ambiguous.
+
+    1,234 and 1.234 follow `decimal`, if it is known. `typed` says that the column was stored as numbers.
+    """
     if len(readings) < 2 or np.array_equal(readings["."], readings[","], equal_nan=True):
         return next(iter(readings.values()), None)
     has_only_points = not words.str.contains(",").any()
@@ -221,7 +223,7 @@ def _choose_reading(
 
 
 def _usual_spellings(words: pd.Series[str], counts: Ints) -> pd.Series[str]:
-    """For each word, the commonest one that differs only in case, spacing, Unicode form or a final period."""
+    """Map each word to the commonest one that differs only in case, spacing, Unicode form or a final period."""
     if len(words) > MAX_SPELLINGS:
         return words
     usual: dict[str, str] = {}

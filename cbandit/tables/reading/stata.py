@@ -35,7 +35,7 @@ def read_stata(path: Path, data: bytes, keep_rows: bool) -> Grid:
 
 
 def _has_unlabelled_values(column: pd.Series) -> bool:
-    """Whether pandas made categories of a column, and had to leave some of them as numbers."""
+    """Return whether pandas made categories of a column, and had to leave some of them as numbers."""
     if not isinstance(column.dtype, pd.CategoricalDtype):
         return False
     return not all(isinstance(level, str) for level in column.dtype.categories)

@@ -19,7 +19,7 @@ _MIXED = ("mixed", "mixed-integer", "unknown-array")
 
 
 def holds_lists(column: pd.Series) -> bool:
-    """Whether every cell that is not missing is a tuple, and there is at least one."""
+    """Return whether every cell that is not missing is a tuple, and there is at least one."""
     if column.dtype != object:
         return False
     cells = column.dropna()
@@ -27,7 +27,7 @@ def holds_lists(column: pd.Series) -> bool:
 
 
 def as_floats(column: pd.Series) -> Floats:
-    """A numeric column as float64. A float32 becomes the decimal that it stands for: 0.1, not 0.10000000149."""
+    """Convert a numeric column to float64. A float32 becomes the decimal it stands for: 0.1, not 0.10000000149."""
     if is_float_dtype(column.dtype) and getattr(column.dtype, "itemsize", 8) < 8:
         singles = pa.array(column.to_numpy(np.float32, na_value=np.nan))
         return np.asarray(singles.cast(pa.string()).cast(pa.float64()))
@@ -35,7 +35,7 @@ def as_floats(column: pd.Series) -> Floats:
 
 
 def as_text(column: pd.Series) -> pd.Series[str]:
-    """A column as its own library would write it to CSV, with NaN where it is missing. Lists are joined by |."""
+    """Format a column as its own library would for CSV, with NaN where it is missing. Lists are joined by |."""
     if isinstance(column.dtype, pd.StringDtype):
         return column.astype("str")
     if isinstance(column.dtype, pd.ArrowDtype) and _arrow_can_format(column.dtype.pyarrow_dtype):
@@ -50,12 +50,12 @@ def as_text(column: pd.Series) -> pd.Series[str]:
 
 
 def as_text_or_lists(column: pd.Series) -> pd.Series:
-    """A list column as it is, since its elements may hold a |, and any other column as text."""
+    """Convert a column to text, unless it holds lists. Those are not joined, since their elements may hold a |."""
     return column if holds_lists(column) else as_text(column)
 
 
 def as_lists(column: pd.Series) -> pd.Series:
-    """A column as tuples, with NaN where it is missing. Text is split at |."""
+    """Convert a column to tuples, with NaN where it is missing. Text is split at |."""
     if holds_lists(column):
         return column
 
@@ -66,7 +66,7 @@ def as_lists(column: pd.Series) -> pd.Series:
 
 
 def simplified(column: pd.Series) -> pd.Series:
-    """The column in a type that pandas can factorize and compare, or the column itself if it has one.
+    """Convert a column to a type that pandas can factorize and compare, unless it already has one.
 
     Lists, sets and arrays become tuples, with NaN for a missing one. Records become text. Of Arrow's types,
     text, dictionaries and durations get pandas' own, and decimals become integers or floats.
@@ -81,7 +81,7 @@ def simplified(column: pd.Series) -> pd.Series:
 
 
 def _simplify_arrow(column: pa.ChunkedArray) -> Any:
-    """The values for `simplified`, as a NumPy or pandas array."""
+    """Convert an Arrow column as `simplified` describes. Returns a NumPy or pandas array."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         values = _simplify_arrow(_decode_dictionary(column))
@@ -107,7 +107,7 @@ def _simplify_arrow(column: pa.ChunkedArray) -> Any:
 
 
 def _decode_dictionary(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Each row's value in place of its code."""
+    """Replace each row's dictionary code with its value."""
     kind = pa.large_string() if _is_text(column.type.value_type) else column.type.value_type
     return pa.chunked_array(
         [chunk.dictionary.cast(kind).take(chunk.indices) for chunk in column.chunks], kind
@@ -115,7 +115,7 @@ def _decode_dictionary(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _decimals_as_numbers(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Floats if the type has decimal places. Otherwise integers, or text for ids too long for 64 bits."""
+    """Convert decimals to floats if they have decimal places, or else to integers, or to text if over 64 bits."""
     digits = column.cast(pa.large_string())  # parsing gives the nearest float, and Arrow's own cast may not
     try:
         return digits.cast(pa.float64() if column.type.scale else pa.int64())
@@ -128,7 +128,7 @@ def _is_text(kind: pa.DataType) -> bool:
 
 
 def _arrow_can_format(kind: pa.DataType) -> bool:
-    """Whether Arrow's cast to text gives what a reader expects. For a duration it gives a bare count of ticks."""
+    """Return whether Arrow's cast to text gives what a reader expects. For a duration it gives a count of ticks."""
     checks = (
         _is_text,
         pa.types.is_integer,
@@ -143,12 +143,12 @@ def _arrow_can_format(kind: pa.DataType) -> bool:
 
 
 def _hashable_cells(cells: list[Any]) -> Any:
-    """An object array of the cells, with NaN for None."""
+    """Return an object array of the cells in hashable form, with NaN for None."""
     return np.fromiter((np.nan if cell is None else _hashable(cell) for cell in cells), object, len(cells))
 
 
 def _hashable(value: object) -> object:
-    """A tuple for any kind of list, at any depth, and text for a record or for bytes."""
+    """Convert any kind of list to a tuple, at any depth, and a record or bytes to text."""
     match value:
         case str() | int() | float():
             return value

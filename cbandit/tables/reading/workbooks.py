@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 UNCALCULATED = "#UNCALCULATED"
 """The text of a formula's cell if the file does not hold its result."""
 
+# A cell with a formula, in a sheet's XML. The groups are its column's letters, its row and its other attributes.
 _FORMULA_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"([^>]*)><f[ >/]')
 
 Values = list[list[Any]]
@@ -28,7 +29,7 @@ Values = list[list[Any]]
 
 def read_workbook(path: Path, data: bytes, suffix: str, options: ReadOptions, keep_rows: bool) -> Grid:
     """Read the sheet that `options` names, or else the largest visible one."""
-    reads_merges = suffix != ".ods"  # calamine cannot
+    reads_merges = suffix != ".ods"  # calamine cannot read merged cells from OpenDocument
     sheets = _load_sheets(path, data, options.sheet, reads_merges)
     sheet = max(sheets, key=lambda each: each.height * each.width)
     values: Values = sheet.to_python(skip_empty_area=False)
@@ -54,7 +55,7 @@ def read_workbook(path: Path, data: bytes, suffix: str, options: ReadOptions, ke
 
 
 def _load_sheets(path: Path, data: bytes, wanted: str | None, reads_merges: bool) -> list[CalamineSheet]:
-    """The wanted sheet, or all the visible ones, leaving out those that are empty."""
+    """Load the wanted sheet, or all the visible ones, leaving out those that are empty."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -70,7 +71,8 @@ def _load_sheets(path: Path, data: bytes, wanted: str | None, reads_merges: bool
         raise InputError(
             f"{path} is not a readable workbook ({error}). If it is text, name it .csv."
         ) from None
-    if not (sheets := [sheet for sheet in sheets if sheet.height]):
+    sheets = [sheet for sheet in sheets if sheet.height]
+    if not sheets:
         raise InputError(f"{path} is empty.")
     return sheets
 
@@ -105,7 +107,10 @@ def _mark_uncalculated(values: Values, data: bytes, sheet_name: str) -> None:
 
 
 def _sheet_xml(data: bytes, sheet_name: str) -> tuple[bytes, bool]:
-    """A sheet's XML, and whether its workbook asks to be calculated on opening. Empty if it cannot be found."""
+    """Return a sheet's XML, and whether its workbook asks to be calculated on opening.
+
+    The XML is empty if the sheet cannot be found in the file.
+    """
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
@@ -120,7 +125,7 @@ def _sheet_xml(data: bytes, sheet_name: str) -> tuple[bytes, bool]:
 
 
 def _column_index(letters: bytes) -> int:
-    """0 for column A, and 26 for AA."""
+    """Convert a column's letters to its index: 0 for A, and 26 for AA."""
     number = 0
     for letter in letters:
         number = 26 * number + letter - ord("A") + 1
