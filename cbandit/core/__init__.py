@@ -1,1 +1,1 @@
-"""What every other package shares: offers, settings, saved state, random streams and compiling."""
+"""The types and helpers that every other package shares: offers, settings, saved state, randomness and compiling."""

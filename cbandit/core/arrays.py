@@ -1,4 +1,4 @@
-"""Names for the array types that cross module boundaries, and the limit on what they hold."""
+"""Aliases for the array types that modules exchange, and limits on the numbers that they hold."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +11,11 @@ Bools = NDArray[np.bool_]
 
 
 LARGEST = 1e100
-"""Of a reward or a context, since models square and sum them."""
+"""The largest magnitude of a reward or a context value. Models square and sum them, which must not overflow."""
 SMALLEST_PROPENSITY = 1e-30
+"""The smallest propensity that is accepted, since estimators divide by it."""
 
 
 def rounding_error(n_terms: int) -> float:
-    """How far from 1 a sum of probabilities may be, since thirds and the like are often rounded."""
+    """Return how far from 1 a user's probabilities may sum, since values such as 1/3 are often written rounded."""
     return 0.011 + 0.0005 * n_terms

@@ -1,4 +1,4 @@
-"""A limit on the share of rows that get another arm than a baseline. Those rows are the treated ones."""
+"""Limits the share of rows that are treated, that is, given any arm but the baseline."""
 
 from dataclasses import dataclass
 
@@ -9,37 +9,41 @@ from cbandit.core.arrays import Floats
 
 @dataclass(frozen=True)
 class Budget:
+    """A baseline arm, and the largest share of rows that may get another arm."""
+
     baseline: int  # the arm that stands for doing nothing
-    share: float = 1.0
+    share: float = 1.0  # 1 is no limit
 
     @property
     def binds(self) -> bool:
         return self.share < 1
 
     def treated(self, probabilities: Floats) -> Floats:
-        """(n,): each row's chance of another arm than the baseline."""
+        """Return each row's probability of being treated: (n,), from (n, K) probabilities."""
         return np.asarray(np.delete(probabilities, self.baseline, axis=-1).sum(axis=-1))
 
     def priorities(self, probabilities: Floats, scores: Floats) -> Floats:
-        """(n,): what treating each row as the policy would is expected to gain.
+        """Return each row's expected gain over the baseline if it is treated as the policy would treat it.
 
-        Rows with no score for the baseline come first. So under a policy that has no scores, all rows tie.
+        `scores` are the (n, K) expected rewards. A row with no score for the baseline gets an infinite priority, so
+        under a policy that has no scores all rows tie.
         """
-        others = np.delete(probabilities * np.nan_to_num(scores), self.baseline, axis=1).sum(axis=1)
+        treated_reward = np.delete(probabilities * np.nan_to_num(scores), self.baseline, axis=1).sum(axis=1)
         treated = self.treated(probabilities)
-        gains = others / np.where(treated > 0, treated, 1) - scores[:, self.baseline]
+        gains = treated_reward / np.where(treated > 0, treated, 1) - scores[:, self.baseline]
         return np.where(np.isnan(gains), np.inf, gains)
 
     def rationed(self, probabilities: Floats, priorities: Floats, counts: Floats | None = None) -> Floats:
-        """(n, K): rows keep their treatment, from the highest priority down, until the budget is spent.
+        """Return the (n, K) probabilities after the budget has been applied.
 
-        Rows that tie at the edge share what is left. `counts` says how many rows each stands for.
+        Rows keep their treatment, from the highest priority down, until the budget is spent, and the rest get the
+        baseline. Rows that tie at the cut-off share what remains. `counts` says how many rows each one stands for.
         """
         counts = np.ones(len(priorities)) if counts is None else counts
         ranks = np.unique(-priorities, return_inverse=True)[1]
-        asked = np.bincount(ranks, counts * self.treated(probabilities))
-        left = self.share * counts.sum() - (np.cumsum(asked) - asked)
-        kept = np.clip(left / np.where(asked > 0, asked, 1), 0, 1)[ranks]
-        rationed: Floats = probabilities * kept[:, None]
-        rationed[:, self.baseline] += 1 - kept
+        demand = np.bincount(ranks, counts * self.treated(probabilities))
+        remaining = self.share * counts.sum() - (np.cumsum(demand) - demand)
+        kept_share = np.clip(remaining / np.where(demand > 0, demand, 1), 0, 1)[ranks]
+        rationed: Floats = probabilities * kept_share[:, None]
+        rationed[:, self.baseline] += 1 - kept_share
         return rationed

@@ -1,4 +1,4 @@
-"""Users' own Python, named as `module:name` or `file.py:name`."""
+"""Loads the classes and functions that a config names as `module:name` or `file.py:name`."""
 
 import importlib
 import inspect
@@ -19,7 +19,11 @@ from cbandit.core.settings import Spec, beside_config
 
 
 def locate(name: str, info: ValidationInfo) -> str:
-    """Spell a module that lies beside the config as its file, so the resolved config works from anywhere."""
+    """Validate the name of a user's class or function.
+
+    A module that lies beside the config is rewritten as its file's full path, so that the resolved config works from
+    any folder.
+    """
     module, _, attribute = name.rpartition(":")
     if not module or not attribute.isidentifier():
         raise ValueError("write it as module:name or file.py:name")
@@ -33,12 +37,17 @@ def locate(name: str, info: ValidationInfo) -> str:
 PythonName = Annotated[str, AfterValidator(locate)]
 
 
-_added_folders: set[str] = set()  # to sys.path, for the modules beside a user's file
+# What loading users' files has added to sys.path and sys.modules, so that they can import the modules beside them.
+_added_folders: set[str] = set()
 _added_modules: set[str] = set()
 
 
 def _forget_earlier_runs() -> None:
-    """Python imports a module once. It may have been edited since, or be another project's of the same name."""
+    """Unload the users' modules that earlier runs imported.
+
+    Python imports a module only once, but it may have been edited since, or the same name may belong to another
+    project's module.
+    """
     sys.path[:] = [folder for folder in sys.path if folder not in _added_folders]
     for name in list(sys.modules):
         if name.partition(".")[0] in _added_modules:
@@ -49,6 +58,7 @@ def _forget_earlier_runs() -> None:
 
 
 def _run_file(file: Path) -> ModuleType:
+    """Execute a user's file as a new module, whose name is unique to its path and content."""
     import cloudpickle
 
     source = file.read_bytes()
@@ -58,35 +68,42 @@ def _run_file(file: Path) -> ModuleType:
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
         _added_folders.add(str(file.parent))
-    beside = [name for name, path in own_imports(file).items() if path.resolve().is_relative_to(file.parent)]
-    _added_modules.update({name.partition(".")[0] for name in beside} - sys.modules.keys())
+    neighbours = [
+        name for name, path in own_imports(file).items() if path.resolve().is_relative_to(file.parent)
+    ]
+    _added_modules.update({name.partition(".")[0] for name in neighbours} - sys.modules.keys())
     exec(compile(source, file, "exec"), vars(module))
     cloudpickle.register_pickle_by_value(module)  # a cluster's workers may not have the file
     return module
 
 
 def _load(name: str) -> Any:
+    """Import the class or function that `name` gives, or raise InputError."""
     source, _, attribute = name.rpartition(":")
     try:
         module = _run_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         raise InputError(f"{name} cannot be imported: {describe_error(error)}") from error
-    if not callable(found := getattr(module, attribute, None)):
+    found = getattr(module, attribute, None)
+    if not callable(found):
         known = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         raise InputError(f"{source} has no class or function {attribute!r}. {suggest(attribute, known)}")
     return found
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
-    """The signature of a user's function. Its annotations are not evaluated, since they may name anything."""
+    """Return the signature of a user's function, even if its annotations name things that are not defined."""
     return inspect.signature(function, annotation_format=Format.FORWARDREF)
 
 
 class CodeSpec(Spec):
+    """Settings that name a class or function of your own."""
+
     python: PythonName
     """Your class or function, as file.py:name or module:name."""
 
     def code(self, cache: Cache) -> Any:
+        """Return the class or function, which is loaded afresh once for each run."""
         cache.once("fresh modules", _forget_earlier_runs)
         return cache.once(("code", self.python), lambda: _load(self.python))
 
@@ -94,7 +111,7 @@ class CodeSpec(Spec):
         self.code(cache)
 
     def files(self) -> list[Path]:
-        """Its file, and the user's own modules that it imports."""
+        """Return the code's own file, and those of the user's modules that it imports."""
         source = self.python.rpartition(":")[0]
         module = sys.modules.get(source)
         file = source if source.endswith(".py") else getattr(module, "__file__", None)
@@ -103,7 +120,7 @@ class CodeSpec(Spec):
         return [Path(file), *own_imports(Path(file), getattr(module, "__package__", None) or "").values()]
 
     def check_call(self, cache: Cache, *arguments: str, **params: Any) -> None:
-        """Refuse code that cannot be called as it will be."""
+        """Raise InputError unless the code's signature accepts these arguments. The code is not called."""
         try:
             signature_of(self.code(cache)).bind(*arguments, **params)
         except TypeError as error:

@@ -1,4 +1,4 @@
-"""The one way that this package compiles a loop."""
+"""The decorators that compile this package's loops with numba, and cache their machine code safely."""
 
 import gc
 import re
@@ -17,19 +17,20 @@ from numba.core.errors import NumbaError
 # Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
 _MATH = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
 
-_LONGEST_WAIT = 30  # seconds
+_LONGEST_WAIT = 30  # seconds to wait for another process that is compiling the same function
 _ROOT = Path(__file__).parents[2]
-# The package's imports are all absolute. Parsing its files in full would slow every start.
+# A pattern is enough, because the package's imports are all absolute. Parsing its files would slow every start.
 _IMPORT = re.compile(r"^ *(?:from|import) (cbandit[\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
 
 
 @cache
-def _read(module: str) -> tuple[str, list[str]]:
-    """A module's source, and the names in the package that it imports. Nothing, for a name that is no module."""
+def _source_and_imports(module: str) -> tuple[str, list[str]]:
+    """Return a module's source and the names that it imports from this package. Both are empty for a non-module."""
     path = _ROOT.joinpath(*module.split("."))
     for file in (path.with_suffix(".py"), path / "__init__.py"):
         with suppress(OSError):
-            source, imported = file.read_text("utf-8"), []
+            source = file.read_text("utf-8")
+            imported = []
             for parent, names in _IMPORT.findall(source):
                 imported.append(parent)
                 if _ROOT.joinpath(*parent.split(".")).is_dir():
@@ -39,20 +40,24 @@ def _read(module: str) -> tuple[str, list[str]]:
 
 
 @cache
-def _stamp(module: str) -> int:
-    """A checksum of a module, and of the package's modules that it imports, directly or not."""
-    modules, stamp = [module], 0
+def _source_checksum(module: str) -> int:
+    """Return a checksum of a module's source and of every module of this package that it imports, directly or not."""
+    modules = [module]
+    checksum = 0
     for name in modules:
-        source, imported = _read(name)
-        stamp = zlib.crc32(source.encode(), stamp)
+        source, imported = _source_and_imports(name)
+        checksum = zlib.crc32(source.encode(), checksum)
         modules += [other for other in dict.fromkeys(imported) if other not in modules]
-    return stamp
+    return checksum
 
 
 class _PauseCollector(event.Listener):  # type: ignore[misc]
-    """Compiling makes millions of objects, and searching them for cycles would add a quarter to its time."""
+    """Pauses the garbage collector while numba compiles one of this package's functions.
 
-    _paused_for: object = None
+    Compiling makes millions of objects, and searching them for cycles would add a quarter to its time.
+    """
+
+    _paused_for: object = None  # the outermost function being compiled, since compiling nests
 
     def on_start(self, compiling: Any) -> None:
         dispatcher = compiling.data["dispatcher"]
@@ -70,24 +75,30 @@ event.register("numba:compile", _PauseCollector())
 
 
 def _jitted(function: Callable[..., Any], **options: bool) -> Any:
+    """Wrap a function in `numba.njit` with this package's options."""
     # numba checks only a function's own file for changes, though its machine code also holds the functions,
     # constants and NamedTuple layouts that it imports. So the cache entry is named after those files too.
-    function.__qualname__ += f"_{_stamp(function.__module__):x}"
+    function.__qualname__ += f"_{_source_checksum(function.__module__):x}"
     return numba.njit(nogil=True, no_cfunc_wrapper=True, **_MATH, **options)(function)
 
 
 def _in_turn(compile_or_load: Callable[[Any], Any], folder: Path, name: str, signature: Any) -> Any:
-    """A process that finds another compiling this function waits for that, which is sooner than starting anew."""
-    with global_compiler_lock, ExitStack() as held:  # under numba's lock, the wait is not charged to a policy
+    """Compile or load a function, in one process at a time.
+
+    A process that finds another compiling the same function waits and loads the result, which is quicker than
+    compiling it again.
+    """
+    # The stopwatch stops while numba's lock is held, so the wait is not charged to a policy.
+    with global_compiler_lock, ExitStack() as locks:
         if not any(folder.glob(f"*.{name}-*.nbc")):
             from filelock import FileLock
 
             with suppress(OSError):  # the folder has no locks, or the other process is stuck
-                held.enter_context(FileLock(folder / f"{name}.lock", _LONGEST_WAIT, fallback_to_soft=False))
-        return _past_damaged_cache(partial(compile_or_load, signature), folder, name)
+                locks.enter_context(FileLock(folder / f"{name}.lock", _LONGEST_WAIT, fallback_to_soft=False))
+        return _retry_if_cache_damaged(partial(compile_or_load, signature), folder, name)
 
 
-def _past_damaged_cache(compile_or_load: Callable[[], Any], folder: Path, name: str) -> Any:
+def _retry_if_cache_damaged(compile_or_load: Callable[[], Any], folder: Path, name: str) -> Any:
     """Compile or load a function. If that fails, delete its cache files and try once more.
 
     A power cut can leave those files empty or garbled, and numba would fail on them in every later process.
@@ -103,8 +114,9 @@ def _past_damaged_cache(compile_or_load: Callable[[], Any], folder: Path, name: 
 
 
 def compiled[Function: Callable[..., Any]](function: Function) -> Function:
-    """Compile with numba, and cache the machine code across processes."""
-    if numba.extending.is_jitted(jitted := _jitted(function)):
+    """Compile a function that Python calls, and cache its machine code across processes."""
+    jitted = _jitted(function)
+    if numba.extending.is_jitted(jitted):
         with suppress(RuntimeError):  # no folder can be written to, so each process compiles for itself
             jitted.enable_caching()
             jitted.compile = partial(
@@ -114,29 +126,29 @@ def compiled[Function: Callable[..., Any]](function: Function) -> Function:
 
 
 def inner[Function: Callable[..., Any]](function: Function, inline: bool = False) -> Function:
-    """For a function that compiled code calls. It is cached as part of its callers, and from Python is plain Python.
+    """Compile a function that only compiled code calls. Called from Python, it runs as plain Python.
 
-    That spares the code that unpacks its arguments from Python, which can take longer to compile than its body.
-    numba's own `register_jitable` does the same, but its lookups take back what is saved.
+    It is cached as part of its callers. It gets no wrapper to unpack arguments from Python, which can take longer to
+    compile than the body. numba's own `register_jitable` also omits the wrapper, but its lookups cost as much time as
+    that saves.
     """
     jitted = _jitted(function, no_cpython_wrapper=True, forceinline=inline)
     if numba.extending.is_jitted(jitted):
-        vars(function).update(
-            _jitted=jitted, _numba_type_=numba.typeof(jitted)
-        )  # the type holds it only weakly
+        # `_jitted` keeps the compiled function alive, since its numba type holds only a weak reference.
+        vars(function).update(_jitted=jitted, _numba_type_=numba.typeof(jitted))
     return function
 
 
 def inlined[Function: Callable[..., Any]](function: Function) -> Function:
-    """The same, for a small function in an inner loop, where a call would cost more than its body."""
+    """Compile as `inner` does, and inline. Use it for a small function whose call would cost more than its body."""
     return inner(function, inline=True)
 
 
 def pointed_to(function: Callable[..., Any], signature: Any) -> Any:
-    """A compiled function as a C function, which other compiled code can call through its `address`."""
+    """Build a `@compiled` function as a C function, which other compiled code can call through its `address`."""
     jitted = cast(Any, function)
     folder = jitted.stats.cache_path
     build = partial(numba.cfunc(signature, cache=folder is not None, **_MATH), jitted.py_func)
-    return (
-        build() if folder is None else _past_damaged_cache(build, Path(folder), jitted.py_func.__qualname__)
-    )
+    if folder is None:
+        return build()
+    return _retry_if_cache_damaged(build, Path(folder), jitted.py_func.__qualname__)

@@ -1,6 +1,7 @@
-"""Gradient descent, for the optional extra `neural`. This is the only importer of JAX and optax.
+"""Trains small neural networks with AdamW (Loshchilov and Hutter 2019), for the optional extra `neural`.
 
-Networks are NumPy arrays before and after, so whatever has been trained can be used and saved without them.
+This is the only module that imports JAX and optax. Weights go in and come out as NumPy arrays, so a trained network
+can be used and saved without either library.
 """
 
 import os
@@ -17,13 +18,13 @@ from cbandit.core.errors import InputError, RunError
 
 Weights = tuple[NDArray[np.float32], ...]
 Array = Any
-"""NumPy's or JAX's. A network is written once for both, with `xp` as the module that goes with it."""
+"""A NumPy or JAX array. A network is written once for both, with `xp` standing for `numpy` or `jax.numpy`."""
 Loss = Callable[..., Array]
-"""(xp, weights, *batch) to a number."""
+"""A function of (xp, weights, *batch) that returns a scalar."""
 
 
 class Descent(NamedTuple):
-    """Weights, with all that AdamW needs to train them further."""
+    """A network's weights, with the optimiser state that AdamW needs to train them further."""
 
     weights: Weights
     first_moments: Weights
@@ -37,7 +38,10 @@ class Descent(NamedTuple):
 
 
 def initial_weights(sizes: list[int], rng: np.random.Generator) -> Weights:
-    """A matrix and a bias for each layer in turn. The last layer is zero, so a new network gives zeros."""
+    """Draw a matrix and a bias for each layer in turn, uniformly within ±1 / √inputs.
+
+    The last layer is zero, so a new network predicts zeros.
+    """
     weights = []
     for inputs, outputs in pairwise(sizes[:-1]):
         bound = max(inputs, 1) ** -0.5
@@ -47,12 +51,14 @@ def initial_weights(sizes: list[int], rng: np.random.Generator) -> Weights:
 
 
 def last_hidden_layer(xp: Any, weights: tuple[Array, ...], x: Array) -> Array:
+    """Pass `x` through every layer but the last, with ReLU activations."""
     for matrix, bias in zip(weights[:-2:2], weights[1:-2:2], strict=True):
         x = xp.maximum(x @ matrix + bias, 0)
     return x
 
 
 def require_extra(user: str) -> None:
+    """Raise InputError unless JAX and optax are installed. `user` names what needs them, for the message."""
     if not (find_spec("jax") and find_spec("optax")):
         raise InputError(
             f"{user} needs JAX and optax, which come with the extra `neural`. Install it with: "
@@ -61,7 +67,7 @@ def require_extra(user: str) -> None:
 
 
 def require_training() -> None:
-    """Raise unless this process can train."""
+    """Raise unless this process can train: JAX must be installed, and must not have been started before a fork."""
     if not _started.cache_info().currsize:
         require_extra("Training a network")
     elif _started()[0] != os.getpid():
@@ -72,7 +78,10 @@ def require_training() -> None:
 
 
 def descend(loss: Loss, state: Descent, batches: tuple[Array, ...], rate: float, decay: float) -> Descent:
-    """A step of AdamW for each entry along the batches' first axis. Each new loss or shape is compiled."""
+    """Take one step of AdamW for each entry along the first axis of `batches`.
+
+    `rate` is the learning rate and `decay` the weight decay. Each new loss or shape is compiled afresh.
+    """
     require_training()
     _, run = _started()
     *arrays, steps = run(loss, state._replace(steps=np.int32(state.steps)), batches, rate, decay)  # type: ignore[arg-type]
@@ -82,18 +91,19 @@ def descend(loss: Loss, state: Descent, batches: tuple[Array, ...], rate: float,
 
 @cache
 def _started() -> tuple[int, Callable[..., Descent]]:
+    """Start JAX on one CPU thread. Returns the id of the process that did so, and the compiled training loop."""
     import jax
     import optax
 
-    # XLA sizes its pool by this, once, and ignores OMP_NUM_THREADS.
-    before = os.environ.get("PJRT_NPROC")
+    # XLA sizes its thread pool from this variable when it starts, and ignores OMP_NUM_THREADS.
+    previous_setting = os.environ.get("PJRT_NPROC")
     os.environ["PJRT_NPROC"] = "1"
     try:
         cpu = jax.devices("cpu")[0]
     finally:
         del os.environ["PJRT_NPROC"]
-        if before is not None:
-            os.environ["PJRT_NPROC"] = before
+        if previous_setting is not None:
+            os.environ["PJRT_NPROC"] = previous_setting
 
     def steps(loss: Loss, state: Descent, batches: tuple[Array, ...], rate: Array, decay: Array) -> Descent:
         def step(state: Descent, batch: tuple[Array, ...]) -> tuple[Descent, None]:

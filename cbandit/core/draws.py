@@ -1,4 +1,4 @@
-"""Drawing one of some options."""
+"""Draws one of a round's options at random."""
 
 import numpy as np
 
@@ -8,15 +8,16 @@ from cbandit.core.compiling import inlined
 
 @inlined
 def draw_slot(p: Floats, rng: np.random.Generator) -> int:
-    """With these probabilities, from compiled code."""
-    left, slot = rng.random(), 0
+    """Draw a slot with the probabilities `p`, from compiled code. Rounding never selects a slot whose `p` is 0."""
+    remaining = rng.random()
+    slot = 0
     for a in range(len(p)):
-        if p[a] > 0 and left >= 0:
+        if p[a] > 0 and remaining >= 0:
             slot = a
-        left -= p[a]
+        remaining -= p[a]
     return slot
 
 
 def draw_marked(marked: Bools, rng: np.random.Generator) -> Ints:
-    """Any of the marked slots with equal probability, along the last axis."""
+    """Draw uniformly among the slots that are True, along the last axis."""
     return np.asarray(np.where(marked, rng.random(marked.shape), -1).argmax(axis=-1))

@@ -1,4 +1,4 @@
-"""Errors that are shown to the user as one message, with no traceback."""
+"""The errors, warnings and notes that users see. The commands show an error as one message, with no traceback."""
 
 import logging
 import os
@@ -11,7 +11,7 @@ from cbandit.core.wording import listing
 
 
 class InputError(ValueError):
-    """The user's config, file or option cannot be used. The message names the cause and the way out."""
+    """The user's config, file or option cannot be used. The message names the cause and the remedy."""
 
 
 class RunError(RuntimeError):
@@ -19,7 +19,7 @@ class RunError(RuntimeError):
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
-    """The sentence that follows "unknown name": the nearest known one, then what is allowed."""
+    """Return the sentences that follow "unknown name": the nearest known name, if any, and then the allowed ones."""
     names = list(known)
     folded = {other.casefold(): other for other in names}
     nearest = get_close_matches(str(name).casefold(), folded, n=1)
@@ -28,18 +28,21 @@ def suggest(name: object, known: Iterable[str]) -> str:
 
 
 class DataWarning(UserWarning):
-    """The data given to a policy looks wrong, or some of it was passed over."""
+    """The data given to a policy looks wrong, or some of it was skipped."""
 
 
 class UnfamiliarWarning(DataWarning, InputError):
-    """A column is so unlike training that it is probably another measure. The commands raise it as an error."""
+    """A column is so unlike its training values that it probably measures something else.
+
+    The commands raise this as an error.
+    """
 
 
 def warn(message: str, category: type[Warning] = DataWarning) -> None:
-    """Issue a warning that points at the caller's own line."""
+    """Issue a warning that points at the user's own line, not at one inside cbandit."""
     warnings.warn(message, category, skip_file_prefixes=(str(Path(__file__).parents[1]) + os.sep,))
 
 
 def note(message: str) -> None:
-    """Say what was done or assumed. The commands print these, and Python logs them under `cbandit` at INFO."""
+    """Tell the user what was done or assumed. The commands print notes, and Python logs them to `cbandit` at INFO."""
     logging.getLogger("cbandit").info("%s", message)

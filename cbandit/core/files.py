@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Writes files atomically, so that each appears whole or not at all, and locks them between processes."""
 
 import os
 import secrets
@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from cbandit.core.errors import InputError
 
-PARTIAL = ".partial"
+PARTIAL = ".partial"  # the suffix of a file that is still being written
 
 
 @contextmanager
@@ -23,7 +23,8 @@ def _staged(path: Path) -> Iterator[Path]:
     partial = path.parent / f".{path.name}.{secrets.token_hex(4)}{PARTIAL}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if existing := path.stat() if path.is_file() else None:
+        existing = path.stat() if path.is_file() else None
+        if existing:
             partial.touch(0o600)  # private from the start, in case the old file is
         yield partial
         if existing:
@@ -41,7 +42,7 @@ def _staged(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
-    """What is written replaces the file only once it is complete, and on disk."""
+    """Yield a stream whose content replaces the file only once it is complete and synced to disk."""
     with _staged(path) as partial, partial.open("wb") as stream:
         yield stream
         stream.flush()
@@ -55,12 +56,15 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_file(path: Path, content: bytes | str) -> None:
-    """For what can be computed again, and so need not wait for the disk."""
+    """Write a file atomically, without waiting for the disk. Use it for content that can be computed again."""
     write_together({path: content})
 
 
 def write_together(files: Mapping[Path, bytes | str]) -> None:
-    """They are put in place in order, once all are written, so a full disk cannot leave them at odds."""
+    """Write several files, and move them into place in order only once all are written.
+
+    A full disk therefore cannot leave some of them new and others old.
+    """
     with ExitStack() as stack:
         for path, content in reversed(list(files.items())):
             stack.enter_context(_staged(path)).write_bytes(
@@ -69,18 +73,22 @@ def write_together(files: Mapping[Path, bytes | str]) -> None:
 
 
 def refuse_existing(path: Path) -> None:
+    """Raise InputError if the file named by --output exists."""
     if os.path.lexists(path):
         raise InputError(f"--output {path}: it exists already. Remove it, or name another file.")
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Wait until no other process holds this file's lock, which is a hidden file beside it. It can be nested."""
+    """Hold a file's lock, first waiting for any other process to release it.
+
+    The lock is a hidden file beside `path`. Calls can be nested.
+    """
     from filelock import FileLock
 
     path = path.resolve()
     lock = FileLock(path.with_name(f".{path.name}.lock"), is_singleton=True, fallback_to_soft=False)
-    with ExitStack() as held:
+    with ExitStack() as stack:
         with suppress(OSError):  # the folder is read-only, or its file system has no locks
-            held.enter_context(lock)
+            stack.enter_context(lock)
         yield

@@ -1,4 +1,4 @@
-"""The files that make up a folder of Parquet parts."""
+"""Lists the files of a table that is stored as a folder of Parquet parts."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ PARQUET = (".parquet", ".pq")
 
 
 def part_files(folder: Path) -> list[Path]:
-    """With part-2 before part-10, and without the markers and checksums that Spark leaves."""
+    """Return a folder's Parquet parts, with part-2 before part-10, leaving out Spark's markers and checksums."""
     visible = [
         path
         for path in folder.rglob("*")
@@ -20,5 +20,5 @@ def part_files(folder: Path) -> list[Path]:
 
 
 def pad_numbers(name: str) -> str:
-    """A key that sorts the numbers within names by value."""
+    """Pad the numbers in a name with zeros, so that names sort by those numbers' values."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)

@@ -1,4 +1,4 @@
-"""How much memory this process may use: the machine's, or less under a container, a batch system or ulimit."""
+"""Finds how much memory this process may use: the machine's, or less under a container, a batch system or ulimit."""
 
 import sys
 from collections.abc import Iterator
@@ -8,12 +8,12 @@ from pathlib import Path
 
 from cbandit.core.errors import InputError
 
-_USABLE = 0.8
+_USABLE_SHARE = 0.8  # of the tightest limit on memory
 
 
 @cache
 def cgroup_limits(root: Path = Path("/")) -> list[int]:
-    """Those of this process's control group and of every group above it, in cgroup v2 and v1."""
+    """Return the memory limits in bytes of this process's control group and those above it (cgroup v1 or v2)."""
     try:
         memberships = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
@@ -23,14 +23,16 @@ def cgroup_limits(root: Path = Path("/")) -> list[int]:
         if controllers and "memory" not in controllers.split(","):
             continue
         name = "memory.limit_in_bytes" if controllers else "memory.max"
+        group_path = Path(group.lstrip("/"))
         # In a container only the top of the path may be mounted, as the container's own group.
-        for level in (own := Path(group.lstrip("/")), *own.parents):
+        for level in (group_path, *group_path.parents):
             with suppress(OSError, ValueError):  # absent, or the word `max`
                 limits.append(int((root / "sys/fs/cgroup" / controllers / level / name).read_text()))
     return limits
 
 
 def _address_space_left() -> Iterator[int]:
+    """Yield the bytes that remain under `ulimit -v`, or nothing if there is no such limit."""
     if sys.platform == "linux":  # elsewhere the limit is absent, or not enforced
         import resource
 
@@ -42,9 +44,10 @@ def _address_space_left() -> Iterator[int]:
 
 
 def usable_memory() -> float:
+    """Return the number of bytes that a run may plan to use."""
     import psutil
 
-    return _USABLE * min([psutil.virtual_memory().total, *cgroup_limits(), *_address_space_left()])
+    return _USABLE_SHARE * min([psutil.virtual_memory().total, *cgroup_limits(), *_address_space_left()])
 
 
 def _gigabytes(size: float) -> str:
@@ -52,7 +55,9 @@ def _gigabytes(size: float) -> str:
 
 
 def refuse_beyond_memory(size: float, what: str, way_out: str) -> None:
-    if size > (usable := usable_memory()):
+    """Raise InputError if `size` bytes do not fit. Its message names `what`, and gives `way_out` as advice."""
+    usable = usable_memory()
+    if size > usable:
         raise InputError(
             f"{what} would need about {_gigabytes(size)} of memory, and {_gigabytes(usable)} can be used. {way_out}"
         )

@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 
 from cbandit.core.errors import suggest
 
-_ABSENT = object()
+_ABSENT = object()  # stands for a key that the user did not write
 _EXPECTED = {
     error_type: phrase
     for phrase, error_types in {
@@ -43,9 +43,11 @@ _REASONS = {
     "union_tag_not_found": "it needs a `kind`",
     "string_pattern_mismatch": "a name cannot hold control characters",
 }
+"""The whole reason, for error types that do not fit "it should be"."""
 
 
 def describe(error: ValidationError, given: dict[str, Any]) -> str:
+    """Return "key = value: reason" for the first key at fault. `given` is the config as the user wrote it."""
     problems = error.errors()
     keys, value = _locate(problems[0], given)
     # Each member of a union such as "a number or a word" reports on the same key.
@@ -56,23 +58,26 @@ def describe(error: ValidationError, given: dict[str, Any]) -> str:
 
 
 def _explain(problems: list[ErrorDetails]) -> str:
+    """Join the reasons of all the errors about one key into one sentence."""
     expected = [_fill(_EXPECTED[p["type"]], p) for p in problems if p["type"] in _EXPECTED]
     reasons = [_reason(p).rstrip(".") for p in problems if p["type"] not in _EXPECTED]
     if expected:
         reasons.append(f"it should be {', or '.join(dict.fromkeys(expected))}")
-    return f"{', or '.join(dict.fromkeys(reasons))}.{_guess(problems)}"
+    return f"{', or '.join(dict.fromkeys(reasons))}.{_did_you_mean(problems)}"
 
 
 def _fill(template: str, problem: ErrorDetails) -> str:
+    """Fill a template from an error's context, writing numbers with thousands separators."""
     context = problem.get("ctx", {})
     numbers = {key: f"{value:,.15g}" for key, value in context.items() if isinstance(value, int | float)}
     return template.format_map(context | numbers)
 
 
 def _reason(problem: ErrorDetails) -> str:
+    """Word an error whose type is not in `_EXPECTED`, falling back on pydantic's own message."""
     error_type, context = problem["type"], problem.get("ctx", {})
     if error_type == "union_tag_invalid":
-        return f"unknown kind. {suggest(context['tag'], _quoted(context['expected_tags']))}"
+        return f"unknown kind. {suggest(context['tag'], _quoted_words(context['expected_tags']))}"
     if error_type in ("too_short", "string_too_short"):
         fewest = context["min_length"]
         return "it should not be empty" if fewest == 1 else f"its length should be at least {fewest}"
@@ -81,34 +86,41 @@ def _reason(problem: ErrorDetails) -> str:
     return _fill(_REASONS[error_type], problem) if error_type in _REASONS else problem["msg"]
 
 
-def _guess(problems: list[ErrorDetails]) -> str:
-    """The allowed word that is nearest to a misspelt one, as a sentence."""
-    words = [word for p in problems if p["type"] == "literal_error" for word in _quoted(p["ctx"]["expected"])]
+def _did_you_mean(problems: list[ErrorDetails]) -> str:
+    """Return a sentence that suggests the allowed word nearest to a misspelt one, or "" if none is near."""
+    words = [
+        word for p in problems if p["type"] == "literal_error" for word in _quoted_words(p["ctx"]["expected"])
+    ]
     nearest = get_close_matches(str(problems[0]["input"]).casefold(), words, n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
-def _quoted(listing: str) -> list[str]:
-    """pydantic gives the allowed words as one string, each in quotes."""
+def _quoted_words(listing: str) -> list[str]:
+    """Split pydantic's list of allowed words, which is one string with each word in quotes."""
     return listing.split("'")[1::2]
 
 
 def _locate(problem: ErrorDetails, given: Any) -> tuple[list[str], Any]:
-    """Follow the error's path through what the user wrote, passing over the names of union members."""
+    """Return the keys that lead to an error in what the user wrote, and the value there or `_ABSENT`.
+
+    pydantic's path also holds the names of union members, which the user never wrote, so those are skipped.
+    """
     steps = list(problem["loc"])
     lacks_key = problem["type"] == "missing" and isinstance(steps[-1], str)
-    own: list[str] = [str(steps.pop())] if lacks_key else []
+    final_keys: list[str] = [str(steps.pop())] if lacks_key else []
     if problem["type"] == "refused":
-        own = [problem["ctx"]["key"]]
+        final_keys = [problem["ctx"]["key"]]
     keys: list[str] = []
     value = given
     for index, step in enumerate(steps):
         is_tag = isinstance(value, dict) and index < len(steps) - 1 and _is_tag(step, steps[index + 1], value)
-        if (child := _child(value, str(step))) is not _ABSENT and not is_tag:
-            keys, value = [*keys, str(step)], child
+        child = _child(value, str(step))
+        if child is not _ABSENT and not is_tag:
+            keys.append(str(step))
+            value = child
     if problem["type"] == "union_tag_invalid" and isinstance(value, dict):
-        own = ["kind"]
-    for dotted in filter(None, own):
+        final_keys = ["kind"]
+    for dotted in filter(None, final_keys):
         keys.append(dotted)
         for step in [dotted] if _child(value, dotted) is not _ABSENT else dotted.split("."):
             value = _child(value, step)
@@ -116,7 +128,10 @@ def _locate(problem: ErrorDetails, given: Any) -> tuple[list[str], Any]:
 
 
 def _is_tag(step: object, following: object, value: dict[str, Any]) -> bool:
-    """A union member may share its name with a key, as in `{kind: beta, beta: 5}`."""
+    """Whether a step of an error's path names a union member and not a key.
+
+    The two can share a name, as in `{kind: beta, beta: 5}`.
+    """
     return (
         step in (value.get("kind"), "python")
         and following in value
@@ -125,6 +140,7 @@ def _is_tag(step: object, following: object, value: dict[str, Any]) -> bool:
 
 
 def _child(value: Any, step: str) -> Any:
+    """Return the item of a list or dict that `step` names, or `_ABSENT`."""
     if isinstance(value, list) and step.isdigit() and int(step) < len(value):
         return value[int(step)]
     return value.get(step, _ABSENT) if isinstance(value, dict) else _ABSENT

@@ -1,4 +1,4 @@
-"""The files that a config names, known by their content and not by where they lie."""
+"""Identifies the files that a config names by their content, so that moving them changes nothing."""
 
 import hashlib
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from cbandit.core.settings import Spec
 
 
 def sha256(path: Path) -> str:
-    """Of a file, or of the names and contents of a folder's Parquet parts."""
+    """Return the SHA-256 of a file, or of the names and contents of a folder's Parquet parts."""
     try:
         if path.is_dir():
             listing = "".join(
@@ -27,7 +27,7 @@ def sha256(path: Path) -> str:
 
 
 def digests(spec: Spec, cache: Cache) -> dict[str, str]:
-    """The SHA-256 of every file that a spec depends on, by its full path."""
+    """Return the SHA-256 of every file that a spec depends on, by its full path."""
     paths: list[Path] = []
     for part in spec.walk():
         if isinstance(part, Spec):
@@ -38,7 +38,10 @@ def digests(spec: Spec, cache: Cache) -> dict[str, str]:
 
 
 def respelled(content: Any, names: Mapping[str, str]) -> Any:
-    """A config's content with other names for its files, which it gives as `file` or as `file:attribute`."""
+    """Return a config's content with its file names replaced as `names` maps them.
+
+    A file is recognised both alone and in `file:attribute`.
+    """
     if isinstance(content, dict):
         # `params` go to the user's code as they are, so nothing would resolve a path among them.
         return {
@@ -54,6 +57,6 @@ def respelled(content: Any, names: Mapping[str, str]) -> Any:
 
 
 def content_key(spec: Spec, cache: Cache) -> str:
-    """Names a spec by its settings and the content of its files, wherever those are."""
-    found = digests(spec, cache)
-    return fingerprint([respelled(spec.plain(), found), list(found.values())])
+    """Return a hash of a spec's settings and of its files' content, which does not depend on where the files are."""
+    file_digests = digests(spec, cache)
+    return fingerprint([respelled(spec.plain(), file_digests), list(file_digests.values())])

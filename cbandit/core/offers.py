@@ -1,7 +1,10 @@
-"""Decisions as data: who is offered in each round, what each option pays, and what was logged.
+"""The data of decisions: which arms are offered in each round, what each pays, and what was logged.
 
-A round's options sit in slots, counted from 0. Where every arm is always offered, an arm's slot is its place
-in the catalogue. Nothing about items takes time or memory in the catalogue's size, except `by_arm`.
+A round's options sit in slots, counted from 0. Where every arm is always offered, an arm's slot is its place in the
+catalogue. For items, only `by_arm` takes time or memory that grows with the catalogue's size.
+
+In shapes, n is the number of rounds, K of arms, d of context features and m of an option's features. The width is the
+largest number of options in a round.
 """
 
 from collections.abc import Sequence
@@ -17,20 +20,21 @@ from cbandit.core.arrays import Bools, Floats, Ints
 
 Index = Ints | Bools | slice
 NO_ARM = -1
+"""Fills the empty slots of a round that offers fewer options than the widest."""
 MAX_ARMS = 200
-"""In a user's table or log, unless the arms are items."""
+"""The most arms in a user's table or log, unless the arms are items."""
 MAX_ITEMS = 1_000_000
 MAX_OFFERED = 10_000
-"""In one round."""
+"""The most options in one round."""
 
 
 def rounds_in_chunk(width: int, n_features: int) -> int:
-    """So that a chunk's options stay within a few megabytes, however many a round offers."""
+    """Return how many rounds to handle at once, so that their options' features take only a few megabytes."""
     return min(max((1 << 20) // (width * (n_features + 1)), 1), 4096)
 
 
 def compacted(arms: Ints, kept: Bools) -> Ints:
-    """Each row's marked arms, and then NO_ARM."""
+    """Move the arms that `kept` marks to the front of each row, and pad the rows with NO_ARM."""
     counts = kept.sum(axis=1)
     table = np.full((len(kept), counts.max(initial=1)), NO_ARM)
     table[np.arange(table.shape[1]) < counts[:, None]] = arms[kept]
@@ -38,38 +42,36 @@ def compacted(arms: Ints, kept: Bools) -> Ints:
 
 
 def _stacked(tables: Sequence[NDArray[Any]], filler: float) -> NDArray[Any]:
-    """One under another, with narrower ones filled out."""
+    """Concatenate tables by rows, padding the narrower ones with `filler`."""
     width = max(table.shape[1] for table in tables)
-    return np.concatenate(
-        [
-            table
-            if table.shape[1] == width
-            else np.pad(
-                table,
-                [(0, 0), (0, width - table.shape[1]), (0, 0)][: table.ndim],
-                constant_values=filler,
-            )
-            for table in tables
-        ]
-    )
+    padded = []
+    for table in tables:
+        if table.shape[1] < width:
+            padding = [(0, 0), (0, width - table.shape[1]), (0, 0)][: table.ndim]
+            table = np.pad(table, padding, constant_values=filler)
+        padded.append(table)
+    return np.concatenate(padded)
 
 
 @dataclass(frozen=True, eq=False)
 class Catalogue:
-    """Every arm that can be offered."""
+    """The ids and features of every arm that can be offered."""
 
     ids: tuple[str, ...]
     features: Floats | None = None  # (K, m), unless they change from round to round
-    feature_names: tuple[str, ...] = ()  # an item's, wherever their values are held
-    items: bool = False  # models go by features and ids, and so can be given another catalogue later
+    feature_names: tuple[
+        str, ...
+    ] = ()  # of an item's features, whether their values are here or in the offers
+    items: bool = False  # models know arms by features and ids, not places, so the catalogue can be replaced
     anonymous: bool = False  # options never come back, and the ids only number a round's slots
 
     @classmethod
     def of_slots(cls, width: int, feature_names: tuple[str, ...]) -> Self:
+        """Return an anonymous catalogue, whose ids only number `width` slots."""
         return cls(tuple(map(str, range(width))), None, feature_names, items=True, anonymous=True)
 
     def of_ids(self, ids: tuple[str, ...]) -> Self:
-        """A catalogue of the same kind, for offers that carry their own features."""
+        """Return a catalogue of the same kind with these ids and no features, for offers that carry their own."""
         return replace(self, ids=ids, features=None)
 
     def __len__(self) -> int:
@@ -81,6 +83,7 @@ class Catalogue:
 
     @cached_property
     def places(self) -> dict[str, int]:
+        """The index of each id."""
         return {name: place for place, name in enumerate(self.ids)}
 
 
@@ -90,29 +93,35 @@ class Offers:
 
     contexts: Floats  # (n, d)
     catalogue: Catalogue
-    offered: Ints | None = None  # (n, slots): places in the catalogue, then NO_ARM. None offers every arm
+    offered: Ints | None = (
+        None  # (n, width): places in the catalogue, padded with NO_ARM. None offers every arm
+    )
     raw: NDArray[Any] | None = None  # (n,) dicts of the values before encoding, if a user's class wants them
-    options: Floats | None = None  # (n, slots, m): each option's features, if the catalogue has none
-    average: Floats | None = None  # (n, m): the round's mean option, where `at` has cut the others away
+    options: Floats | None = None  # (n, width, m): each option's features, if the catalogue has none
+    average: Floats | None = (
+        None  # (n, m): the mean features of the whole round, where `at` has kept one option
+    )
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Offers:
-        """Consecutive rounds. Only items may come from several catalogues."""
-        catalogue, offered, options = parts[0].catalogue, None, None
+        """Concatenate offers in order. The parts may have different catalogues only if the arms are items."""
+        catalogue = parts[0].catalogue
+        offered = options = None
         catalogues = list(dict.fromkeys(part.catalogue for part in parts)) if catalogue.items else [catalogue]
         if len(catalogues) > 1:
             starts = dict(zip(catalogues, accumulate(map(len, catalogues), initial=0), strict=False))
-            moved = [np.where(p.arms == NO_ARM, NO_ARM, p.arms + starts[p.catalogue]) for p in parts]
+            renumbered = [np.where(p.arms == NO_ARM, NO_ARM, p.arms + starts[p.catalogue]) for p in parts]
             ids = tuple(chain.from_iterable(each.ids for each in catalogues))
-            catalogue, offered = catalogue.of_ids(ids), _stacked(moved, NO_ARM)
+            catalogue = catalogue.of_ids(ids)
+            offered = _stacked(renumbered, NO_ARM)
         elif any(part.offered is not None for part in parts):
             offered = _stacked([part.arms for part in parts], NO_ARM)
         if len(catalogues) > 1 or any(part.options is not None for part in parts):
             options = _stacked([part.option_features for part in parts], 0.0)
         raw = [part.raw for part in parts if part.raw is not None]
         contexts = np.concatenate([part.contexts for part in parts])
-        cut = any(part.average is not None for part in parts)
-        average = np.concatenate([part.mean_option for part in parts]) if cut else None
+        has_average = any(part.average is not None for part in parts)
+        average = np.concatenate([part.mean_option for part in parts]) if has_average else None
         return cls(contexts, catalogue, offered, np.concatenate(raw) if raw else None, options, average)
 
     def __len__(self) -> int:
@@ -124,7 +133,7 @@ class Offers:
         return Offers(self.contexts[rows], self.catalogue, offered, raw, options, average)
 
     def at(self, rows: Ints, slots: Ints) -> Offers:
-        """Each of these options as a round of its own."""
+        """Return one round for each (row, slot) pair, which offers only that option."""
         return Offers(
             self.contexts[rows],
             self.catalogue,
@@ -136,7 +145,7 @@ class Offers:
 
     @property
     def option_features(self) -> Floats:
-        """(n, width, m). What an empty slot holds means nothing."""
+        """The (n, width, m) features of each slot's option. The values in an empty slot are meaningless."""
         if self.options is not None:
             return self.options
         if self.catalogue.features is None:
@@ -145,7 +154,7 @@ class Offers:
 
     @property
     def mean_option(self) -> Floats:
-        """(n, m): the mean features of each round's options."""
+        """The (n, m) mean features of each round's options."""
         if self.average is not None:
             return self.average
         shares = (self.arms != NO_ARM) / self.counts[:, None]
@@ -153,38 +162,42 @@ class Offers:
 
     @property
     def width(self) -> int:
-        """The most slots that a round has."""
+        """The number of slots, which is enough for the round with the most options."""
         return len(self.catalogue) if self.offered is None else int(self.offered.shape[1])
 
     @property
     def counts(self) -> Ints:
-        """(n,): the options in each round."""
+        """The (n,) number of options in each round."""
         if self.offered is None:
             return np.full(len(self), self.width)
         return np.asarray((self.offered != NO_ARM).sum(axis=1))
 
     @property
     def arms(self) -> Ints:
-        """(n, width): the arm in each slot."""
+        """The (n, width) arm in each slot, or NO_ARM."""
         if self.offered is None:
             return np.broadcast_to(np.arange(self.width), (len(self), self.width))
         return self.offered
 
     def arms_at(self, slots: Ints) -> Ints:
+        """Return the arm in the given slot of each round."""
         return slots if self.offered is None else self.offered[np.arange(len(slots)), slots]
 
     def only(self, kept: Bools | None) -> Offers:
-        """With the slots that an (n, width) mask marks, in their order. Items' features are the catalogue's."""
+        """Keep only the slots that an (n, width) mask marks, in their order. None keeps them all.
+
+        `options` is not rearranged, so any item features must be held in the catalogue.
+        """
         if kept is None or (self.offered is None and kept.all()):
             return self
         return replace(self, offered=compacted(self.arms, kept))
 
     def by_slot(self, by_arm: Floats) -> Floats:
-        """An (n, K, ...) array as (n, width, ...). What an empty slot holds means nothing."""
+        """Rearrange an (n, K, ...) array as (n, width, ...). The values in an empty slot are meaningless."""
         return by_arm if self.offered is None else by_arm[np.arange(len(self))[:, None], self.offered]
 
     def by_arm(self, by_slot: Floats, absent: float = 0.0) -> Floats:
-        """An (n, width) array as (n, K), with `absent` for an arm that is not offered."""
+        """Rearrange an (n, width) array as (n, K), with `absent` for an arm that is not offered."""
         if self.offered is None:
             return by_slot
         table = np.full((len(self), len(self.catalogue)), absent)
@@ -199,13 +212,12 @@ class Rounds:
 
     offers: Offers
     rewards: Floats  # (n, width)
-    expected: Floats | None = (
-        None  # (n, width), where the expected rewards are known and differ from those drawn
-    )
+    # (n, width), where the expected rewards are known and differ from those drawn
+    expected: Floats | None = None
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Rounds:
-        """Without their expected rewards, which only a scorecard may read."""
+        """Concatenate rounds in order, dropping their expected rewards, which only a scorecard may read."""
         return cls(Offers.joined([p.offers for p in parts]), _stacked([p.rewards for p in parts], np.nan))
 
     def __len__(self) -> int:
@@ -225,15 +237,16 @@ class Rounds:
         return self._best(self.rewards if self.expected is None else self.expected)
 
     def _best(self, table: Floats) -> Floats:
+        """Return each round's largest value among its offered slots."""
         if self.offers.offered is not None:
             table = np.where(self.offers.offered == NO_ARM, -np.inf, table)
         # NumPy reduces many short rows far more slowly than a few long ones.
         return np.asarray(np.ascontiguousarray(table.T).max(axis=0))
 
     def revealed(self) -> Logged:
-        """Training rounds: a row for each option, in the order of the rounds."""
+        """Return a log that shows every option's reward, for training: a row for each option, in order of rounds."""
         rows, slots = np.nonzero(self.offers.arms != NO_ARM)
-        if self.offers.catalogue.items:  # a copy of its round for each option would take width² numbers
+        if self.offers.catalogue.items:  # copying the whole round for each option would take width² numbers
             return Logged(self.offers.at(rows, slots), np.zeros_like(rows), self.rewards[rows, slots])
         return Logged(self.offers[rows], np.ascontiguousarray(slots), self.rewards[rows, slots])
 
@@ -246,12 +259,13 @@ class Logged:
     slots: Ints  # (n,)
     rewards: Floats  # (n,)
     propensities: Floats | None = None  # (n,), where they are known
-    importance: Floats | None = None  # (n,): below 1 for a row that is partly forgotten
+    importance: Floats | None = None  # (n,): each row's weight, below 1 for a row that is partly forgotten
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Logged:
-        """Without their propensities and importance."""
-        slots, rewards = np.concatenate([p.slots for p in parts]), np.concatenate([p.rewards for p in parts])
+        """Concatenate logs in order, dropping their propensities and importance."""
+        slots = np.concatenate([part.slots for part in parts])
+        rewards = np.concatenate([part.rewards for part in parts])
         return cls(Offers.joined([part.offers for part in parts]), slots, rewards)
 
     def __len__(self) -> int:
@@ -274,17 +288,18 @@ class Logged:
         return np.ones(len(self)) if self.importance is None else self.importance
 
     def chosen(self) -> Logged:
-        """The same rows, offering only what was chosen."""
+        """Return the same rows, each offering only the option that was chosen."""
         offers = self.offers.at(np.arange(len(self)), self.slots)
         return replace(self, offers=offers, slots=np.zeros_like(self.slots))
 
     def detached(self) -> Logged:
-        """Rows of `chosen`, with a catalogue of only their own items."""
-        own, (used, places) = self.offers.catalogue, np.unique(self.arms, return_inverse=True)
-        catalogue = own.of_ids(tuple(own.ids[arm] for arm in used))
+        """Return rows that came from `chosen` with a new catalogue, which lists only the items that they use."""
+        full_catalogue = self.offers.catalogue
+        used, places = np.unique(self.arms, return_inverse=True)
+        catalogue = full_catalogue.of_ids(tuple(full_catalogue.ids[arm] for arm in used))
         offers = Offers(self.contexts, catalogue, places[:, None], options=self.offers.option_features)
         return replace(self, offers=offers)
 
     def same_rows(self, other: Logged) -> bool:
-        """Whether only the arms and rewards differ."""
+        """Whether two logs have the same contexts and weights, whatever their arms and rewards."""
         return np.array_equal(self.contexts, other.contexts) and np.array_equal(self.weights, other.weights)

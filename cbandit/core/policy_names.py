@@ -1,11 +1,11 @@
-"""The policy names that are reserved, and so tell what kind of policy they name."""
+"""The reserved policy names, which show by themselves what kind of policy they stand for."""
 
 LOGGED = "logged"
 """The logging policy: the one that chose a log's actions."""
 RANDOM = "random"
 CONTEXT_FREE = "context_free"
 ALWAYS = "always:"
-"""With an arm's name after it, the policy that gives that arm to every row."""
+"""The prefix of `always:ARM`, the policy that gives one arm to every row."""
 
 
 def is_single_arm(policy: str) -> bool:
@@ -13,10 +13,10 @@ def is_single_arm(policy: str) -> bool:
 
 
 def arm_of(policy: str) -> str:
-    """The arm that an `always:ARM` policy gives."""
+    """Return the arm that an `always:ARM` policy gives."""
     return policy.removeprefix(ALWAYS)
 
 
 def is_baseline(policy: str) -> bool:
-    """Whether every log is evaluated for this policy without being asked."""
+    """Whether this is one of the policies that are evaluated on every log, even if the user does not list them."""
     return policy in (LOGGED, RANDOM) or is_single_arm(policy)

@@ -1,6 +1,6 @@
-"""How a model and a rule meet: what the rule needs, what the model predicts, and the call between them.
+"""The interface between reward models and decision rules: what a rule needs, and what a model predicts.
 
-A model's compiled loop calls a compiled rule through its address. So each is compiled and cached once, and a
+A model's compiled loop calls a compiled rule through its address. Each is therefore compiled and cached once, and a
 new rule changes no model. Passing the function itself would compile every loop again for every rule.
 """
 
@@ -20,33 +20,33 @@ from cbandit.core.compiling import compiled, inlined, pointed_to
 
 
 class Needs(NamedTuple):
-    """What a rule reads beyond the means. A model may skip the rest."""
+    """What a rule reads besides the means. A model need not compute anything else."""
 
     sd: bool = False
     joint: bool = False  # the covariance between the options' means, where they share parameters
-    ellipsoid: bool = False
-    bonus: float = (
-        math.nan
-    )  # if set, only the highest mean + bonus × sd counts: other sds may be upper bounds
+    ellipsoid: bool = False  # the terms of a linear model's confidence ellipsoid
+    # If set, the rule picks the highest mean + bonus × sd, so the other options' sds may be upper bounds.
+    bonus: float = math.nan
 
 
 class Prediction(NamedTuple):
-    """Each slot's expected reward in n rounds, without observation noise."""
+    """A model's estimate of each slot's expected reward in n rounds. Its uncertainty excludes observation noise."""
 
     mean: Floats  # (n, width)
     sd: Floats  # (n, width)
     root: Floats = np.zeros((0, 0, 0))  # (n, width, p): a square root of the covariance. Empty if independent
     ellipsoid: Floats = np.zeros(2)  # a linear model's λ, and log(det V / λ^p)
-    log_odds: bool = False  # whether the means are those of a click
-    statistics: Floats = np.zeros((0, 0, 0))  # (n, width, s): what only this model's own rules read
+    log_odds: bool = False  # whether `mean` and `sd` are on the log-odds scale of a 0/1 reward
+    statistics: Floats = np.zeros((0, 0, 0))  # (n, width, s): for rules that suit only this model
 
 
 def click_chances(log_odds: Floats) -> Floats:
+    """Convert log-odds to probabilities with the logistic function, without overflow."""
     return np.asarray(np.exp(-np.logaddexp(0, -log_odds)))
 
 
 class Beliefs(NamedTuple):
-    """One round of a prediction, for the options that it offers."""
+    """One round of a `Prediction`, cut to the options that the round offers."""
 
     mean: Floats
     sd: Floats
@@ -56,7 +56,7 @@ class Beliefs(NamedTuple):
 
 
 class Chooser(NamedTuple):
-    """A compiled rule, as a compiled loop holds it."""
+    """A compiled rule in the form that a compiled loop can call: its address, settings and generators."""
 
     address: int
     needs: Needs
@@ -66,28 +66,41 @@ class Chooser(NamedTuple):
 
 
 RuleFunction = Callable[[Chooser, Beliefs, int, Floats, bool], int]
-"""(chooser, beliefs, round, p, fill) to a slot. `p` is scratch space, left holding the probabilities if `fill`."""
+"""A function of (chooser, beliefs, round, p, fill) that returns a slot.
+
+`p` has an entry for each option. It is scratch space, and must be left holding the probabilities if `fill` is true.
+"""
 
 
 class Rule(ABC):
-    """Turns predictions into choices. Asking for probabilities must not change them."""
+    """A decision rule, which turns predictions into choices. Asking for probabilities must not change the choices."""
 
     needs = Needs()
-    numbers: Floats = np.zeros(0)  # saved with the policy
+    numbers: Floats = np.zeros(0)  # its settings and state, which are saved with the policy
 
     def chooser(self, probabilities: Floats) -> Chooser | None:
-        """If it is compiled, the form in which a model's own loop calls it to fill this array."""
+        """Return the rule in a form that a model's compiled loop can call, or None if it is not compiled.
+
+        `probabilities` is the array that the loop will fill. It has no rows if none are wanted.
+        """
         return None
 
     @abstractmethod
     def choose(
         self, prediction: Prediction, counts: Ints, rounds: Ints, slots: Ints, probabilities: Floats
     ) -> None:
-        """Write a slot below `counts` for each row, and (n, width) probabilities unless that array has no rows."""
+        """Choose among the first `counts[i]` slots of each row i, and write the choices into `slots`.
+
+        Also fill the (n, width) `probabilities`, unless that array has no rows.
+        """
 
 
 class CompiledRule(Rule):
-    """`choice_only` makes the same choices and never fills. It spares a run compiling probabilities."""
+    """A rule that is written as a compiled `RuleFunction`.
+
+    `choice_only` is a version of `function` that makes the same choices but never fills in probabilities. A run that
+    wants none uses it, and so avoids compiling the code for them.
+    """
 
     def __init__(
         self,
@@ -97,9 +110,12 @@ class CompiledRule(Rule):
         *generators: np.random.Generator,
         choice_only: RuleFunction | None = None,
     ) -> None:
-        self.needs, self.numbers, self._generators = needs, np.array(numbers, dtype=np.float64), generators
-        self._function, self._choice_only = function, choice_only or function
-        self._held: dict[bool, Any] = {}
+        self.needs = needs
+        self.numbers = np.array(numbers, dtype=np.float64)
+        self._generators = generators
+        self._function = function
+        self._choice_only = choice_only or function
+        self._boxed: dict[bool, Any] = {}  # results of `_box_chooser`, by whether probabilities are wanted
 
     def chooser(self, probabilities: Floats) -> Chooser:
         function = self._function if len(probabilities) else self._choice_only
@@ -108,17 +124,18 @@ class CompiledRule(Rule):
     def choose(
         self, prediction: Prediction, counts: Ints, rounds: Ints, slots: Ints, probabilities: Floats
     ) -> None:
-        if (fill := len(probabilities) > 0) not in self._held:
-            self._held[fill] = _hold(self.chooser(probabilities))
-        _choose_rows(self._held[fill], prediction, counts, rounds, slots, probabilities)
+        fill = len(probabilities) > 0
+        if fill not in self._boxed:
+            self._boxed[fill] = _box_chooser(self.chooser(probabilities))
+        _choose_rows(self._boxed[fill], prediction, counts, rounds, slots, probabilities)
 
 
 NO_CHOOSER = Chooser(0, Needs(), np.zeros(0), np.random.default_rng(0), np.random.default_rng(0))
-"""For a block that asks for no choice."""
+"""A placeholder for a block that asks for no choice. It must never be called."""
 
-# numba would otherwise work out its type in Python at every call, which takes longer than a round.
+# numba would otherwise work out a chooser's type in Python at every call, which takes longer than a round.
 Chooser._numba_type_ = numba.typeof(NO_CHOOSER)  # type: ignore[attr-defined]
-_ARGUMENTS = tuple(
+_RULE_ARGUMENT_TYPES = tuple(
     map(
         numba.typeof,
         (
@@ -134,38 +151,48 @@ _ARGUMENTS = tuple(
 
 @cache
 def _compile_rule(function: RuleFunction) -> Any:
-    return pointed_to(function, numba.int64(*_ARGUMENTS))
+    return pointed_to(function, numba.int64(*_RULE_ARGUMENT_TYPES))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _call(typing: Any, address: Any, chooser: Any, beliefs: Any, t: Any, p: Any, fill: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.FunctionType(ir.IntType(64), [context.get_value_type(each) for each in _ARGUMENTS])
-        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
+def _call_address(typing: Any, address: Any, chooser: Any, beliefs: Any, t: Any, p: Any, fill: Any) -> Any:
+    """Call the `RuleFunction` at `address`, by emitting an LLVM call through a function pointer."""
 
-    return numba.int64(numba.int64, *_ARGUMENTS), generate
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        function_type = ir.FunctionType(
+            ir.IntType(64), [context.get_value_type(each) for each in _RULE_ARGUMENT_TYPES]
+        )
+        return builder.call(builder.inttoptr(values[0], function_type.as_pointer()), values[1:])
+
+    return numba.int64(numba.int64, *_RULE_ARGUMENT_TYPES), generate
 
 
 @inlined
 def choose(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
-    """Call the rule, from compiled code."""
-    return int(_call(chooser.address, chooser, beliefs, t, p, fill))
+    """Call the chooser's rule from compiled code, and return the slot that it picks."""
+    return int(_call_address(chooser.address, chooser, beliefs, t, p, fill))
 
 
 @compiled
-def _hold(chooser: Chooser) -> Any:
-    """numba takes 5 µs to unpack each generator in every call from Python, unless it is in a typed list."""
-    held = numba.typed.List()
-    held.append(chooser)
-    return held
+def _box_chooser(chooser: Chooser) -> Any:
+    """Put a chooser in a typed list, which is quick to pass from Python.
+
+    numba would otherwise take 5 µs to unpack each of its generators in every call.
+    """
+    boxed = numba.typed.List()
+    boxed.append(chooser)
+    return boxed
 
 
 @compiled
 def _choose_rows(
-    held: Any, prediction: Prediction, counts: Ints, rounds: Ints, slots: Ints, probabilities: Floats
+    boxed: Any, prediction: Prediction, counts: Ints, rounds: Ints, slots: Ints, probabilities: Floats
 ) -> None:
-    chooser, fill = held[0], len(probabilities) > 0
-    scratch, root = np.empty(prediction.mean.shape[1]), np.zeros((0, 0))
+    """Carry out `Rule.choose` for a boxed chooser."""
+    chooser = boxed[0]
+    fill = len(probabilities) > 0
+    scratch = np.empty(prediction.mean.shape[1])
+    root = np.zeros((0, 0))
     statistics = root
     for row in range(len(slots)):
         count = counts[row]

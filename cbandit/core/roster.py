@@ -1,4 +1,4 @@
-"""A lasting place for each id, since a catalogue of items may be replaced by another."""
+"""Gives each item's id a permanent index, which stays the same when one catalogue replaces another."""
 
 import numpy as np
 
@@ -7,12 +7,13 @@ from cbandit.core.offers import NO_ARM, Catalogue
 
 
 class Roster:
-    """Ids in the order in which they were first met."""
+    """The ids seen so far, indexed in the order of their first appearance."""
 
     def __init__(self, ids: tuple[str, ...]) -> None:
         self._places = {name: place for place, name in enumerate(ids)}
-        self._catalogue: Catalogue | None = None  # the last that was met, with its ids' places
-        self._its_places = np.zeros(0, np.int64)
+        # The latest catalogue, and the permanent index of each of its ids.
+        self._catalogue: Catalogue | None = None
+        self._catalogue_places = np.zeros(0, np.int64)
 
     def __len__(self) -> int:
         return len(self._places)
@@ -22,10 +23,11 @@ class Roster:
         return tuple(self._places)
 
     def places(self, catalogue: Catalogue, arms: Ints) -> Ints:
-        """The lasting places of these arms of a catalogue, whose new ids are taken in. NO_ARM stays."""
+        """Return the permanent indices of these arms of a catalogue, adding any new ids. NO_ARM stays NO_ARM."""
         if not catalogue.items:
             return arms
         if catalogue is not self._catalogue:
-            own = [self._places.setdefault(name, len(self._places)) for name in catalogue.ids]
-            self._catalogue, self._its_places = catalogue, np.array([*own, NO_ARM])
-        return self._its_places.take(arms)
+            places = [self._places.setdefault(name, len(self._places)) for name in catalogue.ids]
+            self._catalogue = catalogue
+            self._catalogue_places = np.array([*places, NO_ARM])  # NO_ARM is -1, so it indexes the last entry
+        return self._catalogue_places.take(arms)

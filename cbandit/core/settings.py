@@ -1,4 +1,4 @@
-"""The base of every spec, and the field types that specs share."""
+"""Defines `Spec`, the base class of every section of a config, and the field types that specs share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,16 +22,16 @@ Item = TypeVar("Item")
 
 
 def refuse(key: str, reason: str) -> PydanticCustomError:
-    """An error for a validator to raise about one dotted key below its spec.
+    """Return an error for a validator to raise about one dotted key below its spec.
 
-    The message that the user sees adds the file, the whole key and its value before the reason.
+    The message that the user sees puts the file, the whole key and its value before the reason.
     """
     return PydanticCustomError("refused", "{reason}", {"key": key, "reason": reason})
 
 
 @contextmanager
 def refusals_under(key: str) -> Iterator[None]:
-    """For a parent that runs a child's check: the child's keys lie below this one."""
+    """Prefix `key` to the key of any `refuse` error raised inside, for a parent spec that runs a child's check."""
     try:
         yield
     except PydanticCustomError as error:
@@ -53,6 +53,7 @@ class Spec(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
+        """Refuse unknown keys, and true or false where pydantic would silently read it as a number."""
         for key, value in given.items() if isinstance(given, dict) else ():
             if key not in cls.model_fields:
                 raise refuse(str(key), f"unknown key. {suggest(key, cls.model_fields)}")
@@ -68,14 +69,17 @@ class Spec(BaseModel):
         return self
 
     def unused_keys(self) -> dict[str, str]:
-        """The keys that the other keys leave without effect, each with why. Setting one is an error."""
+        """Return the keys that have no effect given the other keys, each with the reason. Setting one is an error."""
         return {}
 
     def _is_default(self, key: str) -> bool:
         return bool(getattr(self, key) == type(self).model_fields[key].get_default(call_default_factory=True))
 
     def plain(self, defaults: bool = True) -> dict[str, Any]:
-        """As a config would say it, `kind` first. Keys that are at their default can be left out."""
+        """Return the spec as plain data, as a config would write it, with `kind` first.
+
+        Unused keys are left out, and so are all keys at their default if `defaults` is false.
+        """
 
         def convert(value: Any) -> Any:
             if isinstance(value, Spec):
@@ -91,10 +95,11 @@ class Spec(BaseModel):
         return {key: convert(getattr(self, key)) for key in keys if key not in hidden}
 
     def walk(self) -> Iterator[object]:
-        """This spec, and every value at any depth below it."""
+        """Yield this spec, and every value at any depth below it."""
         pending: list[object] = [self]
         while pending:
-            yield (value := pending.pop())
+            value = pending.pop()
+            yield value
             if isinstance(value, Spec):
                 pending.extend(vars(value).values())
             elif isinstance(value, dict):
@@ -103,28 +108,30 @@ class Spec(BaseModel):
                 pending.extend(value)
 
     def preload(self, cache: Cache) -> None:
-        """Put on the cache whatever this spec needs from files, or raise InputError.
+        """Load whatever this spec needs from files into the cache, or raise InputError.
 
-        It is called for every spec of a config before the run's folder is made. Workers may have no
-        access to the files, so `build` and `open` methods must find the same things through `cache.once`.
+        It is called for every spec of a config before the run's folder is made. Workers may have no access to the
+        files, so `build` and `open` methods must find the same things through `cache.once`.
         """
 
     def files(self) -> list[Path]:
-        """The files that this spec itself names. Their content is part of a job's key."""
+        """Return the files that this spec itself names. Their content is part of a job's key."""
         return [value for value in vars(self).values() if isinstance(value, Path)]
 
     def but(self, **changes: Any) -> Self:
+        """Return a copy with these fields changed. The copy is not validated."""
         return self.model_copy(update=changes)
 
 
 def preload(spec: Spec, cache: Cache) -> None:
-    """For a spec and all those below it."""
+    """Call `Spec.preload` on a spec and on every spec below it."""
     for part in spec.walk():
         if isinstance(part, Spec):
             part.preload(cache)
 
 
 def spell_out(given: Any) -> Any:
+    """Expand a bare word to `{"kind": word}`, and leave anything else as it is."""
     return {"kind": given} if isinstance(given, str) else given
 
 
@@ -133,16 +140,17 @@ BareWord = BeforeValidator(spell_out)
 
 
 def default_kind(kind: str) -> BeforeValidator:
-    """Like BareWord, and a mapping with no `kind` is of this one."""
+    """Return a validator that acts as `BareWord` does, and also gives this kind to a mapping that has none."""
     return BeforeValidator(
         lambda given: {"kind": kind} | given if isinstance(given, dict) else spell_out(given)
     )
 
 
 def with_changes(keys: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """What a name stands for, with the keys beside its `kind` changed at any depth.
+    """Merge a user's `changes` into the `keys` that a preset or a named problem stands for, at any depth.
 
-    A part of another `kind`, or of the user's own code, replaces the whole part.
+    The top-level `kind` in `changes` is that name, so it is skipped. A nested part that gives another `kind`, or the
+    user's own code, replaces the whole part instead of being merged.
     """
 
     def changed(part: Any, change: Any) -> Any:
@@ -167,9 +175,11 @@ Share = Annotated[float, AfterValidator(_check_share)]
 OneOrMore = Annotated[
     tuple[Item, ...], BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
 ]
+"""A tuple, for which a config may give one item without a list."""
 
 
 def beside_config(path: Path, info: ValidationInfo) -> Path:
+    """Resolve a path relative to the config's folder."""
     folder: Path = (info.context or {}).get("folder", Path())
     return (folder / path.expanduser()).resolve()
 
@@ -186,5 +196,5 @@ DataFile = Annotated[Path, AfterValidator(_existing_file)]
 
 
 def count_of(amount: float, total: int) -> int:
-    """A share of the total if it is below 1, rounded down, and otherwise a count."""
+    """Read `amount` as a share of the total if it is below 1, rounding down, and otherwise as a count."""
     return int(amount * total + 1e-9 if amount < 1 else amount)

@@ -1,4 +1,4 @@
-"""Named random streams, so that adding or reordering work changes no other number."""
+"""Derives a separate random stream for each name, so that adding or reordering work changes no other draws."""
 
 from dataclasses import dataclass
 
@@ -13,6 +13,6 @@ class Streams:
     replication: int
 
     def __call__(self, name: str) -> np.random.Generator:
-        """A fresh generator, which repeats its draws whenever it is asked for by the same name."""
+        """Return a new generator, which makes the same draws whenever the same name is given."""
         key = (self.replication, int.from_bytes(name.encode()))
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))

@@ -1,4 +1,4 @@
-"""YAML in and out, safely, and without YAML 1.1's surprises."""
+"""Reads and writes YAML safely, without YAML 1.1's surprises such as reading `no` as false."""
 
 import re
 from collections.abc import Hashable
@@ -8,7 +8,9 @@ import yaml
 
 from cbandit.core.errors import InputError
 
-_MOST_VALUES = 1_000_000
+_MOST_VALUES = (
+    1_000_000  # in one document with its aliases expanded, since a few lines can expand to billions
+)
 _SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -19,7 +21,7 @@ _SCALARS = {
 
 
 class _Resolver(yaml.resolver.BaseResolver):
-    """As in YAML 1.2: `1e-6` is a number, while `no`, `on`, `007`, `1:30` and dates are text."""
+    """Types scalars as YAML 1.2 does: `1e-6` is a number, while `no`, `on`, `007`, `1:30` and dates are text."""
 
 
 for _tag, _pattern in _SCALARS.items():
@@ -27,6 +29,8 @@ for _tag, _pattern in _SCALARS.items():
 
 
 class _Loader(yaml.SafeLoader):
+    """A safe loader that refuses a repeated key, and reads every key as text."""
+
     yaml_implicit_resolvers = _Resolver.yaml_implicit_resolvers
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
@@ -44,7 +48,7 @@ class _Loader(yaml.SafeLoader):
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes text that either YAML 1.1 or the loader above would take for something else."""
+    """A dumper that quotes any text which YAML 1.1 or `_Loader` would read as another type, and writes no aliases."""
 
     yaml_implicit_resolvers = yaml.SafeDumper.yaml_implicit_resolvers | _Resolver.yaml_implicit_resolvers
 
@@ -53,7 +57,11 @@ class _Dumper(yaml.SafeDumper):
 
 
 def unshared(value: Any) -> Any:
-    """A copy in which no two places are one object, so that setting a key leaves an anchor's other uses."""
+    """Return a deep copy in which no list or dict appears twice.
+
+    Setting a key then leaves the other uses of a YAML anchor unchanged. Raises RecursionError if the value contains
+    itself, or is too large.
+    """
     budget = iter(range(_MOST_VALUES))
 
     def copy(value: Any) -> Any:
@@ -67,7 +75,10 @@ def unshared(value: Any) -> Any:
 
 
 def _invisible_cause(mark: Any) -> str:
-    """The commonest causes of broken YAML look like spaces."""
+    """Return a sentence about any tab or no-break space near an error, or "".
+
+    These are the commonest causes of broken YAML, and they look like spaces.
+    """
     lines = (mark.buffer or "").splitlines()[: mark.line + 2] if mark else []
     for number, line in reversed(list(enumerate(lines, 1))[-3:]):
         for character, name in (("\t", "a tab"), ("\xa0", "a no-break space")):
@@ -77,6 +88,7 @@ def _invisible_cause(mark: Any) -> str:
 
 
 def parse_yaml(text: str | bytes, source: str) -> Any:
+    """Parse YAML, or raise an InputError whose message starts with `source`."""
     try:
         return unshared(yaml.load(text, _Loader))
     except yaml.MarkedYAMLError as error:
@@ -95,6 +107,7 @@ def parse_yaml(text: str | bytes, source: str) -> Any:
 
 
 def dump_yaml(value: Any, inline: bool = False) -> str:
+    """Return a value as YAML, with its keys in their own order. `inline` uses brackets and braces throughout."""
     return yaml.dump(
         value,
         Dumper=_Dumper,
