@@ -1,1 +1,1 @@
-"""Agents: a reward model, a decision rule and a clock, which work on encoded contexts."""
+"""Agents: policies that work on encoded contexts, most of them a reward model paired with a decision rule."""

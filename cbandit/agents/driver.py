@@ -1,4 +1,4 @@
-"""The one driver: it decides when each reward is shown."""
+"""Plays an agent through rounds, and decides when each reward is shown to it under batches and delays."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,18 +14,23 @@ from cbandit.core.offers import Rounds
 
 @dataclass(frozen=True)
 class Feedback:
-    """The reward of round t is shown at the end of the first batch that ends at or after t + its delay."""
+    """When rewards are shown.
 
-    learn: bool = True
-    batch: int = 1
-    delays: Callable[[int], Ints] | None = None  # the delays of the next n rounds
+    The reward of round t is shown at the end of the first batch that ends at or after t + its delay.
+    """
+
+    learn: bool = True  # if false, no reward is ever shown
+    batch: int = 1  # the rounds in a batch
+    delays: Callable[[int], Ints] | None = None  # returns the delays of the next n rounds
 
 
 class _Rows(NamedTuple):
+    """Rounds in play, with what the driver must remember until their rewards are shown."""
+
     played: Rounds
-    rounds: Ints
-    slots: Ints
-    due: Ints
+    rounds: Ints  # each row's round, counted from 1
+    slots: Ints  # the slot that was chosen
+    due: Ints  # the round after which the reward is shown
 
     @classmethod
     def joined(cls, parts: list[_Rows]) -> _Rows:
@@ -40,56 +45,66 @@ class Driver:
     """Plays one agent through consecutive chunks of rounds."""
 
     def __init__(self, agent: Agent, feedback: Feedback, probabilities: bool = False) -> None:
-        self.agent, self._feedback, self._probabilities = agent, feedback, probabilities
-        self._played = 0
-        self._waiting: list[_Rows] = []
+        self.agent = agent
+        self._feedback = feedback
+        self._wants_probabilities = probabilities
+        self._n_played = 0
+        self._waiting: list[_Rows] = []  # rows whose rewards are not yet due
 
     def play(self, chunk: Rounds) -> tuple[Ints, Floats]:
-        """The slots chosen in the next n rounds, and their (n, width) probabilities if those were asked for.
+        """Play the next n rounds. Returns the chosen slots, and their (n, width) probabilities if those are wanted.
 
         A reward of NaN is never shown.
         """
-        n, feedback = len(chunk), self._feedback
-        rounds = np.arange(self._played + 1, self._played + n + 1)
-        self._played += n
+        n = len(chunk)
+        feedback = self._feedback
+        rounds = np.arange(self._n_played + 1, self._n_played + n + 1)
+        self._n_played += n
         due = rounds if feedback.delays is None else rounds + feedback.delays(n)
         if feedback.batch > 1:
-            due = -(-due // feedback.batch) * feedback.batch
+            due = -(-due // feedback.batch) * feedback.batch  # rounded up to the end of a batch
         new = _Rows(
             Rounds(self.agent.transformed(chunk.offers), chunk.rewards), rounds, np.zeros(n, np.int64), due
         )
         arrived = self._collect_arrivals()
         rows = _Rows.joined([*arrived, new]) if arrived else new
-        first, offers = len(rows.rounds) - n, rows.played.offers
+        first_new = len(rows.rounds) - n
+        offers = rows.played.offers
 
-        events = np.arange(first, first + n)
+        events = np.arange(first_new, first_new + n)
         if feedback.learn:
-            shown = np.flatnonzero(rows.due <= self._played)
+            shown = np.flatnonzero(rows.due <= self._n_played)
             times = np.concatenate([rounds, rows.due[shown]])
+            # The sort is stable, so a round's choice comes before any reward that is due in that round.
             events = np.concatenate([events, ~shown])[times.argsort(kind="stable")]
-        probabilities = np.zeros((len(offers) if self._probabilities else 0, offers.width))
+        probabilities = np.zeros((len(offers) if self._wants_probabilities else 0, offers.width))
         block = Block(events, rows.played.rewards, rows.rounds, rows.slots, probabilities)
         # With nothing to learn, the chunk stays whole, so that policies can share its predictions.
         step = self.agent.block_size if feedback.learn else n
         for start in range(0, len(events), step):
             play_part(offers, block, events[start : start + step], self.agent.play)
 
-        slots = rows.slots[first:]
+        slots = rows.slots[first_new:]
         if feedback.learn:
-            self._wait(new._replace(slots=slots))
-        return slots, probabilities[first:, : chunk.offers.width]
+            self._keep_waiting(new._replace(slots=slots))
+        return slots, probabilities[first_new:, : chunk.offers.width]
 
     def _collect_arrivals(self) -> list[_Rows]:
-        """Earlier chunks' rows whose rewards fall due in this one."""
-        waiting, self._waiting, arrived = self._waiting, [], []
+        """Take the rows whose rewards fall due in this chunk off the waiting list, and return them."""
+        waiting = self._waiting
+        self._waiting = []
+        arrived = []
         for rows in waiting:
-            if (now := rows.due <= self._played).any():
-                arrived.append(rows.where(now))
-                self._wait(rows)
+            is_due = rows.due <= self._n_played
+            if is_due.any():
+                arrived.append(rows.where(is_due))
+                self._keep_waiting(rows)
             else:
                 self._waiting.append(rows)
         return arrived
 
-    def _wait(self, rows: _Rows) -> None:
-        if (late := rows.due > self._played).any():
-            self._waiting.append(rows.where(late))
+    def _keep_waiting(self, rows: _Rows) -> None:
+        """Put the rows whose rewards fall due after this chunk on the waiting list."""
+        is_later = rows.due > self._n_played
+        if is_later.any():
+            self._waiting.append(rows.where(is_later))

@@ -1,4 +1,4 @@
-"""Trying every arm a few times before a policy takes over."""
+"""Forces a few pulls of every arm before a policy chooses for itself."""
 
 import math
 from collections.abc import Mapping
@@ -16,53 +16,70 @@ from cbandit.core.state import Plain, Shape, Stateful, plain, rebuilt, require
 
 
 class Pulls(NamedTuple):
+    """The saved count of each arm's pulls."""
+
     ids: Annotated[tuple[str, ...], Shape("ids")]
     counts: Annotated[Ints, Shape("ids")]
 
 
 class InitialPulls(Agent):
-    """While an offered arm lacks its pulls, one of those with the fewest is drawn. The agent learns from all.
+    """Wraps an agent, and chooses for it until every offered arm has had `min_pulls` pulls.
 
-    A pull is a reward that it has learned, or in play a choice whose reward is still on its way.
+    Each forced choice is drawn uniformly among the offered arms with the fewest pulls. The wrapped agent learns from
+    all rewards, forced or not. A pull is a reward that has been learned or, in `play`, a forced choice whose reward
+    is still on its way.
     """
 
-    def __init__(self, agent: Agent, wanted: int) -> None:
+    def __init__(self, agent: Agent, min_pulls: int) -> None:
         super().__init__(agent.catalogue, agent.generators)
-        self.agent, self._wanted = agent, wanted
-        self.block_size, self.wants_raw = agent.block_size, agent.wants_raw
-        self._roster, self._pulls = Roster(agent.catalogue.ids), np.zeros(len(agent.catalogue), np.int64)
-        self.decides_by_row, self.learns_by_row = agent.decides_by_row, agent.learns_by_row
-        self._unshown: set[int] = set()  # the rounds of its own choices
+        self.agent = agent
+        self.block_size = agent.block_size
+        self.wants_raw = agent.wants_raw
+        self.decides_by_row = agent.decides_by_row
+        self.learns_by_row = agent.learns_by_row
+        self._min_pulls = min_pulls
+        self._roster = Roster(agent.catalogue.ids)
+        self._pulls = np.zeros(len(agent.catalogue), np.int64)
+        self._pending_rounds: set[int] = set()  # rounds with a forced choice whose reward has not come
 
     def _places(self, offers: Offers, arms: Ints) -> Ints:
+        """Return these arms' indices in `_pulls`, which grows to take in any new items."""
         places = self._roster.places(offers.catalogue, arms)
-        if new := len(self._roster) - len(self._pulls):
-            self._pulls = np.pad(self._pulls, (0, new))
+        n_new = len(self._roster) - len(self._pulls)
+        if n_new:
+            self._pulls = np.pad(self._pulls, (0, n_new))
         return places
 
-    def _due(self, arms: Ints) -> Bools:
-        """The slots to draw among, along the last axis. None is marked once the offered arms have their pulls."""
-        pulls = np.where(arms == NO_ARM, self._wanted, self._pulls[arms])
-        return np.asarray((pulls < self._wanted) & (pulls == pulls.min(axis=-1, keepdims=True)))
+    def _candidates(self, arms: Ints) -> Bools:
+        """Mark the slots with the fewest pulls, along the last axis. None is marked once all have had enough."""
+        pulls = np.where(arms == NO_ARM, self._min_pulls, self._pulls[arms])
+        return np.asarray((pulls < self._min_pulls) & (pulls == pulls.min(axis=-1, keepdims=True)))
 
     def play(self, offers: Offers, block: Block) -> None:
-        passed_on, arms = np.ones(len(block.events), bool), self._places(offers, offers.arms)
-        lacking = int(np.maximum(self._wanted - self._pulls, 0).sum())
+        passed_on = np.ones(len(block.events), bool)  # the events that the wrapped agent carries out
+        arms = self._places(offers, offers.arms)
+        missing_pulls = int(np.maximum(self._min_pulls - self._pulls, 0).sum())
         for index, event in enumerate(block.events):
-            if not (lacking or self._unshown):
+            if not (missing_pulls or self._pending_rounds):
                 break
-            if event >= 0 and lacking and (due := self._due(arms[event])).any():
-                slot = block.slots[event] = draw_marked(due, self.rng)
+            if event >= 0 and missing_pulls:
+                candidates = self._candidates(arms[event])
+                if not candidates.any():
+                    continue
+                slot = block.slots[event] = draw_marked(candidates, self.rng)
                 if len(block.probabilities):
-                    block.probabilities[event] = due / due.sum()
+                    block.probabilities[event] = candidates / candidates.sum()
                 self._pulls[arms[event, slot]] += 1
-                self._unshown.add(block.rounds.item(event))
-                passed_on[index], lacking = False, lacking - 1
-            elif event < 0 and (t := block.rounds.item(~event)) in self._unshown:
-                self._unshown.remove(t)
-                if math.isnan(block.rewards[~event, block.slots[~event]]):  # a log that holds another arm
-                    self._pulls[arms[~event, block.slots[~event]]] -= 1
-                    lacking += 1
+                self._pending_rounds.add(block.rounds.item(event))
+                passed_on[index] = False
+                missing_pulls -= 1
+            elif event < 0 and (t := block.rounds.item(~event)) in self._pending_rounds:
+                self._pending_rounds.remove(t)
+                slot = block.slots[~event]
+                # The log recorded another arm, so no reward comes and the pull must be made again.
+                if math.isnan(block.rewards[~event, slot]):
+                    self._pulls[arms[~event, slot]] -= 1
+                    missing_pulls += 1
         play_part(offers, block, block.events[passed_on], self.agent.play)
 
     def fit(self, logged: Logged, n_rounds: int) -> None:
@@ -80,15 +97,16 @@ class InitialPulls(Agent):
 
     def _decide(self, offers: Offers, rounds: Ints, choices: Choices) -> None:
         self.agent._decide(offers, rounds, choices)
-        due = self._due(self._places(offers, offers.arms))
-        if (rows := due.any(axis=1)).any():
-            choices.slots[rows] = draw_marked(due[rows], self.rng)
-            choices.probabilities[rows] = due[rows] / due[rows].sum(axis=1, keepdims=True)
+        candidates = self._candidates(self._places(offers, offers.arms))
+        forced = candidates.any(axis=1)
+        if forced.any():
+            choices.slots[forced] = draw_marked(candidates[forced], self.rng)
+            choices.probabilities[forced] = candidates[forced] / candidates[forced].sum(axis=1, keepdims=True)
 
     def decide_row(
         self, context: Floats, offered: list[int] | None = None
     ) -> tuple[int, list[float], list[float]]:
-        if min(self._pulls.tolist()) < self._wanted:
+        if min(self._pulls.tolist()) < self._min_pulls:
             return super().decide_row(context, offered)
         self.agent.clock = self.clock
         return self.agent.decide_row(self.transform.row(context), offered)
@@ -105,10 +123,10 @@ class InitialPulls(Agent):
     def parts(self) -> Mapping[str, Stateful]:
         return {"agent": self.agent}
 
-    def own_state(self) -> Plain:
+    def extra_state(self) -> Plain:
         return plain(Pulls(self._roster.ids, self._pulls))
 
-    def adopt_own(self, saved: Plain) -> None:
+    def adopt_extra(self, saved: Plain) -> None:
         ids, self._pulls = rebuilt(Pulls, saved)
         self._roster = Roster(ids)
         require(len(self._roster) == len(ids) and (self.catalogue.items or ids == self.catalogue.ids))

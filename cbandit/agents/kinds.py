@@ -1,4 +1,4 @@
-"""The kinds of policy: a model with a rule, a baseline, or a user's class."""
+"""The settings of each kind of policy: a model with a rule, a baseline, or a user's class."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -49,11 +49,14 @@ from cbandit.models.sklearn import SklearnSpec
 from cbandit.models.uplift.model import BatchModel, TreeSpec, UpliftSpec
 from cbandit.tables.encoding.encoder import Encoder
 
-_PartsKind = BeforeValidator(
-    lambda given: (
-        {"kind": "python"} | given if isinstance(given, dict) and "python" in given else spell_out(given)
-    )
-)
+
+def _fill_in_kind(given: Any) -> Any:
+    """Give a model or a rule its `kind`, where a config writes only a word or a `python` key."""
+    if isinstance(given, dict) and "python" in given:
+        return {"kind": "python"} | given
+    return spell_out(given)
+
+
 AnyModelSpec = Annotated[
     AutoSpec
     | GPSpec
@@ -68,7 +71,7 @@ AnyModelSpec = Annotated[
     | TreeSpec
     | UserModelSpec,
     Field(discriminator="kind"),
-    _PartsKind,
+    BeforeValidator(_fill_in_kind),
 ]
 RuleSpec = Annotated[
     GreedySpec
@@ -84,34 +87,36 @@ RuleSpec = Annotated[
     | StudentThompsonSpec
     | UserRuleSpec,
     Field(discriminator="kind"),
-    _PartsKind,
+    BeforeValidator(_fill_in_kind),
 ]
 
 
 class PolicyBase(Spec):
+    """The settings and methods that every kind of policy has."""
+
     transform: TransformSpec = Field(default_factory=PlainTransformSpec)
-    """What is done to the contexts before the policy sees them."""
+    """How the contexts are transformed before the policy sees them."""
     initial_pulls: Annotated[int, Field(ge=0, le=10**12)] = 0
     """Try every arm this many times before the policy chooses. Rewards from training count."""
     carry: Literal["none", "all", "learned"] = "none"
-    """What it takes into the next task: nothing, all that it knows, or a prior learned from the earlier tasks."""
+    """What the policy takes into the next task: nothing, all that it knows, or a prior learned from earlier tasks."""
 
     @abstractmethod
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
-        """An agent with no transform yet. `setup.sample` is already transformed."""
+        """Build an untrained agent, whose transform the caller sets. `setup.sample` is already transformed."""
 
-    def _after_initial_pulls(self, agent: Agent) -> Agent:
+    def _with_initial_pulls(self, agent: Agent) -> Agent:
         return InitialPulls(agent, self.initial_pulls) if self.initial_pulls else agent
 
     def to_play(self, rounds: Rounds) -> Rounds:
-        """What its driver is given. The driver passes no expected reward on."""
+        """Return the rounds to give the driver. The driver shows an agent only `rewards`, and never `expected`."""
         return rounds
 
     def check(self, outline: Outline, cache: Cache) -> None:
-        """Raise InputError, which starts with the key at fault, if the policy does not suit the problem."""
+        """Raise InputError if the policy does not suit the problem. The message starts with the key at fault."""
 
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
-        """Bytes at the peak, with this many rewards learned in play after this many training rounds."""
+        """Estimate the peak memory in bytes, for `trained` training rounds and then `rewards` rewards in play."""
         return 0.0
 
     def wants_raw(self, cache: Cache) -> bool:
@@ -119,11 +124,12 @@ class PolicyBase(Spec):
         return False
 
     def rules(self, agent: Agent, encoder: Encoder, arms: Sequence[Any]) -> list[dict[str, Any]] | None:
-        """A trained agent's policy as rules to read, if it has that form: see `leaf_table`."""
+        """Return a trained tree's leaves as readable rules (see `leaf_table`), or None for any other policy."""
         return None
 
     @property
     def learns(self) -> bool:
+        """Whether it learns from rewards, which the fixed baselines do not."""
         return True
 
     @property
@@ -133,7 +139,7 @@ class PolicyBase(Spec):
 
     @property
     def is_tree(self) -> bool:
-        """Whether it has `rules` to read. Their leaves can name only the arms that it was trained on."""
+        """Whether it is a policy tree, which has `rules`. Its leaves can name only the arms that it was trained on."""
         return False
 
     @property
@@ -143,12 +149,12 @@ class PolicyBase(Spec):
 
     @property
     def is_mark(self) -> bool:
-        """Whether it is shown only for reference, and left out of verdicts, scores and wins."""
+        """Whether it is an oracle baseline, which is shown for reference but left out of verdicts, scores and wins."""
         return False
 
     @property
     def forgets(self) -> bool:
-        """Whether it must be trained on the oldest rows first."""
+        """Whether it forgets old rewards, and so must be trained on the oldest rows first."""
         return False
 
     @property
@@ -158,17 +164,17 @@ class PolicyBase(Spec):
 
     @property
     def sample_rows(self) -> int:
-        """How many of the first contexts it needs to see, if that is more than usual."""
+        """How many of the first contexts its model needs to see, or 0 if the usual sample is enough."""
         return 0
 
 
 class ComposedSpec(PolicyBase):
-    """A model and a rule."""
+    """A policy made of a reward model and a decision rule."""
 
     model: AnyModelSpec
-    """What estimates each arm's reward."""
+    """The model that estimates each arm's reward."""
     rule: RuleSpec
-    """What turns the estimates into a choice."""
+    """The rule that turns the estimates into a choice."""
 
     def unused_keys(self) -> dict[str, str]:
         if not self.batch:
@@ -181,13 +187,15 @@ class ComposedSpec(PolicyBase):
 
     @model_validator(mode="after")
     def _check_pair(self) -> Self:
+        """Refuse a rule that needs something which the model does not give."""
         if self.batch and self.rule.kind in ("ucb", "thompson"):
             raise refuse(
                 "rule", f"{self.rule.kind} needs standard deviations, which {self.model.kind} does not give."
             )
         if self.rule.only_model not in (None, self.model.kind):
             raise refuse("rule", f"{self.rule.kind} needs the model `{self.rule.only_model}`.")
-        if (self.rule.kind == "exp3") != (self.model.kind == "average" and self.model.importance_weighted):
+        importance_weighted = self.model.kind == "average" and self.model.importance_weighted
+        if (self.rule.kind == "exp3") != importance_weighted:
             reason = "the rule exp3 and `importance_weighted: true` go together. The preset exp3 has both."
             raise refuse("model.importance_weighted", reason)
         if self.rule.kind == "ucb" and self.rule.alpha == "ellipsoid":
@@ -213,23 +221,27 @@ class ComposedSpec(PolicyBase):
         return self
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
-        cold = partial(build_model, self.model, setup, rng)
-        model = CarriedModel(cold, setup, self.contextual, rng) if self.carry == "learned" else cold()
+        new_model = partial(build_model, self.model, setup, rng)
+        model = (
+            CarriedModel(new_model, setup, self.contextual, rng) if self.carry == "learned" else new_model()
+        )
         return self.with_model(model, setup.cache, rng)
 
     def with_model(self, model: Model, cache: Cache, rng: np.random.Generator) -> Agent:
-        generators, trained = generators_from(rng), self.rule.after_training()
-        stand_in = None if trained is self.rule else trained.build(generators)
+        """Build the agent around a model that already exists, which other agents may share."""
+        generators = generators_from(rng)
+        trained_spec = self.rule.after_training()
+        trained_rule = None if trained_spec is self.rule else trained_spec.build(generators)
         rule = self.rule.build_from(cache, generators)
-        return self._after_initial_pulls(ModelAgent(model, rule, generators, stand_in))
+        return self._with_initial_pulls(ModelAgent(model, rule, generators, trained_rule))
 
     def check(self, outline: Outline, cache: Cache) -> None:
         if self.carry == "learned" and outline.items:
             raise InputError("carry = learned: its prior is for fixed arms, and these are items. Use `all`.")
         try:
             check_model(self.model, outline, cache)
-            if user := self.model.binary(cache):
-                outline.require_binary(user)
+            if needs_binary := self.model.binary(cache):
+                outline.require_binary(needs_binary)
         except InputError as error:
             raise InputError(f"model = {self.model.kind}: {error}") from error
 
@@ -239,11 +251,9 @@ class ComposedSpec(PolicyBase):
 
     def rules(self, agent: Agent, encoder: Encoder, arms: Sequence[Any]) -> list[dict[str, Any]] | None:
         model = agent.model if isinstance(agent, ModelAgent) else None
-        return (
-            leaf_table(model.fitted, encoder, arms)
-            if self.is_tree and isinstance(model, BatchModel)
-            else None
-        )
+        if self.is_tree and isinstance(model, BatchModel):
+            return leaf_table(model.fitted, encoder, arms)
+        return None
 
     @property
     def batch(self) -> bool:
@@ -271,6 +281,8 @@ class ComposedSpec(PolicyBase):
 
 
 class _Baseline(PolicyBase):
+    """A policy that neither learns nor looks at the context."""
+
     def unused_keys(self) -> dict[str, str]:
         return {
             "transform": "this policy does not look at the context.",
@@ -293,11 +305,11 @@ class RandomSpec(_Baseline):
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
         model = FixedModel(setup.catalogue, np.zeros(setup.n_arms))
-        return self._after_initial_pulls(ModelAgent(model, Uniform(rng), generators_from(rng)))
+        return self._with_initial_pulls(ModelAgent(model, Uniform(rng), generators_from(rng)))
 
 
 class AlwaysSpec(_Baseline):
-    """One arm wherever it is offered, and elsewhere any other."""
+    """One fixed arm wherever it is offered, and elsewhere an arm at random."""
 
     kind: Literal["always"] = "always"
     arm: str
@@ -314,7 +326,7 @@ class AlwaysSpec(_Baseline):
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
         model = FixedModel(setup.catalogue, np.array([float(arm == self.arm) for arm in setup.catalogue.ids]))
         generators = generators_from(rng)
-        return self._after_initial_pulls(ModelAgent(model, GreedySpec().build(generators), generators))
+        return self._with_initial_pulls(ModelAgent(model, GreedySpec().build(generators), generators))
 
 
 class OracleSpec(_Baseline):
@@ -357,6 +369,6 @@ class UserPolicySpec(CodeSpec, PolicyBase):
         return any("row" in signature_of(method).parameters for method in methods)
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
-        return self._after_initial_pulls(
+        return self._with_initial_pulls(
             UserAgent(self.code(setup.cache), self.params, setup, generators_from(rng))
         )

@@ -1,4 +1,4 @@
-"""A policy tree in the data's own names and units."""
+"""Describes the leaves of a policy tree in the data's own column names and units."""
 
 import math
 from collections.abc import Sequence
@@ -13,9 +13,10 @@ from cbandit.tables.encoding.number import Number
 
 
 def leaf_table(tree: PolicyTree, encoder: Encoder, arms: Sequence[Any]) -> list[dict[str, Any]]:
-    """A row for each leaf: its `conditions` as text, its `rows`, its `action`, and its `gain`.
+    """Return a dict for each leaf: its `conditions` as text, its `rows`, `action`, `gain` and `rewards`.
 
-    The gain is the action's net reward for each row, over what the log earned there. `rewards` has every arm's.
+    `gain` is the action's expected net reward per row, less the mean reward that the log earned in that leaf.
+    `rewards` has every arm's expected reward.
     """
     return [
         {
@@ -30,50 +31,58 @@ def leaf_table(tree: PolicyTree, encoder: Encoder, arms: Sequence[Any]) -> list[
 
 
 def _clauses(path: Sequence[Condition], encoder: Encoder) -> list[str]:
-    """One for each feature. Of two conditions on the same side of it, the later is the tighter."""
-    owners = [(part, name) for part in encoder.parts for name in part.features]
+    """Word the conditions on the path to a leaf, with at most one clause for each feature."""
+    parts_and_names = [(part, name) for part in encoder.parts for name in part.features]
+    # Each feature's conditions, by `above`. Of two on the same side, the later is the tighter and is kept.
     sides: dict[int, dict[bool, Condition]] = {}
     for condition in path:
         sides.setdefault(condition.feature, {})[condition.above] = condition
-    # A level that a row has says all that there is to say about its column's others.
-    settled = {owners[feature][0].column for feature in sides if True in sides[feature]}
+    # Once a category is known to have one level, saying that it lacks the others adds nothing.
+    settled_columns = {parts_and_names[feature][0].column for feature in sides if True in sides[feature]}
     clauses = []
-    for feature, own in sides.items():
-        part, name = owners[feature]
-        is_or_is_not = f"{part.column} is {'' if True in own else 'not '}{name[len(part.column) + 1 :]}"
+    for feature, conditions in sides.items():
+        part, name = parts_and_names[feature]
+        is_or_is_not = (
+            f"{part.column} is {'' if True in conditions else 'not '}{name[len(part.column) + 1 :]}"
+        )
         match part:
             case Number():
                 is_flag = name != part.column
-                clauses.append(is_or_is_not if is_flag else _range(part, own.get(True), own.get(False)))
+                clauses.append(
+                    is_or_is_not
+                    if is_flag
+                    else _range_clause(part, conditions.get(True), conditions.get(False))
+                )
             case Category():
-                if True in own or part.column not in settled:
+                if True in conditions or part.column not in settled_columns:
                     clauses.append(is_or_is_not)
             case _:
                 assert_never(part)
     return clauses
 
 
-def _range(part: Number, over: Condition | None, under: Condition | None) -> str:
+def _range_clause(part: Number, over: Condition | None, under: Condition | None) -> str:
+    """Word a numeric column's lower bound `over` and upper bound `under`, of which at least one is given."""
+    side = over or under
+    assert side
     if over and under:
-        text = f"{_edge(part, over)} < {part.column} <= {_edge(part, under)}"
-    elif (side := over or under) and np.allclose(
-        _gap(part, side), (part.low, part.high), 1e-9, 1e-9 * part.sd
-    ):
+        text = f"{_short_threshold(part, over)} < {part.column} <= {_short_threshold(part, under)}"
+    elif np.allclose(_gap(part, side), (part.low, part.high), rtol=1e-9, atol=1e-9 * part.sd):
         text = f"{part.column} = {part.high if over else part.low:.12g}"  # the column has two values
     else:
-        assert side
-        text = f"{part.column} {'>' if over else '<='} {_edge(part, side)}"
-    blank = (part.fill - part.mean) / part.sd
-    takes_blanks = (not over or blank > over.threshold) and (not under or blank <= under.threshold)
-    return f"{text} (or missing)" if part.flagged and takes_blanks else text
+        text = f"{part.column} {'>' if over else '<='} {_short_threshold(part, side)}"
+    fill = (part.fill - part.mean) / part.sd  # what a missing value is encoded as
+    includes_missing = (not over or fill > over.threshold) and (not under or fill <= under.threshold)
+    return f"{text} (or missing)" if part.flagged and includes_missing else text
 
 
 def _gap(part: Number, condition: Condition) -> tuple[float, float]:
+    """Return the log's values on either side of a split, in the column's own units."""
     return part.mean + part.sd * condition.threshold, part.mean + part.sd * condition.next_value
 
 
-def _edge(part: Number, condition: Condition) -> str:
-    """The shortest number that splits the log's rows as the condition does."""
+def _short_threshold(part: Number, condition: Condition) -> str:
+    """Return the shortest number that splits the log's rows as the condition does."""
     low, high = _gap(part, condition)
     slack = 1e-6 * (high - low)  # for the rounding in standardising and back
     places = -math.floor(math.log10(high - low))

@@ -1,4 +1,4 @@
-"""The mark that no policy can beat on average: the best expected reward in every round."""
+"""The oracle baseline, which picks the best expected reward in every round. No policy can beat it on average."""
 
 from typing import NoReturn
 
@@ -17,7 +17,7 @@ ONLY_A_MARK = (
 
 
 class OracleAgent(Agent):
-    """The one agent that reads its block's rewards before choosing. It is given the expected ones, if known."""
+    """The only agent that reads its block's rewards before choosing. It is given the expected rewards, if known."""
 
     def play(self, offers: Offers, block: Block) -> None:
         rows = block.events[block.events >= 0]
@@ -28,10 +28,10 @@ class OracleAgent(Agent):
             block.probabilities[rows] = best / best.sum(axis=1, keepdims=True)
 
     def fit(self, logged: Logged, n_rounds: int) -> None:
-        """It learns nothing."""
+        """Do nothing, since the oracle has nothing to learn."""
 
     def _learn(self, logged: Logged) -> None:
-        """It learns nothing."""
+        """Do nothing, since the oracle has nothing to learn."""
 
     def _decide(self, offers: Offers, rounds: Ints, choices: Choices) -> NoReturn:
         raise InputError(f"{ONLY_A_MARK}.")

@@ -1,4 +1,4 @@
-"""Policies by name, and the union that a config's policy is read as."""
+"""The preset policies, and `PolicySpec`, the type that any policy in a config is validated as."""
 
 from typing import Annotated, Any
 
@@ -9,6 +9,7 @@ from cbandit.core.errors import suggest
 from cbandit.core.policy_names import ALWAYS, arm_of, is_single_arm
 from cbandit.core.settings import Spec, spell_out, with_changes
 
+# With a pooled mean and variance, the choices do not depend on the rewards' origin or unit.
 _SCALE_FREE = {"kind": "linear", "mean": "pooled", "variance": "pooled"}
 _LEARNED_GP = {"kind": "gp", "lengthscale": "stretch", "nugget": "learn"}
 PRESETS: dict[str, dict[str, Any]] = {
@@ -32,30 +33,33 @@ PRESETS: dict[str, dict[str, Any]] = {
     "tree": {"model": "tree", "rule": "greedy"},
 }
 DEFAULT_POLICIES = ("auto", "linucb", "lints", "gp_thompson", "greedy", "context_free", "random")
-LOG_POLICIES = ("uplift", "tree", "linucb", "context_free", "random")
+LOG_POLICIES = ("uplift", "tree", "linucb", "context_free", "random")  # the default for a log
 
 
 def preset(name: object) -> dict[str, Any] | None:
+    """Return the keys that a preset's name or `always:ARM` stands for, or None for any other name."""
     if isinstance(name, str) and is_single_arm(name):
         return {"kind": "always", "arm": arm_of(name)}
     return PRESETS.get(name) if isinstance(name, str) else None
 
 
 def _expand_preset(given: Any) -> Any:
-    """A preset, with any of its keys changed."""
+    """Replace a preset's name by its keys, merged with any that the user gives beside it."""
     given = spell_out(given)
     if not isinstance(given, dict) or given.get("kind", "always") == "always":
         return given
-    if (found := preset(given["kind"])) is None:
+    preset_keys = preset(given["kind"])
+    if preset_keys is None:
         known = suggest(given["kind"], [*PRESETS, f"{ALWAYS}ARM"])
         raise ValueError(f"there is no such preset. {known} Or give a `model` and a `rule`.")
     if given["kind"] == "tree" and "depth" in given:  # short for model.depth
         given = dict(given)
-        found = with_changes(found, {"model": {"depth": given.pop("depth")}})
-    return with_changes(found, given)
+        preset_keys = with_changes(preset_keys, {"model": {"depth": given.pop("depth")}})
+    return with_changes(preset_keys, given)
 
 
-def _form(given: Any) -> str:
+def _policy_tag(given: Any) -> str:
+    """Return the tag of the member of `PolicySpec` that a spec or a mapping belongs to."""
     keys = vars(given) if isinstance(given, Spec) else given if isinstance(given, dict) else {}
     return "python" if "python" in keys else keys.get("kind", "composed")
 
@@ -66,6 +70,6 @@ PolicySpec = Annotated[
     | Annotated[OracleSpec, Tag("oracle")]
     | Annotated[AlwaysSpec, Tag("always")]
     | Annotated[UserPolicySpec, Tag("python")],
-    Discriminator(_form),
+    Discriminator(_policy_tag),
     BeforeValidator(_expand_preset),
 ]

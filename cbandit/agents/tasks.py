@@ -1,4 +1,4 @@
-"""What an agent does when one task ends and the next begins."""
+"""Plays an agent through a sequence of tasks, restarting it or carrying its prior over at each new one."""
 
 from collections.abc import Callable
 
@@ -13,36 +13,44 @@ from cbandit.models.carried.model import CarriedModel
 
 
 def carried_model(agent: Agent) -> CarriedModel | None:
-    """The model of an agent with `carry: learned`."""
+    """Return the model of an agent with `carry: learned`, or None for any other agent."""
     inner = agent.agent if isinstance(agent, InitialPulls) else agent
     return inner.model if isinstance(inner, ModelAgent) and isinstance(inner.model, CarriedModel) else None
 
 
 class TaskAgent(Agent):
-    """Plays tasks in turn, for `carry: none` and `carry: learned`. The driver's batches and delays run on.
+    """Wraps an agent to play tasks in turn, for `carry: none` and `carry: learned`.
 
-    A reward that arrives after its task has ended is never taken for the new task's. A carried model adds it to
-    what it knows of the earlier ones, and a policy that started again does not see it.
+    `starts` holds the first round of each task after the first, counted from 0. `restart` builds an untrained agent
+    for a task, given its number.
+
+    Batches and delays run on across tasks, so a reward may arrive after its task has ended. It is never credited to
+    the new task: a carried model adds it to its data on earlier tasks, and a restarted agent never sees it.
     """
 
     def __init__(self, agent: Agent, starts: Ints, restart: Callable[[int], Agent]) -> None:
-        """`starts` are the rounds, from 0, that begin the later tasks. `restart` makes a task's cold agent."""
         super().__init__(agent.catalogue, agent.generators)
-        self.block_size, self.wants_raw = agent.block_size, agent.wants_raw
-        self.transform, self.map_contexts = agent.transform, agent.map_contexts
-        self._agent, self._carried, self._restart = agent, carried_model(agent), restart
-        self._starts, self._task = np.append(0, starts), 0
+        self.block_size = agent.block_size
+        self.wants_raw = agent.wants_raw
+        self.transform = agent.transform
+        self.map_contexts = agent.map_contexts
+        self._agent = agent
+        self._carried = carried_model(agent)
+        self._restart = restart
+        self._starts = np.append(0, starts)
+        self._task = 0
 
     def play(self, offers: Offers, block: Block) -> None:
-        shown = block.events < 0
-        own = self._starts.searchsorted(block.rounds[np.where(shown, ~block.events, block.events)]) - 1
-        current = np.maximum.accumulate(np.maximum(own, self._task))
-        late = own < current
-        cuts = np.flatnonzero(np.diff(current) | np.diff(late)) + 1
+        rows = np.where(block.events < 0, ~block.events, block.events)
+        # For each event: the task that its round belongs to, and the task that is under way when it happens.
+        event_task = self._starts.searchsorted(block.rounds[rows]) - 1
+        current_task = np.maximum.accumulate(np.maximum(event_task, self._task))
+        is_late = event_task < current_task
+        cuts = np.flatnonzero(np.diff(current_task) | np.diff(is_late)) + 1
         for first, events in zip(np.append(0, cuts), np.split(block.events, cuts), strict=True):
-            if current[first] > self._task:
-                self._begin(int(current[first]))
-            if not late[first]:
+            if current_task[first] > self._task:
+                self._begin(int(current_task[first]))
+            if not is_late[first]:
                 play_part(offers, block, events, self._play_current)
             elif self._carried:
                 self._carried.update_earlier(shown_by(offers, block, events))
@@ -55,9 +63,9 @@ class TaskAgent(Agent):
             self._agent = self._restart(task)
 
     def _play_current(self, offers: Offers, block: Block) -> None:
-        """A policy that starts again counts its rounds from 1."""
-        passed = 0 if self._carried else self._starts[self._task]
-        self._agent.play(offers, block._replace(rounds=block.rounds - passed))
+        """Play events of the current task. A restarted agent counts its rounds from 1 again."""
+        earlier_rounds = 0 if self._carried else self._starts[self._task]
+        self._agent.play(offers, block._replace(rounds=block.rounds - earlier_rounds))
 
     def fit(self, logged: Logged, n_rounds: int) -> None:
         self._agent.fit(logged, n_rounds)

@@ -1,4 +1,4 @@
-"""Builds and trains agents, doing identical work once."""
+"""Builds and trains agents, sharing any transform, training rows or model that several of them have in common."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -16,22 +16,25 @@ from cbandit.core.prediction import Needs, Prediction
 from cbandit.core.stopwatch import Stopwatch
 from cbandit.models.base import Model, Setup
 
-SAMPLE_ROWS = 500  # for a transform and for scales, when there are no training rounds
-MOST_SAMPLE_ROWS = 5000
+SAMPLE_ROWS = 500  # the contexts that fit a transform and a model's scales, if training rounds are too few
+MOST_SAMPLE_ROWS = 5000  # the most training contexts that are used for the same purpose
 
 
 def sample_rows(spec: PolicyBase, n_training: int) -> tuple[int, int]:
-    """How many of the first contexts fit the policy's transform, and how many its model may look at."""
+    """Return how many of the first contexts fit the policy's transform, and how many its model may look at."""
     rows = min(n_training, MOST_SAMPLE_ROWS) if n_training >= FEWEST_VINE_ROWS else SAMPLE_ROWS
     return rows, max(rows, spec.sample_rows)
 
 
 class Trainer:
-    """Makes the agents of one replication, or of one fold of a log."""
+    """Makes the agents of one replication, or of one fold of a log.
+
+    `setup.sample` must hold as many untransformed contexts as `sample_rows` asks for.
+    """
 
     def __init__(self, setup: Setup, stopwatch: Stopwatch | None = None) -> None:
-        """`setup.sample` has enough contexts for `sample_rows`, before any transform."""
-        self._setup, self.stopwatch = setup, stopwatch or Stopwatch()
+        self._setup = setup
+        self.stopwatch = stopwatch or Stopwatch()
         self._shared: dict[Hashable, object] = {}
 
     def agent(
@@ -43,39 +46,43 @@ class Trainer:
         payer: str = "",
         horizon: int | None = None,
     ) -> Agent:
-        """Trained on rounds that show every reward, or on a log.
+        """Build an agent, and train it on `training`: rounds that show every reward, or a log.
 
-        Agents that are `frozen`, and so never shown another reward, may share a model. `payer` is the
-        stopwatch's account. `horizon` is for an agent that plays only some of the rounds.
+        `name` selects its random stream. Agents that are `frozen` are never shown another reward, so they may share a
+        model. `payer` is the agent's account on the stopwatch. `horizon` replaces the setup's, for an agent that
+        plays only some of the rounds.
         """
 
-        def shared[Made](account: Hashable, make: Callable[[], Made]) -> Made:
+        def shared[Value](account: Hashable, make: Callable[[], Value]) -> Value:
+            """Call `make` once for all agents that use this account, and split its time among them."""
             self.stopwatch.share(account, payer)
             if account not in self._shared:
                 with self.stopwatch.charging(account):
                     self._shared[account] = make()
-            return cast(Made, self._shared[account])
+            return cast(Value, self._shared[account])
 
-        n_training, sample = len(training or ()), self._setup.sample
+        n_training = len(training or ())
+        sample = self._setup.sample
         transform_rows, model_rows = sample_rows(spec, n_training)
         account = (spec.transform, transform_rows)
         transform = shared(account, lambda: spec.transform.fit(sample[:transform_rows]))
-        setup = replace(
-            self._setup, sample=shared((account, model_rows), lambda: transform.training(sample[:model_rows]))
-        )
-        setup = replace(setup, horizon=horizon or setup.horizon)
+        model_sample = shared((account, model_rows), lambda: transform.training(sample[:model_rows]))
+        setup = replace(self._setup, sample=model_sample, horizon=horizon or self._setup.horizon)
         rng = setup.streams(f"policy {name}")
 
         agent: Agent
         if frozen and isinstance(spec, ComposedSpec) and spec.model.shareable and not setup.catalogue.items:
-            own = (account, n_training, spec.model.model_dump_json())
-            model = shared(own, lambda: _SharedModel(spec.model.build(setup, rng), self.stopwatch, own))
+            model_account = (account, n_training, spec.model.model_dump_json())
+            model = shared(
+                model_account,
+                lambda: _SharedModel(spec.model.build(setup, rng), self.stopwatch, model_account),
+            )
             agent = spec.with_model(model, setup.cache, rng)
         else:
             agent = spec.build(setup, rng)
         if training:
-            rows = shared((account, "training", n_training), lambda: _prepared(training, transform))
-            # A batch model allows for the logger by itself, and loses no row in doing so.
+            rows = shared((account, "training", n_training), lambda: _training_log(training, transform))
+            # A batch model corrects for the logging policy by itself, without dropping rows as resampling does.
             agent.fit(rows if spec.batch else balanced(rows, setup.streams("balancing")), n_training)
         agent.transform = transform
         if not isinstance(transform, Identity):
@@ -83,18 +90,17 @@ class Trainer:
         return agent
 
 
-def _prepared(training: Rounds | Logged, transform: Transform) -> Logged:
+def _training_log(training: Rounds | Logged, transform: Transform) -> Logged:
+    """Transform the training contexts, and turn rounds that show every reward into a log."""
     offers = replace(training.offers, contexts=transform.training(training.offers.contexts))
-    return (
-        Rounds(offers, training.rewards).revealed()
-        if isinstance(training, Rounds)
-        else replace(training, offers=offers)
-    )
+    if isinstance(training, Rounds):
+        return Rounds(offers, training.rewards).revealed()
+    return replace(training, offers=offers)
 
 
 @dataclass
 class _Memo:
-    """Agents that share a function call it in turn on the very same contexts."""
+    """Remembers a function's latest result, since agents that share it call it in turn on the very same array."""
 
     function: Callable[[Floats], Any]
     stopwatch: Stopwatch
@@ -109,12 +115,14 @@ class _Memo:
 
 
 class _SharedModel(Model):
-    """One fit and its predictions, for several rules."""
+    """A model that is fitted once, and predicts once for each chunk, for several frozen agents with different rules."""
 
     def __init__(self, model: Model, stopwatch: Stopwatch, account: Hashable) -> None:
         super().__init__(model.catalogue)
-        self._model, self._fitted = model, False
-        self._stopwatch, self._account = stopwatch, account
+        self._model = model
+        self._fitted = False
+        self._stopwatch = stopwatch
+        self._account = account
         self._predict = _Memo(
             lambda x: model.predict(Offers(x, self.catalogue), Needs(sd=True)), stopwatch, account
         )
@@ -129,28 +137,32 @@ class _SharedModel(Model):
         raise TypeError("a shared model does not learn")
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
-        every = self._predict(offers.contexts)
-        return Prediction(offers.by_slot(every.mean), offers.by_slot(every.sd))
+        all_arms = self._predict(offers.contexts)
+        return Prediction(offers.by_slot(all_arms.mean), offers.by_slot(all_arms.sd))
 
 
 def balanced(logged: Logged, rng: np.random.Generator) -> Logged:
-    """Each arm's rows resampled in proportion to 1 / propensity, so that every arm has met the same contexts.
+    """Resample each arm's rows with weights 1 / propensity, so that every arm has the same distribution of contexts.
 
-    Each arm keeps its number of rows, and the rows their order. The sample is systematic: a row is repeated or
-    dropped no more than its weight requires, and a log that was already randomised is left as it is. No weight
-    counts for more than √n times its arm's mean (Ionides 2008).
+    Each arm keeps its number of rows, and the rows keep their order. This is systematic resampling: a row is repeated
+    or dropped no more than its weight requires, and a log whose propensities are constant for each arm is left as it
+    is. Weights are truncated at √n times their mean, for an arm with n rows (Ionides 2008).
     """
     if logged.propensities is None or not len(logged):
         return logged
-    arms, copies = logged.arms, np.ones(len(logged), np.int64)
+    arms = logged.arms
+    copies = np.ones(len(logged), np.int64)
     order = np.argsort(arms, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(arms[order])) + 1):
         weights = 1 / logged.propensities[rows]
         if np.ptp(weights) > 0:
-            ends = np.minimum(weights / weights.mean(), np.sqrt(len(rows))).cumsum()
-            drawn = ends.searchsorted((np.arange(len(rows)) + rng.random()) * (ends[-1] / len(rows)))
+            cumulative = np.minimum(weights / weights.mean(), np.sqrt(len(rows))).cumsum()
+            drawn = cumulative.searchsorted(
+                (np.arange(len(rows)) + rng.random()) * (cumulative[-1] / len(rows))
+            )
             copies[rows] = np.bincount(drawn.clip(max=len(rows) - 1), minlength=len(rows))
     if (copies == 1).all():
         return logged
+    # After resampling, it is as if each arm had been chosen with its overall share, whatever the context.
     shares = np.bincount(arms)[arms] / len(arms)
     return replace(logged, propensities=shares)[np.repeat(np.arange(len(arms)), copies)]

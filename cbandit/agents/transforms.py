@@ -1,4 +1,7 @@
-"""Maps of the contexts. Each is fitted to a sample once and then frozen, so a model's coordinates never move."""
+"""Transforms of the contexts, such as standardising, ranking and whitening.
+
+Each is fitted to a sample once and then frozen, so that what a model has learned stays valid.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,27 +21,32 @@ from cbandit.core.settings import BareWord, Spec
 from cbandit.core.state import Shape
 
 
-class _Map:
+class _BaseTransform:
+    """A fitted transform of the contexts."""
+
     def __call__(self, contexts: Floats) -> Floats:
-        """(n, d) to C-ordered (n, d)."""
+        """Transform (n, d) contexts into a C-ordered (n, d) array."""
         raise NotImplementedError
 
     def row(self, context: Floats) -> Floats:
+        """Transform one context."""
         return np.asarray(self(context[None])[0])
 
     def training(self, contexts: Floats) -> Floats:
-        """The map for training rounds. It differs only to reproduce the paper's mismatch."""
+        """Transform training contexts. This differs from a call only under `test_rows_only`."""
         return self(contexts)
 
     @property
     def fitted(self) -> dict[str, Any]:
-        """JSON for the job's record."""
+        """What was fitted, as JSON for the job's record."""
         return {}
 
 
 @dataclass(frozen=True, eq=False)
-class Identity(_Map):
-    identity: bool = True  # saved state is told apart by its fields
+class Identity(_BaseTransform):
+    """Leaves the contexts as they are."""
+
+    identity: bool = True  # a saved transform's type is recognised by its field names
 
     def __call__(self, contexts: Floats) -> Floats:
         return contexts
@@ -48,7 +56,9 @@ class Identity(_Map):
 
 
 @dataclass(frozen=True, eq=False)
-class Standardize(_Map):
+class Standardize(_BaseTransform):
+    """Gives each column a mean of 0 and a variance of 1. A constant column is only centred."""
+
     centre: Annotated[Floats, Shape("d")]
     spread: Annotated[Floats, Shape("d")]
 
@@ -61,8 +71,8 @@ class Standardize(_Map):
 
 
 @dataclass(frozen=True, eq=False)
-class NormalMargins(_Map):
-    """The paper's margins: standardise, then the normal CDF."""
+class NormalMargins(_BaseTransform):
+    """Standardises each column and applies the normal CDF, as the paper in docs/paper.md does."""
 
     standardize: Standardize
 
@@ -73,10 +83,10 @@ class NormalMargins(_Map):
 
 
 @dataclass(frozen=True, eq=False)
-class Ranks(_Map):
-    """Each column's mid-rank in the sample over n + 1, interpolated between the sample's values."""
+class Ranks(_BaseTransform):
+    """Maps each value to its mid-rank among the n sample values, divided by n + 1, interpolating between them."""
 
-    knots: tuple[tuple[Floats, Floats], ...]
+    knots: tuple[tuple[Floats, Floats], ...]  # for each column: its distinct values, and their scaled ranks
 
     @classmethod
     def fit(cls, sample: Floats) -> Self:
@@ -91,8 +101,8 @@ class Ranks(_Map):
 
 
 @dataclass(frozen=True, eq=False)
-class Whiten(_Map):
-    """Standardise, then multiply by the inverse square root of the correlation matrix."""
+class Whiten(_BaseTransform):
+    """Standardises, then multiplies by the inverse square root of the correlation matrix (ZCA whitening)."""
 
     standardize: Standardize
     matrix: Annotated[Floats, Shape("d", "d")]
@@ -110,12 +120,12 @@ class Whiten(_Map):
 
 
 @dataclass(frozen=True, eq=False)
-class VineRosenblatt(_Map):
-    """The margins, then the Rosenblatt transform under a vine."""
+class VineRosenblatt(_BaseTransform):
+    """Makes each column uniform, then makes them independent by the Rosenblatt transform (1952) of a vine copula."""
 
     margins: Ranks | NormalMargins
-    vine: dict[str, Any]
-    test_rows_only: bool
+    vine: dict[str, Any]  # as JSON
+    test_rows_only: bool  # training rows get only the margins, which reproduces a fault in the paper
 
     @cached_property
     def _vine(self) -> Vine:
@@ -133,11 +143,11 @@ class VineRosenblatt(_Map):
 
 
 @dataclass(frozen=True, eq=False)
-class ScoreRosenblatt(_Map):
-    """The ranks, then the Rosenblatt transform of some columns under a mixture or a flow."""
+class ScoreRosenblatt(_BaseTransform):
+    """Ranks each column, then applies the Rosenblatt transform of a Gaussian mixture or a flow to some of them."""
 
     margins: Ranks
-    columns: Ints
+    columns: Ints  # those that the copula joins
     copula: ScoreCopula
 
     def __call__(self, contexts: Floats) -> Floats:
@@ -150,6 +160,8 @@ Transform = Identity | Standardize | Ranks | Whiten | VineRosenblatt | ScoreRose
 
 
 class PlainTransformSpec(Spec):
+    """Leave the features as they are, or standardise, rank or whiten them."""
+
     kind: Literal["none", "standardize", "ranks", "whiten"] = "none"
 
     def fit(self, sample: Floats) -> Transform:
@@ -161,27 +173,27 @@ class PlainTransformSpec(Spec):
 
 
 class VineTransformSpec(VineFitSpec):
-    """Independent uniform features, under a vine copula that is fitted to the first contexts."""
+    """Make the features independent and uniform, with a vine copula that is fitted to the first contexts."""
 
     kind: Literal["vine"] = "vine"
     margins: Literal["ranks", "normal"] = "ranks"
     """How each feature is made uniform: by its ranks, or by standardising and the normal CDF."""
     test_rows_only: bool = False
-    """Copy the paper's fault of leaving the training rows untransformed."""
+    """Reproduce a fault in the paper: apply the vine to the scored rows, but not to the training rows."""
 
     def preload(self, cache: Cache) -> None:
         require_vines("transform = vine: a vine")
 
     def fit(self, sample: Floats) -> Transform:
         margins = Ranks.fit(sample) if self.margins == "ranks" else NormalMargins(Standardize.fit(sample))
-        # The paper as written also takes few-valued columns for continuous, which otherwise pass around the vine.
+        # The paper also treats columns with few values as continuous. Otherwise such columns bypass the vine.
         discrete = np.zeros(sample.shape[1], bool) if self.test_rows_only else None
         vine = Vine.fit(margins(sample), self.settings(), discrete)
         return VineRosenblatt(margins, vine.to_json(), self.test_rows_only)
 
 
 class ScoreTransformSpec(Spec):
-    """Independent uniform features, under a Gaussian mixture or a neural flow that is fitted to the first contexts."""
+    """Make the features independent and uniform, with a Gaussian mixture or a flow fitted to the first contexts."""
 
     kind: Literal["mixture", "flow"] = "mixture"
 
@@ -190,10 +202,11 @@ class ScoreTransformSpec(Spec):
             require_extra("transform = flow: a flow")
 
     def fit(self, sample: Floats) -> Transform:
-        margins, columns = Ranks.fit(sample), columns_to_join(sample)
+        margins = Ranks.fit(sample)
+        columns = columns_to_join(sample)
         if len(columns) < 2:
             return margins
-        rng = np.random.default_rng(0)  # policies share a transform, so it depends on the sample alone
+        rng = np.random.default_rng(0)  # policies share a transform, so it must depend on the sample alone
         copula = fit_score_copula(self.kind, random_ranks(sample[:, columns], rng), rng)
         return ScoreRosenblatt(margins, columns, copula)
 

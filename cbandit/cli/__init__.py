@@ -1,4 +1,4 @@
-"""The command line: arguments in, tables and progress out."""
+"""The command line, which parses arguments and shows tables and progress."""
 
 import atexit
 import gc
@@ -8,6 +8,7 @@ import sys
 
 
 def main() -> None:
+    """Run the `cbandit` command. The imports are inside, so that Ctrl-C while they load gives a plain message."""
     try:
         from cbandit.experiment.execution.interrupts import careful_interrupts
 
@@ -16,12 +17,13 @@ def main() -> None:
             from cbandit.cli.commands import app
 
             app(prog_name="cbandit")
-    except KeyboardInterrupt:  # before any command could answer it
+    except KeyboardInterrupt:  # it came before any command could handle it
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
 
 
 def _prepare_process() -> None:
+    """Limit the numerical libraries to one thread, and tune the process, before those libraries load."""
     from cbandit.experiment.execution.threads import ONE_THREAD
 
     for variable, value in ONE_THREAD.items():
@@ -30,4 +32,4 @@ def _prepare_process() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name may be beyond the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may be unable to encode a name

@@ -1,4 +1,4 @@
-"""The commands. Each imports what it needs when it runs, so that --help is instant."""
+"""Defines the commands. Each imports what it needs only when it runs, so that --help is instant."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -61,7 +61,7 @@ Available = Annotated[
     Option(metavar="COL", help="The arms on offer in each row, joined by |.", show_default="available"),
 ]
 Items = Annotated[Path | None, Option(metavar="FILE", help="A row of features for each item on offer.")]
-_EXPLORE = "Give this share of the rows a random action."
+_EXPLORE_HELP = "Give this share of the rows a random action."
 
 
 def _print_version(asked: bool) -> None:
@@ -79,7 +79,8 @@ def cbandit(
     """Contextual-bandit experiments: which policy to use, and how sure to be."""
 
 
-def _carry_out(action: Callable[[Options], Finished], options: RunOptions) -> None:
+def _run_and_show(action: Callable[[Options], Finished], options: RunOptions) -> None:
+    """Run `action` under a progress bar, show its findings, and then raise if any policy failed."""
     from cbandit.experiment.runner import Options
 
     with progress_bar(options.quiet) as progress:
@@ -89,14 +90,15 @@ def _carry_out(action: Callable[[Options], Finished], options: RunOptions) -> No
 
 
 def _run(draft: Draft, options: RunOptions, cap_rounds: bool = False) -> None:
+    """Apply the options to a config, and plan and run it. `cap_rounds` limits a large table's default length."""
     from cbandit.experiment.planning.defaults import sized_plan
 
     with spinner("Reading and preparing the data", options.quiet):
         plan = sized_plan(options.apply(draft), options.tell, cap_rounds)
 
-    from cbandit.experiment.runner import start  # only now, so that bad input is refused at once
+    from cbandit.experiment.runner import start  # imported late, so that bad input is refused at once
 
-    _carry_out(lambda how: start(plan, options.out, how), options)
+    _run_and_show(lambda runner_options: start(plan, options.out, runner_options), options)
 
 
 @app.command(cls=StrictCommand)
@@ -143,7 +145,9 @@ def realdata(
     """Play a labelled table as a bandit."""
     from cbandit.experiment.configs.studies import table_draft
 
-    edges = [edge for edge in bins.strip("[]").split(",") if edge] if bins and not bins.isdigit() else bins
+    count_or_edges: str | list[str] | None = bins
+    if bins and not bins.isdigit():
+        count_or_edges = [edge for edge in bins.strip("[]").split(",") if edge]
     keys = {
         "target": target,
         "round": round_by,
@@ -152,10 +156,13 @@ def realdata(
         "task": task,
         "drop": drop,
         "features": feature,
-        "bins": edges,
+        "bins": count_or_edges,
         "T": rounds,
     }
-    keys |= {"reward": reward[0]} if round_by and reward and len(reward) == 1 else {"rewards": reward}
+    if round_by and reward and len(reward) == 1:  # a long table has one reward column
+        keys["reward"] = reward[0]
+    else:
+        keys["rewards"] = reward
     draft = table_draft(data, keys | {"shuffle": False if keep_order else None})
     _run(draft, options, cap_rounds=True)
 
@@ -203,17 +210,24 @@ def evaluate(
     """Estimate what other policies would have earned on a log."""
     from cbandit.experiment.configs.studies import file_draft
 
-    keys = {"action": action, "reward": reward, "propensity": propensity, "drop": drop, "features": feature}
-    unit = False if group and group.lower() == "false" else group
-    rows = {
-        "group": unit,
+    keys = {
+        "action": action,
+        "reward": reward,
+        "propensity": propensity,
+        "drop": drop,
+        "features": feature,
+        "group": False if group and group.lower() == "false" else group,
         "weight": weight,
         "time": time,
         "available": available,
         "items": items and str(items),
+        "candidates": parse_candidates(candidate),
+        "baseline": baseline,
+        "budget": budget,
+        "by": by,
+        "minimize": minimize,
     }
-    asked = {"candidates": parse_candidates(candidate), "baseline": baseline, "budget": budget, "by": by}
-    _run(file_draft("log", data, keys | rows | asked | {"minimize": minimize}), options)
+    _run(file_draft("log", data, keys), options)
 
 
 @app.command(cls=StrictCommand)
@@ -229,7 +243,7 @@ def recommend(
     ] = None,
     explore: Annotated[
         float | None,
-        Option(min=0, max=1, metavar="SHARE", help=_EXPLORE, show_default="0, or as it was saved"),
+        Option(min=0, max=1, metavar="SHARE", help=_EXPLORE_HELP, show_default="0, or as it was saved"),
     ] = None,
     scores: Annotated[bool, Option("--scores", help="Add each arm's expected reward, as score:ARM.")] = False,
     baseline: Baseline = None,
@@ -251,7 +265,7 @@ def recommend(
     from cbandit.serving.lists import list_writer
 
     with messages_for_errors(), notes_on_screen(), list_writer(output) as write:
-        chosen = recommend(
+        recommendations = recommend(
             Source(source, policy, explore, baseline, budget, seed, allow_code),
             new_file,
             available=available,
@@ -261,7 +275,7 @@ def recommend(
             allow_new=allow_new or (),
             read=parse_read_settings(settings),
         )
-        write(chosen)
+        write(recommendations)
 
 
 @app.command(cls=StrictCommand)
@@ -271,7 +285,7 @@ def train(
         Path, Option(metavar="FILE", help="A new file, such as v1.cbandit.", show_default=False)
     ],
     policy: PolicyName = None,
-    explore: Annotated[float, Option(min=0, max=1, metavar="SHARE", help=_EXPLORE)] = 0.0,
+    explore: Annotated[float, Option(min=0, max=1, metavar="SHARE", help=_EXPLORE_HELP)] = 0.0,
     frozen: Annotated[
         bool,
         Option("--frozen", help="Write the file for servers, which cannot learn and holds no training rows."),
@@ -386,8 +400,8 @@ def resume(
     from cbandit.experiment.runner import resume
 
     with messages_for_errors():
-        _carry_out(
-            lambda how: resume(run, replications, how),
+        _run_and_show(
+            lambda runner_options: resume(run, replications, runner_options),
             RunOptions(jobs=jobs, scheduler=scheduler, quiet=quiet),
         )
 
@@ -409,8 +423,8 @@ def init(
 
     with messages_for_errors():
         if name is None:
-            for known, description in describe_bundled().items():
-                print(f"{known:<22}{description}")
+            for bundled_name, description in describe_bundled().items():
+                print(f"{bundled_name:<22}{description}")
             return
         config, *others = copy_bundled(name, Path())
         print(f"Wrote {' and '.join(map(str, [config, *others]))}. Run it with: cbandit simulate {config}")

@@ -1,4 +1,4 @@
-"""What the terminal shows. Findings go to standard output, and everything else to standard error."""
+"""Writes to the terminal: findings to standard output, and everything else to standard error."""
 
 import logging
 import re
@@ -17,21 +17,23 @@ from cbandit.core.errors import DataWarning, InputError, RunError, UnfamiliarWar
 if TYPE_CHECKING:
     from cbandit.report.findings import Findings
 
-_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-_errors = Console(stderr=True, soft_wrap=True)
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")  # all but the newline
+_stderr = Console(stderr=True, soft_wrap=True)
 
 
-def _text(content: object, style: str = "") -> Text:
-    """Users' names stay text: no markup, and no escape sequences."""
-    return Text(_CONTROLS.sub("\N{REPLACEMENT CHARACTER}", str(content)), style)
+def _safe_text(content: object, style: str = "") -> Text:
+    """Wrap content for printing, so that markup and escape sequences in users' names have no effect."""
+    return Text(_CONTROL_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", str(content)), style)
 
 
 def tell(message: str, style: str = "") -> None:
-    _errors.print(_text(message, style))
+    """Print a message to standard error."""
+    _stderr.print(_safe_text(message, style))
 
 
 def show_text(text: str) -> None:
-    Console(soft_wrap=True).print(_text(text))
+    """Print text to standard output, without wrapping it."""
+    Console(soft_wrap=True).print(_safe_text(text))
 
 
 class _NoteHandler(logging.Handler):
@@ -41,9 +43,10 @@ class _NoteHandler(logging.Handler):
 
 @contextmanager
 def notes_on_screen() -> Iterator[None]:
-    """Print the notes and warnings of the Python API. Unfamiliar data, which there only warns, here is an error."""
-    logger, handler = logging.getLogger("cbandit"), _NoteHandler()
-    level = logger.level
+    """Print the notes and warnings of the Python API, and turn its `UnfamiliarWarning` into an error."""
+    logger = logging.getLogger("cbandit")
+    handler = _NoteHandler()
+    previous_level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
@@ -53,12 +56,15 @@ def notes_on_screen() -> Iterator[None]:
             yield
     finally:
         logger.removeHandler(handler)
-        logger.setLevel(level)
+        logger.setLevel(previous_level)
 
 
 @contextmanager
 def messages_for_errors() -> Iterator[None]:
-    """One message and an exit status for every error that is not a fault in cbandit."""
+    """Turn any error that is not a bug in cbandit into one message and an exit status.
+
+    The status is 2 for bad input, 130 for an interrupt, and otherwise 1.
+    """
     try:
         yield
     except (InputError, RunError, OSError, MemoryError, KeyboardInterrupt) as error:
@@ -71,44 +77,48 @@ def messages_for_errors() -> Iterator[None]:
 
 
 def spinner(message: str, quiet: bool) -> AbstractContextManager[object]:
-    """Fitting a twin can take most of a minute."""
-    return nullcontext() if quiet or not _errors.is_terminal else _errors.status(message)
+    """Show a spinner on a terminal during slow preparation. Fitting a twin can take most of a minute."""
+    return nullcontext() if quiet or not _stderr.is_terminal else _stderr.status(message)
 
 
 @contextmanager
 def progress_bar(quiet: bool) -> Iterator[Callable[[int, int], None]]:
+    """Show a progress bar on a terminal. Yields a function to call with the jobs done and the jobs in all."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
     columns = ("jobs", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn())
-    hidden = quiet or not _errors.is_terminal
-    with Progress(*columns, console=_errors, transient=True, disable=hidden, refresh_per_second=4) as bar:
+    hidden = quiet or not _stderr.is_terminal
+    with Progress(*columns, console=_stderr, transient=True, disable=hidden, refresh_per_second=4) as bar:
         task = bar.add_task("", total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def show(findings: Findings, folder: Path) -> None:
+    """Print a run's main tables, its folder, and its notes, verdict and advice."""
     from rich import box
     from rich.table import Table
 
     console = Console()
     if not console.is_terminal:
-        console.width = 1000  # a pipe has no edge to fold at
-    console.print(_text(findings.title, "bold"))
+        console.width = 1000  # tables need not be split to fit a pipe
+    console.print(_safe_text(findings.title, "bold"))
     for table in findings.tables:
         if table.detail:
             continue
-        console.print(_text(f"\n{table.title}", "italic"))
+        console.print(_safe_text(f"\n{table.title}", "italic"))
         for number, columns in enumerate(table.parts(console.width)):
             grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
             for column in columns:
                 side: Literal["left", "right"] = "left" if column < table.labels else "right"
-                grid.add_column(_text(table.frame.columns[column]), justify=side, overflow="fold")
+                grid.add_column(_safe_text(table.frame.columns[column]), justify=side, overflow="fold")
             for row in table.cells(columns):
-                grid.add_row(*(_text(cell.text, "bold" * cell.is_bold) for cell in row))
-            console.print(*[""] * bool(number), grid, sep="\n")
-    console.print(_text(f"\nSaved in {folder}\n"), soft_wrap=True)
+                grid.add_row(*(_safe_text(cell.text, "bold" if cell.is_bold else "") for cell in row))
+            if number:
+                console.print()
+            console.print(grid)
+    console.print(_safe_text(f"\nSaved in {folder}\n"), soft_wrap=True)
     for note in findings.notes:
-        console.print(_text(note))
-    console.print(_text(findings.verdict, "bold"))
+        console.print(_safe_text(note))
+    console.print(_safe_text(findings.verdict, "bold"))
     if advice := findings.conclusion.advice:
-        console.print(_text(f"\nWhat to do: {' '.join(advice)}", "bold"))
+        console.print(_safe_text(f"\nWhat to do: {' '.join(advice)}", "bold"))

@@ -1,4 +1,4 @@
-"""The options that commands share, and the rule that each is given once."""
+"""Defines and parses the options that commands share, and refuses an option that is given twice."""
 
 import functools
 import inspect
@@ -16,7 +16,11 @@ from cbandit.core.errors import InputError
 if TYPE_CHECKING:
     from cbandit.experiment.configs.drafts import Draft
 
-_PANEL = "Running"
+_PANEL = "Running"  # the heading that --help lists these options under
+Out = Annotated[Path, Option(metavar="DIR", help="Where the run's folder goes.", rich_help_panel=_PANEL)]
+Seed = Annotated[int | None, Option(help="The seed of every random stream.", rich_help_panel=_PANEL)]
+Replications = Annotated[int | None, Option(help="How many times to repeat.", rich_help_panel=_PANEL)]
+Trace = Annotated[bool, Option("--trace", help="Save every round as a log.", rich_help_panel=_PANEL)]
 Jobs = Annotated[
     int | None,
     Option(min=1, help="Processes to use.", show_default="the usable cores", rich_help_panel=_PANEL),
@@ -58,7 +62,7 @@ class Commands(TyperGroup):
 
 
 class StrictCommand(TyperCommand):
-    """Refuses an option that is given twice, where the parser would keep the last without a word."""
+    """A command that refuses a repeated option, of which the parser would silently keep the last."""
 
     def get_params(self, ctx: Any) -> list[Any]:
         return _without_flag_types(super().get_params(ctx))
@@ -73,7 +77,7 @@ class StrictCommand(TyperCommand):
 
 
 def parse_settings(settings: list[str] | None) -> dict[str, Any]:
-    """The values of --set, by key."""
+    """Parse the KEY=VALUE texts of --set into a dict."""
     from cbandit.experiment.configs.overrides import parse_setting
 
     values = {}
@@ -85,7 +89,7 @@ def parse_settings(settings: list[str] | None) -> dict[str, Any]:
 
 
 def parse_read_settings(settings: list[str] | None) -> dict[str, Any]:
-    """The keys of `environment.read`, which are all that --set takes for a file of new rows."""
+    """Parse --set into the keys of `environment.read`, which are the only ones that apply to a file of new rows."""
     from cbandit.experiment.configs.dotted import set_dotted
 
     content: dict[str, Any] = {"environment": {"read": {}}}
@@ -93,13 +97,14 @@ def parse_read_settings(settings: list[str] | None) -> dict[str, Any]:
         if not f"{key}.".startswith("environment.read."):
             raise InputError(f"--set {key}: here only the keys under environment.read can be set.")
         set_dotted(content, key, value)
-    if not isinstance(read := content["environment"]["read"], dict):
+    read = content["environment"]["read"]
+    if not isinstance(read, dict):
         raise InputError("--set environment.read: it should be a mapping of keys to values.")
     return read
 
 
 def parse_candidates(given: list[str] | None) -> dict[str, str] | None:
-    """The columns of --candidate, by name. A bare column lends its own."""
+    """Parse the NAME=COL texts of --candidate into a dict. A bare column is also the candidate's name."""
     columns: dict[str, str] = {}
     for text in given or ():
         name, _, column = text.partition("=")
@@ -111,25 +116,20 @@ def parse_candidates(given: list[str] | None) -> dict[str, str] | None:
 
 @dataclass(frozen=True)
 class RunOptions:
-    out: Annotated[
-        Path, Option(metavar="DIR", help="Where the run's folder goes.", rich_help_panel=_PANEL)
-    ] = Path("results")
-    seed: Annotated[int | None, Option(help="The seed of every random stream.", rich_help_panel=_PANEL)] = (
-        None
-    )
-    replications: Annotated[int | None, Option(help="How many times to repeat.", rich_help_panel=_PANEL)] = (
-        None
-    )
+    """The options of every command that starts a run."""
+
+    out: Out = Path("results")
+    seed: Seed = None
+    replications: Replications = None
     jobs: Jobs = None
     settings: Settings = None
     policy: Policies = None
-    trace: Annotated[bool, Option("--trace", help="Save every round as a log.", rich_help_panel=_PANEL)] = (
-        False
-    )
+    trace: Trace = False
     scheduler: Scheduler = None
     quiet: Quiet = False
 
     def apply(self, draft: Draft) -> Draft:
+        """Return the config with these options' changes. An option such as --seed overrides the same key in --set."""
         named = {"seed": self.seed, "replications": self.replications, "trace": self.trace or None}
         settings = parse_settings(self.settings)
         return draft.changed(settings | {k: v for k, v in named.items() if v is not None}, self.policy or ())
@@ -140,16 +140,19 @@ class RunOptions:
 
 
 def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer the fields of RunOptions in place of the command's first parameter."""
+    """Give a command the shared run options, which it receives as one `RunOptions` in its first parameter.
+
+    typer is shown a signature in which the fields of `RunOptions` replace that parameter.
+    """
     shared = inspect.signature(RunOptions).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
+    command_parameters = list(inspect.signature(command).parameters.values())[1:]
 
     @functools.wraps(command)
     def wrapped(**given: Any) -> None:
         with messages_for_errors():
             command(RunOptions(**{name: given.pop(name) for name in shared}), **given)
 
-    parameters = [*own, *shared.values()]
+    parameters = [*command_parameters, *shared.values()]
     wrapped.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapped.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapped

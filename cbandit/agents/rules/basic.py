@@ -1,6 +1,8 @@
-"""Rules: from each option's mean and standard deviation to a choice, and the probability of each.
+"""The general decision rules: greedy, ε-greedy, Thompson sampling, UCB, softmax and SquareCB.
 
-A rule is its settings, a compiled function, and a place in the union in kinds.py.
+Each turns the options' means and standard deviations into a choice, and the probability of each option. A rule
+consists of a spec, a compiled `RuleFunction`, and an entry in the union `RuleSpec` in kinds.py. The spec passes its
+settings to the function in `chooser.numbers`, and the first line of its docstring appears in a run's report.
 """
 
 import math
@@ -19,7 +21,7 @@ from cbandit.core.prediction import Beliefs, Chooser, CompiledRule, Needs, Predi
 from cbandit.core.settings import Share, Spec
 
 Generators = tuple[np.random.Generator, np.random.Generator]
-"""For the choices, and for estimating their probabilities."""
+"""One generator for the choices, and another for estimating their probabilities without disturbing the first."""
 
 
 def generators_from(rng: np.random.Generator) -> Generators:
@@ -27,28 +29,33 @@ def generators_from(rng: np.random.Generator) -> Generators:
 
 
 class RuleBase(Spec):
+    """The base class of every rule's settings."""
+
     only_model: ClassVar[str | None] = None
-    """The kind of model whose own statistics it reads, if means and standard deviations are not enough."""
+    """The one kind of model that the rule works with, if it reads more than means and standard deviations."""
 
     @abstractmethod
-    def build(self, generators: Generators) -> Rule: ...
+    def build(self, generators: Generators) -> Rule:
+        """Build the rule, which draws from these generators."""
 
     def build_from(self, cache: Cache, generators: Generators) -> Rule:
-        """The same, for a rule that may name a user's code."""
+        """Build the rule, with the cache at hand for a rule that names a user's code."""
         return self.build(generators)
 
     def after_training(self) -> RuleBase:
-        """The rule from the end of training until the next reward is shown."""
+        """Return the rule to use from the end of training until the next reward is shown."""
         return self
 
 
 @inlined
 def highest(scores: Floats, rng: np.random.Generator) -> int:
-    """The index of the highest score, with ties broken at random."""
-    best, ties = 0, 1
+    """Return the index of the highest score, breaking ties uniformly at random."""
+    best = 0
+    ties = 1
     for a in range(1, len(scores)):
         if scores[a] > scores[best]:
-            best, ties = a, 1
+            best = a
+            ties = 1
         elif scores[a] == scores[best]:
             ties += 1
             if rng.random() * ties < 1:
@@ -57,11 +64,17 @@ def highest(scores: Floats, rng: np.random.Generator) -> int:
 
 
 @inlined
-def mostly_highest(scores: Floats, epsilon: float, rng: np.random.Generator, p: Floats, fill: bool) -> int:
-    """Any option with probability epsilon, and otherwise the highest. `scores` may be `p` itself."""
+def epsilon_greedy_choice(
+    scores: Floats, epsilon: float, rng: np.random.Generator, p: Floats, fill: bool
+) -> int:
+    """Return a random option with probability `epsilon`, and otherwise the one with the highest score.
+
+    If `fill` is true, write each option's probability into `p`. `scores` may be `p` itself.
+    """
     best = highest(scores, rng)
     if fill:
-        top, ties = scores[best], 0
+        top = scores[best]
+        ties = 0
         for a in range(len(p)):
             ties += scores[a] == top
         for a in range(len(p)):
@@ -93,7 +106,7 @@ class EpsilonGreedySpec(RuleBase):
 
 @compiled
 def _epsilon_greedy(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
-    return mostly_highest(beliefs.mean, chooser.numbers[0], chooser.rng, p, fill)
+    return epsilon_greedy_choice(beliefs.mean, chooser.numbers[0], chooser.rng, p, fill)
 
 
 class DecayingEpsilonSpec(RuleBase):
@@ -101,9 +114,9 @@ class DecayingEpsilonSpec(RuleBase):
 
     kind: Literal["decaying_epsilon"] = "decaying_epsilon"
     scale: PositiveFloat = 2.0
-    """With a power of 1, the rounds that are wholly random."""
+    """How much to explore. With a power of 1, this many first rounds are wholly random."""
     power: PositiveFloat = 0.75
-    """How fast exploring falls."""
+    """How fast the probability of exploring falls."""
 
     def build(self, generators: Generators) -> Rule:
         return CompiledRule(_decaying_epsilon, [self.scale, self.power], Needs(), *generators)
@@ -112,7 +125,7 @@ class DecayingEpsilonSpec(RuleBase):
 @compiled
 def _decaying_epsilon(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
     scale, power = chooser.numbers[0], chooser.numbers[1]
-    return mostly_highest(beliefs.mean, min(1.0, scale / t**power), chooser.rng, p, fill)
+    return epsilon_greedy_choice(beliefs.mean, min(1.0, scale / t**power), chooser.rng, p, fill)
 
 
 class ThompsonSpec(RuleBase):
@@ -120,36 +133,41 @@ class ThompsonSpec(RuleBase):
 
     kind: Literal["thompson"] = "thompson"
     scale: PositiveFloat = 1.0
-    """What the standard deviations are multiplied by."""
+    """A factor on the posterior's standard deviations. A higher one explores more."""
 
     def build(self, generators: Generators) -> Rule:
         needs = Needs(sd=True, joint=True)
         return CompiledRule(_thompson, [self.scale], needs, *generators, choice_only=_thompson_choice)
 
 
-def _thompson_rule(fills: bool) -> RuleFunction:
-    """numba takes `fills` as a constant, and so compiles nothing that it rules out."""
+def _thompson_rule(can_fill: bool) -> RuleFunction:
+    """Compile Thompson sampling (Thompson 1933), with or without the code for its probabilities.
+
+    numba treats `can_fill` as a constant, and so does not compile the branch that it rules out.
+    """
 
     def thompson(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
-        mean, sd, root, scale = beliefs.mean, beliefs.sd, beliefs.root, chooser.numbers[0]
+        mean, sd, root = beliefs.mean, beliefs.sd, beliefs.root
+        scale = chooser.numbers[0]
         if len(root):
             draw_jointly(mean, sd, root, scale, chooser.rng, p)
         else:
             for a in range(len(p)):
                 p[a] = mean[a] + scale * sd[a] * chooser.rng.standard_normal()
         best = highest(p, chooser.rng)
-        if fills:
+        if can_fill:
             if fill and len(root):
                 count_joint_wins(mean, sd, root, scale, best, chooser.spare_rng, p)
             elif fill:
                 chances_of_highest(mean, sd, scale, p)
         return best
 
-    thompson.__qualname__ += f"_{fills}"  # processes that compile both must not write to one cache file
+    thompson.__qualname__ += f"_{can_fill}"  # processes that compile both must not write to one cache file
     return compiled(thompson)
 
 
-_thompson, _thompson_choice = _thompson_rule(fills=True), _thompson_rule(fills=False)
+_thompson = _thompson_rule(can_fill=True)
+_thompson_choice = _thompson_rule(can_fill=False)
 
 
 class UCBSpec(RuleBase):
@@ -159,13 +177,13 @@ class UCBSpec(RuleBase):
     alpha: NonNegativeFloat | Literal["log", "ellipsoid"] = 1.0
     """α: a number, log for √(2 log t), or ellipsoid for the radius of a linear model's confidence set."""
     delta: Annotated[float, Field(gt=0, lt=1)] = 0.05
-    """The chance that the ellipsoid misses the true parameters."""
+    """For `alpha: ellipsoid`, the probability that the confidence set misses the true parameters."""
     noise: NonNegativeFloat = 0.5
-    """The ellipsoid's bound on the noise. 0.5 holds for any reward from 0 to 1."""
+    """For `alpha: ellipsoid`, a bound on the noise's sub-Gaussian scale. 0.5 holds for any reward from 0 to 1."""
     norm_bound: NonNegativeFloat = 1.0
-    """The ellipsoid's bound on the length of all arms' parameters together."""
+    """For `alpha: ellipsoid`, a bound on the Euclidean norm of all arms' parameters together."""
     frozen: Literal["ucb", "greedy"] = "ucb"
-    """greedy drops the bonus from the end of training until the next reward is shown."""
+    """How to choose from the end of training until the next reward is shown. `greedy` drops the bonus α sd."""
 
     def unused_keys(self) -> dict[str, str]:
         unused = () if self.alpha == "ellipsoid" else ("delta", "noise", "norm_bound")
@@ -185,9 +203,10 @@ class UCBSpec(RuleBase):
 
 @inlined
 def _highest_bound(chooser: Chooser, beliefs: Beliefs, alpha: float, p: Floats, fill: bool) -> int:
+    """Choose the option with the highest mean + alpha × sd."""
     for a in range(len(p)):
         p[a] = beliefs.mean[a] + alpha * beliefs.sd[a]
-    return mostly_highest(p, 0.0, chooser.rng, p, fill)
+    return epsilon_greedy_choice(p, 0.0, chooser.rng, p, fill)
 
 
 @compiled
@@ -202,8 +221,12 @@ def _ucb_log(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) 
 
 @inlined
 def ellipsoid_radius(numbers: Floats, ellipsoid: Floats) -> float:
-    """√β = √λ m + σ √(2 log(1/δ) + log(det V / λ^p)): Lattimore and Szepesvári, Theorem 20.5."""
-    σ, δ, m, λ, log_det = numbers[0], numbers[1], numbers[2], ellipsoid[0], ellipsoid[1]
+    """Return the radius √β of a linear model's confidence ellipsoid (Lattimore and Szepesvári 2020, Theorem 20.5).
+
+    √β = √λ m + σ √(2 log(1/δ) + log(det V / λ^p)), where σ bounds the noise and m the norm of the parameters.
+    """
+    σ, δ, m = numbers[0], numbers[1], numbers[2]
+    λ, log_det = ellipsoid[0], ellipsoid[1]
     return float(math.sqrt(λ) * m + σ * math.sqrt(log_det - 2 * math.log(δ)))
 
 
@@ -217,7 +240,7 @@ class SoftmaxSpec(RuleBase):
 
     kind: Literal["softmax"] = "softmax"
     temperature: PositiveFloat = 0.1
-    """In the rewards' units. A higher one explores more."""
+    """The temperature, in the rewards' units. A higher one explores more."""
 
     def build(self, generators: Generators) -> Rule:
         return CompiledRule(_softmax, [self.temperature], Needs(), *generators)
@@ -225,7 +248,8 @@ class SoftmaxSpec(RuleBase):
 
 @compiled
 def _softmax(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
-    top, total = beliefs.mean[highest(beliefs.mean, chooser.rng)], 0.0
+    top = beliefs.mean[highest(beliefs.mean, chooser.rng)]  # subtracted so that exp cannot overflow
+    total = 0.0
     for a in range(len(p)):
         p[a] = math.exp((beliefs.mean[a] - top) / chooser.numbers[0])
         total += p[a]
@@ -239,7 +263,7 @@ class SquareCBSpec(RuleBase):
 
     kind: Literal["squarecb"] = "squarecb"
     gamma: NonNegativeFloat = 10.0
-    """How fast exploring falls with an arm's gap from the best, for each √t."""
+    """Each arm but the best has probability 1 / (K + gamma √t × its gap from the best). A higher one explores less."""
 
     def build(self, generators: Generators) -> Rule:
         return CompiledRule(_squarecb, [self.gamma], Needs(), *generators)
@@ -247,9 +271,15 @@ class SquareCBSpec(RuleBase):
 
 @compiled
 def _squarecb(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool) -> int:
-    """p(a) = 1 / (K + γ √t gap(a)), and the best arms share the rest."""
-    mean, γ = beliefs.mean, chooser.numbers[0] * math.sqrt(t)
-    top, rest, ties = mean[highest(mean, chooser.rng)], 1.0, 0
+    """Draw by inverse gap weighting (Foster and Rakhlin 2020).
+
+    p(a) = 1 / (K + γ (top - mean(a))) with γ = gamma √t, and the arms with the top mean share the rest.
+    """
+    mean = beliefs.mean
+    γ = chooser.numbers[0] * math.sqrt(t)
+    top = mean[highest(mean, chooser.rng)]
+    rest = 1.0
+    ties = 0
     for a in range(len(p)):
         if mean[a] == top:
             ties += 1
@@ -263,7 +293,7 @@ def _squarecb(chooser: Chooser, beliefs: Beliefs, t: int, p: Floats, fill: bool)
 
 
 class Uniform(Rule):
-    """Any option with equal probability. It is not compiled, since it needs no model's loop."""
+    """Chooses any option with equal probability. It is not compiled, since no model's loop needs to call it."""
 
     def __init__(self, rng: np.random.Generator) -> None:
         self._rng = rng

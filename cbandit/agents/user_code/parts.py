@@ -1,4 +1,4 @@
-"""A user's own model under a built-in rule, and a user's own rule on a built-in model."""
+"""Adapts a user's own model to work with the built-in rules, and a user's own rule with the built-in models."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from cbandit.agents.rules.basic import Generators, RuleBase
-from cbandit.agents.user_code.policy import CANNOT_FREEZE, check_class, draw_from, made_for, read_choice
+from cbandit.agents.user_code.policy import CANNOT_FREEZE, check_class, draw_from, instantiate, read_choice
 from cbandit.agents.user_code.state import restore_attributes, saved_attributes
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.cache import Cache
@@ -41,51 +41,60 @@ class UserModelSpec(CodeSpec, ModelSpec):
 
 
 class UserModelState(NamedTuple):
-    shape: tuple[int, int]  # the arms and the features
-    attributes: Plain
+    """What is saved of a user's model."""
+
+    shape: tuple[int, int]  # the numbers of arms and of features
+    attributes: Plain  # the instance's, from `saved_attributes`
 
 
 class UserModel(Model):
-    def __init__(self, kind: type, params: dict[str, Any], setup: Setup, rng: np.random.Generator) -> None:
+    """Wraps a user's class with `predict(context)` and `update(context, arm, reward)`, calling it one row at a time."""
+
+    def __init__(
+        self, user_class: type, params: dict[str, Any], setup: Setup, rng: np.random.Generator
+    ) -> None:
         super().__init__(setup.catalogue)
-        self._make = partial(made_for, setup, kind, params, rng)
-        self._user, self._rng, self._n_features = self._make(), rng, setup.n_features
+        self._new_instance = partial(instantiate, setup, user_class, params, rng)
+        self._instance = self._new_instance()
+        self._rng = rng
+        self._n_features = setup.n_features
 
     def fit(self, logged: Logged) -> None:
-        self._user = self._make()
+        self._instance = self._new_instance()
         self.update(logged)
 
     def update(self, logged: Logged) -> None:
         for x, arm, reward in zip(
             logged.contexts, logged.arms.tolist(), logged.rewards.tolist(), strict=True
         ):
-            self._user.update(x.copy(), arm, reward)
+            self._instance.update(x.copy(), arm, reward)
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
         n_arms = len(self.catalogue)
-        both = np.zeros((2, len(offers), n_arms))
+        means_and_sds = np.zeros((2, len(offers), n_arms))
         for row, context in enumerate(offers.contexts):
-            answer = np.asarray(given := self._user.predict(context.copy()), dtype=float)
+            returned = self._instance.predict(context.copy())
+            answer = np.asarray(returned, dtype=float)
             if answer.shape not in ((n_arms,), (2, n_arms)) or not np.isfinite(answer).all():
                 raise ValueError(
-                    f"predict returned {given!r}. Allowed: {n_arms} finite means, or a pair of those and "
+                    f"predict returned {returned!r}. Allowed: {n_arms} finite means, or a pair of those and "
                     f"{n_arms} standard deviations."
                 )
             if needs.sd and answer.ndim == 1:
                 raise ValueError("this rule needs standard deviations, so predict must return (means, sds).")
-            both[: answer.ndim, row] = answer
-        if (both[1] < 0).any():
+            means_and_sds[: answer.ndim, row] = answer
+        if (means_and_sds[1] < 0).any():
             raise ValueError("predict returned a negative standard deviation.")
-        return Prediction(offers.by_slot(both[0]), offers.by_slot(both[1]))
+        return Prediction(offers.by_slot(means_and_sds[0]), offers.by_slot(means_and_sds[1]))
 
     def to_state(self) -> UserModelState:
         return UserModelState(
-            (len(self.catalogue), self._n_features), saved_attributes(self._user, self._rng)
+            (len(self.catalogue), self._n_features), saved_attributes(self._instance, self._rng)
         )
 
     def adopt(self, state: UserModelState) -> None:
         require(state.shape == (len(self.catalogue), self._n_features))
-        restore_attributes(self._user, state.attributes, self._rng)
+        restore_attributes(self._instance, state.attributes, self._rng)
 
     def freeze(self) -> None:
         raise InputError(CANNOT_FREEZE)
@@ -99,7 +108,8 @@ class UserRuleSpec(CodeSpec, RuleBase):
     """Keyword arguments for the function."""
 
     def preload(self, cache: Cache) -> None:
-        self.check_call(cache, "mean", **dict.fromkeys(_named(self.code(cache), self.params)), **self.params)
+        optional = _optional_arguments(self.code(cache), self.params)
+        self.check_call(cache, "mean", **dict.fromkeys(optional), **self.params)
 
     def build(self, generators: Generators) -> Rule:
         raise TypeError("a user's rule is built with the cache that holds its code")
@@ -108,34 +118,45 @@ class UserRuleSpec(CodeSpec, RuleBase):
         return UserRule(self.code(cache), self.params, generators[0])
 
 
-def _named(function: Callable[..., Any], params: dict[str, Any]) -> list[str]:
-    later = list(signature_of(function).parameters)[1:]
-    return [name for name in ("sd", "round", "rng") if name in later and name not in params]
+def _optional_arguments(function: Callable[..., Any], params: dict[str, Any]) -> list[str]:
+    """Return which of `sd`, `round` and `rng` a user's rule asks for, leaving out any that `params` sets."""
+    after_first = list(signature_of(function).parameters)[1:]
+    return [name for name in ("sd", "round", "rng") if name in after_first and name not in params]
 
 
 class UserRule(Rule):
+    """Wraps a user's function from the offered arms' means to a choice, calling it one row at a time."""
+
     def __init__(
         self, function: Callable[..., Any], params: dict[str, Any], rng: np.random.Generator
     ) -> None:
-        self._function, self._params, self._rng = function, deepcopy(params), rng
-        self._named = _named(function, params)
-        self.needs = Needs(sd="sd" in self._named)
+        self._function = function
+        self._params = deepcopy(params)
+        self._rng = rng
+        self._optional_arguments = _optional_arguments(function, params)
+        self.needs = Needs(sd="sd" in self._optional_arguments)
 
     def choose(
         self, prediction: Prediction, counts: Ints, rounds: Ints, slots: Ints, probabilities: Floats
     ) -> None:
         for row, (count, t) in enumerate(zip(counts.tolist(), rounds.tolist(), strict=True)):
-            offered = {"sd": prediction.sd[row, :count].copy(), "round": t, "rng": self._rng}
-            named = {name: offered[name] for name in self._named}
+            optional = {"sd": prediction.sd[row, :count].copy(), "round": t, "rng": self._rng}
+            named = {name: optional[name] for name in self._optional_arguments}
             answer = self._function(prediction.mean[row, :count].copy(), **named, **self._params)
-            slots[row], chances = self._read(answer, count)
+            slots[row], chances = self._read_answer(answer, count)
             if len(probabilities):
                 probabilities[row, :count], probabilities[row, count:] = chances, 0
 
-    def _read(self, answer: object, count: int) -> tuple[int, Floats | float]:
-        """A bare choice may have been drawn, so its probability is unknown."""
-        if (choice := read_choice(answer, count)) is not None:
-            return (choice, math.nan) if isinstance(choice, int) else (draw_from(choice, self._rng), choice)
+    def _read_answer(self, answer: object, count: int) -> tuple[int, Floats | float]:
+        """Return the slot and the probabilities that the function's answer stands for.
+
+        The probabilities of a bare index are NaN, since the function may have drawn it at random.
+        """
+        choice = read_choice(answer, count)
+        if isinstance(choice, int):
+            return choice, math.nan
+        if choice is not None:
+            return draw_from(choice, self._rng), choice
         raise ValueError(
             f"the rule returned {answer!r}. Allowed: an integer from 0 to {count - 1}, "
             f"or {count} probabilities that sum to 1."

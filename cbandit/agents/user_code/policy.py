@@ -1,4 +1,4 @@
-"""Runs a user's own class, which has `choose(context)` and `update(context, arm, reward)`."""
+"""Runs a user's own policy class, which has `choose(context)` and `update(context, arm, reward)`."""
 
 import math
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -21,7 +21,7 @@ from cbandit.models.base import Setup
 
 CANNOT_FREEZE = "only you know whether your own class holds training rows."
 
-# For each method: what it gets by place, and what it gets only if its signature names it.
+# For each method: its usual positional arguments, and the extra ones that it gets only if its signature names them.
 ARGUMENTS = {
     "__init__": (
         ("n_arms", "n_features", "rng"),
@@ -33,63 +33,70 @@ ARGUMENTS = {
 
 
 class Call:
-    """Calls a function with what its signature names. Parameters of other names get the rest by place."""
+    """Calls a user's function with the arguments that its signature asks for.
+
+    A parameter whose name is in `ARGUMENTS[method]` gets that value. Parameters with other names get the remaining
+    usual arguments in order. Those in `params` are skipped, because the config supplies them.
+    """
 
     def __init__(self, function: Callable[..., Any], method: str, params: Container[str] = ()) -> None:
         usual, extra = ARGUMENTS[method]
         self._function = function
-        self.by_place: list[str] = []
+        self.by_position: list[str] = []
         self.by_name: list[str] = []
         parameters = [p for p in signature_of(function).parameters.values() if p.name not in params]
         known = {p.name for p in parameters} & {*usual, *extra}
-        if method == "__init__":  # with a default such as horizon=100, it is the class's own setting
+        # An extra parameter with a default, such as horizon=100, is the class's own setting and keeps its default.
+        if method == "__init__":
             known -= {
                 p.name
                 for p in parameters
                 if p.name in extra and p.default is not None and p.default is not p.empty
             }
-        stands_in = "row" in known and "context" not in known  # as in choose(row)
-        unnamed = [name for name in usual if name not in known and not (stands_in and name == "context")]
+        unnamed = [name for name in usual if name not in known]
+        if "row" in known and "context" in unnamed:  # `row` takes the context's place, as in choose(row)
+            unnamed.remove("context")
         for p in parameters:
             if p.kind is p.VAR_POSITIONAL:
-                self.by_place += unnamed
+                self.by_position += unnamed
             elif p.name in known:
                 in_order = (
                     p.kind is not p.KEYWORD_ONLY
                     and not self.by_name
-                    and _leads(function, p.name, self.by_place)
+                    and _is_next_position(function, p.name, self.by_position)
                 )
-                (self.by_place if in_order else self.by_name).append(p.name)
+                (self.by_position if in_order else self.by_name).append(p.name)
             elif unnamed and not self.by_name and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD):
-                self.by_place.append(unnamed.pop(0))
+                self.by_position.append(unnamed.pop(0))
 
     def wants(self, name: str) -> bool:
-        return name in self.by_place or name in self.by_name
+        """Whether the function takes this argument."""
+        return name in self.by_position or name in self.by_name
 
     def __call__(self, given: Mapping[str, Any], **params: Any) -> Any:
         named = {name: given[name] for name in self.by_name}
-        return self._function(*[given[name] for name in self.by_place], **named, **params)
+        return self._function(*[given[name] for name in self.by_position], **named, **params)
 
 
-def _leads(function: Callable[..., Any], name: str, filled: Sequence[str]) -> bool:
-    """Whether every parameter before this one is passed by place."""
+def _is_next_position(function: Callable[..., Any], name: str, filled: Sequence[str]) -> bool:
+    """Whether this parameter comes straight after those that are already passed by position."""
     return list(signature_of(function).parameters).index(name) == len(filled)
 
 
-def check_class(spec: CodeSpec, params: dict[str, Any], answering: str, cache: Cache) -> None:
-    """Refuse a class that lacks its two methods, or cannot be made with these params."""
-    kind = spec.code(cache)
-    for method in (answering, "update"):
-        if not hasattr(kind, method):
+def check_class(spec: CodeSpec, params: dict[str, Any], main_method: str, cache: Cache) -> None:
+    """Raise InputError if a class lacks `update` or `main_method`, or cannot be constructed with these params."""
+    user_class = spec.code(cache)
+    for method in (main_method, "update"):
+        if not hasattr(user_class, method):
             raise InputError(
-                f"{spec.python} needs `{answering}` and `update` methods, and has no `{method}`."
+                f"{spec.python} needs `{main_method}` and `update` methods, and has no `{method}`."
             )
-    call = Call(kind, "__init__", params)
-    spec.check_call(cache, *call.by_place, **dict.fromkeys(call.by_name), **params)
+    call = Call(user_class, "__init__", params)
+    spec.check_call(cache, *call.by_position, **dict.fromkeys(call.by_name), **params)
 
 
 def read_choice(answer: object, count: int) -> int | Floats | None:
-    """An index, or a probability for each option. None if the answer is neither."""
+    """Read a user's answer as an index, or as a probability for each of `count` options. Returns None if neither."""
     if isinstance(answer, int | np.integer):
         return int(answer) if 0 <= answer < count and not isinstance(answer, bool) else None
     if isinstance(answer, list | tuple | np.ndarray):
@@ -100,13 +107,14 @@ def read_choice(answer: object, count: int) -> int | Floats | None:
 
 
 def draw_from(chances: Floats, rng: np.random.Generator) -> int:
-    edges = chances.cumsum()
-    return int(edges.searchsorted(rng.random() * edges[-1], side="right"))
+    """Draw an index with these probabilities."""
+    cumulative = chances.cumsum()
+    return int(cumulative.searchsorted(rng.random() * cumulative[-1], side="right"))
 
 
-def made_for(setup: Setup, kind: type, params: dict[str, Any], rng: np.random.Generator) -> Any:
-    """An instance of a user's class."""
-    given = {
+def instantiate(setup: Setup, user_class: type, params: dict[str, Any], rng: np.random.Generator) -> Any:
+    """Construct a user's class, with its `params` and whichever facts about the problem it asks for."""
+    arguments = {
         "n_arms": setup.n_arms,
         "n_features": setup.n_features,
         "rng": rng,
@@ -116,27 +124,34 @@ def made_for(setup: Setup, kind: type, params: dict[str, Any], rng: np.random.Ge
         "arm_features": deepcopy(setup.catalogue.features),
         "option_feature_names": list(setup.catalogue.feature_names),
     }
-    return Call(kind, "__init__", params)(given, **deepcopy(params))
+    return Call(user_class, "__init__", params)(arguments, **deepcopy(params))
 
 
 class UserAgent(Agent):
-    def __init__(self, kind: type, params: dict[str, Any], setup: Setup, generators: Generators) -> None:
+    """An agent that passes each choice and each reward to an instance of a user's class."""
+
+    def __init__(
+        self, user_class: type, params: dict[str, Any], setup: Setup, generators: Generators
+    ) -> None:
         super().__init__(setup.catalogue, generators)
-        self.user = made_for(setup, kind, params, generators[1])
-        self._choose, self._update = Call(self.user.choose, "choose"), Call(self.user.update, "update")
+        self.user = instantiate(setup, user_class, params, generators[1])
+        self._choose = Call(self.user.choose, "choose")
+        self._update = Call(self.user.update, "update")
         self.wants_raw = self._choose.wants("row") or self._update.wants("row")
         self._sees_options = self._choose.wants("options") or self._choose.wants("option_ids")
-        self._unshown: dict[
-            int, float
-        ] = {}  # the propensities of choices whose rewards are to come, by round
+        # By round, for choices whose rewards have not yet come.
+        self._pending_propensities: dict[int, float] = {}
 
-    def _given(self, offers: Offers, row: int, t: int) -> dict[str, Any]:
-        """Copies of one row: other policies read the same contexts, and later rows are the future."""
-        given = {"context": offers.contexts[row].copy(), "round": t}
+    def _row_arguments(self, offers: Offers, row: int, t: int) -> dict[str, Any]:
+        """Return the arguments that describe one row.
+
+        They are copies, because other policies read the same contexts, and a view would expose later rounds.
+        """
+        arguments = {"context": offers.contexts[row].copy(), "round": t}
         if self.wants_raw:
             assert offers.raw is not None
-            given["row"] = dict(offers.raw[row])
-        return given
+            arguments["row"] = dict(offers.raw[row])
+        return arguments
 
     def fit(self, logged: Logged, n_rounds: int) -> None:
         self._show(logged, np.zeros(len(logged), np.int64))
@@ -146,41 +161,45 @@ class UserAgent(Agent):
         self._show(logged, self.clock + 1 + np.arange(len(logged)))
 
     def _show(self, logged: Logged, rounds: Ints) -> None:
-        chances = np.full(len(logged), np.nan) if logged.propensities is None else logged.propensities
-        columns = (logged.slots.tolist(), logged.rewards.tolist(), chances.tolist(), rounds.tolist())
-        for row, (slot, reward, chance, t) in enumerate(zip(*columns, strict=True)):
-            self._show_one(logged.offers, row, t, slot, reward, chance)
+        """Pass each logged outcome to the user's `update`."""
+        propensities = np.full(len(logged), np.nan) if logged.propensities is None else logged.propensities
+        columns = (logged.slots.tolist(), logged.rewards.tolist(), propensities.tolist(), rounds.tolist())
+        for row, (slot, reward, propensity, t) in enumerate(zip(*columns, strict=True)):
+            self._show_one(logged.offers, row, t, slot, reward, propensity)
 
-    def _show_one(self, offers: Offers, row: int, t: int, slot: int, reward: float, chance: float) -> None:
+    def _show_one(
+        self, offers: Offers, row: int, t: int, slot: int, reward: float, propensity: float
+    ) -> None:
         arm = slot if offers.offered is None else offers.offered.item(row, slot)
         outcome: dict[str, object] = {
             "arm": arm,
             "reward": reward,
-            "propensity": None if math.isnan(chance) else chance,
+            "propensity": None if math.isnan(propensity) else propensity,
         }
         if self._update.wants("option_features"):
             outcome["option_features"] = offers[row : row + 1].option_features[0, slot].copy()
         outcome["option_id"] = None if offers.catalogue.anonymous else offers.catalogue.ids[arm]
-        self._update(self._given(offers, row, t) | outcome)
+        self._update(self._row_arguments(offers, row, t) | outcome)
 
     def play(self, offers: Offers, block: Block) -> None:
-        remembers = self._update.wants("propensity")
+        wants_propensity = self._update.wants("propensity")
         for event in block.events.tolist():
             row = event if event >= 0 else ~event
             t = block.rounds.item(row)
             try:
                 if event >= 0:
-                    slot = block.slots[row] = self._choose_one(
-                        offers, row, t, chances := np.zeros(offers.width)
-                    )
+                    chances = np.zeros(offers.width)
+                    slot = block.slots[row] = self._choose_one(offers, row, t, chances)
                     if len(block.probabilities):
                         block.probabilities[row] = chances
-                    if remembers:
-                        self._unshown[t] = chances.item(slot)
+                    if wants_propensity:
+                        self._pending_propensities[t] = chances.item(slot)
                     continue
-                slot, chance = block.slots.item(row), self._unshown.pop(t, math.nan)
-                if not math.isnan(reward := block.rewards.item(row, slot)):
-                    self._show_one(offers, row, t, slot, reward, chance)
+                slot = block.slots.item(row)
+                propensity = self._pending_propensities.pop(t, math.nan)
+                reward = block.rewards.item(row, slot)
+                if not math.isnan(reward):
+                    self._show_one(offers, row, t, slot, reward, propensity)
             except (Exception, SystemExit) as error:
                 raise RunError(f"in round {t}") from error
 
@@ -189,47 +208,53 @@ class UserAgent(Agent):
             choices.slots[row] = self._choose_one(offers, row, t, choices.probabilities[row])
 
     def _choose_one(self, offers: Offers, row: int, t: int, chances: Floats) -> int:
-        """A slot. `chances` gets each slot's probability, or NaN if the class may have drawn the arm itself.
+        """Call the user's `choose` for one row, and return the slot.
 
-        A class that asks for `options` or `option_ids` answers among those. Any other answers among all arms,
-        and what it gives to arms that are not offered goes to those that are.
+        `chances` is filled with each slot's probability, or with NaN if the class returned a bare arm, which it may
+        have drawn at random. A class that asks for `options` or `option_ids` answers among those. Any other answers
+        among all arms, and probability that it puts on arms that are not offered is moved to those that are.
         """
-        ids, given = offers.catalogue.ids, self._given(offers, row, t)
+        ids = offers.catalogue.ids
+        arguments = self._row_arguments(offers, row, t)
         offered = None if offers.offered is None else offers.offered[row][offers.offered[row] != NO_ARM]
         if self._choose.wants("available"):
-            given["available"] = list(range(len(ids))) if offered is None else offered.tolist()
+            arguments["available"] = list(range(len(ids))) if offered is None else offered.tolist()
         if self._sees_options:
-            ids, offered = ids if offered is None else tuple(ids[arm] for arm in offered.tolist()), None
-            given["options"] = offers[row : row + 1].option_features[0, : len(ids)].copy()
-            given["option_ids"] = None if offers.catalogue.anonymous else list(ids)
-        answer = self._read(self._choose(given), ids)
+            if offered is not None:
+                ids = tuple(ids[arm] for arm in offered.tolist())
+                offered = None  # the answer is already by slot
+            arguments["options"] = offers[row : row + 1].option_features[0, : len(ids)].copy()
+            arguments["option_ids"] = None if offers.catalogue.anonymous else list(ids)
+        answer = self._read_answer(self._choose(arguments), ids)
         if isinstance(answer, int):
             chances[:] = math.nan
             if offered is None:
                 return answer
-            found = np.flatnonzero(offered == answer)
-            return int(found[0] if len(found) else self.rng.integers(len(offered)))
+            matching_slots = np.flatnonzero(offered == answer)
+            return int(matching_slots[0] if len(matching_slots) else self.rng.integers(len(offered)))
         if offered is not None:
             answer = answer[offered] if answer[offered].any() else np.ones(len(offered))
             answer /= answer.sum()
         chances[: len(answer)] = answer
         return draw_from(answer, self.rng)
 
-    def _read(self, answer: object, ids: tuple[str, ...]) -> int | Floats:
+    def _read_answer(self, answer: object, ids: tuple[str, ...]) -> int | Floats:
+        """Read what `choose` returned as an index into `ids`, or as a probability for each."""
         n_arms = len(ids)
         if isinstance(answer, str) and answer in ids:
             return ids.index(answer)
-        if (choice := read_choice(answer, n_arms)) is not None:
+        choice = read_choice(answer, n_arms)
+        if choice is not None:
             return choice
         raise ValueError(
             f"choose returned {answer!r}. Allowed: an integer from 0 to {n_arms - 1}, an arm's name, "
             f"or {n_arms} probabilities that sum to 1."
         )
 
-    def own_state(self) -> Plain:
+    def extra_state(self) -> Plain:
         return saved_attributes(self.user, self.generators[1])
 
-    def adopt_own(self, saved: Plain) -> None:
+    def adopt_extra(self, saved: Plain) -> None:
         restore_attributes(self.user, saved, self.generators[1])
 
     def freeze(self) -> None:

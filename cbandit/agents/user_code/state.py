@@ -1,4 +1,7 @@
-"""The attributes of a user's object as plain data. Each container is tagged with its kind, and nothing is pickled."""
+"""Saves and restores the attributes of a user's object as plain data, without pickling.
+
+Each value that is not a plain scalar becomes a dict with one key, a tag that names its type.
+"""
 
 from collections import Counter, deque
 from typing import Any
@@ -13,7 +16,10 @@ _MAPPINGS = {kind.__name__: kind for kind in (dict, Counter)}
 
 
 def saved_attributes(user: object, rng: np.random.Generator) -> Plain:
-    """`rng` is the generator that the object was given, which is saved apart."""
+    """Return an object's attributes as plain data, or raise InputError if one has a type that cannot be saved.
+
+    `rng` is the generator that the object was given. The agent saves its state, so here it is only marked.
+    """
 
     def tagged(value: Any, path: str) -> Plain:
         kind = type(value)
@@ -41,6 +47,8 @@ def saved_attributes(user: object, rng: np.random.Generator) -> Plain:
 
 
 def restore_attributes(user: Any, saved: Plain, rng: np.random.Generator) -> None:
+    """Set an object's attributes from what `saved_attributes` returned."""
+
     def untagged(saved: Plain) -> Any:
         if not isinstance(saved, dict):
             return saved
@@ -53,7 +61,9 @@ def restore_attributes(user: Any, saved: Plain, rng: np.random.Generator) -> Non
             return deque(untagged(content[0]), content[1])
         if tag == "bytes":
             return bytes.fromhex(content)
-        return rng if tag == "rng" else content[()] if tag == "scalar" else content
+        if tag == "rng":
+            return rng
+        return content[()] if tag == "scalar" else content
 
     state = untagged(saved)
     if hasattr(user, "__setstate__"):
