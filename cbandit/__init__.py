@@ -25,7 +25,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """The API loads on first use, so that the command line and a server start without pandas."""
+    """Import the API on first use, so that the command line and a server start without pandas."""
     if name not in __all__:
         raise AttributeError(f"module 'cbandit' has no attribute {name!r}")
     from importlib import import_module

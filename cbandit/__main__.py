@@ -1,3 +1,5 @@
+"""Runs the command line for `python -m cbandit`."""
+
 from cbandit.cli import main
 
 main()

@@ -1,4 +1,4 @@
-"""The Python API: run a config, and get data frames."""
+"""The Python API, which runs experiments and returns their results as data frames."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,27 @@ StrPath = str | PathLike[str]
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """A finished run. Each frame is the CSV file of its name, and is empty where the run has no such file."""
+    """A finished run, as `run`, `evaluate`, `resume` and `load` return it.
+
+    Each data frame holds the CSV file of the same name in the run's folder, and is empty if the run has no such file.
+    A notebook shows a result as its verdict, tables and first plot.
+
+    Attributes:
+        folder: The run's folder.
+        verdict: What the run shows, in words.
+        summary: Each policy's final reward and regret, with a 95% interval for the regret.
+        replications: Each policy's total reward and regret in each replication.
+        metrics: Each policy's mean cumulative reward and regret, at up to 1,000 evenly spaced rounds.
+        comparisons: The paired differences between policies, with their intervals.
+        timings: The seconds that each policy took.
+        estimates: For a log, each policy's estimated value.
+        scores: Each policy's regret as a share of uniform play's.
+        wins: For each pair of policies, the number of environments that the first wins, loses and ties.
+        picks: For a policy with a `grid`, the setting that it played in each environment.
+        winner: The policy that the verdict names as best, or None.
+        advice: For a log, what to do next.
+        notes: What was done to the data, and every caveat on the verdict.
+    """
 
     folder: Path
     verdict: str
@@ -40,16 +60,32 @@ class Result:
     scores: pd.DataFrame
     wins: pd.DataFrame
     picks: pd.DataFrame
-    winner: str | None  # the policy that the verdict names as best
-    advice: str  # for a log, what to do
-    notes: list[str]  # what was done to the data, and what limits the verdict
+    winner: str | None
+    advice: str
+    notes: list[str]
     _findings: Findings
-    _plan: Plan | None  # kept where the data is a frame, of which the folder has no rows
+    _plan: Plan | None  # kept if the data is a frame, because the folder does not hold a frame's rows
 
     def policy(self, name: str | None = None, *, explore: float = 0.0, seed: int | None = None) -> Policy:
-        """The run's best policy, or the one named, trained on all its rows.
+        """Train a policy on all the rows of the run's table or log, ready to make decisions.
 
-        `explore` is the share of its decisions that get an arm at random. Its draws are fresh unless seeded.
+        A run's folder keeps no rows of a data frame, so for a run on one, use the result that `run` or `evaluate`
+        returned.
+
+        Args:
+            name: One of the run's policies, or any preset. By default, the run's best.
+            explore: The share of the policy's decisions that get any available arm at random.
+            seed: Makes the policy's choices repeat. By default they are drawn afresh. Training always uses the
+                run's own seed.
+
+        Example:
+            >>> import pandas as pd
+            >>> table = pd.DataFrame({"age": [23, 35, 41, 58, 67, 74] * 10})
+            >>> table["plan"] = ["junior" if age < 50 else "senior" for age in table["age"]]
+            >>> config = {"environment": {"kind": "table", "data": table, "target": "plan"}, "replications": 2}
+            >>> result = cbandit.run(config, policies=["linucb"], jobs=1, report=False)
+            >>> result.policy("linucb", seed=0).choose({"age": 70}).action
+            'senior'
         """
         policy = RunPolicy(RunFolder(self.folder), name, self._plan).train(seed)
         policy.explore = explore
@@ -63,6 +99,7 @@ class Result:
 
 
 def _result(folder: Path, findings: Findings, plan: Plan | None = None) -> Result:
+    """Gather a run's findings, and the notes in its manifest, into a `Result`."""
     names = (
         "summary",
         "replications",
@@ -99,10 +136,28 @@ def run(
     scheduler: str | None = None,
     report: bool = True,
 ) -> Result:
-    """Run a YAML file, or a mapping of the same keys, as `cbandit simulate` does.
+    """Run the experiment that a config describes, as `cbandit simulate` does.
 
-    `settings` maps dotted keys to values, as --set does, and `policies` is --policy. Without `report`, the
-    folder gets no plots and no page. Bad input raises InputError, and a policy that fails raises RunError.
+    Args:
+        config: A YAML file, or a mapping of the same keys, in which `environment.data` may be a data frame.
+        out: The folder in which the run's own folder is made.
+        settings: Values that replace the config's, by dotted key, as with --set.
+        policies: The policies to run, as with --policy. Each is one of the config's, or a preset. By default, all
+            of the config's.
+        jobs: The number of processes to use. By default, one for each usable core.
+        scheduler: The address of a Dask cluster to run the jobs on.
+        report: Whether to write the plots and the HTML report, which take a second or two.
+
+    Raises:
+        InputError: The config or its data cannot be used.
+        RunError: The run could not finish, or a policy failed.
+
+    Example:
+        >>> config = {"environment": "bernoulli_testbed", "policies": ["ucb1", "random"], "seed": 1}
+        >>> settings = {"environment.T": 500, "replications": 10}
+        >>> result = cbandit.run(config, settings=settings, jobs=1, report=False)
+        >>> result.winner
+        'ucb1'
     """
     draft = Draft(dict(config)) if isinstance(config, Mapping) else Draft.read(Path(config))
     return _run(draft.changed(settings or {}, policies), Path(out), runner.Options(jobs, scheduler, report))
@@ -123,21 +178,51 @@ def evaluate(
     report: bool = True,
     **keys: Any,
 ) -> Result:
-    """Estimate what other policies would have earned on a log: a data frame, a file, or a list of those.
+    """Estimate what other policies would have earned on a log, as `cbandit evaluate` does.
 
-    `keys` are a log's other keys, such as `propensity` and `drop`. `policies` lists presets, or is a config's
-    mapping. The rest are as for `run`.
+    Args:
+        data: The log, with a row for each decision: a data frame, a file, or a list of those.
+        action: The column of the action that was taken.
+        reward: The column of its reward.
+        seed: The seed of every random stream. By default, 1.
+        replications: How many times to repeat the evaluation. By default, once.
+        out: The folder in which the run's own folder is made.
+        settings: Any other values of the config, by dotted key, as with --set.
+        policies: A list of presets, or a mapping from names to policies as in a config. By default, the usual
+            presets for a log.
+        jobs: The number of processes to use. By default, one for each usable core.
+        scheduler: The address of a Dask cluster to run the jobs on.
+        report: Whether to write the plots and the HTML report, which take a second or two.
+        **keys: Any other keys of a log's `environment`, such as `propensity` and `drop`.
+
+    Raises:
+        InputError: The log or an argument cannot be used.
+        RunError: The run could not finish, or a policy failed.
+
+    Example:
+        >>> import numpy as np, pandas as pd
+        >>> rng = np.random.default_rng(0)
+        >>> log = pd.DataFrame({"age": rng.uniform(20, 80, 500), "offer": rng.choice(["mail", "call"], 500)})
+        >>> suits = (log["offer"] == "call") == (log["age"] > 50)  # calls work on the old, and mail on the young
+        >>> log["spend"] = rng.normal(suits, 1.0)
+        >>> result = cbandit.evaluate(
+        ...     log, action="offer", reward="spend", propensity=0.5, policies=["linucb"], jobs=1, report=False
+        ... )
+        >>> result.winner
+        'linucb'
     """
     named = {"seed": seed, "replications": replications}
     changes: dict[str, Any] = {key: value for key, value in named.items() if value is not None}
     if isinstance(policies, Mapping):
-        changes, policies = {**changes, "policies": dict(policies)}, ()
+        changes["policies"] = dict(policies)
+        policies = ()
     draft = file_draft("log", data, {"action": action, "reward": reward} | keys)
     options = runner.Options(jobs, scheduler, report)
     return _run(draft.changed(changes | dict(settings or {}), policies), Path(out), options)
 
 
 def _run(draft: Draft, out: Path, options: runner.Options) -> Result:
+    """Plan and run a config, and raise RunError if any policy failed."""
     plan = sized_plan(draft, warnings.warn)
     finished = runner.start(plan, out, options)
     finished.raise_failures()
@@ -153,7 +238,21 @@ def resume(
     scheduler: str | None = None,
     data: object = None,
 ) -> Result:
-    """Finish a run, or add replications to it. A run on data frames needs them again, as `data`."""
+    """Finish an interrupted run, or add replications to a run, as `cbandit resume` does.
+
+    Args:
+        folder: The run's folder.
+        replications: The number of replications to have in all. By default, as many as the run asked for.
+        jobs: The number of processes to use. By default, one for each usable core.
+        scheduler: The address of a Dask cluster to run the jobs on.
+        data: For a run on a data frame or a list of them, the same again. The folder keeps only their hashes.
+
+    Example:
+        >>> config = {"environment": "bernoulli_testbed", "policies": ["ucb1"], "seed": 1}
+        >>> first = cbandit.run(config, settings={"environment.T": 100, "replications": 2}, jobs=1, report=False)
+        >>> cbandit.resume(first.folder, replications=3, jobs=1).replications["replication"].tolist()
+        [1, 2, 3]
+    """
     _, frames = detach_frames({"data": data})
     finished = runner.resume(Path(folder), replications, runner.Options(jobs, scheduler), frames)
     finished.raise_failures()
@@ -161,6 +260,16 @@ def resume(
 
 
 def load(folder: StrPath) -> Result:
-    """Read a finished run."""
+    """Read the results of a finished run, without running anything again.
+
+    Args:
+        folder: The run's folder.
+
+    Example:
+        >>> config = {"environment": "bernoulli_testbed", "policies": ["ucb1"], "seed": 1}
+        >>> result = cbandit.run(config, settings={"environment.T": 100, "replications": 2}, jobs=1, report=False)
+        >>> cbandit.load(result.folder).verdict == result.verdict
+        True
+    """
     opened = RunFolder(Path(folder))
     return _result(opened.path, run_findings(Run.read(opened, opened.finished_manifest())))
