@@ -1,1 +1,1 @@
-"""From a config to a finished run folder."""
+"""Runs experiments: reads a config, plans and executes its jobs, and writes the run's folder."""

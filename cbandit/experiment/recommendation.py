@@ -1,4 +1,4 @@
-"""The commands `recommend`, `train` and `update`. They open and save files, and leave the rest to `Policy`."""
+"""The commands `recommend`, `train` and `update`, which load and save files and leave the rest to `Policy`."""
 
 import io
 import secrets
@@ -19,19 +19,23 @@ from cbandit.tables.arms import read_budget
 
 @dataclass(frozen=True)
 class Source:
-    """The policy that `recommend` uses. What is None stays as the run or the file has it."""
+    """Where `recommend` gets its policy, and what to override in it. None keeps the run's or the file's setting."""
 
     path: Path  # a run's folder, or a saved policy
     name: str | None  # which of a run's policies
     explore: float | None
     baseline: str | None
     budget: float | None
-    seed: int | None  # a fresh one by default, since lists that share their draws have false propensities
+    # None draws a fresh seed. Recommendations that share their random draws would have false propensities.
+    seed: int | None
     allow_code: bool
 
 
 def recommend(source: Source, new_file: Path, **arguments: Any) -> pd.DataFrame:
-    """The new file's cells as written, with each row's decision. `arguments` are for `Policy.choose_many`."""
+    """Choose an action for each row of `new_file`, and return the decisions beside the file's original cells.
+
+    `arguments` are passed to `Policy.choose_many`.
+    """
     seed = secrets.randbelow(10**12) if source.seed is None else source.seed
     rows: Any = new_file
     if source.path.is_file():
@@ -62,6 +66,7 @@ def recommend(source: Source, new_file: Path, **arguments: Any) -> pd.DataFrame:
 
 
 def train(run: Path, name: str | None, output: Path, explore: float, frozen: bool) -> None:
+    """Train one of a run's policies on all its rows, and save it. With no `name`, train the run's best."""
     from cbandit.experiment.trained import RunPolicy
     from cbandit.runs.folder import RunFolder
 
@@ -86,7 +91,10 @@ def update(
     allow_code: bool,
     **arguments: Any,
 ) -> None:
-    """Teach a saved policy a log's outcomes. `arguments` are for `Policy.update_many`."""
+    """Update a saved policy with a log's outcomes, and save it as `output`.
+
+    If `frozen` is given, a frozen copy is saved there too. `arguments` are passed to `Policy.update_many`.
+    """
     if frozen and (frozen.resolve() == output.resolve() or (frozen.exists() and not is_frozen_file(frozen))):
         raise InputError(f"--frozen {frozen}: name a new file, or an earlier frozen policy to replace.")
     if not path.is_file():
@@ -100,11 +108,12 @@ def update(
             policy.update_many(log, **arguments)
         if next_task:
             policy.next_task()
+        frozen_copy = io.BytesIO()
         if frozen:  # first, so that nothing is saved if the policy cannot be frozen
-            policy.save(for_servers := io.BytesIO(), frozen=True)
+            policy.save(frozen_copy, frozen=True)
         policy.save(output)
         note(f"Saved in {output}")
         if frozen:
             with whole_file(frozen) as stream:
-                stream.write(for_servers.getbuffer())
+                stream.write(frozen_copy.getbuffer())
             note(f"Saved the frozen policy in {frozen}")

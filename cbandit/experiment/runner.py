@@ -1,4 +1,4 @@
-"""Starts, resumes and finishes runs."""
+"""Starts and resumes runs: saves the plan, executes the missing jobs, and writes the results."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ from cbandit.core.memory import usable_memory
 from cbandit.core.named_files import respelled
 from cbandit.core.own_code import describe_error
 from cbandit.core.yaml_text import dump_yaml
-from cbandit.experiment import moving
+from cbandit.experiment import file_paths
 from cbandit.experiment.configs.drafts import Draft
 from cbandit.experiment.execution import executors, worker
 from cbandit.experiment.execution.interrupts import careful_interrupts
@@ -36,43 +36,49 @@ from cbandit.version import __version__
 if TYPE_CHECKING:
     from cbandit.tables.reading.grid import Grid
 
-_LONGEST_NOTE = 600
+_LONGEST_NOTE = 600  # characters on the screen; the report has a longer note in full
 
 
 def _ignore(*arguments: object) -> None:
-    """Nobody is watching."""
+    """Do nothing. This is the default for the callbacks of `Options`."""
 
 
 @dataclass(frozen=True)
 class Options:
-    """How to carry out a run. None of it changes a number."""
+    """How to execute a run. None of these options changes a result."""
 
-    jobs: int | None = None  # the usable cores
-    scheduler: str | None = None
+    jobs: int | None = None  # the number of processes: by default, the usable cores
+    scheduler: str | None = None  # the address of a Dask scheduler
     report: bool = True
-    tell: Callable[[str], None] = _ignore
-    progress: Callable[[int, int], None] = _ignore  # jobs done, and jobs in all
+    tell: Callable[[str], None] = _ignore  # called with each note for the user
+    progress: Callable[[int, int], None] = _ignore  # called with the jobs done and the jobs in all
 
 
 @dataclass(frozen=True)
 class Finished:
+    """A run that has ended: its folder, its findings, and a message for each policy that failed."""
+
     folder: Path
     findings: Findings
     failures: list[str]
 
     def raise_failures(self) -> None:
         if self.failures:
-            way_on = f"The other policies' results are kept. Once it is mended: cbandit resume {self.folder}"
-            raise RunError(" ".join([*self.failures, way_on]))
+            advice = f"The other policies' results are kept. Once it is mended: cbandit resume {self.folder}"
+            raise RunError(" ".join([*self.failures, advice]))
 
 
 def _config_digest(content: dict[str, Any]) -> str:
-    """Of config.yaml's keys and values. Replications can be added, so their number is no part of it."""
+    """Return the SHA-256 of a config's content, ignoring `replications`, which a resumed run may change."""
     return hashlib.sha256(json.dumps(content | {"replications": 1}, default=str).encode()).hexdigest()
 
 
 def _save_plan(folder: RunFolder, plan: Plan, started: str, looks: list[int]) -> Manifest:
-    names = {file: moving.name_from(folder.path, file) for file in plan.digests}
+    """Write the manifest, the resolved config and the cache's files to the run's folder. Returns the manifest.
+
+    `looks` has the number of replications at each earlier verdict.
+    """
+    names = {file: file_paths.recorded_name(folder.path, file) for file in plan.digests}
     config = respelled(plan.config.plain(), names)
     versions = {"cbandit": __version__, "python": platform.python_version()}
     manifest = Manifest(
@@ -101,24 +107,27 @@ def _save_plan(folder: RunFolder, plan: Plan, started: str, looks: list[int]) ->
 
 @contextmanager
 def _executor(plan: Plan, options: Options) -> Iterator[executors.Executor]:
+    """Open an executor on the cluster, or else on this machine with no more processes than fit in memory."""
     if options.scheduler:
         with executors.on_cluster(options.scheduler, options.tell) as execute:
             yield execute
     else:
         from loky import cpu_count
 
-        fitting = max(int(usable_memory() // max(plan.job_memory, 1)), 1)
-        yield executors.on_this_machine(min(options.jobs or cpu_count(), fitting), options.tell)
+        fit_in_memory = max(int(usable_memory() // max(plan.job_memory, 1)), 1)
+        yield executors.on_this_machine(min(options.jobs or cpu_count(), fit_in_memory), options.tell)
 
 
 def _abridged(note: str) -> str:
-    """A note can list thousands of columns."""
+    """Shorten a long note for the screen, at a comma if possible. A note can list thousands of columns."""
     if len(note) <= _LONGEST_NOTE:
         return note
-    return f"{note[: _LONGEST_NOTE // 2].rpartition(', ')[0] or note[: _LONGEST_NOTE // 2]}, … The report has the rest."
+    opening = note[: _LONGEST_NOTE // 2]
+    return f"{opening.rpartition(', ')[0] or opening}, … The report has the rest."
 
 
 def start(plan: Plan, out: Path, options: Options) -> Finished:
+    """Execute a plan as a new run, in a new folder under `out`."""
     with _executor(plan, options) as execute:
         started = datetime.now().astimezone()
         folder = RunFolder.create(out, plan.config.name, started)
@@ -130,25 +139,25 @@ def start(plan: Plan, out: Path, options: Options) -> Finished:
                 raise
             for note in plan.notes:
                 options.tell(_abridged(note))
-            return _carry_out(folder, manifest, plan, execute, options)
+            return _complete_run(folder, manifest, plan, execute, options)
 
 
 def _saved_draft(folder: RunFolder, manifest: Manifest) -> Draft:
-    """The run's config, with its files where they are now. It and its data must be as they were."""
+    """Read a run's config, with the present paths of its files. A changed config or data file is refused."""
     draft = Draft.read(folder.path / CONFIG)
     if _config_digest(draft.content) != manifest.config_sha256:
         raise InputError(
             f"{draft.source} has changed since the run started. Restore it, or start a new run with: "
             f"cbandit simulate {draft.source}"
         )
-    return replace(draft, content=respelled(draft.content, moving.find_files(folder.path, manifest)))
+    return replace(draft, content=respelled(draft.content, file_paths.find_files(folder.path, manifest)))
 
 
 def reopen(folder: RunFolder, manifest: Manifest) -> Plan:
-    """The plan that gave a run's results. Its config, data and code must be as they were."""
+    """Rebuild the plan that gave a run's results. Raises InputError if its config, data or code has changed."""
     plan = Plan(_saved_draft(folder, manifest), Cache(manifest.seed, folder.fidelities()))
     for name, digest in manifest.data_sha256.items():
-        if moving.is_code(name) and digest not in plan.digests.values():
+        if file_paths.is_code(name) and digest not in plan.digests.values():
             raise InputError(
                 f"{Path(name).name} has changed since the run {folder.path} used it, so the results are those "
                 f"of other code. Restore it, or compute them again with: cbandit resume {folder.path}"
@@ -159,9 +168,12 @@ def reopen(folder: RunFolder, manifest: Manifest) -> Plan:
 def resume(
     path: Path, replications: int | None, options: Options, frames: Mapping[str, Grid] | None = None
 ) -> Finished:
-    """Finish a run, or add replications. Results of other code or other libraries are computed again."""
+    """Finish a run, or add replications. Results from other code or library versions are computed again.
+
+    `frames` holds the data frames that the run was made from, by their SHA-256, since its folder has no rows.
+    """
     folder = RunFolder(path)
-    folder.manifest()  # so that no lock is left in a folder that is not a run
+    folder.manifest()  # refuses a folder that is not a run, before a lock file is left in it
     with folder.locked(options.tell):
         before = folder.manifest()
         draft = _saved_draft(folder, before)
@@ -178,17 +190,17 @@ def resume(
         plan = Plan(draft.changed({"replications": wanted}), cache, before.adjustments)
         with _executor(plan, options) as execute:
             manifest = _save_plan(folder, plan, before.started, before.looks)
-            if news := _what_is_outdated(before, manifest):
-                options.tell(news)
-            return _carry_out(folder, manifest, plan, execute, options)
+            if message := _describe_outdated(before, manifest):
+                options.tell(message)
+            return _complete_run(folder, manifest, plan, execute, options)
 
 
-def _what_is_outdated(before: Manifest, now: Manifest) -> str | None:
-    """A sentence on the results that cannot be kept, and why. None if all can."""
+def _describe_outdated(before: Manifest, now: Manifest) -> str | None:
+    """Return a sentence on which saved results must be computed again and why, or None if all can be kept."""
     if (old := before.versions.get("cbandit")) != __version__:
         return f"cbandit {old} made this run, and this is {__version__}, so every job is computed again."
-    kept = {key for cell in before.cells for key in cell.policies.values()}
-    names = {name: None for cell in now.cells for name, key in cell.policies.items() if key not in kept}
+    old_keys = {key for cell in before.cells for key in cell.policies.values()}
+    names = {name: None for cell in now.cells for name, key in cell.policies.items() if key not in old_keys}
     if not names:
         return None
     cause = "the code, the libraries or the twin behind the results has changed"
@@ -198,7 +210,10 @@ def _what_is_outdated(before: Manifest, now: Manifest) -> str | None:
 
 
 def _trace_names(plan: Plan) -> dict[str, str]:
-    """In a sweep or a suite, by the first cell that has each key."""
+    """Map each entry's key to the stem of its trace files, relative to the run's trace folder.
+
+    In a sweep or a suite, cells can share an entry. It is then named after the first of them.
+    """
     names: dict[str, str] = {}
     for number, cell in enumerate(plan.cells, 1):
         folders = [file_name(str(cell.values[ENVIRONMENT]))] if plan.config.is_suite else []
@@ -209,44 +224,51 @@ def _trace_names(plan: Plan) -> dict[str, str]:
     return names
 
 
-def _carry_out(
+def _complete_run(
     folder: RunFolder, manifest: Manifest, plan: Plan, execute: executors.Executor, options: Options
 ) -> Finished:
-    trace_names, jobs = _trace_names(plan), list(plan.jobs(folder.done(manifest)))
-    counter, is_tallied, unfolded = iter(range(1, len(jobs) + 1)), manifest.is_tallied, 0
+    """Execute the jobs that the folder lacks, saving each as it ends. Then write the results and the verdict."""
+    trace_names = _trace_names(plan)
+    jobs = list(plan.jobs(folder.done(manifest)))
+    counter = iter(range(1, len(jobs) + 1))
+    # A run with too many curves to keep each one folds its job files into running totals, called tallies.
+    is_tallied = manifest.is_tallied
+    untallied_curves = 0
 
-    def keep(outcome: Outcome) -> None:
-        nonlocal unfolded
+    def save(outcome: Outcome) -> None:
+        nonlocal untallied_curves
         for key, trace in outcome.traces.items():  # first, so that a job on disk always has its traces
             write_file(folder.path / "trace" / f"{trace_names[key]}_{outcome.record.replication}.csv", trace)
         if outcome.record.policies:
             folder.save_job(outcome.record)
-        unfolded += len(outcome.record.policies)
-        if is_tallied and unfolded >= max(MOST_CURVES, manifest.replications // 20):
+        untallied_curves += len(outcome.record.policies)
+        if is_tallied and untallied_curves >= max(MOST_CURVES, manifest.replications // 20):
             folder.fold_jobs(manifest)
-            unfolded = 0
+            untallied_curves = 0
 
-    agenda = Agenda(jobs, keep, lambda: options.progress(next(counter), len(jobs)))
-    way_on = f"Finished jobs are kept. {folder.ways_on(manifest)}"
+    queue = Agenda(jobs, save, lambda: options.progress(next(counter), len(jobs)))
+    advice = f"Finished jobs are kept. {folder.ways_on(manifest)}"
     try:
         options.progress(0, len(jobs))
         with worker.one_thread(), careful_interrupts():
-            execute(agenda, plan.cache)
+            execute(queue, plan.cache)
         if is_tallied:
             folder.fold_jobs(manifest)
-        manifest.failures, failures = agenda.failures, list(dict.fromkeys(agenda.failures.values()))
+        manifest.failures = queue.failures
+        failures = list(dict.fromkeys(queue.failures.values()))
         manifest.status = "failed" if failures else "complete"
-        if agenda.failures.keys() >= plan.entries.keys():
+        if queue.failures.keys() >= plan.entries.keys():  # every policy failed, so there is nothing to report
             folder.save_manifest(manifest)
             raise RunError(" ".join(failures))
         findings = publish(Run.read(folder, manifest), folder.path, options.report)
-        manifest.looks, manifest.verdict = sorted({*manifest.looks, manifest.replications}), findings.verdict
+        manifest.looks = sorted({*manifest.looks, manifest.replications})
+        manifest.verdict = findings.verdict
         folder.save_manifest(manifest)
     except OSError as error:
-        raise RunError(f"{error.filename or folder.path}: {error.strerror or error}. {way_on}") from error
+        raise RunError(f"{error.filename or folder.path}: {error.strerror or error}. {advice}") from error
     except SystemExit as error:
-        raise RunError(f"the environment's code failed: {describe_error(error)}. {way_on}") from error
+        raise RunError(f"the environment's code failed: {describe_error(error)}. {advice}") from error
     except BaseException as error:
-        error.add_note(way_on)
+        error.add_note(advice)
         raise
     return Finished(folder.path, findings, failures)

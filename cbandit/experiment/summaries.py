@@ -1,4 +1,4 @@
-"""Summaries of runs that have finished."""
+"""The command `summarize`: writes the tables and the report of one finished run, or an overview of several."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -24,9 +24,9 @@ def summarize(
     tell: Callable[[str], None],
     settings: Mapping[str, Any] | None = None,
 ) -> tuple[Findings, Path]:
-    """The findings of one run or of several, and the folder that they were written to.
+    """Summarise the finished runs at or under `paths`. Returns the findings and the folder they were written to.
 
-    `settings` are dotted keys under `plots`.
+    `settings` override how the plots look. Their keys are dotted, and start with `plots`.
     """
     settings = settings or {}
     for path in paths:
@@ -44,16 +44,18 @@ def summarize(
         raise InputError(f"there is no finished run in {', '.join(map(str, paths))}.")
     if len(digests) == 1:
         return _summarize_one(RunFolder(digests[0].path), out, settings)
-    out = out or (paths[0] / ".." if (paths[0] / MANIFEST).exists() else paths[0]).resolve() / OVERVIEW_FOLDER
-    findings = overview_findings(
-        digests, out, _appearance(PlotsSpec(), settings, [d.manifest for d in digests])
-    )
+    if out is None:
+        parent = paths[0] / ".." if (paths[0] / MANIFEST).exists() else paths[0]
+        out = parent.resolve() / OVERVIEW_FOLDER
+    appearance = _appearance(PlotsSpec(), settings, [digest.manifest for digest in digests])
+    findings = overview_findings(digests, out, appearance)
     write_tables(out, findings)
     write_report(out, findings, overview_notes(digests))
     return findings, out
 
 
 def _appearance(saved: PlotsSpec, settings: Mapping[str, Any], manifests: Sequence[Manifest]) -> PlotsSpec:
+    """Apply `--set` overrides to plot settings, and check that the names in them are found in the runs."""
     if not settings:
         return saved
     if all(manifest.is_log for manifest in manifests):
@@ -64,9 +66,8 @@ def _appearance(saved: PlotsSpec, settings: Mapping[str, Any], manifests: Sequen
             raise InputError(f"--set {key}: a finished run takes only keys under `plots`.")
         set_dotted(content, key, value)
     cells = [cell for manifest in manifests for cell in manifest.cells]
-    environments = [manifest.name for manifest in manifests] + [
-        str(c.values.get(ENVIRONMENT, "")) for c in cells
-    ]
+    environments = [manifest.name for manifest in manifests]
+    environments += [str(cell.values.get(ENVIRONMENT, "")) for cell in cells]
     try:
         appearance = PlotsSpec.model_validate(content["plots"])
         appearance.check([name for cell in cells for name in cell.policies], environments)
@@ -78,6 +79,7 @@ def _appearance(saved: PlotsSpec, settings: Mapping[str, Any], manifests: Sequen
 
 
 def _summarize_one(folder: RunFolder, out: Path | None, settings: Mapping[str, Any]) -> tuple[Findings, Path]:
-    out, manifest = out or folder.path, folder.finished_manifest()
+    out = out or folder.path
+    manifest = folder.finished_manifest()
     manifest.plots = _appearance(manifest.plots, settings, [manifest])
     return publish(Run.read(folder, manifest), out), out

@@ -1,4 +1,4 @@
-"""A run's policy, trained on all its rows."""
+"""Trains a policy of a finished run on all the run's rows, to recommend actions or to be saved."""
 
 from dataclasses import replace
 from itertools import accumulate, pairwise
@@ -41,31 +41,38 @@ from cbandit.tables.reading.sheet import Sheet
 
 
 class RunPolicy:
-    """A policy of a finished run. Its data is read at once, and it is trained only when asked."""
+    """A policy of a finished run on a table or a log. The data is read at once, and `train` fits the policy."""
 
     def __init__(self, folder: RunFolder, name: str | None, plan: Plan | None = None) -> None:
-        """No name means the run's best. `plan` is the run's, if its data may not be in a file."""
+        """Find the policy called `name`, or with None the run's best.
+
+        Give the run's `plan` if its data may be a data frame, which cannot be read again from a file.
+        """
         manifest = folder.finished_manifest()
         if manifest.cells[0].values or manifest.cells[0].kind == "copula":
             raise InputError(
                 f"{folder.path} is a sweep or a simulation. Training a policy needs one run on a table or a log."
             )
-        self._plan = plan = plan or reopen(folder, manifest)
+        plan = plan or reopen(folder, manifest)
+        self._plan = plan
         problem = plan.config.environment
         assert isinstance(problem, LabelledSpec | LogSpec)
-        self._source = source = (
-            problem.log(plan.cache) if isinstance(problem, LogSpec) else problem.source(plan.cache)
-        )
-        self.arms, self.budget = source.arms, source.budget if isinstance(source, Log) else None
-        self.items, self._listed = _items(source, problem.sheet(plan.cache))
-        self.name = name or _best(Run.read(folder, manifest))
-        self._spec, self._data_name = self._find(self.name), problem.data_name
-        self._run_name = folder.path.resolve().name
+        source = problem.log(plan.cache) if isinstance(problem, LogSpec) else problem.source(plan.cache)
+        self._source = source
         self._sheet = problem.sheet(plan.cache)
-        self.encoder = source.encoder.with_notation(notation_of(problem.sheet(plan.cache)))
+        self.arms = source.arms
+        self.budget = source.budget if isinstance(source, Log) else None
+        self.items, self._catalogue = _items_and_catalogue(source, self._sheet)
+        self.name = name or _best_policy(Run.read(folder, manifest))
+        self._spec = self._find_spec(self.name)
+        self._data_name = problem.data_name
+        self._run_name = folder.path.resolve().name
+        self.encoder = source.encoder.with_notation(notation_of(self._sheet))
 
-    def _find(self, name: str) -> PolicyBase:
-        policies, arms = self._plan.config.policies, self._source.arms
+    def _find_spec(self, name: str) -> PolicyBase:
+        """Return the settings that a name stands for: one of the run's policies, `always:ARM`, or a preset."""
+        policies = self._plan.config.policies
+        arms = self._source.arms
         if name in policies:
             return policies[name]
         if is_single_arm(name) and (arm := ArmNames(arms).search(arm_of(name))) is not None:
@@ -80,13 +87,18 @@ class RunPolicy:
         return read_settings(name, self._plan.cache)
 
     def train(self, seed: int | None) -> Policy:
-        """Train the policy. That draws from the run's seed, so it repeats. `seed` is for the choices after it."""
-        plan, source, problem = self._plan, self._source, self._plan.config.environment
+        """Train the policy on all the rows.
+
+        Training draws from the run's seed, so it is repeatable. `seed` is for the trained policy's choices.
+        """
+        plan = self._plan
+        source = self._source
+        problem = plan.config.environment
         is_log = isinstance(source, Log)
         # A log uses the first replication's streams, so that a tree is the one that the run printed.
         streams = Streams(plan.config.seed, 1 if is_log else 0)
         data, rows = self._training_rows(streams)
-        catalogue = self._listed
+        catalogue = self._catalogue
         if self._spec.is_tree and isinstance(source, Log):
             catalogue = source.on_offer.catalogue
 
@@ -97,8 +109,11 @@ class RunPolicy:
             note(f"Training {self.name} on all {len(source.contexts):,} rows of {self._data_name}.")
             if isinstance(problem, LogSpec) and problem.support(plan.cache).binds:
                 support = problem.support(plan.cache)
-        shown = (len(rows), 0) if is_log else (0, len(rows))
-        limits.check_model(self.name, self._spec, problem.outline(plan.cache), plan.cache, *shown)
+        # A row of a log shows one arm's reward, and a row of a table shows every arm's.
+        single_rewards = len(rows) if is_log else 0
+        full_rounds = 0 if is_log else len(rows)
+        outline = problem.outline(plan.cache)
+        limits.check_model(self.name, self._spec, outline, plan.cache, single_rewards, full_rounds)
         definition, spec = define(
             self.name,
             self._spec,
@@ -119,14 +134,15 @@ class RunPolicy:
             setup = definition.setup(plan.cache, streams, training.offers.contexts)
             trainer = Trainer(replace(setup, first=training.offers if catalogue.items else None))
             if spec.carry == "learned":
-                agent = self._by_task(trainer.agent(self.name, spec), streams)
+                agent = self._train_by_task(trainer.agent(self.name, spec), streams)
             else:
                 agent = trainer.agent(self.name, spec, training)
         return policy_from(Saved(definition, spec, agent, self._history(len(rows))), seed)
 
     def _arms(self, catalogue: Catalogue) -> Arms:
-        """The arms with a log's costs, and with the type that they have in the column that names them."""
-        source, problem = self._source, self._plan.config.environment
+        """Return the policy's arms, with a log's costs. Each action keeps the type that it has in the data."""
+        source = self._source
+        problem = self._plan.config.environment
         names = catalogue.ids
         column = (
             getattr(problem, "action", None)
@@ -142,26 +158,30 @@ class RunPolicy:
         return Arms(actions, tuple(costs), sign, spellings=spellings_of(actions, names))
 
     def _history(self, rows_learned: int) -> History:
-        """With a log as the first batch, and each of its files as one too, so that an update can recognise them."""
-        source, history = self._source, History()
+        """Return the record of what the policy was trained on.
+
+        A log is recorded as one batch, and so is each of its files, so that an update can recognise a repeat.
+        """
+        source = self._source
+        history = History()
         if not isinstance(source, Log):
             history.add_rewards(float(source.rewards.min()), float(source.rewards.max()), source.rewards.size)
             return history
         history.rows_per_weight = rows_learned / source.size
         history.add_update(self._data_name, source.outcomes)
-        prints = fingerprints(
+        row_hashes = fingerprints(
             self.encoder, source.frame, source.arms, source.actions, source.outcomes, source.counts
         )
-        places = self._sheet.frame.index.get_indexer(source.frame.index)  # rows with a weight of 0 are gone
-        ends = places.searchsorted(list(accumulate(self._sheet.grid.part_sizes, initial=0)))
-        for start, stop in [(0, len(prints)), *pairwise(ends)]:
-            history.add_batch(
-                prints[start:stop], None if source.counts is None else source.counts[start:stop]
-            )
+        # The log lacks the sheet's rows of weight 0, so the files' boundaries fall elsewhere in it.
+        sheet_rows = self._sheet.frame.index.get_indexer(source.frame.index)
+        file_bounds = sheet_rows.searchsorted(list(accumulate(self._sheet.grid.part_sizes, initial=0)))
+        for start, stop in [(0, len(row_hashes)), *pairwise(file_bounds)]:
+            counts = None if source.counts is None else source.counts[start:stop]
+            history.add_batch(row_hashes[start:stop], counts)
         return history
 
-    def _by_task(self, agent: Agent, streams: Streams) -> Agent:
-        """Taught each of the table's tasks in turn, and left at the start of a new one."""
+    def _train_by_task(self, agent: Agent, streams: Streams) -> Agent:
+        """Train the agent on each of the table's tasks in turn, and leave it at the start of a new task."""
         problem = self._plan.config.environment
         assert isinstance(problem, TableSpec)
         environment = problem.but(T=None).open(self._plan.cache, streams)
@@ -173,8 +193,12 @@ class RunPolicy:
         return agent
 
     def _training_rows(self, streams: Streams) -> tuple[Table | LongTable | Split, Ints]:
-        """The rows are oldest first where the order counts, and otherwise shuffled."""
-        source, problem = self._source, self._plan.config.environment
+        """Return the data, and the indices of its rows in the order to train on them.
+
+        The rows are shuffled, unless the policy forgets old rows or the table is played in the file's order.
+        """
+        source = self._source
+        problem = self._plan.config.environment
         if isinstance(source, Log):
             assert isinstance(problem, LogSpec)
             with one_thread():
@@ -188,18 +212,20 @@ class RunPolicy:
         return source, streams("rows").permutation(rows)
 
 
-def _items(source: Table | LongTable | Log, sheet: Sheet) -> tuple[ItemEncoding | None, Catalogue]:
-    """How items are read, if the arms are items, and the arms that the policy will have."""
+def _items_and_catalogue(
+    source: Table | LongTable | Log, sheet: Sheet
+) -> tuple[ItemEncoding | None, Catalogue]:
+    """Return how items' features are encoded, or None for fixed arms, and the catalogue of the policy's arms."""
     if isinstance(source, Log):
         return source.on_offer.encoding, source.on_offer.listed or source.on_offer.catalogue
     if isinstance(source, LongTable) and source.catalogue.items:
-        return ItemEncoding(
-            source.item, source.option_encoder.with_notation(notation_of(sheet))
-        ), source.catalogue
+        option_encoder = source.option_encoder.with_notation(notation_of(sheet))
+        return ItemEncoding(source.item, option_encoder), source.catalogue
     return None, Catalogue(source.arms)
 
 
-def _best(run: Run) -> str:
+def _best_policy(run: Run) -> str:
+    """Return the name of the policy that the run's verdict recommends. Raises InputError if there is none."""
     findings = run_findings(run)
     if findings.conclusion.best is None:
         raise InputError(

@@ -1,4 +1,4 @@
-"""The configs that come with cbandit."""
+"""Finds, describes and copies the example configs that come with cbandit."""
 
 import shutil
 from pathlib import Path
@@ -7,6 +7,7 @@ from cbandit.core.errors import InputError, suggest
 
 
 def bundled_configs() -> dict[str, Path]:
+    """Return the path of each bundled config, by name."""
     package = Path(__file__).parents[2]
     # A wheel carries the checkout's configs/ inside the package.
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
@@ -14,14 +15,15 @@ def bundled_configs() -> dict[str, Path]:
 
 
 def bundled_config(name: str) -> Path:
-    configs, name = bundled_configs(), name.removesuffix(".yaml")
+    configs = bundled_configs()
+    name = name.removesuffix(".yaml")
     if name not in configs:
         raise InputError(f"there is no bundled config {name!r}. {suggest(name, configs)}")
     return configs[name]
 
 
 def describe_bundled() -> dict[str, str]:
-    """Each config's opening comment."""
+    """Return each bundled config's description, which is the comment on its first line."""
     return {
         name: path.read_text("utf-8").splitlines()[0].lstrip("# ") for name, path in bundled_configs().items()
     }

@@ -1,4 +1,4 @@
-"""A whole config."""
+"""The top-level settings of a config, their defaults, and the checks that its sections agree."""
 
 from os import PathLike
 from pathlib import Path
@@ -22,21 +22,24 @@ from cbandit.problems.table.settings import TableSpec
 from cbandit.problems.twin.settings import TwinSpec
 from cbandit.runs.appearance import PlotsSpec
 
-DEFAULT_REPLICATIONS = {"copula": 20, "table": 10, "twin": 10, "log": 1}
+DEFAULT_REPLICATIONS = {"copula": 20, "table": 10, "twin": 10, "log": 1}  # by kind of environment
 MOST_REPLICATIONS = 1_000_000
-SWEEPABLE = ("environment", "protocol", "policies")
+SWEEPABLE = ("environment", "protocol", "policies")  # the sections whose keys can be swept
 _NO_GRID_ON_A_LOG = (
     "a log is not swept. List each setting as a policy, and the verdict allows for their number."
 )
 
-Grid = dict[str, list[Any]]
+Grid = dict[str, list[Any]]  # the values to try for each dotted key
+# A name may hold anything but control characters.
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")]
 _AnyEnvironment = CopulaSpec | TableSpec | TwinSpec | LogSpec
 
 
 def _expand_name(given: Any) -> Any:
+    """Replace a standard problem's name with its settings, and refuse an unknown kind of environment."""
     kinds = [*(spec.model_fields["kind"].default for spec in get_args(_AnyEnvironment)), *named.NAMED]
-    if (kind := _kind_of(given)) in kinds:
+    kind = _kind_of(given)
+    if kind in kinds:
         return named.expand(given)
     reason = f"unknown kind. {suggest(kind, kinds)}"
     raise refuse("kind", reason) if isinstance(given, dict) else ValueError(reason)
@@ -46,12 +49,12 @@ EnvironmentSpec = Annotated[
     _AnyEnvironment,
     Field(discriminator="kind"),
     default_kind("copula"),
-    BeforeValidator(_expand_name),  # the last is applied first
+    BeforeValidator(_expand_name),  # pydantic applies the last of these validators first
 ]
 
 
-def name_presets(given: Any) -> Any:
-    """A list of presets, or of named problems, stands for a mapping from each to itself."""
+def names_as_mapping(given: Any) -> Any:
+    """Turn a name or a list of names, of presets or standard problems, into `{name: name}`. Leave anything else."""
     listed = [given] if isinstance(given, str) else given
     if isinstance(listed, list | tuple) and all(isinstance(name, str) for name in listed):
         return {name: name for name in listed}
@@ -59,34 +62,39 @@ def name_presets(given: Any) -> Any:
 
 
 def _kind_of(environment: Any) -> str:
+    """Return the kind of an unvalidated environment, with its shorthands expanded."""
     environment = spell_out(named.expand(environment))
     return str(environment.get("kind", "copula")) if isinstance(environment, dict) else "copula"
 
 
 def given_policies(given: dict[str, Any]) -> Any:
-    """An unvalidated config's policies, or its default ones."""
+    """Return an unvalidated config's policies by name, or the default policies if it lists none."""
     defaults = LOG_POLICIES if _kind_of(given.get("environment")) == "log" else DEFAULT_POLICIES
-    return name_presets(given.get("policies", defaults))
+    return names_as_mapping(given.get("policies", defaults))
 
 
-def _under(folder: Any, environment: Any) -> Any:
-    """The environment, with its `data` looked for in the folder."""
+def _with_data_folder(folder: Any, environment: Any) -> Any:
+    """Return an unvalidated environment with the relative paths in its `data` placed under `folder`."""
     if folder is None or not isinstance(environment, dict) or "data" not in environment:
         return environment
 
-    def placed(data: Any) -> Any:
+    def locate(data: Any) -> Any:
         is_file = isinstance(data, str | PathLike) and data not in BUNDLED_TARGETS
         return str(Path(str(folder)) / Path(data).expanduser()) if is_file else data
 
     data = environment["data"]
-    return environment | {"data": list(map(placed, data)) if isinstance(data, list) else placed(data)}
+    return environment | {"data": list(map(locate, data)) if isinstance(data, list) else locate(data)}
 
 
-def _take_grids(policies: Any) -> tuple[Any, dict[str, Grid]]:
-    """The policies, each at the first point of its grid, and their grids."""
+def _extract_grids(policies: Any) -> tuple[Any, dict[str, Grid]]:
+    """Take the `grid` out of each unvalidated policy. Returns the policies, and the grids by policy name.
+
+    Each policy is set to the first point of its grid, so that it can be validated.
+    """
     if not isinstance(policies, dict):
         return policies, {}
-    policies, grids = dict(policies), {}
+    policies = dict(policies)
+    grids = {}
     for name, policy in policies.items():
         if not isinstance(policy, dict) or "grid" not in policy:
             continue
@@ -95,7 +103,7 @@ def _take_grids(policies: Any) -> tuple[Any, dict[str, Grid]]:
         if not isinstance(grid, dict) or not all(isinstance(v, list) and v for v in grid.values()):
             reason = "give each dotted key a list of values, as in {rule.alpha: [0.1, 1]}."
             raise refuse(f"policies.{name}.grid", reason)
-        for key in sorted(grid, key=len):
+        for key in sorted(grid, key=len):  # outer keys first, so that they do not overwrite inner ones
             set_dotted(policy, key, grid[key][0])
         if grid:
             grids[str(name)] = grid
@@ -103,26 +111,28 @@ def _take_grids(policies: Any) -> tuple[Any, dict[str, Grid]]:
 
 
 class Config(Spec):
+    """An experiment: the problem, the policies to compare on it, and how often to repeat it."""
+
     name: Name = "experiment"
-    """Ends the name of the run's folder."""
+    """The experiment's name, which ends the name of the run's folder."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
-    """Every random stream comes from this, the replication and the stream's name."""
+    """The random seed. Each random stream is derived from it, the replication and the stream's name."""
     replications: Annotated[int, Field(ge=1, le=MOST_REPLICATIONS)]
-    """How many times to repeat: by default 20, or 10 on a table or a twin, or 1 on a log."""
+    """How many times to repeat the experiment: by default 20, or 10 on a table or a twin, or 1 on a log."""
     environment: EnvironmentSpec = Field(default_factory=CopulaSpec)
     """The problem: a simulator, a table, a twin, a log, or a standard problem's name."""
     environments: dict[Name, EnvironmentSpec] = Field(default_factory=dict)
-    """In place of `environment`, a suite: a label for each problem."""
+    """Several problems, each under a label, to run as a suite in place of `environment`."""
     data_folder: str | None = None
-    """Where each environment's `data` is looked for, if not beside the config."""
+    """The folder in which to look for each environment's `data`. By default, the config's folder."""
     protocol: ProtocolSpec = Field(default_factory=ProtocolSpec)
-    """What policies are shown, and when."""
+    """Which rewards the policies are shown, and when."""
     policies: Annotated[dict[Name, PolicySpec], Field(min_length=1)]
-    """A name for each policy, or a list of presets. A policy's `grid` lists settings to pick among."""
+    """The policies by name, or a list of presets. A policy's `grid` lists settings, of which the best is picked."""
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
-    """A list of values for each dotted key. Every combination is run."""
+    """The values to try for each dotted key. Every combination is run."""
     trace: bool = False
-    """Save every round as a log."""
+    """Whether to save every round, as a log in a CSV file."""
     plots: PlotsSpec = Field(default_factory=PlotsSpec)
     """How the plots look."""
     _grids: dict[str, Grid] = PrivateAttr(default_factory=dict)
@@ -130,22 +140,25 @@ class Config(Spec):
     @model_validator(mode="wrap")
     @classmethod
     def _fill_defaults(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """Validate a config, after applying `data_folder` and the defaults that depend on the environment."""
         if not isinstance(given, dict):
             return validate(given)
         given = dict(given)
-        folder, suite = given.pop("data_folder", None), name_presets(given.get("environments"))
-        members = [given.get("environment")]
+        folder = given.pop("data_folder", None)
+        suite = names_as_mapping(given.get("environments"))
+        environments = [given.get("environment")]
         if "environment" in given:
             if "environments" in given:
                 raise refuse("environments", "give either this or `environment`, not both.")
-            given["environment"] = _under(folder, given["environment"])
+            given["environment"] = _with_data_folder(folder, given["environment"])
         if isinstance(suite, dict):
             if not suite:
                 raise refuse("environments", "it should not be empty.")
-            given["environments"] = {label: _under(folder, member) for label, member in suite.items()}
-            members = list(suite.values())
-        given.setdefault("replications", min(DEFAULT_REPLICATIONS.get(_kind_of(m), 20) for m in members))
-        given["policies"], grids = _take_grids(given_policies(given))
+            given["environments"] = {label: _with_data_folder(folder, each) for label, each in suite.items()}
+            environments = list(suite.values())
+        default_replications = min(DEFAULT_REPLICATIONS.get(_kind_of(each), 20) for each in environments)
+        given.setdefault("replications", default_replications)
+        given["policies"], grids = _extract_grids(given_policies(given))
         config = validate(given)
         if grids and config.environment.kind == "log":
             raise refuse(f"policies.{next(iter(grids))}.grid", _NO_GRID_ON_A_LOG)
@@ -154,7 +167,7 @@ class Config(Spec):
 
     @property
     def grids(self) -> dict[str, Grid]:
-        """By policy. They are kept apart from the specs, each of which is one policy that can be built."""
+        """The grids by policy name. They are kept out of `policies`, so that each spec there is one policy."""
         return self._grids
 
     def with_grids(self, grids: dict[str, Grid]) -> Self:
@@ -164,7 +177,7 @@ class Config(Spec):
 
     @property
     def is_suite(self) -> bool:
-        """A grid on one environment is a suite of one."""
+        """Whether the run is a suite. A single environment counts as one if a policy has a grid."""
         return bool(self.environments or self.grids)
 
     def plain(self, defaults: bool = True) -> dict[str, Any]:
@@ -202,7 +215,9 @@ class Config(Spec):
         return self
 
     def _check_environment(self) -> None:
-        environment, is_log = self.environment, self.environment.kind == "log"
+        """Refuse a protocol or a policy that does not suit the environment."""
+        environment = self.environment
+        is_log = environment.kind == "log"
         if is_log and self.protocol.train:
             raise refuse("protocol.train", "a log shows one arm's reward a row. Policies train on its folds.")
         if not (is_log or self.protocol.learn or self.protocol.train):
@@ -211,7 +226,8 @@ class Config(Spec):
         has_arm_features = isinstance(reward, FeaturesSpec) and reward.uses_arm_features
         has_arm_features |= any(getattr(environment, key, None) for key in ("items", "round"))
         for name, policy in self.policies.items():
-            model, key = policy.model if isinstance(policy, ComposedSpec) else None, f"policies.{name}.model"
+            model = policy.model if isinstance(policy, ComposedSpec) else None
+            key = f"policies.{name}.model"
             if model and model.kind == "gp" and model.variance == "profile" and not self.protocol.train:
                 reason = (
                     "`profile` needs training rounds: from a cold start one zero reward would starve an arm."

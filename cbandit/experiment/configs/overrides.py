@@ -1,4 +1,4 @@
-"""Changing a config by dotted keys, before it is validated."""
+"""Applies `--set` and `--policy` to a config, before it is validated."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,11 +6,12 @@ from typing import Any
 from cbandit.agents.presets import PRESETS, preset
 from cbandit.core.errors import InputError, suggest
 from cbandit.core.yaml_text import parse_yaml
-from cbandit.experiment.configs.config import given_policies, name_presets
+from cbandit.experiment.configs.config import given_policies, names_as_mapping
 from cbandit.experiment.configs.dotted import set_dotted
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:
+    """Split `dotted.key=VALUE` into the key and the value, which is parsed as YAML."""
     key, equals, value = setting.partition("=")
     if not equals or not key.strip():
         raise InputError(f"--set {setting}: write it as dotted.key=VALUE.")
@@ -18,7 +19,11 @@ def parse_setting(setting: str) -> tuple[str, Any]:
 
 
 def set_key(config: dict[str, Any], dotted: str, value: Any) -> None:
-    """Set one key in place. A preset's key adds the preset, and in a suite `environment` means each one."""
+    """Set one dotted key, in place.
+
+    A key under `policies.NAME` adds the preset NAME if the config has no such policy. In a suite, a key under
+    `environment` is set in every environment.
+    """
     section, _, rest = dotted.partition(".")
     if section == "policies" and rest:
         policies = config["policies"] = given_policies(config)
@@ -26,7 +31,7 @@ def set_key(config: dict[str, Any], dotted: str, value: Any) -> None:
         if isinstance(policies, dict) and preset(name) and not any(_covers(key, rest) for key in policies):
             policies[name] = name
     if "environments" in config:
-        suite = config["environments"] = name_presets(config["environments"])
+        suite = config["environments"] = names_as_mapping(config["environments"])
         if section == "environment" and rest and isinstance(suite, dict):
             for label in suite:
                 set_dotted(config, f"environments.{label}.{rest}", value)
@@ -35,16 +40,20 @@ def set_key(config: dict[str, Any], dotted: str, value: Any) -> None:
 
 
 def _covers(outer: str, dotted: str) -> bool:
+    """Return whether the key `dotted` is `outer` itself or lies under it."""
     return f"{dotted}.".startswith(f"{outer}.")
 
 
 def override(config: dict[str, Any], dotted: str, value: Any) -> None:
-    """Set a key for good: a sweep or a grid over it would otherwise undo the setting."""
+    """Set a dotted key, and remove it from the sweep and the grids, which would otherwise undo the setting."""
     set_key(config, dotted, value)
     _drop_from_sweep(config, dotted)
-    for name, policy in config["policies"].items() if isinstance(config.get("policies"), dict) else ():
+    if not isinstance(config.get("policies"), dict):
+        return
+    for name, policy in config["policies"].items():
         is_inside = dotted.startswith(f"policies.{name}.")
-        if is_inside and isinstance(policy, dict) and isinstance(grid := policy.get("grid"), dict):
+        grid = policy.get("grid") if isinstance(policy, dict) else None
+        if is_inside and isinstance(grid, dict):
             policy["grid"] = {k: v for k, v in grid.items() if not _covers(dotted, f"policies.{name}.{k}")}
 
 
@@ -54,11 +63,11 @@ def _drop_from_sweep(config: dict[str, Any], dotted: str) -> None:
 
 
 def select_policies(config: dict[str, Any], names: Sequence[str]) -> None:
-    """Keep only these policies. A preset's name adds it."""
+    """Keep only the named policies, in place. A name that is a preset's, and not in the config, adds that preset."""
     given = given_policies(config)
     if not isinstance(given, dict):
         return  # validation says what is wrong
-    known = name_presets([*PRESETS, *filter(preset, names)]) | given
+    known = names_as_mapping([*PRESETS, *filter(preset, names)]) | given
     for name in names:
         if name not in known:
             raise InputError(f"--policy {name}: there is no such policy or preset. {suggest(name, known)}")
@@ -69,8 +78,9 @@ def select_policies(config: dict[str, Any], names: Sequence[str]) -> None:
         _drop_from_plots(plots, given.keys() - set(names), set(names))
 
 
-def _drop_from_plots(plots: dict[str, Any], gone: set[str], kept: set[str]) -> None:
-    if isinstance(shown := plots.get("names"), dict):
-        plots["names"] = {name: label for name, label in shown.items() if name not in gone}
-    if isinstance(hidden := name_presets(plots.get("hide")), dict):
-        plots["hide"] = [] if kept <= hidden.keys() else [name for name in hidden if name not in gone]
+def _drop_from_plots(plots: dict[str, Any], dropped: set[str], kept: set[str]) -> None:
+    """Remove dropped policies from the plot settings. If every kept policy would be hidden, hide none."""
+    if isinstance(display_names := plots.get("names"), dict):
+        plots["names"] = {name: label for name, label in display_names.items() if name not in dropped}
+    if isinstance(hidden := names_as_mapping(plots.get("hide")), dict):
+        plots["hide"] = [] if kept <= hidden.keys() else [name for name in hidden if name not in dropped]

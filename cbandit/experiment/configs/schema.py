@@ -1,6 +1,7 @@
-"""The JSON schema of a config as it is written, shorthands and all.
+"""Generates the JSON schema of a config as users write it, shorthands included.
 
-It is for completing and explaining keys. It admits every valid config, and `cbandit check` has the last word.
+Editors use the schema to complete and explain keys. It admits every valid config, and some that `cbandit check`
+refuses.
 """
 
 import ast
@@ -26,7 +27,10 @@ _GRID = {
 
 
 def descriptions(spec: type) -> dict[str, str]:
-    """The docstring under each field. pydantic can read them too, but would do so at every start."""
+    """Return the docstring under each field of a settings class, by field name.
+
+    pydantic can read these too, but would then do so at every start of the program.
+    """
     found = {}
     for base in reversed(spec.__mro__):
         if base.__module__.startswith("cbandit."):
@@ -41,43 +45,47 @@ def descriptions(spec: type) -> dict[str, str]:
 
 
 class _AsWritten(GenerateJsonSchema):
+    """A schema generator that also admits the shorthands which the settings' validators expand."""
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
     def field_is_required(self, field: Any, total: bool) -> bool:
-        """Presets and other keys fill in many that have no default."""
+        """Require no field, since presets and other keys fill in many that have no default."""
         return False
 
     def model_schema(self, schema: Any) -> Schema:
-        own = super().model_schema(schema)
-        texts = {"kind": own.get("description", "Which kind it is.")} | descriptions(schema["cls"])
-        for name, key in own.get("properties", {}).items():
-            key |= {"description": texts[name]} if name in texts else {}
-        return own
+        """Describe each key by its docstring. A `kind` that has none takes the class's docstring."""
+        generated = super().model_schema(schema)
+        texts = {"kind": generated.get("description", "Which kind it is.")} | descriptions(schema["cls"])
+        for name, key in generated.get("properties", {}).items():
+            if name in texts:
+                key["description"] = texts[name]
+        return generated
 
     def tagged_union_schema(self, schema: Any) -> Schema:
-        members = list(
-            {json.dumps(own): own for own in map(self.generate_inner, schema["choices"].values())}.values()
-        )
+        """Admit each member of the union, a bare word for its kind, and the names of presets or problems."""
+        choices = map(self.generate_inner, schema["choices"].values())
+        members = list({json.dumps(choice): choice for choice in choices}.values())  # without repeats
         if schema["discriminator"] == "kind":
             members.append({"enum": list(schema["choices"])})
             if "copula" in schema["choices"]:
-                members += self._named(schema["choices"]["copula"], {"enum": list(NAMED)})
+                members += self._named_forms(schema["choices"]["copula"], {"enum": list(NAMED)})
         elif "composed" in schema["choices"]:
             names = {"anyOf": [{"enum": list(PRESETS)}, {"type": "string", "pattern": f"^{ALWAYS}"}]}
-            members += self._named(schema["choices"]["composed"], names, grid=_GRID)
+            members += self._named_forms(schema["choices"]["composed"], names, grid=_GRID)
         return {"anyOf": members}
 
-    def _named(self, spec: Any, names: Schema, **more: Schema) -> list[Schema]:
-        """A preset's or a problem's name, alone or as the `kind` beside the keys that it changes."""
-        keys = self.resolve_ref_schema(self.generate_inner(spec))["properties"] | more
+    def _named_forms(self, spec: Any, names: Schema, **extra_keys: Schema) -> list[Schema]:
+        """Return the two ways to write a preset or a standard problem: its name alone, or as `kind` with changes."""
+        keys = self.resolve_ref_schema(self.generate_inner(spec))["properties"] | extra_keys
         keys["kind"] = names | {"description": "The name of what the other keys change."}
         return [names, {"type": "object", "properties": keys, "required": ["kind"]}]
 
     def function_before_schema(self, schema: Any) -> Schema:
-        """A validator that comes first is there to take a shorthand: a word, a number, or one item for a list."""
+        """Admit the shorthands that a "before" validator expands: a word, a number, or one item for a list."""
         inner = self.generate_inner(schema["schema"])
-        if "properties" in inner:  # a spec's own check of its keys
+        if "properties" in inner:  # this validator only checks a spec's keys
             return inner
         if inner.get("type") == "array" and "items" in inner:
             item = {"anyOf": [inner["items"], {"type": "string"}]}
@@ -88,22 +96,24 @@ class _AsWritten(GenerateJsonSchema):
         return {}
 
     def str_schema(self, schema: Any) -> Schema:
-        """A column or an arm may be named by a number."""
+        """Admit a number where text is expected, since a column or an arm may be named by one."""
         return super().str_schema(schema) | {"type": ["string", "number"]}
 
 
 def _references(schema: Schema) -> set[str]:
-    """The definitions that a union, or a mapping to one, names as its members."""
+    """Return the names of the definitions that a union, or a mapping to a union, has as its members."""
     members = [*schema.get("anyOf", []), *schema.get("patternProperties", {}).values()]
-    own = {schema["$ref"].rpartition("/")[2]} if "$ref" in schema else set()
-    return own.union(*map(_references, members))
+    direct = {schema["$ref"].rpartition("/")[2]} if "$ref" in schema else set()
+    return direct.union(*map(_references, members))
 
 
 def schema_text() -> str:
+    """Return the schema of a config as JSON text."""
     schema = Config.model_json_schema(schema_generator=_AsWritten)
     policies = schema["properties"]["policies"]
     for name in _references(policies):
         schema["$defs"][name]["properties"]["grid"] = _GRID
+    # `environments` and `policies` may also be lists of names, and `policies` may be a single name.
     environments = schema["properties"]["environments"]
     named = {"type": "array", "items": {"enum": list(NAMED)}}
     description = environments.pop("description")

@@ -1,4 +1,4 @@
-"""The configs that the commands `realdata` and `evaluate` stand for."""
+"""Builds the configs that the commands `realdata` and `evaluate` run."""
 
 import re
 from os import PathLike
@@ -10,7 +10,8 @@ from cbandit.experiment.configs.drafts import Draft
 from cbandit.problems.data import BUNDLED_TARGETS
 
 
-def _given(keys: dict[str, Any]) -> dict[str, Any]:
+def _without_unset(keys: dict[str, Any]) -> dict[str, Any]:
+    """Drop the options that the user did not give, which are None or an empty list."""
     return {
         key: value
         for key, value in keys.items()
@@ -19,15 +20,20 @@ def _given(keys: dict[str, Any]) -> dict[str, Any]:
 
 
 def file_draft(kind: str, data: object, keys: dict[str, Any]) -> Draft:
-    """A table or a log, with the default policies from a cold start. `data` is as in a config."""
+    """Return a config that runs the default policies, with no training rounds, on a table or a log.
+
+    `data` is as in a config, and `keys` are the environment's other settings. The run is named after the first file.
+    """
     first = data[0] if isinstance(data, list | tuple) and data else data
     file = str(first) if isinstance(first, str | PathLike) else ""
     name = Path(re.sub(r"(?i)\.(gz|bz2|xz|zst|zip)$", "", file)).stem or kind
-    return Draft({"name": name, "environment": {"kind": kind, "data": data} | _given(keys)}, source="")
+    environment = {"kind": kind, "data": data} | _without_unset(keys)
+    return Draft({"name": name, "environment": environment}, source="")
 
 
 def table_draft(data: str, keys: dict[str, Any]) -> Draft:
+    """Return the config of `realdata`: the paper's study for a bundled table, and the defaults for a file."""
     if data not in BUNDLED_TARGETS:
         return file_draft("table", data, keys)
     study = Draft(Draft.read(bundled_config(data)).content, source=data)
-    return study.changed({f"environment.{key}": value for key, value in _given(keys).items()})
+    return study.changed({f"environment.{key}": value for key, value in _without_unset(keys).items()})

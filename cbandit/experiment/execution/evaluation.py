@@ -1,4 +1,4 @@
-"""Runs a job on a log: one split into folds, and every policy's trials on it."""
+"""Runs a job on a log: splits the log into folds, cross-fits each policy, and estimates its value off-policy."""
 
 from collections.abc import Callable, Hashable
 from functools import cached_property, partial
@@ -25,42 +25,45 @@ from cbandit.logs.splitting import Split, split_log
 from cbandit.problems.log import LogSpec
 from cbandit.runs.records import JobRecord, PolicyRecord
 
-_ROWS_FOR_SPARE_CORES = 5000  # a shorter log is done before a worker has started
+_ROWS_FOR_SPARE_CORES = 5000  # a shorter log is finished before a worker process has started
 
 Task = Callable[[Stopwatch], Any]
+"""One part of a policy's evaluation that can run on any core, such as training and predicting for one fold."""
 
 
 def evaluate_job(job: Job, cache: Cache) -> Outcome:
+    """Evaluate the job's policies on its log, on one thread."""
     # scikit-learn's OpenMP loads with this module, too late for the run's own limit to reach it.
     with threadpool_limits(1):
         return _evaluate(job, cache)
 
 
 def _evaluate(job: Job, cache: Cache) -> Outcome:
-    """Each policy's record also holds the baselines, so that it stands alone when a run resumes."""
+    """Evaluate the policies. Each one's record also holds the baselines, so that it stands alone on resuming."""
     spec = cast(LogSpec, job.environment)
     log = spec.log(cache)
     split = split_log(log, spec.support(cache), spec.n_folds(log.size), job.streams)
     evaluation = _Evaluation(split, cache)
-    # The reference and the default come first, as the others are set against them.
+    # The other policies are compared with the context-free reference and with the default policy, so those two
+    # come first. The default is the first uplift policy by name, if there is one.
     entries = sorted(job.entries, key=lambda entry: (not entry.policy.is_uplift, entry.name))
     first = entries[0]
     entries.sort(key=lambda entry: not evaluation.is_reference(entry))
     tasks = {entry.key: evaluation.tasks(entry) for entry in entries}
-    timed: dict[Hashable, Any] = {
-        (key, name): partial(_timed, task) for key, own in tasks.items() for name, task in own.items()
+    timed_tasks: dict[Hashable, Any] = {
+        (key, name): partial(_timed, task) for key, by_name in tasks.items() for name, task in by_name.items()
     }
     outcome = Outcome(JobRecord(replication=job.replication, policies={}))
-    with SharedTasks(timed, job.spare_cores * (len(split.rows) >= _ROWS_FOR_SPARE_CORES)) as shared:
-        common = {"baselines": evaluation.baselines(), "log": _facts(spec, cache, split)}
+    spare_cores = job.spare_cores if len(split.rows) >= _ROWS_FOR_SPARE_CORES else 0
+    with SharedTasks(timed_tasks, spare_cores) as shared:
+        common = {"baselines": evaluation.baselines(), "log": _log_facts(spec, cache, split)}
         for entry in entries:
             with outcome.isolating(entry):
                 done = {name: shared.result((entry.key, name)) for name in tasks[entry.key]}
-                default = entry is first and entry.policy.is_uplift
+                outputs = {name: output for name, (output, _) in done.items()}
+                is_default = entry is first and entry.policy.is_uplift
                 results = {
-                    "report": evaluation.report(
-                        entry, {name: made for name, (made, _) in done.items()}, default
-                    ),
+                    "report": evaluation.report(entry, outputs, is_default),
                     "contextual": entry.policy.contextual and bool(log.encoder.features),
                     **common,
                 }
@@ -71,21 +74,29 @@ def _evaluate(job: Job, cache: Cache) -> Outcome:
 
 
 def _timed(task: Task) -> tuple[Any, float]:
+    """Run a task. Returns its output and the seconds that it took, not counting compilation."""
     stopwatch = Stopwatch()
     with stopwatch.charging(""):
-        made = task(stopwatch)
-    return made, stopwatch.seconds("")
+        output = task(stopwatch)
+    return output, stopwatch.seconds("")
 
 
 class _Evaluation:
-    """What is asked of each policy, and what is made of its answers."""
+    """The evaluation of policies on one split of a log: the tasks for each policy, and the report on their outputs.
+
+    Every mask here is over the rows of the split.
+    """
 
     def __init__(self, split: Split, cache: Cache) -> None:
-        self._split, self._log, self._cache = split, split.log, cache.copy()
-        self._cache.forget_rows()  # it goes to workers, and the split has the rows that they need
+        self._split = split
+        self._log = split.log
+        self._cache = cache.copy()
+        self._cache.forget_rows()  # the cache is sent to workers, and the split has the rows that they need
         self._folds = [split.folds == fold for fold in np.unique(split.folds)]
+        # Every fold's policy also chooses for these few rows, which shows how much the folds disagree.
         self._probe = probe_rows(len(split.rows))
         self._times = split.log.times.values[split.rows] if split.log.times else None
+        # About the last third of the rows by time. None if the log has no times, or is too short to cut.
         self._later = None if self._times is None else breakdown.latest_rows(self._times, split.sample.counts)
 
     @cached_property
@@ -98,12 +109,19 @@ class _Evaluation:
         )
 
     def is_reference(self, entry: Entry) -> bool:
-        """Where arms come and go, the best that ignores the row is a ranking of them, and not one arm."""
+        """Return whether this entry is the context-free policy that the others are compared with.
+
+        It is needed only where the available arms vary. The best context-free policy is then a ranking of the arms,
+        and not a single arm.
+        """
         return self._split.layout is not None and entry.name == CONTEXT_FREE and not entry.policy.contextual
 
     @cached_property
-    def _futures(self) -> list[tuple[Bools, Bools]]:
-        """The earlier pieces to train on, and the later ones to score. No group is in both."""
+    def _time_splits(self) -> list[tuple[Bools, Bools]]:
+        """Pairs of masks for an out-of-time check: earlier rows to train on, and later rows to score.
+
+        A log with groups has a pair for each fold, so that no group is on both sides. Empty if no check is possible.
+        """
         if self._later is None:
             return []
         if self._log.groups is None:
@@ -113,72 +131,90 @@ class _Evaluation:
         return pairs if all(past.any() for past, _ in pairs) else []
 
     def tasks(self, entry: Entry) -> dict[Hashable, Task]:
-        """They need no reward model, so other cores can start on them while it is fitted."""
-        trials, budget = Trials(self._split, self._cache, entry), self._log.budget
+        """Return the tasks that evaluate one policy, by name.
+
+        None of them needs the reward model, so other cores can start on them while it is being fitted.
+        """
+        trials = Trials(self._split, self._cache, entry)
         tasks: dict[Hashable, Task] = {}
         if not is_baseline(entry.name):
             for number, fold in enumerate(self._folds):
                 tasks["fold", number] = partial(trials.answer, train=~fold, scored=fold, probe=self._probe)
-            for number, (past, future) in enumerate(self._futures):
+            for number, (past, future) in enumerate(self._time_splits):
                 tasks["future", number] = partial(trials.answer, train=past, scored=future, probe=future)
             if entry.policy.is_tree:
                 tasks["rules"] = trials.rules
         has_choice = (self._split.offered.sum(axis=1) > 1).any()
-        if entry.protocol.learn and has_choice and not entry.policy.batch and not (budget and budget.binds):
+        budget = self._log.budget
+        is_rationed = budget and budget.binds
+        learns_online = entry.protocol.learn and not entry.policy.batch
+        if learns_online and has_choice and not is_rationed:
             tasks["replay"] = trials.replay
         return tasks
 
     def baselines(self) -> dict[str, Report]:
+        """Return the reports of the policies that need no training, by name."""
         reports = self._study.baselines
         for name, policy in self._study.fixed.items():
-            every = np.broadcast_to(policy, self._split.evaluator.expected.shape)
+            probabilities = np.broadcast_to(policy, self._split.evaluator.expected.shape)
             if name in self._log.candidates or not reports[name]["overlap"]["fault"]:
-                self._break_down(reports[name], every, every, 0.0)
-        if self._futures and self._log.times and self._times is not None and self._later is not None:
+                self._add_breakdown(reports[name], probabilities, probabilities, 0.0)
+        if self._time_splits and self._log.times and self._times is not None and self._later is not None:
             self._study.logged["past_ends"] = self._log.times.label(self._times[~self._later].max())
         return reports
 
-    def report(self, entry: Entry, made: dict[Hashable, Any], default: bool) -> Report:
+    def report(self, entry: Entry, outputs: dict[Hashable, Any], is_default: bool) -> Report:
+        """Return a policy's report, from the `outputs` of its tasks. Later policies are compared with the default."""
         if _is_its_baseline(entry):
-            found = self._study.baseline(entry.name)
+            report = self._study.baseline(entry.name)
         elif is_baseline(entry.name):
             raise InputError("on a log that name belongs to a baseline. Give the policy another")
         else:
-            found = self._trained(entry, made, default)
-        if "replay" not in made:
-            return found
-        replayed = replay_estimate(self._split.sample, *np.unique(made["replay"], return_counts=True))
-        return {**found, "estimates": [*found["estimates"], replayed._asdict()]}
+            report = self._cross_fitted_report(entry, outputs, is_default)
+        if "replay" not in outputs:
+            return report
+        replayed = replay_estimate(self._split.sample, *np.unique(outputs["replay"], return_counts=True))
+        return {**report, "estimates": [*report["estimates"], replayed._asdict()]}
 
-    def _trained(self, entry: Entry, made: dict[Hashable, Any], default: bool) -> Report:
-        split, log = self._split, self._log
-        answers: list[Answer] = [made["fold", number] for number in range(len(self._folds))]
-        whole = partial(gathered, self._folds, self._probe)
-        policy = whole([answer.probabilities for answer in answers])
+    def _cross_fitted_report(self, entry: Entry, outputs: dict[Hashable, Any], is_default: bool) -> Report:
+        """Return a trained policy's report. Each row is chosen for by the fit that did not see the row's fold."""
+        split = self._split
+        log = self._log
+        answers: list[Answer] = [outputs["fold", number] for number in range(len(self._folds))]
+        join_folds = partial(gathered, self._folds, self._probe)
+        policy = join_folds([answer.probabilities for answer in answers])
         instability = instability_of(self._folds, self._probe, [answer.probabilities for answer in answers])
-        frozen_early = np.zeros(policy.shape)
-        for number, (_, future) in enumerate(self._futures):
-            frozen_early[future] = made["future", number].probabilities
+        trained_on_past = np.zeros(policy.shape)
+        for number, (_, future) in enumerate(self._time_splits):
+            trained_on_past[future] = outputs["future", number].probabilities
 
-        found = self._study.trained(entry.name, policy, instability, default, self.is_reference(entry))
-        self._break_down(found, policy, frozen_early, instability)
-        changes = np.mean([answer.drivers for answer in answers], axis=0).tolist()
-        found["drivers"] = [
-            {"column": column, "change": change}
-            for column, change in zip(log.encoder.columns, changes, strict=True)
+        report = self._study.trained(entry.name, policy, instability, is_default, self.is_reference(entry))
+        self._add_breakdown(report, policy, trained_on_past, instability)
+        importances = np.mean([answer.importances for answer in answers], axis=0).tolist()
+        report["drivers"] = [
+            {"column": column, "change": importance}
+            for column, importance in zip(log.encoder.columns, importances, strict=True)
         ]
-        found["rules"] = made.get("rules")
-        priorities = whole([answer.priorities for answer in answers])
+        report["rules"] = outputs.get("rules")
+        priorities = join_folds([answer.priorities for answer in answers])
         if log.budget and entry.policy.contextual and not np.isnan(priorities).any():
-            treatments = whole([answer.treatments for answer in answers])
-            found["curve"] = breakdown.gain_curve(
+            treatments = join_folds([answer.treatments for answer in answers])
+            report["curve"] = breakdown.gain_curve(
                 split.evaluator, log.budget, treatments, priorities, split.folds, instability
             )
-        return found
+        return report
 
-    def _break_down(self, report: Report, policy: Floats, frozen_early: Floats, instability: float) -> None:
-        """Add who gets what, the gain by segment, and the gain in the latest rows, where `frozen_early` chooses."""
-        split, log, evaluator = self._split, self._log, self._split.evaluator
+    def _add_breakdown(
+        self, report: Report, policy: Floats, trained_on_past: Floats, instability: float
+    ) -> None:
+        """Add to a report each arm's share of the rows, the gain by segment, and the gain in the latest rows.
+
+        `policy` has the probabilities of the arms in each row. So has `trained_on_past`, which is used for the latest
+        rows and comes from training on the earlier ones alone.
+        """
+        split = self._split
+        log = self._log
+        evaluator = split.evaluator
         shares = breakdown.arm_shares(split.sample.counts, policy, split.layout)
         baseline = np.eye(len(log.arms))[log.budget.baseline] if log.budget else None
         report["shares"] = breakdown.named_shares(shares, log.arms)
@@ -189,29 +225,30 @@ class _Evaluation:
                 evaluator, policy, baseline, instability, names, members[split.rows], split.layout
             )
         ]
-        if self._futures and self._later is not None:
+        if self._time_splits and self._later is not None:
             later = evaluator.subset(np.flatnonzero(self._later))
-            gain = breakdown.gain(later, frozen_early[self._later], baseline)
+            gain = breakdown.gain(later, trained_on_past[self._later], baseline)
             report["future"] = [{"rows": later.sample.rows} | gain]
 
 
 def _is_its_baseline(entry: Entry) -> bool:
+    """Return whether the entry is the very baseline that it is named after: `always:ARM` or `random`."""
     if isinstance(entry.policy, AlwaysSpec):
         return entry.name == ALWAYS + entry.policy.arm
     return entry.name == RANDOM and isinstance(entry.policy, RandomSpec)
 
 
-def _facts(spec: LogSpec, cache: Cache, split: Split) -> LogFacts:
-    """What the findings say about the log itself."""
+def _log_facts(spec: LogSpec, cache: Cache, split: Split) -> LogFacts:
+    """Return what the report says about the log itself. An event is a row without the commonest outcome."""
     log = spec.log(cache)
-    commonest = np.bincount(np.unique(log.outcomes, return_inverse=True)[1], log.counts).max()
+    commonest_count = np.bincount(np.unique(log.outcomes, return_inverse=True)[1], log.counts).max()
     return {
         "reward": spec.reward,
         "sign": log.sign,
         "costs": any(spec.costs.values()),
         "estimated": log.propensities is None,
         "rows": log.size,
-        "events": log.size - int(commonest),
+        "events": log.size - int(commonest_count),
         "leaks": [leak._asdict() for leak in spec.leaks(cache)],
         "columns": log.uses,
         "caveats": [*log.caveats, *split.caveats],

@@ -1,4 +1,4 @@
-"""A job is one environment and one replication, for some policies."""
+"""Defines a job, which is one replication of one environment for some policies, and what a job returns."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,22 +18,24 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Entry:
-    """One policy under one protocol."""
+    """One policy of a run, with the protocol that it plays under."""
 
     name: str
     policy: PolicyBase
     protocol: ProtocolSpec
-    key: str  # names everything that its results depend on, but for the replication
+    key: str  # a hash of everything that its results depend on, except the replication
 
 
 @dataclass(frozen=True)
 class Job:
+    """One replication of one environment, for the entries that still lack its results."""
+
     environment: ProblemSpec
     entries: tuple[Entry, ...]
     seed: int
     replication: int
     trace: bool
-    spare_cores: int = 0  # that no other job needs. They change no number
+    spare_cores: int = 0  # cores that no other job needs. Using them changes no result
 
     @property
     def streams(self) -> Streams:
@@ -44,15 +46,15 @@ class Job:
 
 @dataclass
 class Outcome:
-    """What a job sends back. Workers write no files."""
+    """What a job returns. The main process saves it, since workers write no files."""
 
     record: JobRecord
-    failures: dict[str, str] = field(default_factory=dict)  # by key
-    traces: dict[str, bytes] = field(default_factory=dict)  # CSV files, by key
+    failures: dict[str, str] = field(default_factory=dict)  # error messages, by the entry's key
+    traces: dict[str, bytes] = field(default_factory=dict)  # CSV files, by the entry's key
 
     @contextmanager
     def isolating(self, entry: Entry) -> Iterator[None]:
-        """Note a policy's error and go on, so that it does not cost the others their results."""
+        """Record an error in the block as this policy's failure, and go on, so that the others keep their results."""
         try:
             yield
         except (Exception, SystemExit) as error:
@@ -63,7 +65,7 @@ class Outcome:
 
 @contextmanager
 def policy_errors(name: str) -> Iterator[None]:
-    """Outside a run, a policy's own error ends the command with one message."""
+    """Turn an error in a policy's code into a RunError that names the policy. This is for use outside a run."""
     try:
         yield
     except InputError, OSError, MemoryError:
@@ -73,6 +75,7 @@ def policy_errors(name: str) -> Iterator[None]:
 
 
 def _explain(error: BaseException) -> str:
+    """Describe an error and its causes, as the end of a sentence that begins "the policy ... failed"."""
     if isinstance(error, RunError) and error.__cause__:
         return f", {error}{_explain(error.__cause__)}"
     if isinstance(error, RunError | InputError):

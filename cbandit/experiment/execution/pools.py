@@ -11,11 +11,12 @@ import psutil
 
 from cbandit.experiment.execution.threads import ONE_THREAD
 
-_NO_RECYCLING = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}  # loky would take a worker's reading a table for a leak
+# loky would take a worker that has read a table for one with a memory leak, and restart it.
+_NO_RECYCLING = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 
 
 def process_pool(count: int, prepare: Callable[[], None] | None = None) -> Any:
-    """An executor with `count` processes. Each calls `prepare` when it starts."""
+    """Return an executor with `count` processes. Each calls `prepare` when it starts."""
     from loky import ProcessPoolExecutor
 
     return ProcessPoolExecutor(
@@ -27,7 +28,8 @@ def _start_worker(prepare: Callable[[], None] | None, parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process alone answers Ctrl-C
 
     def exit_with_parent() -> None:
-        while os.getppid() == parent and psutil.pid_exists(parent):  # on Windows the first never changes
+        # On Windows getppid() stays the same after the parent has died, so the second test is needed too.
+        while os.getppid() == parent and psutil.pid_exists(parent):
             time.sleep(0.2)
         os._exit(1)
 

@@ -1,4 +1,4 @@
-"""The jobs still to do, shared by whatever runs them."""
+"""The queue of a run's unfinished jobs, which the main process and its workers share."""
 
 import threading
 from collections import deque
@@ -10,66 +10,83 @@ from cbandit.experiment.execution.jobs import Job, Outcome
 
 
 class Agenda:
-    """Safe to use from two threads. A policy that has failed is left out of the later jobs."""
+    """A thread-safe queue of jobs. A policy that has failed is left out of the later jobs.
+
+    `save` is called with each job's outcome. `advance` is called once for each job that is finished or skipped.
+    """
 
     def __init__(
-        self, jobs: Iterable[Job], keep: Callable[[Outcome], None], advance: Callable[[], None]
+        self, jobs: Iterable[Job], save: Callable[[Outcome], None], advance: Callable[[], None]
     ) -> None:
-        self._waiting, self._keep, self._advance = deque(jobs), keep, advance
-        self._changed, self._out, self._closed = threading.Condition(), 0, False
-        self.failures: dict[str, str] = {}
+        self._waiting = deque(jobs)
+        self._save = save
+        self._advance = advance
+        self._changed = threading.Condition()
+        self._n_running = 0
+        self._closed = False
+        self.failures: dict[str, str] = {}  # the first error message of each entry that failed, by key
 
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def take(self, patient: bool = False) -> Job | None:
-        """The next job. A patient caller waits for those that are out, in case one comes back undone."""
+    def take(self, wait_for_running: bool = False) -> Job | None:
+        """Return the next job, or None if there is none.
+
+        With `wait_for_running`, None is returned only once the running jobs have finished, since one may be put back.
+        """
         with self._changed:
-            while not self._closed and (self._waiting or (patient and self._out)):
+            while not self._closed and (self._waiting or (wait_for_running and self._n_running)):
                 if not self._waiting:
                     self._changed.wait(1)
                     continue
                 job = self._waiting.popleft()
-                if entries := tuple(entry for entry in job.entries if entry.key not in self.failures):
-                    self._out += 1
+                entries = tuple(entry for entry in job.entries if entry.key not in self.failures)
+                if entries:
+                    self._n_running += 1
                     return replace(job, entries=entries)
                 self._advance()
         return None
 
     def finish(self, outcome: Outcome) -> None:
+        """Save the outcome of a job that was taken, and note its failures."""
         with self._changed:
             if not self._closed:
-                self._keep(outcome)
+                self._save(outcome)
                 self.failures = outcome.failures | self.failures
-                self._out -= 1
+                self._n_running -= 1
                 self._advance()
                 self._changed.notify_all()
 
-    def give_back(self, jobs: list[Job]) -> None:
+    def put_back(self, jobs: list[Job]) -> None:
+        """Return unfinished jobs to the front of the queue, in their order."""
         with self._changed:
             self._waiting.extendleft(reversed(jobs))
-            self._out -= len(jobs)
+            self._n_running -= len(jobs)
             self._changed.notify_all()
 
     def close(self) -> None:
-        """Nothing is handed out or written after this."""
+        """Stop handing out jobs and saving outcomes."""
         with self._changed:
             self._closed = True
 
     def feed(self, submit: Callable[[Job], Future[Outcome]], slots: Callable[[], int]) -> None:
-        """Keep an executor busy until no job is left. On any error, its unfinished jobs are given back."""
-        out: list[Job] = []
+        """Submit jobs to an executor until none is left, with at most `slots()` of them unfinished at a time.
+
+        On any error, the unfinished jobs are put back.
+        """
+        running: list[Job] = []
         futures: dict[Future[Outcome], Job] = {}
         try:
             while True:
-                while len(out) < slots() and (job := self.take()):
-                    out.append(job)
+                while len(running) < slots() and (job := self.take()):
+                    running.append(job)
                     futures[submit(job)] = job
-                if not out:
+                if not running:
                     return
                 done = wait(futures, timeout=1, return_when=FIRST_COMPLETED).done
+                # Successes come first, so that they are saved before a failed future raises.
                 for future in sorted(done, key=lambda future: future.cancelled() or bool(future.exception())):
                     self.finish(future.result())
-                    out.remove(futures.pop(future))
+                    running.remove(futures.pop(future))
         finally:
-            self.give_back(out)
+            self.put_back(running)

@@ -1,4 +1,4 @@
-"""Runs a job whose environment hands out rounds."""
+"""Runs a job on a simulator, a twin or a table: every policy plays the same rounds, and its regret is recorded."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -23,15 +23,18 @@ from cbandit.runs.trace import Trace
 
 
 @dataclass(frozen=True)
-class _Contestant:
+class _Player:
+    """One policy's state during a job."""
+
     entry: Entry
-    n_training: int
+    n_training: int  # the first rounds, which it trains on and is not scored on
     driver: Driver
     scorecard: Scorecard
     trace: Trace | None
 
 
-def _take(chunks: Iterator[Rounds], n_rounds: int) -> list[Rounds]:
+def _take_chunks(chunks: Iterator[Rounds], n_rounds: int) -> list[Rounds]:
+    """Take whole chunks until they hold at least `n_rounds` rounds, or none is left."""
     taken: list[Rounds] = []
     while sum(map(len, taken)) < n_rounds and (chunk := next(chunks, None)):
         taken.append(chunk)
@@ -39,32 +42,46 @@ def _take(chunks: Iterator[Rounds], n_rounds: int) -> list[Rounds]:
 
 
 def _task_agent(trainer: Trainer, entry: Entry, starts: Ints, n_rounds: int) -> Agent:
+    """Return an agent that starts anew, or from a learned prior, at each of the tasks' `starts`."""
     lengths = np.diff(starts, prepend=0, append=n_rounds).tolist()
 
-    def cold(task: int) -> Agent:
+    def new_agent(task: int) -> Agent:
         stream = f"{entry.name}, task {task + 1}" if task else entry.name
         horizon = lengths[task] if entry.policy.carry == "none" else n_rounds
         return trainer.agent(stream, entry.policy, payer=entry.key, horizon=horizon)
 
-    return TaskAgent(cold(0), starts, cold)
+    return TaskAgent(new_agent(0), starts, new_agent)
 
 
 def simulate_job(job: Job, cache: Cache) -> Outcome:
-    """Every policy meets each chunk in turn, so the rounds are drawn once and never all held."""
-    outline, streams, stopwatch = job.environment.outline(cache), job.streams, Stopwatch()
+    """Play one replication for all the job's policies.
+
+    Every policy plays a chunk of rounds before the next is drawn, so the rounds are drawn once and are never all in
+    memory.
+    """
+    outline = job.environment.outline(cache)
+    streams = job.streams
+    stopwatch = Stopwatch()
     assert isinstance(job.environment, PlayedSpec)
-    environment = job.environment.open(cache, streams, any(e.policy.wants_raw(cache) for e in job.entries))
+    wants_raw = any(entry.policy.wants_raw(cache) for entry in job.entries)
+    environment = job.environment.open(cache, streams, wants_raw)
     outcome = Outcome(JobRecord(replication=job.replication, fitted=environment.fitted, policies={}))
-    trained = [entry.protocol.training_rounds(outline.rounds) for entry in job.entries]
-    wanted = max(max(n, *sample_rows(entry.policy, n)) for entry, n in zip(job.entries, trained, strict=True))
-    first = Rounds.joined(head := _take(environment.chunks, wanted))
+
+    # The first rounds serve for training, and as a sample of contexts for transforms and models.
+    n_training = [entry.protocol.training_rounds(outline.rounds) for entry in job.entries]
+    n_first = max(
+        max(n, *sample_rows(entry.policy, n)) for entry, n in zip(job.entries, n_training, strict=True)
+    )
+    first_chunks = _take_chunks(environment.chunks, n_first)
+    first = Rounds.joined(first_chunks)
     setup = Setup(
         first.offers.catalogue, first.offers.contexts, outline.features, None, cache, streams, first.offers
     )
-    trainers = {n: Trainer(replace(setup, horizon=outline.rounds - n), stopwatch) for n in trained}
+    trainers = {n: Trainer(replace(setup, horizon=outline.rounds - n), stopwatch) for n in n_training}
 
-    contestants, by_rank = [], bool(outline.items and outline.items.by_rank)
-    for entry, n in zip(job.entries, trained, strict=True):
+    players = []
+    by_rank = bool(outline.items and outline.items.by_rank)
+    for entry, n in zip(job.entries, n_training, strict=True):
         with outcome.isolating(entry), stopwatch.charging(entry.key):
             if len(environment.task_starts) and entry.policy.learns and entry.policy.carry != "all":
                 agent = _task_agent(trainers[n], entry, environment.task_starts, outline.rounds)
@@ -74,39 +91,41 @@ def simulate_job(job: Job, cache: Cache) -> Outcome:
                 )
             driver = Driver(agent, entry.protocol.feedback(streams), job.trace)
             trace = Trace(outline.features, first.offers.catalogue) if job.trace else None
-            contestants.append(
-                _Contestant(
-                    entry, n, driver, Scorecard(outline.rounds - n, len(outline.arms), by_rank), trace
-                )
-            )
+            scorecard = Scorecard(outline.rounds - n, len(outline.arms), by_rank)
+            players.append(_Player(entry, n, driver, scorecard, trace))
 
-    drawn, uniform = 0, {n: np.zeros(2) for n in trained}
-    for chunk in chain(head, environment.chunks):
-        scored = {n: chunk[max(n - drawn, 0) :] for n in set(trained)}
-        drawn += len(chunk)
+    n_drawn = 0
+    # The mean and the variance of the regret of uniformly random play, for each number of training rounds.
+    uniform = {n: np.zeros(2) for n in n_training}
+    for chunk in chain(first_chunks, environment.chunks):
+        scored = {n: chunk[max(n - n_drawn, 0) :] for n in set(n_training)}
+        n_drawn += len(chunk)
         for n, rounds in scored.items():
-            uniform[n] += uniform_regret(rounds) if rounds else 0
-        for one in contestants:
-            if rounds := scored[one.n_training]:
-                with outcome.isolating(one.entry):
-                    with stopwatch.charging(one.entry.key):
-                        slots, probabilities = one.driver.play(one.entry.policy.to_play(rounds))
-                    one.scorecard.add(rounds, slots)
-                    if one.trace:
-                        one.trace.add(rounds, slots, probabilities)
-        if not (contestants := [one for one in contestants if one.entry.key not in outcome.failures]):
+            if rounds:
+                uniform[n] += uniform_regret(rounds)
+        for player in players:
+            if rounds := scored[player.n_training]:
+                with outcome.isolating(player.entry):
+                    with stopwatch.charging(player.entry.key):
+                        slots, probabilities = player.driver.play(player.entry.policy.to_play(rounds))
+                    player.scorecard.add(rounds, slots)
+                    if player.trace:
+                        player.trace.add(rounds, slots, probabilities)
+        players = [player for player in players if player.entry.key not in outcome.failures]
+        if not players:
             break
 
-    for one in contestants:
-        card, key = one.scorecard, one.entry.key
-        totals = {name: curve[-1] for name, curve in card.curves.items()}
-        totals["uniform_regret"], totals["uniform_variance"] = uniform[one.n_training].tolist()
-        results = {"totals": totals, "pulls": card.pulls.tolist(), "rounds": card.rounds.tolist()}
+    for player in players:
+        scorecard = player.scorecard
+        key = player.entry.key
+        totals = {name: curve[-1] for name, curve in scorecard.curves.items()}
+        totals["uniform_regret"], totals["uniform_variance"] = uniform[player.n_training].tolist()
+        results = {"totals": totals, "pulls": scorecard.pulls.tolist(), "rounds": scorecard.rounds.tolist()}
         outcome.record.policies[key] = PolicyRecord(
-            name=one.entry.name,
+            name=player.entry.name,
             seconds=stopwatch.seconds(key),
-            results=results | {"curves": card.curves, "fitted": one.driver.agent.transform.fitted},
+            results=results | {"curves": scorecard.curves, "fitted": player.driver.agent.transform.fitted},
         )
-        if one.trace:
-            outcome.traces[key] = one.trace.content()
+        if player.trace:
+            outcome.traces[key] = player.trace.content()
     return outcome

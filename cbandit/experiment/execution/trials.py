@@ -1,4 +1,8 @@
-"""Puts a policy to the pieces of a log: trained on some and asked about others, or replayed from cold."""
+"""Runs one policy on a log: trains it on some rows and has it choose for others, or replays the log to it.
+
+Rows here are those of the `Split`, in which a weighted row of the log may be several rows, in different folds.
+`split.rows` maps them to the log's rows.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -19,109 +23,141 @@ from cbandit.logs.splitting import Split
 from cbandit.models.base import Setup
 from cbandit.problems.base import CHUNK
 
-_SHUFFLED_ROWS = 3000  # in each fold, over all the columns
-_FEWEST_SHUFFLED = 50
+# Permutation importance predicts about this many rows in each fold, shared among the columns.
+_SHUFFLED_ROWS = 3000
+_FEWEST_SHUFFLED = 50  # rows for each column
 
 
 class Answer(NamedTuple):
-    """A frozen policy on some pieces."""
+    """What a trained policy chooses for n rows that it does not learn from."""
 
-    probabilities: Floats  # in the log's columns, within any budget
+    probabilities: Floats  # (n, the log's columns for arms), within any budget
     treatments: Ints  # (n,): the best arm other than the baseline
-    priorities: Floats  # (n,): its expected gain. NaN without a baseline, or from a policy with no scores
-    drivers: Floats  # for each column, the share of choices that change if it is shuffled
+    priorities: Floats  # (n,): that arm's expected gain. NaN with no baseline, or if the policy has no scores
+    importances: Floats  # for each source column, the share of choices that change when it is shuffled
 
 
 @dataclass(frozen=True)
 class Trials:
+    """The tasks that evaluate one policy on one split of a log. Each public method can run in a worker."""
+
     split: Split
     cache: Cache
     entry: Entry
 
     def answer(self, stopwatch: Stopwatch, train: Bools, scored: Bools, probe: Bools) -> Answer:
-        """For the pieces that are scored or probed. Each of the two sets has a budget of its own."""
-        split, budget = self.split, self.split.log.budget
-        agent, asked = self._trained(stopwatch, train), np.flatnonzero(scored | probe)
-        probabilities, scores = _ask(agent, split.offers(asked, agent.wants_raw), split.columns(asked))
-        treatments, priorities = np.zeros(len(asked), np.int64), np.full(len(asked), np.nan)
-        if budget and not np.isnan(scores).all():
-            others = np.where(np.isnan(scores), -np.inf, scores)
-            others[:, budget.baseline] = np.finfo(np.float64).min  # it stays only where no other arm is open
-            treatments = others.argmax(axis=1)
-            priorities = budget.priorities(np.eye(scores.shape[1])[treatments], scores)
-        for part in (scored[asked], ~scored[asked]):
-            counts = split.sample.counts[asked[part]]
-            probabilities[part] = _within(budget, probabilities[part], scores[part], counts)
-        return Answer(probabilities, treatments, priorities, self._drivers(agent, scored))
+        """Train the policy on the `train` rows, and return its choices for the `scored` and `probe` rows, in order.
 
-    def _drivers(self, agent: Agent, scored: Bools) -> Floats:
-        """Permutation importance, for the choice. A user's class is not asked, as it may keep count or draw."""
-        split, parts = self.split, self.split.log.encoder.parts
-        changes = np.zeros(len(parts))
+        A budget is applied to the scored rows, and separately to the other probe rows.
+        """
+        split = self.split
+        budget = split.log.budget
+        agent = self._trained_agent(stopwatch, train)
+        rows = np.flatnonzero(scored | probe)
+        probabilities, scores = _decide(agent, split.offers(rows, agent.wants_raw), split.columns(rows))
+        treatments = np.zeros(len(rows), np.int64)
+        priorities = np.full(len(rows), np.nan)
+        if budget and not np.isnan(scores).all():
+            treatment_scores = np.where(np.isnan(scores), -np.inf, scores)
+            # The baseline wins only in rows where no other arm is supported.
+            treatment_scores[:, budget.baseline] = np.finfo(np.float64).min
+            treatments = treatment_scores.argmax(axis=1)
+            priorities = budget.priorities(np.eye(scores.shape[1])[treatments], scores)
+        for part in (scored[rows], ~scored[rows]):
+            counts = split.sample.counts[rows[part]]
+            probabilities[part] = _apply_budget(budget, probabilities[part], scores[part], counts)
+        return Answer(probabilities, treatments, priorities, self._importances(agent, scored))
+
+    def _importances(self, agent: Agent, scored: Bools) -> Floats:
+        """Return each source column's permutation importance for the policy's choices.
+
+        That is the mean total variation distance between the arms' probabilities before and after the column is
+        shuffled. A user's own class gets zeros, since asking it again could change its state or its random draws.
+        """
+        split = self.split
+        budget = split.log.budget
+        parts = split.log.encoder.parts  # one for each source column
+        importances = np.zeros(len(parts))
         if parts and isinstance(agent, ModelAgent) and self.entry.policy.contextual:
-            pieces = split.single(scored)[: max(_SHUFFLED_ROWS // len(parts), _FEWEST_SHUFFLED)]
-            offers, columns = split.offers(pieces), split.columns(pieces)
-            usual = _within(split.log.budget, *_ask(agent, offers, columns))
-            owners = np.repeat(np.arange(len(parts)), [len(part.features) for part in parts])
+            rows = split.single(scored)[: max(_SHUFFLED_ROWS // len(parts), _FEWEST_SHUFFLED)]
+            offers = split.offers(rows)
+            columns = split.columns(rows)
+            unshuffled = _apply_budget(budget, *_decide(agent, offers, columns))
+            column_of_feature = np.repeat(np.arange(len(parts)), [len(part.features) for part in parts])
             for column in range(len(parts)):
-                contexts = np.where(owners == column, np.roll(offers.contexts, 1, axis=0), offers.contexts)
-                shuffled = _within(
-                    split.log.budget, *_ask(agent, replace(offers, contexts=contexts), columns)
-                )
-                changes[column] = np.abs(shuffled - usual).sum(axis=1).mean() / 2
-        return changes
+                # The rows are in random order, so rolling a column by one row shuffles it.
+                rolled = np.roll(offers.contexts, 1, axis=0)
+                contexts = np.where(column_of_feature == column, rolled, offers.contexts)
+                shuffled = _apply_budget(budget, *_decide(agent, replace(offers, contexts=contexts), columns))
+                importances[column] = np.abs(shuffled - unshuffled).sum(axis=1).mean() / 2
+        return importances
 
     def rules(self, stopwatch: Stopwatch) -> list[dict[str, Any]] | None:
-        """Those of the policy as `recommend` trains it, on every row."""
+        """Return the rules of a tree policy that is trained on every row, as `recommend` trains it."""
         log = self.split.log
-        return self.entry.policy.rules(self._trained(stopwatch, None), log.encoder, log.arms)
+        return self.entry.policy.rules(self._trained_agent(stopwatch, None), log.encoder, log.arms)
 
     def replay(self, stopwatch: Stopwatch) -> Ints:
-        """The pieces in which a policy that starts cold chose the logged action. It learns from those alone."""
-        split, log, streams = self.split, self.split.log, self.split.streams
-        every = split.single(log.tried[log.actions[split.rows]])
-        pieces = every[thin(split.propensities[every], streams("thinning"))]
-        groups = None if log.groups is None else log.groups[split.rows[pieces]]
-        places, scored, shown = replay_schedule(len(pieces), groups, streams("groups"))
-        played, chosen = pieces[places], []
-        driver = Driver(self._agent(stopwatch, every, trained=False), self.entry.protocol.feedback(streams))
-        for start in range(0, len(played), CHUNK):
-            part, visible = played[start : start + CHUNK], shown[start : start + CHUNK]
-            rows, offers = split.rows[part], split.offers(part, driver.agent.wants_raw)
-            known = visible[:, None] & (offers.arms == log.actions[rows, None])
-            slots = driver.play(Rounds(offers, np.where(known, log.rewards[rows, None], np.nan)))[0]
-            chosen.append(offers.arms_at(slots))
-        return np.compress(scored & (np.concatenate(chosen) == log.actions[split.rows[played]]), played)
+        """Replay the log to an untrained policy, and return the rows in which it chose the logged action.
 
-    def _trained(self, stopwatch: Stopwatch, train: Bools | None) -> Agent:
+        This is the replay method of Li, Chu, Langford and Wang (2011): the policy learns from those rows alone. The
+        log is first thinned by rejection sampling, so that every arm is equally likely.
+        """
+        split = self.split
+        log = split.log
+        streams = split.streams
+        usable = split.single(log.tried[log.actions[split.rows]])
+        thinned = usable[thin(split.propensities[usable], streams("thinning"))]
+        groups = None if log.groups is None else log.groups[split.rows[thinned]]
+        order, is_scored, is_revealed = replay_schedule(len(thinned), groups, streams("groups"))
+        played = thinned[order]
+        chosen = []
+        driver = Driver(self._agent(stopwatch, usable, trained=False), self.entry.protocol.feedback(streams))
+        for start in range(0, len(played), CHUNK):
+            chunk = played[start : start + CHUNK]
+            log_rows = split.rows[chunk]
+            offers = split.offers(chunk, driver.agent.wants_raw)
+            known = is_revealed[start : start + CHUNK, None] & (offers.arms == log.actions[log_rows, None])
+            slots = driver.play(Rounds(offers, np.where(known, log.rewards[log_rows, None], np.nan)))[0]
+            chosen.append(offers.arms_at(slots))
+        matches = np.concatenate(chosen) == log.actions[split.rows[played]]
+        return np.compress(is_scored & matches, played)
+
+    def _trained_agent(self, stopwatch: Stopwatch, train: Bools | None) -> Agent:
+        """Return an agent that is trained on the `train` rows, or with None on all of them."""
         return self._agent(stopwatch, self.split.single(train, self.entry.policy.forgets), trained=True)
 
-    def _agent(self, stopwatch: Stopwatch, pieces: Ints, trained: bool) -> Agent:
-        """Trained on these pieces, or else cold, with the first of them as its sample."""
-        split, log, spec = self.split, self.split.log, self.entry.policy
-        training = split.shown(pieces, spec.wants_raw(self.cache)) if trained else None
-        first = split.offers(pieces[: max(sample_rows(spec, len(pieces) * trained))])
-        setup = Setup(
-            first.catalogue, first.contexts, log.encoder.features, None, self.cache, split.streams, first
-        )
+    def _agent(self, stopwatch: Stopwatch, rows: Ints, trained: bool) -> Agent:
+        """Return an agent, trained on these rows if `trained` is set. The first rows are its sample of contexts."""
+        split = self.split
+        spec = self.entry.policy
+        training = split.shown(rows, spec.wants_raw(self.cache)) if trained else None
+        first = split.offers(rows[: max(sample_rows(spec, len(rows) if trained else 0))])
+        features = split.log.encoder.features
+        setup = Setup(first.catalogue, first.contexts, features, None, self.cache, split.streams, first)
         return Trainer(setup, stopwatch).agent(self.entry.name, spec, training)
 
 
-def _ask(agent: Agent, offers: Offers, columns: Offers) -> tuple[Floats, Floats]:
+def _decide(agent: Agent, offers: Offers, columns: Offers) -> tuple[Floats, Floats]:
+    """Return the agent's probabilities and scores, moved from the offers' slots to the log's columns for arms."""
     return agent.decide(offers).by_arm(columns)
 
 
-def _within(budget: Budget | None, chances: Floats, scores: Floats, counts: Floats | None = None) -> Floats:
+def _apply_budget(
+    budget: Budget | None, probabilities: Floats, scores: Floats, counts: Floats | None = None
+) -> Floats:
+    """Return the probabilities, with treatment kept only for the rows that gain most if a budget binds."""
     if budget and budget.binds:
-        return budget.rationed(chances, budget.priorities(chances, scores), counts)
-    return chances
+        return budget.rationed(probabilities, budget.priorities(probabilities, scores), counts)
+    return probabilities
 
 
 def replay_schedule(n: int, groups: Ints | None, rng: np.random.Generator) -> tuple[Ints, Bools, Bools]:
-    """The rows to play in turn, whether each is scored, and whether its reward may be shown.
+    """Return the order in which to replay n rows, whether each turn is scored, and whether it reveals its reward.
 
-    A group is played twice: first to be scored, and then to be learned from. A policy that had seen one of a
-    customer's rewards would otherwise pick the logged arm in the rest just when that customer does well.
+    With no groups, each row is played once. Otherwise each group, such as a customer, is played twice: first to be
+    scored, and then to be learned from. A policy that had seen one of a customer's rewards would otherwise match the
+    logged arm in that customer's other rows just when the customer does well, which would bias the estimate.
     """
     if groups is None:
         return np.arange(n), np.ones(n, bool), np.ones(n, bool)

@@ -1,4 +1,4 @@
-"""What runs a job, in the main process or in a worker."""
+"""The entry points that run a job: in the main process, in a local worker, or on a cluster's worker."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,16 +14,19 @@ from cbandit.core.errors import RunError
 from cbandit.core.libraries import describe_changes, versions_behind
 from cbandit.experiment.execution.jobs import Job, Outcome
 from cbandit.experiment.execution.pools import process_pool
-from cbandit.experiment.planning.holding import turn_to
+from cbandit.experiment.planning.cached_rows import switch_rows
 from cbandit.problems.log import LogSpec
 from cbandit.version import __version__
 
-_local_cache = b""
+_local_cache = b""  # in a local worker, the run's pickled cache
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """BLAS sums in another order on more threads, and the same config must give the same bytes."""
+    """Limit numerical libraries to one thread.
+
+    On more threads BLAS sums in a different order, and the same config must always give the same bytes.
+    """
     import scipy.linalg  # noqa: F401  # the limit reaches only libraries that are loaded
 
     with threadpool_limits(1):
@@ -31,7 +34,8 @@ def one_thread() -> Iterator[None]:
 
 
 def run_job(job: Job, cache: Cache) -> Outcome:
-    turn_to(job.environment, cache)
+    """Run a job in this process: evaluate a log, or play any other environment."""
+    switch_rows(job.environment, cache)
     if isinstance(job.environment, LogSpec):
         from cbandit.experiment.execution.evaluation import evaluate_job
 
@@ -42,12 +46,13 @@ def run_job(job: Job, cache: Cache) -> Outcome:
 
 
 def pack(cache: Cache) -> bytes:
+    """Pickle the run's cache, with any user code in it, to send to workers."""
     return cast(bytes, cloudpickle.dumps(cache))
 
 
 @lru_cache(maxsize=1)
 def _unpack(packed: bytes) -> Cache:
-    """Once for each worker and run."""
+    """Unpickle a cache, load the numerical libraries and limit them to one thread. Later jobs reuse the result."""
     import scipy.linalg  # noqa: F401
 
     import cbandit.experiment.execution.simulation  # noqa: F401
@@ -58,7 +63,7 @@ def _unpack(packed: bytes) -> Cache:
 
 
 def versions_for(job: Job) -> dict[str, str]:
-    """This process's versions of cbandit, and of the libraries that a job's results depend on."""
+    """Return this process's versions of cbandit and of the libraries that a job's results depend on."""
     versions = {"cbandit": __version__} | versions_behind(job.environment)
     for entry in job.entries:
         versions |= versions_behind(entry.policy)
@@ -76,7 +81,7 @@ def run_remotely(job: Job, packed_cache: bytes, versions: dict[str, str]) -> Out
 
 
 def local_pool(count: int, packed_cache: bytes) -> Any:
-    """Worker processes on this machine, each of which is given the run's cache once."""
+    """Return a pool of worker processes on this machine, each of which is sent the run's cache once."""
     return process_pool(count, partial(_keep_cache, packed_cache))
 
 
@@ -86,9 +91,13 @@ def _keep_cache(packed_cache: bytes) -> None:
 
 
 def warm_local() -> None:
+    """Do a local worker's imports and unpickling ahead of its first job."""
     _unpack(_local_cache)
 
 
 def run_locally(job: Job) -> Outcome:
-    """In reverse order, so that on a first run this process and the main one compile different policies."""
+    """Run a job in a local worker.
+
+    The policies go in reverse order, so that on a first run the worker and the main process compile different ones.
+    """
     return run_job(replace(job, entries=job.entries[::-1]), _unpack(_local_cache))

@@ -1,4 +1,4 @@
-"""Sentences for a run's page: what each policy is, and which rows were used."""
+"""Writes the sentences of a run's report that say what each policy is, and which rounds were played."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +11,7 @@ from cbandit.core.wording import counted
 from cbandit.experiment.configs.config import Config
 from cbandit.models.features import FeaturesSpec
 
-_CARRIES = {
+_CARRY_SENTENCES = {
     "none": "",
     "all": " It carries all that it knows into the next task.",
     "learned": " It starts each task from a prior learned from the earlier ones.",
@@ -19,11 +19,12 @@ _CARRIES = {
 
 
 def _summary(spec: Spec) -> str:
+    """Return the first line of the docstring of a spec's class, without backticks or a full stop."""
     return (type(spec).__doc__ or type(spec).__name__).strip().splitlines()[0].replace("`", "").rstrip(".")
 
 
 def describe_policy(policy: PolicyBase) -> str:
-    return _describe_choices(policy) + _CARRIES[policy.carry]
+    return _describe_choices(policy) + _CARRY_SENTENCES[policy.carry]
 
 
 def _describe_choices(policy: PolicyBase) -> str:
@@ -33,16 +34,17 @@ def _describe_choices(policy: PolicyBase) -> str:
         return f"The user's own class {policy.python.rpartition(':')[2]}."
     if not isinstance(policy, ComposedSpec):
         return f"{_summary(policy)}."
-    blind = "" if policy.contextual else ", without the context"
+    context = "" if policy.contextual else ", without the context"
     transform = "" if policy.transform.kind == "none" else f" Transform: {policy.transform.kind}."
-    return f"Model: {_summary(policy.model)}{blind}. Choice: {_summary(policy.rule)}.{transform}"
+    return f"Model: {_summary(policy.model)}{context}. Choice: {_summary(policy.rule)}.{transform}"
 
 
 def describe_rounds(config: Config, outline: Outline, cache: Cache) -> str:
-    """For an environment that is played."""
-    environment, trained = config.environment, config.protocol.training_rounds(outline.rounds)
+    """Say which rounds each replication plays. The environment must be a simulator, a twin or a table."""
+    environment = config.environment
+    trained = config.protocol.training_rounds(outline.rounds)
     if environment.kind == "table":
-        every = environment.but(T=None).outline(cache).rounds
+        available = environment.but(T=None).outline(cache).rounds
         how = "in a random order" if environment.shuffle else "from the top, in the file's order"
         if environment.task is not None:
             how = (
@@ -50,7 +52,7 @@ def describe_rounds(config: Config, outline: Outline, cache: Cache) -> str:
             )
         if environment.replace:
             how = "drawn with replacement"
-        played = f"{outline.rounds:,} rounds from the {every:,} that {environment.data_name} has, {how}"
+        played = f"{outline.rounds:,} rounds from the {available:,} that {environment.data_name} has, {how}"
     else:
         played = f"{counted(outline.rounds, 'simulated round')} with {counted(len(outline.arms), 'arm')}"
         if environment.kind == "copula" and environment.tasks:
@@ -60,10 +62,10 @@ def describe_rounds(config: Config, outline: Outline, cache: Cache) -> str:
 
 
 def arm_feature_notes(config: Config, outline: Outline) -> Iterator[str]:
-    """Which row of features went to which arm, wherever that rests on their order."""
+    """Yield a note on the order of the arms, for each `arm_features` that is matched to them by position."""
     for spec in config.walk():
         given = spec.arm_features if isinstance(spec, FeaturesSpec) else None
-        # A simulator's arms are numbered, so a list in the config can have no other order.
+        # A simulator's arms are numbered, so the order of a list in the config needs no note.
         if isinstance(given, Path) or (isinstance(given, tuple) and config.environment.kind != "copula"):
             from cbandit.tables.arm_features import order_note, read_items
 

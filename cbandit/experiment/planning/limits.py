@@ -1,4 +1,4 @@
-"""Refuses, before any work, a run that cannot be carried out."""
+"""Estimates a run's memory, and refuses a run that is too large or whose parts do not fit together."""
 
 from cbandit.agents.kinds import ComposedSpec, PolicyBase
 from cbandit.agents.oracle import ONLY_A_MARK
@@ -12,13 +12,15 @@ from cbandit.core.outline import ItemsOutline, Outline
 from cbandit.experiment.configs.config import Config
 from cbandit.problems.base import CHUNK
 
-_CHUNK_BYTES = 8 * CHUNK * 6  # for each feature and arm: a chunk's rounds, and the copies that drawing makes
-_TRACE_BYTES = 2 * 20  # for each number: its digits, and a copy on the way to the file
+# Bytes for each feature and each arm: a chunk of rounds in float64, and the copies made while it is drawn.
+_CHUNK_BYTES = 8 * CHUNK * 6
+_TRACE_BYTES = 2 * 20  # for each number in a trace: its digits, and a copy on the way to the file
 _CURVE_BYTES = 1000  # for each point of a policy's average curves, in the report's tables
-_TOTALS_BYTES = 2000  # for each replication of a policy: its job, and its rows
+_TOTALS_BYTES = 2000  # for each replication of a policy: its job, and its rows in the tables
 
 
 def _training_rounds(config: Config, outline: Outline) -> int:
+    """Return the number of training rounds. Raises InputError if `protocol.train` does not suit the problem."""
     protocol = config.protocol
     trained = protocol.training_rounds(outline.rounds)
     if protocol.train and not 0 < trained < outline.rounds:
@@ -34,33 +36,43 @@ def _training_rounds(config: Config, outline: Outline) -> int:
 
 
 def environment_memory(config: Config, outline: Outline) -> float:
-    d, n_arms, trained = len(outline.features), len(outline.arms), _training_rounds(config, outline)
+    """Return the bytes that the environment needs in one job. Raises InputError if they do not fit in memory."""
+    d = len(outline.features)
+    n_arms = len(outline.arms)
+    trained = _training_rounds(config, outline)
     if config.environment.kind == "log":
         return _log_memory(outline.rounds, d, max(n_arms, outline.width))
     if outline.items:
         return _items_memory(outline.items, d, min(max(trained, SAMPLE_ROWS), outline.rounds), trained)
     size = (d + n_arms) * _CHUNK_BYTES * min(outline.rounds / CHUNK, 1) + 8 * trained * n_arms * (d + 4)
-    size += 24 * d * d if config.environment.kind == "copula" else 0
+    if config.environment.kind == "copula":
+        size += 24 * d * d
     what = f"environment: {d:,} features, {n_arms:,} arms and {trained:,} training rounds"
     refuse_beyond_memory(size, what, "Lower d, K or protocol.train.")
     return size
 
 
-def _items_memory(items: ItemsOutline, d: int, held: int, trained: int) -> float:
-    """The first rounds are held whole, for scales and for training. Later ones come in small chunks."""
+def _items_memory(items: ItemsOutline, d: int, first_rounds: int, trained: int) -> float:
+    """Return the bytes for an environment of items, or refuse it.
+
+    The `first_rounds` are in memory all at once, for scaling and for training. Later rounds come in small chunks.
+    """
     m = len(items.features)
-    size = 8.0 * items.offered * (held * (3 * m + 8) + trained * 2 * (d + m)) + len(items.ids) * (
-        16 * m + 100
-    )
+    size = 8.0 * items.offered * (first_rounds * (3 * m + 8) + trained * 2 * (d + m))
+    size += len(items.ids) * (16 * m + 100)  # the catalogue
     what = (
-        f"environment: {held:,} rounds of {items.offered:,} among {len(items.ids):,} items of {m:,} features"
+        f"environment: {first_rounds:,} rounds of {items.offered:,} among {len(items.ids):,} items of "
+        f"{m:,} features"
     )
     refuse_beyond_memory(size, what, "Use fewer options, features or training rounds.")
     return size + d * _CHUNK_BYTES
 
 
 def _log_memory(rows: int, d: int, n_arms: int) -> float:
-    """The models of a log copy its contexts several times, and each estimate takes a number for every arm."""
+    """Return the bytes for evaluating a log, or refuse it.
+
+    The log's models copy its contexts several times, and each estimate holds a number for every row and arm.
+    """
     size = 8.0 * rows * (9 * d + 8 * n_arms + 25) + 8 * 4 * (d + min(n_arms, MAX_ARMS)) ** 2
     what = f"environment: a log of {rows:,} rows, {d:,} features and {n_arms:,} arms"
     refuse_beyond_memory(size, what, "Leave columns out, or evaluate a sample of the rows.")
@@ -69,7 +81,8 @@ def _log_memory(rows: int, d: int, n_arms: int) -> float:
 
 def check_policy(name: str, config: Config, outline: Outline, cache: Cache) -> float:
     """Raise InputError if the policy cannot run in this environment. Returns the bytes that it needs."""
-    policy, trained = config.policies[name], _training_rounds(config, outline)
+    policy = config.policies[name]
+    trained = _training_rounds(config, outline)
     scored = outline.rounds - trained
     if policy.is_mark and config.environment.kind == "log":
         raise InputError(f"policies.{name}: {ONLY_A_MARK}. A log shows one arm's reward a row.")
@@ -87,20 +100,26 @@ def check_policy(name: str, config: Config, outline: Outline, cache: Cache) -> f
             f"policies.{name}.carry = {policy.carry}: there are no tasks to carry anything between. A table takes "
             "environment.task, and the simulator environment.tasks."
         )
-    if (kind := policy.transform.kind) in ("vine", "mixture", "flow") and outline.rounds < FEWEST_VINE_ROWS:
+    kind = policy.transform.kind
+    if kind in ("vine", "mixture", "flow") and outline.rounds < FEWEST_VINE_ROWS:
         reason = f"a {kind} needs {FEWEST_VINE_ROWS} contexts, and there are {outline.rounds}."
         raise InputError(f"policies.{name}.transform = {kind}: {reason}")
-    of_options = len(outline.items.features) + outline.width if outline.items else 0
-    size = float(_TRACE_BYTES * scored * (len(outline.features) + 4 + of_options) * config.trace)
-    refuse_beyond_memory(size, f"trace: {scored:,} rounds", "Lower T, or leave out --trace.")
+    trace_size = 0.0
+    if config.trace:
+        option_columns = len(outline.items.features) + outline.width if outline.items else 0
+        trace_size = float(_TRACE_BYTES * scored * (len(outline.features) + 4 + option_columns))
+    refuse_beyond_memory(trace_size, f"trace: {scored:,} rounds", "Lower T, or leave out --trace.")
     learns = config.protocol.learn or config.environment.kind == "log"
-    return size + check_model(name, policy, outline, cache, scored * learns, trained)
+    return trace_size + check_model(name, policy, outline, cache, scored if learns else 0, trained)
 
 
 def check_model(
     name: str, policy: PolicyBase, outline: Outline, cache: Cache, rewards: int, trained: int
 ) -> float:
-    """Likewise for its model, which learns `rewards` single rewards after `trained` rounds of every arm's."""
+    """Raise InputError if the policy's model does not suit the problem or the memory. Returns the bytes it needs.
+
+    The model first learns `trained` rounds that show every arm's reward, and then `rewards` single rewards.
+    """
     try:
         policy.check(outline, cache)
     except InputError as error:
@@ -118,6 +137,7 @@ def check_model(
 
 
 def check_results(n_entries: int, replications: int, n_rounds: int) -> None:
+    """Raise InputError if the results of all the policies and replications would not fit in memory."""
     size = n_entries * (_TOTALS_BYTES * replications + _CURVE_BYTES * min(n_rounds, 1000))
     what = f"replications: the results of {n_entries * replications:,} policy runs"
     refuse_beyond_memory(size, what, "Ask for fewer.")

@@ -1,4 +1,4 @@
-"""From a config to the jobs that it calls for. Everything that can be refused is refused here."""
+"""Turns a config into jobs. Whatever can be refused before the run starts is refused here."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
@@ -17,8 +17,8 @@ from cbandit.experiment.configs.config import Config
 from cbandit.experiment.configs.drafts import Cell, Draft, resolve
 from cbandit.experiment.execution.jobs import Entry, Job
 from cbandit.experiment.planning import limits
+from cbandit.experiment.planning.cached_rows import sources_of, switch_rows
 from cbandit.experiment.planning.descriptions import arm_feature_notes, describe_policy, describe_rounds
-from cbandit.experiment.planning.holding import sources_of, turn_to
 from cbandit.problems.base import ProblemSpec
 from cbandit.problems.simulator.fitted import FittedSpec
 from cbandit.problems.sources import source_names
@@ -30,33 +30,41 @@ MOST_ARMS_NAMED = 1000  # beyond this a run keeps no names of arms, and draws no
 
 
 @dataclass
-class _Stage:
-    """The distinct entries that meet one environment. They share a job, and so its draws and fits."""
+class _Group:
+    """The distinct entries that run on one environment. They share a job, and so its random draws and fits."""
 
     environment: ProblemSpec
-    memory: float
-    entries: dict[str, Entry] = field(default_factory=dict)
+    memory: float  # the bytes that one job needs
+    entries: dict[str, Entry] = field(default_factory=dict)  # by key
 
 
 class Plan:
+    """A checked config, with the jobs that it needs and the notes on its data.
+
+    Making a plan reads the data and loads the user's code. Each policy in each cell is an `Entry`, whose key is a hash
+    of all that its results depend on. So cells share what they have in common, and a resumed run keeps only the
+    results that are still valid.
+    """
+
     def __init__(self, draft: Draft, cache: Cache | None = None, adjustments: Sequence[str] = ()) -> None:
-        """`adjustments` say how the draft's defaults were fitted to the data."""
+        """Check the config. `adjustments` are sentences on how its defaults were adjusted to the data."""
         self.config, cells = resolve(draft)
         self.cache = cache or Cache(self.config.seed)
         self.adjustments = list(adjustments)
-        self.digests: dict[str, str] = {}
+        self.digests: dict[str, str] = {}  # the SHA-256 of each file of data or code, by its full path
         self.notes: list[str] = []
         self.caveats: list[str] = []
         self.rows_used: list[str] = []
-        self.descriptions: dict[str, str] = {}
-        self._stages: dict[str, _Stage] = {}
-        by_data: dict[object, list[int]] = defaultdict(list)  # so that each table is read once
-        for place, cell in enumerate(cells):
-            by_data[sources_of(cell.config.environment)].append(place)
+        self.descriptions: dict[str, str] = {}  # of the policies, by name
+        self._groups: dict[str, _Group] = {}  # by the environment's key
+        # Cells with the same data are planned together, so that each table is read once.
+        by_data: dict[object, list[int]] = defaultdict(list)
+        for index, cell in enumerate(cells):
+            by_data[sources_of(cell.config.environment)].append(index)
         self._has_many_tables = sum(map(bool, by_data)) > 1
         try:
-            records = {place: self._add(cells[place]) for places in by_data.values() for place in places}
-            self.cells = [records[place] for place in range(len(cells))]
+            records = {index: self._add(cells[index]) for indices in by_data.values() for index in indices}
+            self.cells = [records[index] for index in range(len(cells))]
             refuse_beyond_memory(self.job_memory, "policies: together they", "Run fewer at once.")
             limits.check_results(
                 len(self.entries), self.config.replications, max(c.rounds for c in self.cells)
@@ -68,65 +76,77 @@ class Plan:
 
     @property
     def entries(self) -> dict[str, Entry]:
-        return {key: entry for stage in self._stages.values() for key, entry in stage.entries.items()}
+        """Every distinct entry of the run, by key."""
+        return {key: entry for group in self._groups.values() for key, entry in group.entries.items()}
 
     @property
     def job_memory(self) -> float:
-        return max(stage.memory for stage in self._stages.values())
+        """The bytes that the largest job needs."""
+        return max(group.memory for group in self._groups.values())
 
-    def _content(self, spec: Spec) -> str:
-        """Load what a spec needs, and name it by its settings, its files' content and its libraries' versions."""
+    def _load_and_hash(self, spec: Spec) -> str:
+        """Load what a spec needs. Returns a hash of its settings, its files' content and its libraries' versions."""
         preload(spec, self.cache)
         self.digests |= digests(spec, self.cache)
-        # Another machine may fit another twin or copula from the same seed, whose results must not be pooled.
+        # Another machine may fit a different twin or copula from the same seed. The hash covers the fit, so that
+        # results from the two are not pooled.
         fitted: object = spec.fidelity(self.cache) if isinstance(spec, TwinSpec) else None
-        if isinstance(dependence := getattr(spec, "dependence", None), FittedSpec):
-            fitted = {
-                model: round(value, 3) for model, value in dependence.fit(self.cache).likelihoods.items()
-            }
+        dependence = getattr(spec, "dependence", None)
+        if isinstance(dependence, FittedSpec):
+            likelihoods = dependence.fit(self.cache).likelihoods
+            fitted = {model: round(value, 3) for model, value in likelihoods.items()}
         return fingerprint([content_key(spec, self.cache), fitted, versions_behind(spec)])
 
     def _add(self, cell: Cell) -> CellRecord:
+        """Add a cell to the plan. In a suite, an error names the cell's environment."""
         try:
-            return self._record(cell)
+            return self._plan_cell(cell)
         except InputError as error:
             if not self.config.environments:
                 raise
             raise InputError(f"in {cell.values[ENVIRONMENT]}: {error}") from error
 
-    def _note(self, cell: Cell, outline: Outline) -> None:
-        """Where there are several tables, each sentence starts with the name of its own."""
-        config, about = cell.config, ""
+    def _add_notes(self, cell: Cell, outline: Outline) -> None:
+        """Collect a cell's notes, caveats and descriptions, without repeats.
+
+        If the run has several environments or tables, each sentence starts with the name of the one that it is about.
+        """
+        config = cell.config
+        prefix = ""
         if self.config.environments:
-            about = f"{cell.values[ENVIRONMENT]}: "
+            prefix = f"{cell.values[ENVIRONMENT]}: "
         elif self._has_many_tables and (sources := sources_of(config.environment)):
-            about = f"{' + '.join(source_names(sources))}: "
+            prefix = f"{' + '.join(source_names(sources))}: "
         rounds = [] if config.environment.kind == "log" else [describe_rounds(config, outline, self.cache)]
-        for said, sentences in (
+        for collected, sentences in (
             (self.notes, [*outline.notes, *arm_feature_notes(config, outline)]),
             (self.caveats, outline.caveats),
             (self.rows_used, rounds),
         ):
-            said += [about + line for line in dict.fromkeys(sentences) if about + line not in said]
+            collected += [
+                prefix + line for line in dict.fromkeys(sentences) if prefix + line not in collected
+            ]
         for name, policy in config.policies.items():
             self.descriptions.setdefault(name, describe_policy(policy))
 
-    def _record(self, cell: Cell) -> CellRecord:
+    def _plan_cell(self, cell: Cell) -> CellRecord:
+        """Check a cell, and add its new entries to its environment's group. Returns its record for the manifest."""
         config: Config = cell.config
-        turn_to(config.environment, self.cache)
-        environment = self._content(config.environment)
+        switch_rows(config.environment, self.cache)
+        environment_key = self._load_and_hash(config.environment)
         outline = config.environment.outline(self.cache)
         memory = limits.environment_memory(config, outline)
-        stage = self._stages.setdefault(environment, _Stage(config.environment, memory))
-        shared = [__version__, config.seed, config.trace, environment, config.protocol.plain()]
+        group = self._groups.setdefault(environment_key, _Group(config.environment, memory))
+        shared = [__version__, config.seed, config.trace, environment_key, config.protocol.plain()]
         keys = {
-            name: fingerprint([shared, name, self._content(spec)]) for name, spec in config.policies.items()
+            name: fingerprint([shared, name, self._load_and_hash(spec)])
+            for name, spec in config.policies.items()
         }
         for name, key in keys.items():
-            if key not in stage.entries:
-                stage.memory += limits.check_policy(name, config, outline, self.cache)
-                stage.entries[key] = Entry(name, config.policies[name], config.protocol, key)
-        self._note(cell, outline)
+            if key not in group.entries:
+                group.memory += limits.check_policy(name, config, outline, self.cache)
+                group.entries[key] = Entry(name, config.policies[name], config.protocol, key)
+        self._add_notes(cell, outline)
         return CellRecord(
             values=cell.values,
             kind=config.environment.kind,
@@ -139,8 +159,11 @@ class Plan:
         )
 
     def jobs(self, done: Container[tuple[str, int]] = ()) -> Iterator[Job]:
-        """The jobs for whatever keys and replications are not done. Those on the same table come together."""
-        for _, group in groupby(self._stages.values(), lambda stage: sources_of(stage.environment)):
-            for replication, stage in product(range(1, self.config.replications + 1), group):
-                if missing := tuple(e for key, e in stage.entries.items() if (key, replication) not in done):
-                    yield Job(stage.environment, missing, self.config.seed, replication, self.config.trace)
+        """Yield the jobs for every (key, replication) that is not in `done`. Jobs on the same data come together."""
+        for _, on_same_data in groupby(self._groups.values(), lambda group: sources_of(group.environment)):
+            for replication, group in product(range(1, self.config.replications + 1), on_same_data):
+                missing = tuple(
+                    entry for key, entry in group.entries.items() if (key, replication) not in done
+                )
+                if missing:
+                    yield Job(group.environment, missing, self.config.seed, replication, self.config.trace)

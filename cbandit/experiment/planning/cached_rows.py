@@ -1,4 +1,4 @@
-"""A process holds the rows of one environment at a time, so many tables need the memory of one."""
+"""Keeps the rows of only one environment in the cache, so that a run on many tables needs the memory of one."""
 
 from pathlib import Path
 
@@ -11,13 +11,18 @@ from cbandit.problems.sources import Source
 
 
 def sources_of(environment: Spec) -> tuple[Source, ...]:
+    """Return every file and data frame that an environment reads rows from."""
     return tuple(
         source for part in environment.walk() if isinstance(part, RowsSpec) for source in part.sources
     )
 
 
-def turn_to(environment: Spec, cache: Cache) -> None:
-    """Let go of any other environment's rows. This one's are read when asked for, and must be unchanged."""
+def switch_rows(environment: Spec, cache: Cache) -> None:
+    """Prepare the cache for this environment, by dropping the rows of any other.
+
+    This environment's rows are read later, when they are asked for. Raises InputError if one of its files has changed
+    since the run began.
+    """
     sources = sources_of(environment)
     if not sources or sources == cache.sources:
         return
