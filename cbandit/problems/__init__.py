@@ -1,1 +1,1 @@
-"""What policies are put to: simulators, tables and twins are played, and logs are evaluated."""
+"""The problems that policies are tested on. Simulators, tables and twins are played, and logs are evaluated."""

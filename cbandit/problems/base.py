@@ -1,4 +1,7 @@
-"""What a run needs of any problem. Contexts do not depend on actions, so there is no `step`."""
+"""The interface of a problem.
+
+Contexts do not depend on earlier actions, so a problem has no `step` method: it hands out its rounds in chunks.
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -20,25 +23,27 @@ CHUNK = 4096
 
 @dataclass(frozen=True)
 class Environment:
-    """One replication's rounds, to be read once."""
+    """One replication of a problem. Its chunks of rounds can be iterated over only once."""
 
     chunks: Iterator[Rounds]
     fitted: dict[str, Any] = field(default_factory=dict)  # JSON for the job's record, such as a vine
-    task_starts: Ints = field(
-        default_factory=lambda: np.zeros(0, np.int64)
-    )  # all but the first task's, from 0
+    # The rounds, counted from 0, at which the second and later tasks begin.
+    task_starts: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
 
 
 class ProblemSpec(Spec):
-    """A config's `environment`. It is either played, or evaluated from a log."""
+    """The settings under a config's `environment`: a problem that is played, or a log that is evaluated."""
 
     @abstractmethod
     def outline(self, cache: Cache) -> Outline:
-        """Read or fit what is needed, through `cache.once`, and describe it. Bad data raises InputError."""
+        """Return the problem's size and shape, reading or fitting what that needs through `cache.once`.
+
+        Bad data raises InputError.
+        """
 
     @property
     def scope(self) -> str:
-        """What the intervals over replications cover, where a reader could take them for more."""
+        """A sentence on what the intervals over replications cover, or "" if a reader could not mistake that."""
         return ""
 
     def preload(self, cache: Cache) -> None:
@@ -46,6 +51,8 @@ class ProblemSpec(Spec):
 
 
 class PlayedSpec(ProblemSpec):
+    """A problem that knows every arm's reward in each round, so that policies can play it."""
+
     @abstractmethod
     def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:
-        """One replication's rounds, with their values from before encoding if `raw` is set."""
+        """Start one replication. With `raw`, its rounds also carry the contexts' values from before encoding."""

@@ -1,13 +1,9 @@
-"""What tables, twins and logs share: the data, and how to read it."""
+"""The settings that tables, twins and logs share: where the data is, and how to read it."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import (
-    Field,
-    ValidationInfo,
-    field_validator,
-)
+from pydantic import Field, ValidationInfo, field_validator
 
 from cbandit.core.cache import Cache
 from cbandit.core.settings import OneOrMore, Spec
@@ -18,10 +14,12 @@ from cbandit.tables.reading.settings import ReadSpec
 if TYPE_CHECKING:
     from cbandit.tables.reading.sheet import Sheet
 
-BUNDLED_TARGETS = {"wine": "quality", "boston": "medv"}
+BUNDLED_TARGETS = {"wine": "quality", "boston": "medv"}  # each bundled table's target column
 
 
 class RowsSpec(Spec):
+    """The settings of anything that reads rows of data."""
+
     data: Source | Literal["wine", "boston"] | tuple[Source, ...]
     """A file, a folder of Parquet files, a data frame, a list of those, or a bundled table's name."""
     drop: OneOrMore[str] = ()
@@ -39,22 +37,23 @@ class RowsSpec(Spec):
 
     @property
     def sources(self) -> tuple[Source, ...]:
+        """The files or data frames to read. A bundled table's name gives its CSV file."""
         if isinstance(self.data, str):
             return (Path(__file__).parents[1] / "datasets" / f"{self.data}.csv",)
         return self.data if isinstance(self.data, tuple) else (self.data,)
 
     @property
     def data_name(self) -> str:
-        """What a message calls the data."""
+        """The data's name in messages."""
         return " + ".join(source_names(self.sources))
 
     @property
     def path(self) -> Path:
-        """The first file, or a stand-in with a data frame's name."""
+        """The path of the first file. For a data frame, a stand-in made from `data_name`."""
         return self.sources[0] if isinstance(self.sources[0], Path) else Path(self.data_name)
 
     def sheet(self, cache: Cache) -> Sheet:
-        """All the data, with the columns of `drop` still in it."""
+        """Read all the data, once for each cache. The columns of `drop` are still in it."""
         optional = self.drop if len(self.sources) > 1 else ()
         key = ("sheet", self.model_dump(include={"data", "read"}), optional)
         return cache.once(key, lambda: read_sources(self.sources, self.read.build(), optional, cache))

@@ -1,4 +1,4 @@
-"""A log of past decisions, to be evaluated."""
+"""The settings of a log as an environment, and cached access to its rows, its support and its leaks."""
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -18,11 +18,13 @@ if TYPE_CHECKING:
 
 
 class LogSpec(LogSettings, DataSpec):
+    """A log of past decisions, on which policies are evaluated."""
+
     kind: Literal["log"] = "log"
     items: Source | None = None
-    """A file with a row of features for each arm, matched by the action's column."""
+    """A file with a row of features for each arm. Its rows are matched to the arms by the action's column."""
     folds: Annotated[int, Field(ge=2, le=20)] | None = None
-    """Each row is scored by what was trained on the other folds. By default 5, or 3 from 20,000 rows."""
+    """The number of folds: each is scored by a policy trained on the others. By default 5, or 3 from 20,000 rows."""
 
     @field_validator("items", mode="wrap")
     @classmethod
@@ -32,49 +34,52 @@ class LogSpec(LogSettings, DataSpec):
         return None if given is None else validate_sources(given, info)
 
     def n_folds(self, rows: int) -> int:
-        """Two thirds of a long log train a policy about as well as four fifths, in half the time."""
+        """Return the number of folds for a log of this many rows.
+
+        Two thirds of a long log train a policy about as well as four fifths do, in half the time.
+        """
         return self.folds or (5 if rows < 20_000 else 3)
 
     def log(self, cache: Cache) -> Log:
+        """Read and check the log, once for each cache."""
         from cbandit.logs.reading.loading import load_log
 
         key = ("log", self.model_dump(exclude={"folds"}))
-        return cache.once(key, lambda: load_log(self.sheet(cache), self, self.drop, self._items(cache)))
+        return cache.once(key, lambda: load_log(self.sheet(cache), self, self.drop, self._items_sheet(cache)))
 
-    def _items(self, cache: Cache) -> Sheet | None:
+    def _items_sheet(self, cache: Cache) -> Sheet | None:
         if self.items is None:
             return None
         return read_sources([self.items], self.read.build().for_another_file(), (), cache)
 
     def support(self, cache: Cache) -> Support:
-        """Where each arm can be judged, by the features alone."""
+        """Return the contexts in which each arm is supported, as far as the features alone can tell."""
         from cbandit.logs.regions import Assignments
         from cbandit.logs.support import Support
 
         log = self.log(cache)
-        if log.on_offer.by_slot:  # too few rows for each item to show where it was never given
+        if log.on_offer.by_slot:  # each item has too few rows to show where it was never given
             return Support.anywhere(log.tried, len(log.encoder.features))
 
         def find() -> Support:
             available = log.on_offer.available
-            return Assignments(log.actions, log.tried, log.draws, log.propensities, available).support(
-                log.contexts
-            )
+            assignments = Assignments(log.actions, log.tried, log.draws, log.propensities, available)
+            return assignments.support(log.contexts)
 
         return cache.once(("support", self.model_dump(exclude={"folds"})), find)
 
     def leaks(self, cache: Cache) -> list[Leak]:
-        """The features that all but determine the action or the reward."""
+        """Return the features that almost determine the action or the reward."""
         from cbandit.learn.nuisance.folds import single_rows
         from cbandit.logs.leaks import find_leaks
 
         def find() -> list[Leak]:
             log = self.log(cache)
             rows = slice(None) if log.counts is None else single_rows(log.counts)
-            known = None if log.propensities is None else log.propensities[rows]
+            propensities = None if log.propensities is None else log.propensities[rows]
             groups = None if log.groups is None else log.groups[rows]
             return find_leaks(
-                log.frame.iloc[rows], log.actions[rows], log.arms, log.outcomes[rows], known, groups
+                log.frame.iloc[rows], log.actions[rows], log.arms, log.outcomes[rows], propensities, groups
             )
 
         return cache.once(("leaks", self.model_dump(exclude={"folds"})), find)
@@ -85,7 +90,9 @@ class LogSpec(LogSettings, DataSpec):
         log = self.log(cache)
         notes = (*log.notes, *(leak.note for leak in self.leaks(cache)))
         rounds = len(log.actions if log.counts is None else single_rows(log.counts))
-        own = log.on_offer.catalogue
-        items = ItemsOutline(own.ids, own.feature_names, log.on_offer.width) if own.items else None
+        catalogue = log.on_offer.catalogue
+        items = None
+        if catalogue.items:
+            items = ItemsOutline(catalogue.ids, catalogue.feature_names, log.on_offer.width)
         arms = items.tallied if items else log.arms
         return Outline(rounds, arms, log.encoder.features, log.binary, notes, items=items)

@@ -1,4 +1,4 @@
-"""Standard problems by name."""
+"""The standard problems that a config can give by name, such as `environment: wheel`."""
 
 from typing import Any
 
@@ -15,7 +15,10 @@ NAMED: dict[str, dict[str, Any]] = {
 
 
 def expand(given: Any) -> Any:
-    """The environment that a name, or `{kind: NAME, key: change}`, stands for. Any other is left as it is."""
+    """Return the environment that a problem's name, or `{kind: NAME, key: change}`, stands for.
+
+    Any other environment is returned as it is.
+    """
     keys = spell_out(given)
     name = keys.get("kind") if isinstance(keys, dict) else None
     if not isinstance(name, str) or name not in NAMED:

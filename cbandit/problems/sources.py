@@ -1,4 +1,4 @@
-"""Where rows come from: files, and data frames, of which a config holds only the hash."""
+"""Validates and reads the sources of rows: files and data frames. A config holds only a data frame's hash."""
 
 from collections.abc import Sequence
 from os import PathLike
@@ -17,12 +17,14 @@ if TYPE_CHECKING:
 
 
 class FrameSpec(Spec):
-    """A data frame that was given in Python. Its rows travel on the cache, and are never saved."""
+    """A data frame that was given in Python. Its rows are kept in memory for the run, and are never saved."""
 
     frame: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     """The SHA-256 of its content."""
 
     def grid(self, cache: Cache) -> Grid:
+        """Return the frame's cells, which `preload_frame` must have put in the cache."""
+
         def refuse() -> NoReturn:
             raise InputError(
                 "environment.data: this run was made from a data frame, and its folder keeps only the frame's "
@@ -37,7 +39,7 @@ Source = Path | FrameSpec
 
 
 def detach_frames(content: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Grid]]:
-    """A config with `{frame: HASH}` in place of each data frame, and the frames' cells by hash."""
+    """Replace each data frame in a config with `{frame: HASH}`. Returns that config, and the frames' cells by hash."""
     grids = {}
 
     def detach(value: Any) -> Any:
@@ -59,17 +61,19 @@ def detach_frames(content: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Gr
 
 
 def preload_frame(cache: Cache, digest: str, grid: Grid) -> None:
+    """Put a data frame's cells in the cache, where `FrameSpec.grid` looks for them."""
     cache.once(("frame", digest), lambda: grid)
 
 
 def validate_sources(given: object, info: ValidationInfo) -> Source | tuple[Source, ...]:
+    """Validate one source or a list of them. A list of one is returned as that source."""
     if not isinstance(given, list | tuple):
         return _validate_source(given, info)
     sources = tuple(_validate_source(each, info) for each in given)
     if not sources:
         raise ValueError("name at least one file")
-    for place, source in enumerate(sources):
-        if source in sources[:place]:
+    for index, source in enumerate(sources):
+        if source in sources[:index]:
             raise ValueError(f"{source_names([source])[0]} is listed twice, which would count its rows twice")
     return sources if len(sources) > 1 else sources[0]
 
@@ -86,17 +90,18 @@ def _validate_source(given: object, info: ValidationInfo) -> Source:
 
 
 def source_names(sources: Sequence[Source]) -> list[str]:
-    """Short names that tell the sources apart."""
+    """Return a short name for each source. Sources that would share a name are numbered."""
     names = [source.name if isinstance(source, Path) else "the data frame" for source in sources]
     return [
-        name if names.count(name) == 1 else f"{name} (number {place})" for place, name in enumerate(names, 1)
+        name if names.count(name) == 1 else f"{name} (number {number})"
+        for number, name in enumerate(names, 1)
     ]
 
 
 def read_sources(
     sources: Sequence[Source], options: ReadOptions, optional: Sequence[str], cache: Cache
 ) -> Sheet:
-    """One table of them all. Only the `optional` columns may be absent from some."""
+    """Read the sources, and stack their rows into one table. Only the `optional` columns may be absent from some."""
     from cbandit.tables.reading.formats import read_grid
     from cbandit.tables.reading.joining import join
     from cbandit.tables.reading.sheet import Sheet

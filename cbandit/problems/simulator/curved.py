@@ -1,4 +1,4 @@
-"""The three nonlinear rewards on which NeuralUCB was tried (Zhou, Li and Gu, 2020, section 7.1)."""
+"""The three nonlinear reward functions on which NeuralUCB was tested (Zhou, Li and Gu, 2020, section 7.1)."""
 
 from typing import Literal
 
@@ -11,13 +11,16 @@ Curve = Literal["h1", "h2", "h3"]
 
 
 def on_sphere(rng: np.random.Generator, *shape: int) -> Floats:
-    """Vectors of length 1 along the last axis, in uniformly random directions."""
+    """Draw an array whose vectors along the last axis are uniform on the unit sphere."""
     normals = rng.standard_normal(shape)
     return np.asarray(normals / np.sqrt(np.einsum("...m,...m->...", normals, normals))[..., None])
 
 
 def curved(curve: Curve, n_arms: int, d: int, rng: np.random.Generator) -> RewardFunction:
-    """Each arm has a direction u, or a matrix A of standard normals, of its own."""
+    """Draw a reward function: h1(x) = 10 (uᵀx)², h2(x) = |A x|², or h3(x) = cos(3 uᵀx).
+
+    Each arm has its own random unit vector u, or its own matrix A of standard normals.
+    """
     if curve == "h2":
         matrices = rng.standard_normal((n_arms, d, d))
         return lambda _, x: np.column_stack([((x @ A.T) ** 2).sum(axis=1) for A in matrices])

@@ -35,12 +35,12 @@ DependenceSpec = Annotated[
     EllipticalSpec | VineSpec | FittedSpec, Field(discriminator="kind"), default_kind("block")
 ]
 
-_MOST_FIXED_ARMS = 100_000
+_MOST_FIXED_ARMS = 100_000  # arms that are not items
 
 
 @dataclass(frozen=True)
 class _TransformedCopula:
-    """The paper's contexts: a copula's draws, after the Rosenblatt transform of a vine fitted to them."""
+    """The paper's contexts: a copula's draws, after the Rosenblatt transform of a vine that was fitted to them."""
 
     source: Copula
     vine: Vine
@@ -54,18 +54,19 @@ class _TransformedCopula:
 
 
 class CopulaSpec(ChangeSpec, PlayedSpec):
-    kind: Literal["copula"] = "copula"
     """The simulator: contexts from a copula, and rewards whose expected values are known."""
+
+    kind: Literal["copula"] = "copula"
     K: Annotated[int, Field(ge=2, le=MAX_ITEMS)] = 10
     """The number of arms, or of live items. They are named from 0."""
     d: Annotated[int, Field(ge=0, le=100_000)] | None = 15
-    """The number of features. 0 gives a bandit with no context. A fitted dependence has its data's, unasked."""
+    """The number of features. 0 gives a bandit with no context. With a fitted dependence, the data sets it."""
     dependence: DependenceSpec = Field(default_factory=BlockSpec)
-    """The copula that joins the features."""
+    """The copula, which sets how the features depend on each other."""
     margins: OneOrMore[MarginSpec] = Field(default_factory=lambda: (MarginSpec(),))
-    """The features' distribution: one for all, or a list with one for each."""
+    """The features' marginal distribution: one for all features, or a list with one for each."""
     rosenblatt: bool = False
-    """As in the paper, fit a vine to the sample and transform the sample under it, removing dependence."""
+    """Remove the features' dependence as the paper does, by the Rosenblatt transform of a vine fitted to the sample."""
     vine: VineFitSpec = Field(default_factory=VineFitSpec)
     """How the vine of `rosenblatt` is fitted."""
     reward: RewardSpec = Field(default_factory=BetaRewardSpec)
@@ -80,6 +81,7 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
     @model_validator(mode="before")
     @classmethod
     def _count_given_means(cls, given: Any) -> Any:
+        """Default K to the length of `reward.means`, if that is a list."""
         reward = given.get("reward") if isinstance(given, dict) else None
         means = reward.get("means") if isinstance(reward, dict) else None
         return {"K": len(means)} | given if isinstance(means, list | tuple) and len(means) > 1 else given
@@ -87,6 +89,7 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
     @model_validator(mode="before")
     @classmethod
     def _leave_d_to_data(cls, given: Any) -> Any:
+        """Leave an unset d to the data under a fitted dependence. Elsewhere, `d: null` means the default."""
         if not isinstance(given, dict) or given.get("d") is not None:
             return given
         dependence = given.get("dependence")
@@ -97,8 +100,11 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
     @model_validator(mode="before")
     @classmethod
     def _reward_for_items_and_tasks(cls, given: Any) -> Any:
-        needs_one = isinstance(given, dict) and (given.get("items") or given.get("tasks") is not None)
-        return {"reward": "linear"} | given if needs_one else given
+        """Default to the linear reward with items or tasks, since the Beta reward suits neither."""
+        has_items_or_tasks = isinstance(given, dict) and (
+            given.get("items") or given.get("tasks") is not None
+        )
+        return {"reward": "linear"} | given if has_items_or_tasks else given
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -126,6 +132,7 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
             require_vines("environment.rosenblatt: the transform")
 
     def _check_size(self, d: int) -> None:
+        """Refuse a dependence, items, a reward or margins that do not suit K arms and d features."""
         if d:
             with refusals_under("dependence"):
                 self.dependence.check(d)
@@ -145,11 +152,12 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
         if len(self.margins) not in (1, d):
             raise refuse("margins", f"give one margin for all features, or {d}: one for each.")
 
-    def _size(self, cache: Cache) -> int:
-        """d, which under a fitted dependence is known only once the data is read."""
+    def _n_features(self, cache: Cache) -> int:
+        """Return d. Under a fitted dependence it comes from the data, so the checks that need it are made here."""
         if not isinstance(self.dependence, FittedSpec):
             return self.d or 0
-        d, data = len(self.dependence.columns(cache).names), self.dependence.data_name
+        d = len(self.dependence.columns(cache).names)
+        data = self.dependence.data_name
         if self.d not in (None, d):
             reason = f"{data} gives {d} features. Leave d out, or list columns under dependence.drop."
             raise InputError(f"environment.d = {self.d}: {reason}")
@@ -160,18 +168,22 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
         return d
 
     def unused_keys(self) -> dict[str, str]:
-        of_contexts = ("dependence", "margins", "rosenblatt", "vine", "serial", "shift")
+        context_keys = ("dependence", "margins", "rosenblatt", "vine", "serial", "shift")
         if self.world:
             return dict.fromkeys(
-                ("items", "tasks", *of_contexts, "reward", "drift"), "`world` draws the contexts and rewards."
+                ("items", "tasks", *context_keys, "reward", "drift"),
+                "`world` draws the contexts and rewards.",
             )
-        unused = {"drift": "items have no next arm to take over from."} if self.items else {}
+        unused = {}
         if self.items:
+            unused["drift"] = "items have no next arm to take over from."
             unused["tasks"] = "the simulator has no tasks for items. A long table can have them."
         if self.d == 0:
-            return unused | dict.fromkeys(of_contexts, "with d: 0 there are no features.")
-        reason = "these settings are for `rosenblatt: true`. To draw from a vine, see `dependence`."
-        unused |= {} if self.rosenblatt else {"vine": reason}
+            return unused | dict.fromkeys(context_keys, "with d: 0 there are no features.")
+        if not self.rosenblatt:
+            unused["vine"] = (
+                "these settings are for `rosenblatt: true`. To draw from a vine, see `dependence`."
+            )
         if isinstance(self.reward, WheelRewardSpec):
             unused["margins"] = "the wheel's contexts lie on the unit disc."
         return unused
@@ -181,13 +193,15 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
         return tuple(map(str, range(self.K)))
 
     def outline(self, cache: Cache) -> Outline:
-        features, binary = _feature_names(self._size(cache)), (self.world or self.reward).binary
+        features = _feature_names(self._n_features(cache))
+        binary = (self.world or self.reward).binary
         notes = self.dependence.fit(cache).notes if isinstance(self.dependence, FittedSpec) else ()
         if self.items:
             items = self.items.outline(self.K, self.T)
             return Outline(self.T, items.tallied, features, binary, notes, items=items)
         if isinstance(self.reward, FeaturesSpec):
             self.reward.check_arms(self._arms, cache)
+            # This is called only to refuse a θ of the wrong shape before the run starts.
             self.reward.given_theta(self._reward_inputs(cache, Streams(0, 0)))
         return Outline(self.T, self._arms, features, binary, notes, has_tasks=bool(self.tasks))
 
@@ -195,35 +209,45 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
         arm_features = None
         if isinstance(self.reward, FeaturesSpec):
             arm_features = self.reward.draw_arm_features(self._arms, cache, streams)
-        return RewardInputs(self.K, self._size(cache), arm_features, cache, streams("surface"))
+        return RewardInputs(self.K, self._n_features(cache), arm_features, cache, streams("surface"))
 
     def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:
-        d, decode = self._size(cache), _named if raw else None
+        d = self._n_features(cache)
+        decode = _as_dicts if raw else None
         if self.world:
             return Environment(self.world.chunks(self.outline(cache), cache, streams("world"), decode))
         copula: Copula = self.dependence.build(d, cache) if d else IndependenceCopula(0)
-        change, fitted = self.change(), {}
+        change = self.change()
+        fitted = {}
         if self.rosenblatt:
-            # The vine is fitted to the first chunk of the very sample that will be drawn.
+            # The stream repeats, so the vine is fitted to the first chunk of the very sample that will be played.
             sample = copula.uniforms(next(change.normals(self.T, copula.width, streams("contexts"))))
             vine = Vine.fit(sample, self.vine.settings())
-            copula, fitted = _TransformedCopula(copula, vine), {"vine": vine.to_json()}
+            copula = _TransformedCopula(copula, vine)
+            fitted = {"vine": vine.to_json()}
         if self.items:
-            margins_alone, items = partial(apply_margins, self.margins), self.items.outline(self.K, self.T)
-            unpaid = Simulator(copula, margins_alone, lambda _, x: np.zeros((len(x), 1)), None, change)
-            contexts = (chunk.offers for chunk in unpaid.chunks(self.T, streams, Catalogue(("",)), decode))
-            offering = self.items.offering(items, self.K, streams)
-            return Environment(item_chunks(contexts, offering, items, self.reward, cache, streams), fitted)
-        inputs, on_disc = self._reward_inputs(cache, streams), isinstance(self.reward, WheelRewardSpec)
+            items = self.items.outline(self.K, self.T)
+            # A simulator with one dummy arm draws the contexts. The options and their rewards are added to those.
+            contexts_only = Simulator(
+                copula, partial(apply_margins, self.margins), lambda _, x: np.zeros((len(x), 1)), None, change
+            )
+            contexts = (
+                chunk.offers for chunk in contexts_only.chunks(self.T, streams, Catalogue(("",)), decode)
+            )
+            draw_options = self.items.option_sampler(items, self.K, streams)
+            return Environment(
+                item_chunks(contexts, draw_options, items, self.reward, cache, streams), fitted
+            )
+        inputs = self._reward_inputs(cache, streams)
+        on_disc = isinstance(self.reward, WheelRewardSpec)
         margins = WheelRewardSpec.contexts if on_disc else partial(apply_margins, self.margins)
         if self.tasks:
             assert isinstance(self.reward, RelatedRewardSpec)
-            expected, starts = (
-                self.tasks.reward_function(self.reward, inputs, self.T),
-                self.tasks.starts(self.T),
-            )
+            expected = self.tasks.reward_function(self.reward, inputs, self.T)
+            starts = self.tasks.starts(self.T)
         else:
-            expected, starts = self.reward.reward_function(inputs), np.zeros(0, np.int64)
+            expected = self.reward.reward_function(inputs)
+            starts = np.zeros(0, np.int64)
         simulator = Simulator(copula, margins, expected, self.reward.sampler(), change)
         catalogue = Catalogue(self._arms, inputs.arm_features)
         return Environment(simulator.chunks(self.T, streams, catalogue, decode), fitted, starts)
@@ -233,6 +257,7 @@ def _feature_names(d: int) -> tuple[str, ...]:
     return tuple(f"x{j + 1}" for j in range(d))
 
 
-def _named(contexts: Floats) -> object:
+def _as_dicts(contexts: Floats) -> object:
+    """Return the contexts as an array of dicts from feature name to value, for a policy that wants raw rows."""
     names = _feature_names(contexts.shape[1])
     return np.array([dict(zip(names, row, strict=True)) for row in contexts.tolist()], dtype=object)

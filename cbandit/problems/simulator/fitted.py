@@ -1,4 +1,4 @@
-"""A dependence that is fitted to a table's columns."""
+"""The simulator's `fitted` dependence: a copula that is fitted to a table's numeric columns."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -23,15 +23,19 @@ from cbandit.problems.data import RowsSpec
 if TYPE_CHECKING:
     from cbandit.tables.reading.sheet import Sheet
 
-KEY = "environment.dependence"
-CANDIDATES: tuple[CopulaModel, ...] = ("gaussian", "vine", "mixture")  # the simplest wins a tie
+KEY = "environment.dependence"  # where these settings are in a config, for messages
+CANDIDATES: tuple[CopulaModel, ...] = ("gaussian", "vine", "mixture")  # simplest first, so that it wins a tie
 FEWEST_ROWS = 2 * FEWEST_VINE_ROWS
-HELD_OUT_ROWS, HELD_OUT_SHARE = 2000, 0.2
-VINE_EDGES = 1000  # about as many as a vine gets, unless it is given a truncation
+# The rows held out to compare the models: this share, or all that `rows` leaves over, up to HELD_OUT_ROWS.
+HELD_OUT_SHARE = 0.2
+HELD_OUT_ROWS = 2000
+VINE_EDGES = 1000  # a vine is truncated to about this many edges, unless the user sets a truncation
 
 
 @dataclass(frozen=True)
 class Columns:
+    """The numeric columns that the copula joins, with notes on how they were read and what was left out."""
+
     names: tuple[str, ...]
     values: Floats  # (n, d), with NaN where missing
     notes: tuple[str, ...]
@@ -39,16 +43,19 @@ class Columns:
 
 @dataclass(frozen=True)
 class Fit:
+    """The chosen copula, with the score of each model that was tried."""
+
     copula: Copula
     likelihoods: dict[CopulaModel, float]  # the mean log density of the held-out rows
     notes: tuple[str, ...]
 
 
 class FittedSpec(RowsSpec):
-    kind: Literal["fitted"] = "fitted"
     """A copula that is fitted to the ranks of a table's numeric columns."""
+
+    kind: Literal["fitted"] = "fitted"
     model: Literal["best", "gaussian", "vine", "mixture", "flow"] = "best"
-    """`best` is the one of gaussian, vine and mixture with the highest likelihood on held-out rows."""
+    """The kind of copula. `best` picks among gaussian, vine and mixture by their likelihood on held-out rows."""
     rows: Annotated[int, Field(ge=FEWEST_ROWS)] = 3000
     """The most rows to fit to. They are taken at random."""
     vine: VineFitSpec = Field(default_factory=VineFitSpec)
@@ -58,9 +65,10 @@ class FittedSpec(RowsSpec):
         return {} if self.model in ("best", "vine") else {"vine": f"the {self.model} model has no vine."}
 
     def check(self, d: int) -> None:
-        """Only the data can tell."""
+        """Accept any d. It can be checked only once the data is read."""
 
     def columns(self, cache: Cache) -> Columns:
+        """Read the table's numeric columns, once for each cache."""
         if self.model == "flow":
             require_extra(f"{KEY}.model = flow: a flow")
         if self.model == "vine":
@@ -69,19 +77,25 @@ class FittedSpec(RowsSpec):
             key = ("fitted columns", self.model_dump(include={"data", "drop", "read"}))
             return cache.once(key, lambda: _numeric_columns(self.sheet(cache), self.drop))
         except InputError as error:
-            raise InputError(_with_own_keys(str(error))) from error
+            raise InputError(_with_dependence_keys(str(error))) from error
 
     def fit(self, cache: Cache) -> Fit:
-        """A mixture's components can each be a row of the data, so a fit is never saved. The seed repeats it."""
+        """Fit the copula, once for each cache.
+
+        The fit is never saved, since a mixture's component can be a single row of the data. The seed reproduces it.
+        """
         return cache.once(("fitted copula", self.model_dump()), lambda: self._fit(cache))
 
     def build(self, d: int, cache: Cache) -> Copula:
         return self.fit(cache).copula
 
     def _fit(self, cache: Cache) -> Fit:
-        columns, streams = self.columns(cache), Streams(cache.seed, 0)
-        held_out, trial = self._split(columns.values, streams("fitted rows"))
-        d, vine = len(columns.names), self.vine.settings()
+        """Fit each candidate, and pick the best on held-out rows. Refit it if `rows` leaves room for those too."""
+        columns = self.columns(cache)
+        streams = Streams(cache.seed, 0)
+        held_out, train = self._split(columns.values, streams("fitted rows"))
+        d = len(columns.names)
+        vine = self.vine.settings()
         if vine.truncation is None and d * (d - 1) / 2 > VINE_EDGES:
             vine = replace(vine, truncation=VINE_EDGES // d)
         models = list(CANDIDATES if self.model == "best" else (self.model,))
@@ -90,11 +104,12 @@ class FittedSpec(RowsSpec):
             models.remove("vine")
             notes.append("No vine was tried, since pyvinecopulib is not installed.")
         with threadpool_limits(1):
-            fits = {model: fit_copula(model, trial, vine, streams(f"fitted {model}")) for model in models}
+            fits = {model: fit_copula(model, train, vine, streams(f"fitted {model}")) for model in models}
             likelihoods = {model: float(fit.log_density(held_out).mean()) for model, fit in fits.items()}
             chosen = max(likelihoods, key=likelihoods.__getitem__)
-            copula, used = fits[chosen], np.concatenate([trial, held_out])[: self.rows]
-            if len(used) > len(trial):
+            copula = fits[chosen]
+            used = np.concatenate([train, held_out])[: self.rows]
+            if len(used) > len(train):
                 copula = fit_copula(chosen, used, vine, streams(f"fitted {chosen}"))
         scores = ", ".join(f"{model} {likelihood:.2f}" for model, likelihood in likelihoods.items())
         note = (
@@ -104,22 +119,24 @@ class FittedSpec(RowsSpec):
         return Fit(copula, likelihoods, (*notes, note))
 
     def _split(self, values: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """The ranks of the rows to hold out and of those to fit to. A row's copies stay on its side."""
+        """Return the scaled ranks of the held-out rows and of the training rows. Duplicate rows stay on one side."""
         groups = groups_of_copies(np.nan_to_num(values, nan=np.inf), rng)
         order = np.argsort(groups, kind="stable")[: self.rows + HELD_OUT_ROWS]
-        spare = max(len(order) - self.rows, min(int(HELD_OUT_SHARE * len(order)), HELD_OUT_ROWS))
-        u, held = random_ranks(values[order], rng), groups[order] < groups[order[spare]]
-        return u[held], u[~held][: self.rows]
+        n_held_out = max(len(order) - self.rows, min(int(HELD_OUT_SHARE * len(order)), HELD_OUT_ROWS))
+        u = random_ranks(values[order], rng)
+        is_held_out = groups[order] < groups[order[n_held_out]]
+        return u[is_held_out], u[~is_held_out][: self.rows]
 
 
-def _with_own_keys(message: str) -> str:
-    """The readers of tables name the keys of an environment that is itself a table."""
+def _with_dependence_keys(message: str) -> str:
+    """Correct the config keys in a message from the table readers, which name them as `environment.data` and so on."""
     for key in ("read", "data", "drop"):
         message = message.replace(f"environment.{key}", f"{KEY}.{key}")
     return message
 
 
 def _numeric_columns(sheet: Sheet, drop: tuple[str, ...]) -> Columns:
+    """Select the columns that a copula can join. Raises InputError if there are too few rows or no such set."""
     from cbandit.tables.columns import find_column
     from cbandit.tables.encoding.encoder import fit_column
     from cbandit.tables.encoding.number import Number
@@ -129,13 +146,16 @@ def _numeric_columns(sheet: Sheet, drop: tuple[str, ...]) -> Columns:
         raise InputError(
             f"{KEY}.data: a copula needs at least {FEWEST_ROWS} rows, and there are {len(frame)}."
         )
-    numeric, left_out = {}, dict[str, list[str]]()
+    numeric = {}
+    left_out: dict[str, list[str]] = {}  # by reason
     for name in frame.columns:
-        if isinstance(part := fit_column(name, frame[name]), Number):
-            numeric[name] = part.read_column(frame[name])
+        encoding = fit_column(name, frame[name])  # or a string, which says why the column is of no use
+        if isinstance(encoding, Number):
+            numeric[name] = encoding.read_column(frame[name])
         else:
-            left_out.setdefault(part if isinstance(part, str) else "categories", []).append(name)
-    names, values = list(numeric), np.array(list(numeric.values())).reshape(-1, len(frame)).T
+            left_out.setdefault(encoding if isinstance(encoding, str) else "categories", []).append(name)
+    names = list(numeric)
+    values = np.array(list(numeric.values())).reshape(-1, len(frame)).T
     kept = [names[j] for j in columns_to_join(values, np.zeros(len(names), bool))]
     left_out["copies of another column's ranks"] = [name for name in names if name not in kept]
     omissions = [f"Left out as {reason}: {', '.join(some)}." for reason, some in left_out.items() if some]
@@ -147,7 +167,7 @@ def _numeric_columns(sheet: Sheet, drop: tuple[str, ...]) -> Columns:
         f"The features x1 to x{len(kept)} stand for: {', '.join(kept)}.",
         *omissions,
     ]
-    if gaps := [name for name in kept if np.isnan(numeric[name]).any()]:
-        notes.append(f"Missing values drawn given the rest of their row: {', '.join(gaps)}.")
+    if incomplete := [name for name in kept if np.isnan(numeric[name]).any()]:
+        notes.append(f"Missing values drawn given the rest of their row: {', '.join(incomplete)}.")
     values = np.column_stack([numeric[name] for name in kept])
-    return Columns(tuple(kept), values, tuple(map(_with_own_keys, notes)))
+    return Columns(tuple(kept), values, tuple(map(_with_dependence_keys, notes)))

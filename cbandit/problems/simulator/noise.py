@@ -1,4 +1,4 @@
-"""The noise about a simulator's expected rewards."""
+"""The simulator's kinds of noise. Each one's `draw` turns expected rewards into random rewards with those means."""
 
 from typing import Annotated, ClassVar, Literal
 
@@ -19,42 +19,47 @@ class _Added(Spec):
         Annotated[NonNegativeFloat, Tag("number")] | Annotated[tuple[NonNegativeFloat, ...], Tag("list")],
         Discriminator(lambda given: "list" if isinstance(given, list | tuple) else "number"),
     ] = 0.1
-    """Its standard deviation: one for all arms, or a list with one for each. 0 is no noise."""
+    """The noise's standard deviation: one for all arms, or a list with one for each. 0 is no noise."""
 
 
 class GaussianNoiseSpec(_Added):
-    kind: Literal["gaussian"] = "gaussian"
     """Gaussian noise."""
+
+    kind: Literal["gaussian"] = "gaussian"
 
     def draw(self, expected: Floats, rng: np.random.Generator) -> Floats:
         return np.asarray(expected + np.asarray(self.sd) * rng.standard_normal(expected.shape))
 
 
 class StudentNoiseSpec(_Added):
+    """Heavy-tailed noise, from Student's t distribution."""
+
     kind: Literal["student"] = "student"
-    """Heavy-tailed noise, from Student's t."""
     df: Annotated[float, Field(gt=2)] = 4.0
     """Degrees of freedom. Fewer give heavier tails."""
 
     def draw(self, expected: Floats, rng: np.random.Generator) -> Floats:
+        # Student's t has a variance of df / (df - 2).
         scale: Floats = np.asarray(self.sd) * np.sqrt(1 - 2 / self.df)
         return expected + scale * rng.standard_t(self.df, expected.shape)
 
 
 class LognormalNoiseSpec(_Added):
+    """Skewed noise: a lognormal draw, minus its mean."""
+
     kind: Literal["lognormal"] = "lognormal"
-    """Skewed noise: a lognormal draw, less its mean."""
     sigma: Annotated[float, Field(ge=1e-6, le=10)] = 1.0
-    """The standard deviation of its logarithm. A higher one gives a longer upper tail."""
+    """The standard deviation of the draw's logarithm. A higher one gives a longer upper tail."""
 
     def draw(self, expected: Floats, rng: np.random.Generator) -> Floats:
         σ = self.sigma
+        # exp(σ z - σ² / 2) has a mean of 1 and a variance of exp(σ²) - 1.
         centred: Floats = np.expm1(σ * rng.standard_normal(expected.shape) - σ**2 / 2)
         return np.asarray(expected + np.asarray(self.sd) * centred / np.sqrt(np.expm1(σ**2)))
 
 
 class _Bounded(Spec):
-    """Draws from 0 to 1, whose mean is the expected reward."""
+    """Noise that keeps rewards in [0, 1], with the expected reward as their mean."""
 
     bounded: ClassVar[bool] = True
 
@@ -67,10 +72,11 @@ class _Bounded(Spec):
 
 
 class BetaNoiseSpec(_Bounded):
-    kind: Literal["beta"] = "beta"
     """Each reward is a Beta draw, with the expected reward μ as its mean."""
+
+    kind: Literal["beta"] = "beta"
     concentration: PositiveFloat = 10.0
-    """The variance is μ (1 - μ) / (1 + concentration)."""
+    """A higher concentration gives less noise: the variance is μ (1 - μ) / (1 + concentration)."""
 
     def draw(self, expected: Floats, rng: np.random.Generator) -> Floats:
         self._require_range(expected, "Beta")
@@ -79,8 +85,9 @@ class BetaNoiseSpec(_Bounded):
 
 
 class BernoulliNoiseSpec(_Bounded):
+    """Each reward is 1 with the expected reward as its probability, and otherwise 0."""
+
     kind: Literal["bernoulli"] = "bernoulli"
-    """Each reward is 1 with the expected reward as its chance, and otherwise 0."""
 
     def draw(self, expected: Floats, rng: np.random.Generator) -> Floats:
         self._require_range(expected, "Bernoulli")

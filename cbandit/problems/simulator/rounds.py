@@ -13,16 +13,18 @@ from cbandit.core.streams import Streams
 from cbandit.problems.simulator.change import Change
 
 RewardFunction = Callable[[Floats, Floats], Floats]
-"""The rounds' uniforms and their contexts to (n, K) expected rewards."""
+"""Maps n rounds' copula uniforms and their contexts to (n, K) expected rewards."""
 
 RewardSampler = Callable[[Floats, np.random.Generator], Floats]
-"""(n, K) expected rewards to drawn rewards that have those means."""
+"""Draws (n, K) rewards whose means are the given expected rewards."""
 
 
 @dataclass(frozen=True)
 class Simulator:
+    """The parts that generate rounds: a copula and margins for the contexts, and a function and noise for rewards."""
+
     copula: Copula
-    margins: Callable[[Floats], Floats]  # uniforms to the contexts that policies see
+    margins: Callable[[Floats], Floats]  # maps the copula's uniforms to the contexts that policies see
     reward_function: RewardFunction
     sampler: RewardSampler | None  # None: each reward is its expected value
     change: Change
@@ -34,10 +36,12 @@ class Simulator:
         catalogue: Catalogue,
         decode: Callable[[Floats], Any] | None = None,
     ) -> Iterator[Rounds]:
-        """`decode` gives the contexts' raw rows, if they are wanted."""
-        noise_rng, drawn = streams("noise"), 0
+        """Yield one replication's rounds in chunks. `decode`, if given, makes raw rows from the contexts."""
+        noise_rng = streams("noise")
+        n_drawn = 0
         for normals in self.change.normals(n_rounds, self.copula.width, streams("contexts")):
-            rounds = np.arange(drawn, drawn := drawn + len(normals))
+            rounds = np.arange(n_drawn, n_drawn + len(normals))
+            n_drawn += len(normals)
             uniforms = self.change.shifted(self.copula.uniforms(normals), rounds)
             contexts = np.ascontiguousarray(self.margins(uniforms))
             expected = np.ascontiguousarray(

@@ -1,4 +1,4 @@
-"""A user's own environment: a class that draws contexts and rewards, and lives for a whole replication."""
+"""Runs a user's own environment: a class that draws contexts and rewards, with one instance for each replication."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from cbandit.core.outline import Outline
 from cbandit.core.own_code import describe_error
 from cbandit.problems.base import CHUNK
 
-_OFFERED = ("rng", "n_arms", "n_features", "horizon")
+_OPTIONAL_ARGUMENTS = ("rng", "n_arms", "n_features", "horizon")  # passed to a class that names them
 
 
 class WorldSpec(CodeSpec):
@@ -29,48 +29,56 @@ class WorldSpec(CodeSpec):
     binary: bool = False
     """Whether every reward is 0 or 1, as some models need."""
 
-    def _wanted(self, cache: Cache) -> list[str]:
-        named = inspect.signature(self.code(cache)).parameters
-        return [name for name in _OFFERED if name in named and name not in self.params]
+    def _wanted_arguments(self, cache: Cache) -> list[str]:
+        """Return the optional arguments that the class names and `params` does not set."""
+        parameters = inspect.signature(self.code(cache)).parameters
+        return [name for name in _OPTIONAL_ARGUMENTS if name in parameters and name not in self.params]
 
     def preload(self, cache: Cache) -> None:
         if not hasattr(self.code(cache), "draw"):
             raise InputError(f"{self.python} must be a class with a method `draw(n)`.")
-        self.check_call(cache, **dict.fromkeys(self._wanted(cache)), **self.params)
+        self.check_call(cache, **dict.fromkeys(self._wanted_arguments(cache)), **self.params)
 
     def chunks(
         self, outline: Outline, cache: Cache, rng: np.random.Generator, decode: Callable[[Floats], Any] | None
     ) -> Iterator[Rounds]:
-        n_arms, d, catalogue = len(outline.arms), len(outline.features), Catalogue(outline.arms)
-        offered = dict(zip(_OFFERED, (rng, n_arms, d, outline.rounds), strict=True))
-        with self._explaining():
-            named = {name: offered[name] for name in self._wanted(cache)}
-            world = self.code(cache)(**named, **deepcopy(self.params))
-        sizes = set()
+        """Make an instance of the class, and yield its rounds. `decode`, if given, makes raw rows from contexts."""
+        n_arms = len(outline.arms)
+        d = len(outline.features)
+        catalogue = Catalogue(outline.arms)
+        available = dict(zip(_OPTIONAL_ARGUMENTS, (rng, n_arms, d, outline.rounds), strict=True))
+        with self._user_errors():
+            arguments = {name: available[name] for name in self._wanted_arguments(cache)}
+            world = self.code(cache)(**arguments, **deepcopy(self.params))
+        reward_array_counts = set()
         for start in range(0, outline.rounds, CHUNK):
             n = min(CHUNK, outline.rounds - start)
-            with self._explaining():
+            with self._user_errors():
                 drawn = world.draw(n)
-            contexts, *rewards = self._checked(drawn, n, n_arms, d)
-            sizes.add(len(rewards))
-            if len(sizes) > 1:
+            contexts, *rewards = self._checked_arrays(drawn, n, n_arms, d)
+            reward_array_counts.add(len(rewards))
+            if len(reward_array_counts) > 1:
                 raise RunError(f"{self.python}: draw must return expected rewards always, or never.")
             yield Rounds(Offers(contexts, catalogue, raw=decode(contexts) if decode else None), *rewards)
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _user_errors(self) -> Iterator[None]:
+        """Turn an error in the user's code into a RunError that names the class."""
         try:
             yield
         except (Exception, SystemExit) as error:
             raise RunError(f"the environment {self.python} failed: {describe_error(error)}.") from error
 
-    def _checked(self, drawn: object, n: int, n_arms: int, d: int) -> list[Floats]:
-        """Copies, since the class may reuse its arrays while rewards are still on their way."""
+    def _checked_arrays(self, drawn: object, n: int, n_arms: int, d: int) -> list[Floats]:
+        """Check what `draw(n)` returned, and return copies of its arrays.
+
+        They are copied because the class may reuse them while delayed rewards are still pending.
+        """
         if not isinstance(drawn, tuple | list) or len(drawn) not in (2, 3):
             raise RunError(
                 f"{self.python}: draw must return (contexts, rewards) or (contexts, rewards, expected)."
             )
-        with self._explaining():
+        with self._user_errors():
             arrays = [np.array(part, dtype=float, order="C") for part in drawn]
         columns = (("contexts", "d", d), ("rewards", "K", n_arms), ("expected rewards", "K", n_arms))
         for array, (what, key, width) in zip(arrays, columns, strict=False):

@@ -1,1 +1,1 @@
-"""A labelled table as a bandit."""
+"""Plays a table whose rows tell every arm's reward as a bandit problem."""

@@ -1,4 +1,4 @@
-"""A labelled table as a bandit: each row is a round, and each class or reward column is an arm."""
+"""Loads a labelled table as a bandit: each row is a round, and each class or reward column is an arm."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from cbandit.core.offers import MAX_ARMS, Catalogue, Offers, Rounds
 from cbandit.core.streams import Streams
 from cbandit.core.wording import listing
 from cbandit.problems.base import CHUNK
-from cbandit.problems.table.giveaways import find_giveaways
+from cbandit.problems.table.leaks import find_leaking_columns
 from cbandit.problems.table.order import Order
 from cbandit.problems.table.payoffs import Payoffs
 from cbandit.tables.columns import find_column, numbers, refuse_stray_words
@@ -24,18 +24,19 @@ from cbandit.tables.outcomes import labels_as_arms, limit_arms
 from cbandit.tables.reading.sheet import Sheet
 
 MIN_ROWS = 10
-# A numeric target with more values than these is a measurement.
+# A numeric target is binned if it has more distinct values than these, for whole and for fractional numbers.
 MAX_NUMBERED_CLASSES = 30
 MAX_FRACTIONAL_CLASSES = 10
 DEFAULT_BINS = 3
+# Whole numbers in a column with such a name are classes, up to MAX_ARMS of them.
 CLASS_NAME = re.compile(r"(^|[\W_])(class|label|category|id)$", re.IGNORECASE)
 
-Bins = int | Sequence[float]
+Bins = int | Sequence[float]  # a number of quantile bins, or the edges between bins
 
 
 @dataclass(frozen=True)
 class Table:
-    """The rows that have a target, in the file's order."""
+    """A table's encoded contexts and every arm's reward, for the rows that have them, in the file's order."""
 
     frame: pd.DataFrame  # the source columns that the encoder kept
     encoder: Encoder
@@ -45,15 +46,16 @@ class Table:
     notes: tuple[str, ...]
     labelled: bool  # in each row exactly one arm pays 1, and the others 0
     caveats: tuple[str, ...] = ()
-    expected: Floats | None = None  # (n, K)
-    payoffs: Payoffs | None = None  # if rewards are drawn each time. `rewards` then holds their means
+    expected: Floats | None = None  # (n, K): the expected rewards, where they are known
+    payoffs: Payoffs | None = None  # set if rewards are drawn in each round. `rewards` then holds their means
 
     @property
     def binary(self) -> bool:
+        """Whether every reward is 0 or 1."""
         return bool(np.isin(self.payoffs.values if self.payoffs else self.rewards, (0, 1)).all())
 
-    def paying(self, given: Mapping[str, Mapping[str, Sequence[float]]]) -> Table:
-        """A table of classes, with these arms in place of one for each class."""
+    def with_payoffs(self, given: Mapping[str, Mapping[str, Sequence[float]]]) -> Table:
+        """Return this table of classes with the arms of the config's `payoffs`, in place of one arm for each class."""
         payoffs = Payoffs.of(given, self.arms, self.rewards.argmax(axis=1))
         note = f"`payoffs` puts {len(payoffs.arms)} other arms in place of those classes: {listing(payoffs.arms)}."
         table = replace(
@@ -62,14 +64,14 @@ class Table:
         return replace(table, expected=table.rewards, payoffs=payoffs) if payoffs.random else table
 
     def chunks(self, order: Order, streams: Streams, raw: bool = False) -> Iterator[Rounds]:
-        """One replication."""
+        """Yield one replication's rounds in chunks. With `raw`, they also carry the values from before encoding."""
         rng = streams("noise")
         for rows in order.chunks(len(self.contexts), CHUNK, streams):
             rounds = self.shown(rows, raw)
             yield replace(rounds, rewards=self.payoffs.draw(rows, rng)) if self.payoffs else rounds
 
     def shown(self, rows: Ints, raw: bool = False) -> Rounds:
-        """What a policy can learn from these rows."""
+        """Return these rows as rounds, each with every arm's reward."""
         values = raw_rows_of(self.encoder, self.frame.iloc[rows]) if raw else None
         offers = Offers(self.contexts[rows], Catalogue(self.arms), raw=values)
         return Rounds(offers, self.rewards[rows], None if self.expected is None else self.expected[rows])
@@ -77,6 +79,8 @@ class Table:
 
 @dataclass(frozen=True)
 class _Outcomes:
+    """The arms and rewards of a table, for the `rows` that have them, with a note on how they were made."""
+
     rows: pd.Index
     rewards: Floats
     arms: tuple[str, ...]
@@ -92,60 +96,69 @@ def load_table(
     features: Sequence[str] = (),
     expected: Sequence[str] = (),
 ) -> Table:
-    """The bandit whose arms are the classes or bins of `target`, or else the columns named in `rewards`."""
+    """Load a table whose arms are the classes or bins of `target`, or else the columns named in `rewards`."""
     frame = sheet.frame
     if target is None:
-        answers = [find_column(frame, name, "environment.rewards") for name in rewards]
-        outcomes = _reward_columns(frame, answers)
+        outcome_columns = [find_column(frame, name, "environment.rewards") for name in rewards]
+        outcomes = _outcomes_from_rewards(frame, outcome_columns)
     else:
-        answers = [find_column(frame, target, "environment.target")]
-        outcomes = _target(sheet, answers[0], bins)
+        outcome_columns = [find_column(frame, target, "environment.target")]
+        outcomes = _outcomes_from_target(sheet, outcome_columns[0], bins)
     sheet = sheet.only(outcomes.rows)
-    means = [find_column(frame, name, "environment.expected") for name in expected]
-    source = sheet.frame[feature_columns(frame, [*answers, *means], drop, features)]
+    mean_columns = [find_column(frame, name, "environment.expected") for name in expected]
+    source = sheet.frame[feature_columns(frame, [*outcome_columns, *mean_columns], drop, features)]
     encoder = Encoder.fit(source)
-    notes = [*sheet.notes_on([*answers, *encoder.columns]), outcomes.note]
-    if lost := len(frame) - len(source):
-        notes.append(f"Rows dropped for lack of {listing(answers)}: {lost:,} of {len(frame):,}.")
+    notes = [*sheet.notes_on([*outcome_columns, *encoder.columns]), outcomes.note]
+    if n_dropped := len(frame) - len(source):
+        notes.append(f"Rows dropped for lack of {listing(outcome_columns)}: {n_dropped:,} of {len(frame):,}.")
     notes += encoder.notes
     if not encoder.columns:
         notes.append("No column is left to serve as the context, so no policy can personalise.")
-    paid = outcomes.rewards
-    labelled = bool(np.isin(paid, (0, 1)).all() and (paid.sum(axis=1) == 1).all())
+    labelled = bool(np.isin(outcomes.rewards, (0, 1)).all() and (outcomes.rewards.sum(axis=1) == 1).all())
     kept = source[list(encoder.columns)]
-    caveats = giveaway_caveats(find_giveaways(kept, paid), "the best arm" if target is None else answers[0])
-    known = _expected_columns(sheet.frame, means, outcomes.arms) if means else None
+    leaking = find_leaking_columns(kept, outcomes.rewards)
+    caveats = leak_caveats(leaking, "the best arm" if target is None else outcome_columns[0])
+    means = _expected_rewards(sheet.frame, mean_columns, outcomes.arms) if mean_columns else None
+    contexts = encoder.encode(kept)
     return Table(
-        kept, encoder, encoder.encode(kept), paid, outcomes.arms, tuple(notes), labelled, caveats, known
+        kept, encoder, contexts, outcomes.rewards, outcomes.arms, tuple(notes), labelled, caveats, means
     )
 
 
-def _expected_columns(frame: pd.DataFrame, names: list[str], arms: tuple[str, ...]) -> Floats:
+def _expected_rewards(frame: pd.DataFrame, names: list[str], arms: tuple[str, ...]) -> Floats:
+    """Read the (n, K) expected rewards from one column for each arm. None may be blank."""
     if len(names) != len(arms):
         raise InputError(
             f"environment.expected: list a column for each of the {len(arms)} arms, in this order: {listing(arms)}."
         )
     means = np.column_stack([numbers(frame[name]) for name in names])
-    for row, arm in np.argwhere(np.isnan(means))[:1]:
+    blanks = np.argwhere(np.isnan(means))
+    if len(blanks):
+        row, arm = blanks[0]
         raise InputError(f"Column {names[arm]!r}, row {frame.index[row]}: the expected reward is blank.")
     require_scale(means, frame.index, names, np.ptp(means, axis=1).max())
     return means
 
 
 def feature_columns(
-    frame: pd.DataFrame, answers: list[str], drop: Sequence[str], features: Sequence[str]
+    frame: pd.DataFrame, reserved: list[str], drop: Sequence[str], features: Sequence[str]
 ) -> list[str]:
+    """Return the columns to encode, in the file's order: `features`, or else all, without `drop` and `reserved`.
+
+    The `reserved` columns have another role, such as the target. Listing one under `features` raises InputError.
+    """
     dropped = {find_column(frame, name, "environment.drop") for name in drop}
     named = {find_column(frame, name, "environment.features") for name in features}
-    if taken := [name for name in answers if name in named]:
+    if clashes := [name for name in reserved if name in named]:
         raise InputError(
-            f"environment.features: {taken[0]!r} tells what the arms pay, so no policy may see it. Take it out."
+            f"environment.features: {clashes[0]!r} tells what the arms pay, so no policy may see it. Take it out."
         )
-    wanted = (named or set(frame.columns)) - dropped - set(answers)
+    wanted = (named or set(frame.columns)) - dropped - set(reserved)
     return [name for name in frame.columns if name in wanted]
 
 
-def giveaway_caveats(columns: list[str], answer: str) -> tuple[str, ...]:
+def leak_caveats(columns: list[str], answer: str) -> tuple[str, ...]:
+    """Return a caveat that these columns reveal the `answer`, or no caveat if there are none."""
     if not columns:
         return ()
     subject = "The column {} alone" if len(columns) == 1 else "Each of the columns {}"
@@ -155,7 +168,8 @@ def giveaway_caveats(columns: list[str], answer: str) -> tuple[str, ...]:
     )
 
 
-def _reward_columns(frame: pd.DataFrame, names: list[str]) -> _Outcomes:
+def _outcomes_from_rewards(frame: pd.DataFrame, names: list[str]) -> _Outcomes:
+    """Make an arm of each reward column, and keep the rows that have every reward."""
     if len(set(names)) < len(names):
         raise InputError(f"environment.rewards names a column twice: {listing(names)}.")
     rewards = np.column_stack([numbers(frame[name]) for name in names])
@@ -167,7 +181,10 @@ def _reward_columns(frame: pd.DataFrame, names: list[str]) -> _Outcomes:
 
 
 def require_scale(rewards: Floats, rows: pd.Index, names: list[str], gap: float) -> None:
-    """Variances square the rewards, which must neither overflow nor vanish."""
+    """Refuse rewards so large, or so close together, that their squares would overflow or underflow in a variance.
+
+    `rewards` has a column for each of `names`, and `gap` is the largest difference between arms.
+    """
     row, arm = divmod(int(np.abs(rewards).argmax()), len(names))
     if abs(rewards[row, arm]) > LARGEST:
         raise InputError(
@@ -180,7 +197,8 @@ def require_scale(rewards: Floats, rows: pd.Index, names: list[str], gap: float)
         )
 
 
-def _target(sheet: Sheet, name: str, bins: Bins | None) -> _Outcomes:
+def _outcomes_from_target(sheet: Sheet, name: str, bins: Bins | None) -> _Outcomes:
+    """Make an arm of each class or bin of the target. It pays 1 in the rows of its class, and 0 in the others."""
     column = sheet.frame[name]
     advice = ""
     if bins is None and column.dtype != np.float64:
@@ -195,9 +213,10 @@ def _target(sheet: Sheet, name: str, bins: Bins | None) -> _Outcomes:
         raise InputError(
             f"environment.target: {name!r} is {only!r} in every row. A bandit needs two classes."
         )
-    codes, arms = (
-        labels_as_arms(column, "environment.target") if bins is None else _cut(name, numbers(column), bins)
-    )
+    if bins is None:
+        codes, arms = labels_as_arms(column, "environment.target")
+    else:
+        codes, arms = _cut_into_bins(name, numbers(column), bins)
     if isinstance(bins, int) and len(arms) < bins:
         advice += f" Tied values leave no room for {bins} bins."
     if "NA" in arms:
@@ -213,6 +232,7 @@ def _require_rows(rows: int, what: str) -> None:
 
 
 def _is_measurement(name: str, values: Floats) -> bool:
+    """Return whether a numeric target has too many distinct values for each to be a class."""
     distinct = np.unique(values)
     if (distinct != np.round(distinct)).any():
         most = MAX_FRACTIONAL_CLASSES
@@ -221,14 +241,15 @@ def _is_measurement(name: str, values: Floats) -> bool:
     return len(distinct) > min(most, len(values) / 2)
 
 
-def _cut(name: str, values: Floats, bins: Bins) -> tuple[Ints, tuple[str, ...]]:
-    """Bins closed on the left: a value equal to an edge goes to the upper one."""
+def _cut_into_bins(name: str, values: Floats, bins: Bins) -> tuple[Ints, tuple[str, ...]]:
+    """Return each value's bin, and the bins' names. A value that equals an edge goes to the upper bin."""
     count = bins if isinstance(bins, int) else len(bins) + 1
     limit_arms(count, len(values), "environment.bins", "Ask for fewer.")
     edges = _quantile_edges(values, bins) if isinstance(bins, int) else np.array(bins, dtype=np.float64)
     codes = np.searchsorted(edges, values, side="right")
     arms = _bin_names(edges)
-    if not (sizes := np.bincount(codes, minlength=len(arms))).all():
+    sizes = np.bincount(codes, minlength=len(arms))
+    if not sizes.all():
         raise InputError(
             f"environment.bins: no row has {name!r} in the bin '{arms[sizes.argmin()]}'. "
             f"Its values run from {values.min():g} to {values.max():g}: move or remove an edge."
@@ -237,10 +258,10 @@ def _cut(name: str, values: Floats, bins: Bins) -> tuple[Ints, tuple[str, ...]]:
 
 
 def _quantile_edges(values: Floats, bins: int) -> Floats:
-    """The quantiles, less those that ties would leave with an empty bin."""
+    """Return the edges of quantile bins, without those that tied values would leave with an empty bin."""
     distinct = np.unique(values)
-    # A quantile at the least value moves up to the next, so that a mass of zeros is a bin of its own.
     edges = np.quantile(values, np.arange(1, bins) / bins)
+    # An edge at the lowest value moves up to the next value, so that a mass of zeros is a bin of its own.
     edges[edges == distinct[0]] = distinct[1]
     edges.sort()
     kept: Floats = edges[np.unique(np.searchsorted(distinct, edges), return_index=True)[1]]
@@ -248,12 +269,13 @@ def _quantile_edges(values: Floats, bins: int) -> Floats:
 
 
 def _bin_names(edges: Floats) -> tuple[str, ...]:
+    """Name the bins by their edges, with 6 significant digits or as many more as tell the edges apart."""
     digits = next(
         count for count in range(6, 18) if len({f"{edge:.{count}g}" for edge in edges}) == len(edges)
     )
-    marks = [np.format_float_positional(edge, digits, fractional=False, trim="-") for edge in edges]
+    texts = [np.format_float_positional(edge, digits, fractional=False, trim="-") for edge in edges]
     return (
-        f"under {marks[0]}",
-        *(f"{low} to under {high}" for low, high in pairwise(marks)),
-        f"{marks[-1]} or more",
+        f"under {texts[0]}",
+        *(f"{low} to under {high}" for low, high in pairwise(texts)),
+        f"{texts[-1]} or more",
     )

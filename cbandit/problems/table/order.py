@@ -1,4 +1,4 @@
-"""The order in which a table's rounds are played."""
+"""Decides the order in which a replication plays a table's rounds."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,28 +11,33 @@ from cbandit.core.streams import Streams
 
 @dataclass(frozen=True)
 class Order:
+    """How many of a table's rounds to play, and how to pick them."""
+
     rounds: int
     shuffle: bool = True
-    replace: bool = False
+    replace: bool = False  # draw each round from the whole table, with replacement
     tasks: Ints | None = None  # each round's task, numbered from 0
 
     def _order(self, n: int, rng: np.random.Generator) -> Ints:
-        """A task's rounds stay together. Shuffling moves whole tasks, and the rounds within each."""
+        """Order all n rounds, with each task's together. Shuffling moves whole tasks, and the rounds within each."""
         order = rng.permutation(n) if self.shuffle else np.arange(n)
         if self.tasks is None:
             return order
-        turns = rng.permutation(self.tasks.max() + 1)[self.tasks] if self.shuffle else self.tasks
-        return order[turns[order].argsort(kind="stable")]
+        task_positions = rng.permutation(self.tasks.max() + 1)[self.tasks] if self.shuffle else self.tasks
+        return order[task_positions[order].argsort(kind="stable")]
 
     def task_starts(self, streams: Streams) -> Ints:
-        """The rounds, counted from 0, at which the second and later tasks begin."""
+        """Return the rounds, counted from 0, at which the second and later tasks begin."""
         if self.tasks is None:
             return np.zeros(0, np.int64)
         played = self._order(len(self.tasks), streams("rows"))[: self.rounds]
         return np.flatnonzero(np.diff(self.tasks[played])) + 1
 
     def chunks(self, n: int, size: int, streams: Streams) -> Iterator[Ints]:
-        """Which of a table's n rounds to play, `size` at a time. Fewer rounds are the start of more."""
+        """Yield the indices of the rounds to play, among a table's n, `size` at a time.
+
+        With the same streams, a shorter run plays the first rounds of a longer one.
+        """
         rng = streams("rows")
         order = self._order(n, rng)
         for start in range(0, self.rounds, size):

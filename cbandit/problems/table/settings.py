@@ -1,4 +1,7 @@
-"""A table's settings. Its loader needs pandas, which checking a simulation should not wait for."""
+"""The settings of a table that is played as a bandit.
+
+The loaders are imported only when used, since they need pandas, which checking a simulation should not wait for.
+"""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -33,13 +36,13 @@ if TYPE_CHECKING:
     from cbandit.problems.table.long import LongTable
     from cbandit.problems.table.tasks import TableTasks
 
-BUNDLED_BINS = 3
+BUNDLED_BINS = 3  # the default for a bundled table's target
 
 Payoff = Annotated[OneOrMore[Annotated[float, Field(ge=-LARGEST, le=LARGEST)]], Field(min_length=1)]
 
 
 class LabelledSpec(DataSpec, PlayedSpec):
-    """A table that tells what every arm would pay in each row."""
+    """The settings of a labelled table, which tells what every arm would pay in each row."""
 
     target: str | None = None
     """The column whose classes, or bins, are the arms."""
@@ -48,11 +51,12 @@ class LabelledSpec(DataSpec, PlayedSpec):
     bins: int | tuple[float, ...] | None = None
     """Cut the target into this many quantile bins, or at these edges."""
     features: OneOrMore[str] = ()
-    """The only columns to serve as the context. By default, every other one."""
+    """The only columns to use as the context. By default, every column that has no other role."""
 
     @model_validator(mode="before")
     @classmethod
     def _bundled_target(cls, given: Any) -> Any:
+        """Fill in a bundled table's target and bins, unless the config defines the arms in another way."""
         if not isinstance(given, dict) or given.get("rewards") or given.get("action"):
             return given
         target = BUNDLED_TARGETS.get(str(given.get("data")))
@@ -84,7 +88,10 @@ class LabelledSpec(DataSpec, PlayedSpec):
         return self
 
     def plain(self, defaults: bool = True) -> dict[str, Any]:
-        """A bundled table's own target and bins count as defaults, so that a sweep can change the table."""
+        """Return the settings as a config would give them.
+
+        A bundled table's own target and bins count as defaults, so that a sweep can change the table.
+        """
         keys = super().plain(defaults)
         if defaults or self.target != BUNDLED_TARGETS.get(str(self.data)) or self.target is None:
             return keys
@@ -92,15 +99,16 @@ class LabelledSpec(DataSpec, PlayedSpec):
         return {k: v for k, v in (keys | {"bins": self.bins}).items() if (k, v) != ("bins", BUNDLED_BINS)}
 
     def source(self, cache: Cache) -> Table | LongTable | Log:
-        """The rows that a policy can be trained on."""
+        """Return the loaded data, which a policy can be trained on."""
         return self.table(cache)
 
     @property
     def _hidden(self) -> tuple[str, ...]:
-        """The columns that no policy sees."""
+        """The columns to leave out of the context."""
         return self.drop
 
     def table(self, cache: Cache) -> Table:
+        """Load the data as a table with a row for each round, once for each cache."""
         from cbandit.problems.table.loading import load_table
 
         expected = getattr(self, "expected", ())
@@ -114,13 +122,15 @@ class LabelledSpec(DataSpec, PlayedSpec):
 
 
 class TableSpec(LabelledSpec):
+    """A table that is played as a bandit: it tells what every arm would pay in each round."""
+
     kind: Literal["table"] = "table"
     T: PositiveInt | None = None
-    """The rounds to play. By default, all of them."""
+    """The number of rounds to play. By default, all that the table has."""
     shuffle: bool = True
-    """Give each replication its own order. false keeps the file's."""
+    """Whether each replication plays the rounds in a random order of its own. false keeps the file's order."""
     replace: bool = False
-    """Draw each round's row anew from all of them, so that T may be more than the rows."""
+    """Whether to draw the rounds with replacement, so that T may exceed the number of rows."""
     payoffs: dict[str, dict[str, Payoff]] = Field(default_factory=dict)
     """For each class of the target, what each arm pays: a number, or a list of equally likely ones."""
     round: str | None = None
@@ -130,7 +140,7 @@ class TableSpec(LabelledSpec):
     item: str | None = None
     """For a long table: the column of the options' ids, if they come back in other rounds."""
     expected: OneOrMore[str] = ()
-    """Expected rewards, for pseudo-regret: one column in a long table, and otherwise one for each arm."""
+    """The columns of expected rewards, for pseudo-regret: one in a long table, and otherwise one for each arm."""
     task: str | None = None
     """The column that groups the rounds into tasks, such as campaigns, which are played one after another."""
 
@@ -149,10 +159,7 @@ class TableSpec(LabelledSpec):
             return self
         for key in ("reward", "item"):
             if getattr(self, key) is not None:
-                raise refuse(
-                    key,
-                    "only a long table has it. Set `round`, or give --round-by.",
-                )
+                raise refuse(key, "only a long table has it. Set `round`, or give --round-by.")
         if self.target is None and not self.rewards:
             raise refuse("target", "name the column of classes, or each arm's column under `rewards`.")
         return self
@@ -171,8 +178,8 @@ class TableSpec(LabelledSpec):
     @model_validator(mode="after")
     def _check_payoffs(self) -> Self:
         first = next(iter(self.payoffs.values()), {})
-        for name, paid in self.payoffs.items():
-            if not 2 <= len(paid) <= MAX_ARMS or paid.keys() != first.keys():
+        for name, by_arm in self.payoffs.items():
+            if not 2 <= len(by_arm) <= MAX_ARMS or by_arm.keys() != first.keys():
                 raise refuse(
                     f"payoffs.{name}", f"every class must list the same arms, from 2 to {MAX_ARMS} of them."
                 )
@@ -183,7 +190,7 @@ class TableSpec(LabelledSpec):
         if not self.payoffs:
             return table
         key = ("table", self.model_dump_json(include={*LabelledSpec.model_fields, "payoffs", "task"}))
-        return cache.once(key, lambda: table.paying(self.payoffs))
+        return cache.once(key, lambda: table.with_payoffs(self.payoffs))
 
     @property
     def scope(self) -> str:
@@ -194,6 +201,7 @@ class TableSpec(LabelledSpec):
         return "The intervals cover only the policies' own draws, on these rows in this order, not new data."
 
     def long_table(self, cache: Cache) -> LongTable:
+        """Load the data as a table with a row for each option, once for each cache."""
         from cbandit.problems.table.long import Roles, load_long_table
 
         assert self.round is not None and self.reward is not None
@@ -206,15 +214,14 @@ class TableSpec(LabelledSpec):
 
     @property
     def _hidden(self) -> tuple[str, ...]:
-        """The task is a feature only if `features` lists it."""
-        return (
-            self.drop
-            if self.task is None or fold(self.task) in map(fold, self.features)
-            else (*self.drop, self.task)
-        )
+        """The columns to leave out of the context, which include the task's unless `features` lists it."""
+        if self.task is None or fold(self.task) in map(fold, self.features):
+            return self.drop
+        return (*self.drop, self.task)
 
     def _tasks(self, cache: Cache) -> TableTasks | None:
-        if (task := self.task) is None:
+        task = self.task
+        if task is None:
             return None
         from cbandit.problems.table.tasks import load_tasks
         from cbandit.tables.columns import find_column
@@ -226,7 +233,8 @@ class TableSpec(LabelledSpec):
         return cache.once(("table", "tasks", self.model_dump_json(exclude={"T", "shuffle"})), load)
 
     def outline(self, cache: Cache) -> Outline:
-        tasks, outline = self._tasks(cache), self._outline_of_rounds(cache)
+        tasks = self._tasks(cache)
+        outline = self._outline_without_tasks(cache)
         if tasks is None:
             return outline
         if outline.rounds <= tasks.shortest:
@@ -235,9 +243,10 @@ class TableSpec(LabelledSpec):
             )
         return replace(outline, notes=(*outline.notes, tasks.note), has_tasks=True)
 
-    def _outline_of_rounds(self, cache: Cache) -> Outline:
+    def _outline_without_tasks(self, cache: Cache) -> Outline:
         if self.round is not None:
-            rounds = len((long := self.long_table(cache)).contexts)
+            long = self.long_table(cache)
+            rounds = len(long.contexts)
             if self.T is not None and rounds < self.T and not self.replace:
                 raise InputError(
                     f"environment.T: {self.T:,} rounds, but {self.data_name} has {rounds:,}, each played once."
@@ -256,7 +265,8 @@ class TableSpec(LabelledSpec):
     def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:
         from cbandit.problems.base import Environment
 
-        table, tasks = self.source(cache), self._tasks(cache)
+        table = self.source(cache)
+        tasks = self._tasks(cache)
         order = Order(
             self.T or len(table.contexts), self.shuffle, self.replace, tasks.codes if tasks else None
         )

@@ -1,4 +1,4 @@
-"""Which task each of a table's rounds belongs to."""
+"""Reads which task, such as a campaign, each of a table's rounds belongs to."""
 
 from dataclasses import dataclass
 
@@ -16,25 +16,31 @@ _FEWEST_ROUNDS = 2  # in a task, on average
 
 @dataclass(frozen=True)
 class TableTasks:
-    codes: Ints  # (rounds,): tasks are numbered in the order of their first rows
+    """The tasks of a table's rounds, with a note on their number and sizes."""
+
+    codes: Ints  # (rounds,): each round's task. Tasks are numbered in the order of their first rows
     shortest: int  # the rounds in the shortest task
     note: str
 
 
 def load_tasks(sheet: Sheet, column: str, rows: pd.Index, round_column: str | None) -> TableTasks:
-    """`rows` has the first row of each round that is played."""
+    """Read and check the column of tasks.
+
+    `rows` has the first row of each round that is played. `round_column` is given for a long table, in which all of a
+    round's rows must have the same task.
+    """
     labels = sheet.labels(column)
-    own = labels.loc[rows]
-    refuse_rows(own, own.isna().to_numpy(), "the task is blank", "Fill it in, or remove the row.")
+    by_round = labels.loc[rows]
+    refuse_rows(by_round, by_round.isna().to_numpy(), "the task is blank", "Fill it in, or remove the row.")
     if round_column is not None:
         rounds = sheet.labels(find_column(sheet.frame, round_column, "environment.round"))
-        strays = labels.notna() & (labels != labels.groupby(rounds).transform("first"))
-        refuse_rows(labels, strays.to_numpy(), "the task changes within a round", "Give a round one task.")
-    codes = own.factorize()[0].astype(np.int64)
+        differs = labels.notna() & (labels != labels.groupby(rounds).transform("first"))
+        refuse_rows(labels, differs.to_numpy(), "the task changes within a round", "Give a round one task.")
+    codes = by_round.factorize()[0].astype(np.int64)
     sizes = np.bincount(codes)
     if len(sizes) == 1:
         raise InputError(
-            f"environment.task: {column!r} is {own.iloc[0]!r} in every row. Give two tasks or more."
+            f"environment.task: {column!r} is {by_round.iloc[0]!r} in every row. Give two tasks or more."
         )
     if sizes.mean() < _FEWEST_ROUNDS:
         raise InputError(

@@ -1,1 +1,1 @@
-"""A simulator fitted to a table or a log: its contexts, its rewards, and how true to the data they are."""
+"""The twin, a simulator fitted to a table or a log: its contexts, its rewards, and its fidelity to the data."""

@@ -1,4 +1,4 @@
-"""How close drawn rows are to real rows that the twin has not seen, in figures and in words."""
+"""Measures a twin's fidelity, which is how close its draws are to held-out real rows, and puts it into words."""
 
 from itertools import combinations
 from typing import Any
@@ -7,12 +7,12 @@ import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 
-FAIR_AUC = 0.7
-POOR_AUC = 0.8
-WEAK_SCORE = 0.02
-FEW_ROWS = 200  # with fewer, the classifier has little power
-TAU_VARIABLES = 30
-CURVE_POINTS = 50
+FAIR_AUC = 0.7  # a twin is good up to this AUC, and fair above it
+POOR_AUC = 0.8  # and poor above this one
+WEAK_SCORE = 0.02  # a reward model that explains less of the variance gets a warning
+FEW_ROWS = 200  # with fewer held-out rows, the classifier has little power
+TAU_VARIABLES = 30  # the most variables whose pairs are compared by Kendall's tau
+CURVE_POINTS = 50  # saved for plots of the ROC curve and of the margins
 MODEL_NAMES = {
     "linear": "a linear model",
     "gp": "a Gaussian process",
@@ -23,16 +23,26 @@ MODEL_NAMES = {
 
 
 def compare(real: Floats, drawn: Floats, groups: Ints, names: tuple[str, ...], seed: int) -> dict[str, Any]:
-    """Two (n, variables) samples. Real rows of one group are copies, and stay in one fold."""
+    """Compare real and drawn rows by a classifier's AUC, by their margins, and by Kendall's tau.
+
+    Both samples have the shape (n, variables). Real rows with the same number in `groups` are duplicates, and stay in
+    one fold.
+    """
     return {
         "held_out_rows": len(real),
-        **_tell_apart(real, drawn, groups, seed),
-        "margins": [{"name": name, **_margin(real[:, j], drawn[:, j])} for j, name in enumerate(names)],
+        **_classifier_test(real, drawn, groups, seed),
+        "margins": [
+            {"name": name, **_compare_margin(real[:, j], drawn[:, j])} for j, name in enumerate(names)
+        ],
         "taus": _taus(real, drawn, names),
     }
 
 
-def _tell_apart(real: Floats, drawn: Floats, groups: Ints, seed: int) -> dict[str, Any]:
+def _classifier_test(real: Floats, drawn: Floats, groups: Ints, seed: int) -> dict[str, Any]:
+    """Run a classifier two-sample test, with boosted trees and three folds. Returns the AUC and the ROC curve.
+
+    An AUC of 0.5 means that drawn rows cannot be told from real ones.
+    """
     from sklearn.ensemble import HistGradientBoostingClassifier
     from sklearn.metrics import roc_auc_score, roc_curve
     from sklearn.model_selection import PredefinedSplit, cross_val_predict
@@ -47,19 +57,20 @@ def _tell_apart(real: Floats, drawn: Floats, groups: Ints, seed: int) -> dict[st
     return {"auc": float(roc_auc_score(is_real, scores)), "roc": roc.round(4).tolist()}
 
 
-def _margin(real: Floats, drawn: Floats) -> dict[str, Any]:
-    """Both distribution functions at some values, and the largest gap between them (Kolmogorov's)."""
+def _compare_margin(real: Floats, drawn: Floats) -> dict[str, Any]:
+    """Return the Kolmogorov-Smirnov distance between two samples, and points on their distribution functions."""
     values = np.sort(np.r_[real, drawn])
     F, G = (np.searchsorted(np.sort(sample), values, side="right") / len(sample) for sample in (real, drawn))
-    shown = np.linspace(0, len(values) - 1, CURVE_POINTS).astype(int)
+    plotted = np.linspace(0, len(values) - 1, CURVE_POINTS).astype(int)
     return {
         "gap": float(np.abs(F - G).max()),
-        "real": F[shown].round(4).tolist(),
-        "drawn": G[shown].round(4).tolist(),
+        "real": F[plotted].round(4).tolist(),
+        "drawn": G[plotted].round(4).tolist(),
     }
 
 
 def _taus(real: Floats, drawn: Floats, names: tuple[str, ...]) -> list[dict[str, Any]]:
+    """Return Kendall's tau in both samples, for each pair among up to TAU_VARIABLES variables that vary."""
     from scipy.stats import kendalltau
 
     def tau(sample: Floats, i: int, j: int) -> float:
@@ -79,8 +90,9 @@ def verdict(auc: float) -> str:
 
 
 def sentences(fidelity: dict[str, Any]) -> tuple[str, ...]:
-    """What a user should know before trusting the twin."""
-    rows, surface = fidelity["held_out_rows"], fidelity["surface"]
+    """Return the notes that a user should read before trusting the twin: on its contexts, margins and rewards."""
+    rows = fidelity["held_out_rows"]
+    surface = fidelity["surface"]
     judgement = {
         "good": "The twin's contexts are close to the real ones",
         "fair": "The twin's contexts are only fair",
@@ -94,8 +106,9 @@ def sentences(fidelity: dict[str, Any]) -> tuple[str, ...]:
         contexts += " So few rows can show only gross faults."
     worst = max(fidelity["margins"], key=lambda margin: margin["gap"])
     gaps = f"The margins differ by at most {worst['gap']:.2f} in probability ({worst['name']})"
-    if taus := [abs(pair["real"] - pair["drawn"]) for pair in fidelity["taus"]]:
-        gaps += f", and Kendall's tau by {np.mean(taus):.2f} on average"
+    tau_errors = [abs(pair["real"] - pair["drawn"]) for pair in fidelity["taus"]]
+    if tau_errors:
+        gaps += f", and Kendall's tau by {np.mean(tau_errors):.2f} on average"
     rewards = (
         f"The twin's rewards come from {MODEL_NAMES[surface['model']]}, chosen by cross-validation, which "
         f"explains {max(surface['score'], 0):.0%} of their variance on held-out rows."

@@ -1,7 +1,7 @@
-"""The twin's contexts: a mixture of vines, each with margins of its own.
+"""The model of a twin's contexts: a mixture of vine copulas, one for each cluster of rows, with empirical margins.
 
-One vine cannot follow a table whose rows lie in clumps, as those of different classes do. It draws rows in
-the gaps between them, and the bandit on those rows is harder than the real one.
+A single vine cannot fit rows that lie in clusters, as those of different classes do. It draws rows in the gaps between
+the clusters, and the bandit on those rows is harder than the real one.
 """
 
 from dataclasses import dataclass
@@ -15,45 +15,55 @@ from cbandit.copulas.vine_settings import VineSettings
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.problems.twin.variables import Variables
 
-ROWS_IN_A_CLUSTER = 60
-SMALL_TABLE = 3200  # rows; a smaller one is clustered several times over, to average out chance boundaries
+ROWS_IN_A_CLUSTER = 60  # on average
+# A table is clustered SMALL_TABLE // rows times, at least once and at most MOST_CLUSTERINGS times. Keeping the
+# clusters of all of these averages out chance boundaries in a small table.
+SMALL_TABLE = 3200
 MOST_CLUSTERINGS = 4
-EDGES_IN_A_VINE = 120  # wider tables keep fewer trees
-CLUSTERING_DIMENSIONS = 32
-TIE_SWEEPS = 10
-TIE_RIDGE = 5  # in rows
-FAMILIES = ("indep", "gaussian", "tll")  # the nonparametric one covers what other families would
+EDGES_IN_A_VINE = 120  # vines are truncated to about this many, so wider tables keep fewer trees
+CLUSTERING_DIMENSIONS = 32  # the principal components that clustering uses
+TIE_SWEEPS = 10  # of the sampler that breaks ties
+TIE_RIDGE = 5  # in rows: shrinks that sampler's covariance towards independence
+FAMILIES = ("indep", "gaussian", "tll")  # "tll" is nonparametric, and covers what other families would
 
 
 @dataclass(frozen=True)
 class VineMixture:
-    """A Dependence, and with `contexts` its Margins. The first uniform of a round picks its cluster."""
+    """A mixture of vines. `width` and `uniforms` make it a `Copula`, and `contexts` applies its margins.
 
-    vines: tuple[Vine, ...]
-    leaders: Ints  # (clusters, variables): the first variable with the same ranks, or ~ it if reversed
-    starts: Ints  # (clusters + 1,): each cluster's first row in `quantiles`, and then their number
+    A round's first uniform picks its cluster, in proportion to the clusters' sizes. The others are the variables'.
+    """
+
+    vines: tuple[Vine, ...]  # one for each cluster
+    # (clusters, variables): the index j of the first variable with the same ranks, or ~j if they are reversed.
+    leaders: Ints
+    starts: Ints  # (clusters + 1,): each cluster's first row in `quantiles`, and then the number of rows
     quantiles: Floats  # (rows, features): each cluster's rows, with each variable sorted on its own
     owner: Ints  # (features,): the variable that each feature belongs to
     continuous: Bools  # (features,)
 
     @classmethod
     def fit(cls, contexts: Floats, classes: Ints, variables: Variables, rng: np.random.Generator) -> Self:
+        """Cluster the rows, and fit a vine to the ranks in each cluster. A small cluster gets independence."""
         require_vines("environment.kind = twin: a twin draws its contexts from vines, and so")
         values = variables.values(contexts)
         d = values.shape[1]
         settings = VineSettings(FAMILIES, "mle", "aic", max(1, EDGES_IN_A_VINE // d))
-        # In this order, a serial correlation or a shift in the first uniform moves between like clusters.
+        # Clusters are sorted along the first principal component, so that serial correlation or a shift in the first
+        # uniform moves between similar clusters.
         trend = contexts @ variables.direction
         clusters = sorted(_clusters(values, classes, rng), key=lambda rows: trend[rows].mean())
-        vines, leaders, quantiles = [], [], []
+        vines = []
+        leaders = []
+        quantiles = []
         for rows in clusters:
-            order = _order_ties(values[rows], rng)
+            order = _order_breaking_ties(values[rows], rng)
             u = (np.argsort(order, axis=0) + 1) / (len(rows) + 1)
             constant = np.ptp(values[rows], axis=0) == 0
             vines.append(
                 Vine.fit(u, settings, constant) if len(rows) >= FEWEST_VINE_ROWS else Vine.independent(d)
             )
-            leaders.append(_leaders(order))
+            leaders.append(_rank_leaders(order))
             quantiles.append(np.take_along_axis(contexts[rows], order[:, variables.owner], axis=0))
         starts = np.cumsum([0, *map(len, clusters)])
         return cls(
@@ -70,6 +80,7 @@ class VineMixture:
         return 1 + self.vines[0].dimension
 
     def _cluster(self, uniforms: Floats) -> Ints:
+        """Return the cluster that each round's first uniform picks."""
         rows: Floats = uniforms[:, 0] * self.starts[-1]
         return np.searchsorted(self.starts[1:-1], rows, side="right")
 
@@ -78,27 +89,35 @@ class VineMixture:
         clusters = self._cluster(u)
         for cluster in np.unique(clusters):
             rows = np.flatnonzero(clusters == cluster)
-            drawn, leaders = self.vines[cluster].inverse_rosenblatt(u[rows, 1:]), self.leaders[cluster]
+            drawn = self.vines[cluster].inverse_rosenblatt(u[rows, 1:])
+            leaders = self.leaders[cluster]
+            # Index j takes drawn[:, j], and index ~j, which counts from the end, takes 1 - drawn[:, j].
             u[rows, 1:] = np.c_[drawn, 1 - drawn[:, ::-1]][:, leaders]
         return u
 
     def contexts(self, uniforms: Floats) -> Floats:
-        """Quantiles within each round's cluster: interpolated if continuous, else values that were seen."""
+        """Map uniforms to encoded contexts, by the empirical quantiles of each round's cluster.
+
+        A continuous feature is interpolated. Any other takes the nearest value that was seen.
+        """
         clusters = self._cluster(uniforms)
-        start, size = self.starts[clusters, None], np.diff(self.starts)[clusters, None]
-        place = start + np.clip(uniforms[:, 1:] * size - 0.5, 0, size - 1)
-        contexts = np.take_along_axis(self.quantiles, np.rint(place).astype(np.int64)[:, self.owner], axis=0)
+        start = self.starts[clusters, None]
+        size = np.diff(self.starts)[clusters, None]
+        position = start + np.clip(uniforms[:, 1:] * size - 0.5, 0, size - 1)
+        nearest = np.rint(position).astype(np.int64)
+        contexts = np.take_along_axis(self.quantiles, nearest[:, self.owner], axis=0)
         for feature in np.flatnonzero(self.continuous):
             column = self.quantiles[:, feature]
-            contexts[:, feature] = np.interp(place[:, self.owner[feature]], np.arange(len(column)), column)
+            contexts[:, feature] = np.interp(position[:, self.owner[feature]], np.arange(len(column)), column)
         return np.ascontiguousarray(contexts)
 
 
-def _order_ties(values: Floats, rng: np.random.Generator) -> Ints:
-    """For each variable, the rows in its order, with no ties: a copula needs uniform margins.
+def _order_breaking_ties(values: Floats, rng: np.random.Generator) -> Ints:
+    """Return the (n, d) indices that sort each variable, with ties broken, since a copula needs uniform margins.
 
-    Ties left standing would invent dependence, and ties broken blindly would hide some. So they start at
-    random, and are then redrawn from each normal score's regression on the others, as in a Gibbs sampler.
+    Leaving ties in the rows' order would invent dependence, and breaking them at random would hide some. So they start
+    in a random order and are then reordered as in a Gibbs sampler. With P the precision matrix of the normal scores z,
+    z[j] is redrawn given the others, from N(z[j] - z·P[j] / P[j, j], 1 / P[j, j]), and the draws order its ties.
     """
     n, d = values.shape
     order = np.lexsort((rng.random((n, d)), values), axis=0)
@@ -114,8 +133,11 @@ def _order_ties(values: Floats, rng: np.random.Generator) -> Ints:
     return order
 
 
-def _leaders(order: Ints) -> list[int]:
-    """A vine leaves out a variable that only repeats another's ranks, so it must follow that one."""
+def _rank_leaders(order: Ints) -> list[int]:
+    """Return for each variable the index j of the first one with the same ranks, or ~j if they are reversed.
+
+    A vine leaves out a variable that only repeats another's ranks, so its draws must be copied from that one.
+    """
     first: dict[bytes, int] = {}
     for j, rows in enumerate(order.T):
         first.setdefault(rows.tobytes(), j)
@@ -124,7 +146,10 @@ def _leaders(order: Ints) -> list[int]:
 
 
 def _clusters(values: Floats, classes: Ints, rng: np.random.Generator) -> list[Ints]:
-    """The rows of each cluster, from a Gaussian mixture on their normal scores and their classes."""
+    """Return the rows of each cluster, from Gaussian mixtures on the rows' normal scores and one-hot classes.
+
+    A small table is clustered several times, and each row is then in one cluster of each clustering.
+    """
     from scipy.stats import rankdata
     from sklearn.mixture import GaussianMixture
 
@@ -136,6 +161,6 @@ def _clusters(values: Floats, classes: Ints, rng: np.random.Generator) -> list[I
     points = points @ np.linalg.eigh(np.cov(points.T)).eigenvectors[:, -CLUSTERING_DIMENSIONS:]
     clusters = []
     for seed in rng.integers(2**31, size=np.clip(SMALL_TABLE // len(values), 1, MOST_CLUSTERINGS)):
-        found = GaussianMixture(count, reg_covar=0.01, max_iter=30, random_state=seed).fit_predict(points)
-        clusters += [np.flatnonzero(found == cluster) for cluster in np.unique(found)]
+        labels = GaussianMixture(count, reg_covar=0.01, max_iter=30, random_state=seed).fit_predict(points)
+        clusters += [np.flatnonzero(labels == cluster) for cluster in np.unique(labels)]
     return clusters

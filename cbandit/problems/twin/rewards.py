@@ -1,4 +1,4 @@
-"""The twin's rewards once they are fitted: a Surface, and the kinds of Noise."""
+"""A twin's fitted rewards: a surface, which maps contexts to expected rewards, and the noise around it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from cbandit.problems.twin.models import Predictor
 
 
 def calibrate(scores: Floats, floor: float, power: float) -> Floats:
-    """Class probabilities in proportion to (score + floor) ** power."""
+    """Return class probabilities in proportion to (max(score, 0) + floor) ** power."""
     p = np.maximum(scores, 0) + floor
     p = (p / p.max(axis=1, keepdims=True)) ** power
     return np.asarray(p / p.sum(axis=1, keepdims=True))
@@ -18,6 +18,8 @@ def calibrate(scores: Floats, floor: float, power: float) -> Floats:
 
 @dataclass(frozen=True)
 class ClassSurface:
+    """Expected rewards for a table of classes: the model's scores, calibrated into class probabilities."""
+
     model: Predictor
     floor: float
     power: float
@@ -28,7 +30,7 @@ class ClassSurface:
 
 @dataclass(frozen=True)
 class MeanSurface:
-    """offsets + model(x), kept within the rewards that were seen."""
+    """Expected rewards of offsets + model(x), clipped to the range of the rewards in the data."""
 
     offsets: Floats  # (K,)
     model: Predictor | Callable[[Floats], Floats]
@@ -41,7 +43,7 @@ class MeanSurface:
 
 @dataclass(frozen=True)
 class OneClass:
-    """Exactly one arm pays 1."""
+    """Noise for classes: one class is drawn with the expected rewards as probabilities, and only its arm pays 1."""
 
     def __call__(self, expected: Floats, rng: np.random.Generator) -> Floats:
         below = np.cumsum(expected[:, :-1], axis=1) <= rng.random((len(expected), 1))
@@ -50,19 +52,19 @@ class OneClass:
 
 @dataclass(frozen=True)
 class TwoValues:
-    """Each arm pays `low` or `high`, independently."""
+    """Noise for two-valued rewards: each arm independently pays `low` or `high`, with the expected reward as mean."""
 
     low: float
     high: float
 
     def __call__(self, expected: Floats, rng: np.random.Generator) -> Floats:
-        chance = (expected - self.low) / (self.high - self.low)
-        return np.where(rng.random(expected.shape) < chance, self.high, self.low)
+        probability = (expected - self.low) / (self.high - self.low)
+        return np.where(rng.random(expected.shape) < probability, self.high, self.low)
 
 
 @dataclass(frozen=True)
 class Residuals:
-    """The errors of a row that the surface had not seen."""
+    """Noise by resampling residuals: each round adds a random row of the surface's held-out errors."""
 
     errors: Floats  # (n, K), with mean zero for each arm
 
@@ -72,5 +74,7 @@ class Residuals:
 
 @dataclass(frozen=True)
 class Rewards[Fitted: ClassSurface | MeanSurface]:
+    """A twin's reward model: the expected rewards, and the noise around them."""
+
     surface: Fitted
     noise: OneClass | TwoValues | Residuals

@@ -1,4 +1,7 @@
-"""Choosing the reward surface by cross-validation, so that it flatters no one kind of policy."""
+"""Fits a twin's reward model, and chooses its kind by cross-validation so that it favours no one kind of policy.
+
+Each `fit_` function returns the rewards, and a report with the chosen model's name and every candidate's score.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,13 +13,7 @@ from scipy.optimize import minimize
 from cbandit.core.arrays import Floats, Ints
 from cbandit.models.uplift.learner import checked_uplift
 from cbandit.models.uplift.rows import Rows
-from cbandit.problems.twin.models import (
-    CLASS_LEARNERS,
-    LEARNERS,
-    Learner,
-    Predictor,
-    predict_each,
-)
+from cbandit.problems.twin.models import CLASS_LEARNERS, LEARNERS, Learner, Predictor, predict_each
 from cbandit.problems.twin.rewards import (
     ClassSurface,
     MeanSurface,
@@ -28,12 +25,12 @@ from cbandit.problems.twin.rewards import (
 )
 
 Report = dict[str, Any]
-_FEWEST_ERRORS = 2000
+_FEWEST_ERRORS = 2000  # the fewest residuals to draw for each arm of a log
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """The best setting of one learner."""
+    """One learner with its best hyperparameter setting."""
 
     learner: Learner
     setting: Any
@@ -46,8 +43,8 @@ class Candidate:
 def _candidates(
     learners: Mapping[str, Learner], X: Floats, Y: Floats, folds: Ints, seed: int
 ) -> dict[str, Candidate]:
-    """Each learner at its least squared error."""
-    found = {}
+    """Cross-validate each learner's settings, and return the one of least squared error for each learner."""
+    candidates = {}
     for name, learner in learners.items():
         predictions = np.zeros((len(learner.settings), *Y.shape))
         for fold in np.unique(folds):
@@ -55,56 +52,67 @@ def _candidates(
             models = learner.fit(X[train], Y[train], learner.settings, seed)
             predictions[:, test] = list(predict_each(models, X[test]))
         best = int(np.argmin([np.square(Y - predicted).sum() for predicted in predictions]))
-        found[name] = Candidate(learner, learner.settings[best], predictions[best].copy())
-    return found
+        candidates[name] = Candidate(learner, learner.settings[best], predictions[best].copy())
+    return candidates
 
 
 def _choose(predictions: Mapping[str, Floats], Y: Floats, baseline: float) -> Report:
-    """A score is the share of the baseline's squared error that a model removes. Ties go to the first."""
+    """Report each model's R², which is 1 - its squared error / `baseline`, and the best. Ties go to the first."""
     errors = {name: float(np.square(Y - predicted).sum()) for name, predicted in predictions.items()}
     scores = {name: 1 - error / baseline if baseline else 0.0 for name, error in errors.items()}
     model = max(scores, key=scores.__getitem__)
     return {"model": model, "score": scores[model], "scores": scores}
 
 
-def _spread(Y: Floats) -> float:
+def _total_sum_of_squares(Y: Floats) -> float:
     return float(np.square(Y - Y.mean(axis=0)).sum())
 
 
 def fit_classes(X: Floats, Y: Floats, folds: Ints, seed: int) -> tuple[Rewards[ClassSurface], Report]:
-    """For a table in which one arm pays 1 in each row."""
+    """Fit the rewards of a table of classes, in which exactly one arm pays 1 in each row."""
     candidates = _candidates(CLASS_LEARNERS, X, Y, folds, seed)
-    links = {name: _fit_link(candidate.predictions, Y) for name, candidate in candidates.items()}
-    chances = {name: calibrate(candidates[name].predictions, *link) for name, link in links.items()}
-    report = _choose(chances, Y, _spread(Y))
+    calibrations = {
+        name: _fit_calibration(candidate.predictions, Y) for name, candidate in candidates.items()
+    }
+    probabilities = {
+        name: calibrate(candidates[name].predictions, *calibrations[name]) for name in candidates
+    }
+    report = _choose(probabilities, Y, _total_sum_of_squares(Y))
     name = report["model"]
-    report["accuracy"] = float(np.mean(chances[name].argmax(axis=1) == Y.argmax(axis=1)))
-    return Rewards(ClassSurface(candidates[name].fit(X, Y, seed), *links[name]), OneClass()), report
+    report["accuracy"] = float(np.mean(probabilities[name].argmax(axis=1) == Y.argmax(axis=1)))
+    return Rewards(ClassSurface(candidates[name].fit(X, Y, seed), *calibrations[name]), OneClass()), report
 
 
-def _fit_link(scores: Floats, Y: Floats) -> tuple[float, float]:
-    """The floor and the power with the least log loss. Unsure scores would make the twin too noisy."""
+def _fit_calibration(scores: Floats, Y: Floats) -> tuple[float, float]:
+    """Return the floor and the power for `calibrate` that minimise the log loss.
+
+    Underconfident scores would make the twin noisier than the data.
+    """
     truth = Y == 1
 
-    def loss(logs: Floats) -> float:
-        return float(-np.log(calibrate(scores, *np.exp(logs))[truth] + 1e-12).mean())
+    def loss(log_parameters: Floats) -> float:
+        return float(-np.log(calibrate(scores, *np.exp(log_parameters))[truth] + 1e-12).mean())
 
     floor, power = np.exp(minimize(loss, np.array([-4.0, 0.0]), bounds=[(-12, 2), (-3, 5)], tol=1e-6).x)
     return float(floor), float(power)
 
 
 def fit_columns(X: Floats, Y: Floats, folds: Ints, seed: int) -> tuple[Rewards[MeanSurface], Report]:
-    """For a table with a column of rewards for each arm."""
+    """Fit the rewards of a table that has a reward column for each arm."""
     offsets = Y.mean(axis=0)
     candidates = _candidates(LEARNERS, X, Y - offsets, folds, seed)
-    report = _choose({name: c.predictions for name, c in candidates.items()}, Y - offsets, _spread(Y))
+    predictions = {name: candidate.predictions for name, candidate in candidates.items()}
+    report = _choose(predictions, Y - offsets, _total_sum_of_squares(Y))
     chosen = candidates[report["model"]]
     surface = MeanSurface(offsets, chosen.fit(X, Y - offsets, seed), Y.min(), Y.max())
     return Rewards(surface, _noise(Y, lambda: Y - chosen.predictions)), report
 
 
 def fit_log(rows: Rows, rng: np.random.Generator) -> tuple[Rewards[MeanSurface], Report]:
-    """For a log. The surface is the fit of the `uplift` model, which allows for the logging policy."""
+    """Fit the rewards of a log with the `uplift` model, which corrects for the logging policy.
+
+    The report names the model "main" if it found no effects that depend on the context, and otherwise "uplift".
+    """
     model, seen, counts, held_out, without_effects = checked_uplift(rows, rng)
     errors = seen.rewards - held_out
 
@@ -117,7 +125,10 @@ def fit_log(rows: Rows, rng: np.random.Generator) -> tuple[Rewards[MeanSurface],
         )
 
     def errors_by_arm() -> Floats:
-        """Each arm's own errors, drawn to one length, so that the arms are independent."""
+        """Resample each arm's own residuals into columns of one length, so that the arms' noise is independent.
+
+        An arm with no rows draws from all the residuals.
+        """
         columns = []
         for arm in range(rows.n_arms):
             weights = counts * (seen.arms == arm) if arm in seen.arms else counts
@@ -125,20 +136,24 @@ def fit_log(rows: Rows, rng: np.random.Generator) -> tuple[Rewards[MeanSurface],
         return np.column_stack(columns)
 
     baseline = squared_error(arm_means(seen.rewards))
-    predictions = {"main": without_effects} | ({"uplift": held_out} if model.effects.experts else {})
+    predictions = {"main": without_effects}
+    if model.effects.experts:
+        predictions["uplift"] = held_out
     scores = {
-        name: 1 - squared_error(own) / baseline if baseline else 0.0 for name, own in predictions.items()
+        name: 1 - squared_error(predicted) / baseline if baseline else 0.0
+        for name, predicted in predictions.items()
     }
     chosen = list(scores)[-1]
     report = {"model": chosen, "score": scores[chosen], "scores": scores}
-    # The model cuts the tails of the rewards, which lowers its mean. A twin must keep the log's.
+    # The model winsorises the rewards, which lowers its mean. Adding the mean residual restores the log's.
     offsets = np.full(rows.n_arms, np.average(errors, weights=counts))
     surface = MeanSurface(offsets, model.predict, rows.rewards.min(), rows.rewards.max())
     return Rewards(surface, _noise(rows.rewards, errors_by_arm)), report
 
 
 def _noise(rewards: Floats, errors: Callable[[], Floats]) -> TwoValues | Residuals:
+    """Return two-valued noise if the rewards take two values, and otherwise the centred `errors()` to resample."""
     if len(np.unique(rewards)) == 2:
         return TwoValues(rewards.min(), rewards.max())
-    found = errors()
-    return Residuals(found - found.mean(axis=0))
+    residuals = errors()
+    return Residuals(residuals - residuals.mean(axis=0))

@@ -1,4 +1,4 @@
-"""The twin: a simulator that is fitted to a labelled table or to a log."""
+"""The settings of a twin, and cached access to its fit and its fidelity."""
 
 import json
 from dataclasses import replace
@@ -25,20 +25,23 @@ if TYPE_CHECKING:
     from cbandit.problems.table.loading import Table
     from cbandit.problems.twin.fitting import Twin
 
+# The keys that apply only to a twin of a table, and only to a twin of a log.
 TABLE_KEYS = ("target", "rewards", "bins")
 LOG_KEYS = ("action", "reward", "propensity", "minimize")
 
 
 class TwinSpec(ChangeSpec, LabelledSpec):
+    """A twin: a simulator that is fitted to a labelled table or to a log."""
+
     kind: Literal["twin"] = "twin"
     action: str | None = None
-    """A log's column of actions. Left out, the data is a labelled table."""
+    """A log's column of actions. Without it, the data is read as a labelled table."""
     reward: str | None = None
     """A log's column of rewards."""
     propensity: str | None = None
-    """A log's column of propensities. Left out, they are estimated."""
+    """A log's column of propensities. Without it, they are estimated."""
     minimize: bool = False
-    """A lower reward in the log is better."""
+    """Whether a lower reward in the log is better."""
 
     @model_validator(mode="after")
     def _needs_arms(self) -> Self:
@@ -53,24 +56,27 @@ class TwinSpec(ChangeSpec, LabelledSpec):
             return dict.fromkeys(LOG_KEYS, "this key is for a log, so name its `action` column too.")
         return dict.fromkeys(TABLE_KEYS, "this key is for a labelled table, and `action` is for a log.")
 
-    def _log(self) -> LogSpec:
+    def _log_spec(self) -> LogSpec:
         return LogSpec(**{key: getattr(self, key) for key in (*DataSpec.model_fields, *LOG_KEYS, "features")})
 
     def source(self, cache: Cache) -> Table | Log:
-        return self.table(cache) if self.action is None else self._log().log(cache)
+        return self.table(cache) if self.action is None else self._log_spec().log(cache)
 
     def _key(self, cache: Cache) -> str:
-        """Specs that differ only in T or in change over time share a twin."""
+        """Return the name of the fit. Specs that differ only in T or in change over time share one."""
         unchanging = self.but(**{key: field.default for key, field in ChangeSpec.model_fields.items()})
-        # Through the cache, as a worker may not have the files.
+        # The key is cached because it hashes the files, which a worker may not have.
         return cache.once(("twin key", unchanging.plain()), lambda: f"twin-{content_key(unchanging, cache)}")
 
     def twin(self, cache: Cache) -> Twin:
-        """It holds rows of the data, so it is never saved. The seed gives the same one again."""
+        """Fit the twin, once for each cache. It holds rows of the data, so it is never saved: the seed repeats it."""
         return cache.once(self._key(cache), lambda: self._fit(cache))
 
     def fidelity(self, cache: Cache) -> dict[str, Any]:
-        """All that a run's folder keeps of the twin. With that on the cache, an outline needs no fit."""
+        """Return the twin's fidelity, which is all that a run's folder keeps of it.
+
+        If the cache already has that file, the twin is not fitted, so the outline of a finished run needs no fit.
+        """
         path = f"{self._key(cache)}/fidelity.json"
         if path not in cache.files:
             cache.files[path] = json.dumps(self.twin(cache).fidelity, allow_nan=False).encode()
@@ -93,17 +99,19 @@ class TwinSpec(ChangeSpec, LabelledSpec):
             table = TableSpec.model_construct(
                 **{key: getattr(self, key) for key in LabelledSpec.model_fields}
             )
-            source = table.outline(cache)
+            outline = table.outline(cache)
         else:
-            source = self._log().outline(cache)
-        return replace(source, rounds=self.T, notes=source.notes + sentences(self.fidelity(cache)))
+            outline = self._log_spec().outline(cache)
+        return replace(outline, rounds=self.T, notes=outline.notes + sentences(self.fidelity(cache)))
 
     def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:
         from cbandit.problems.base import Environment
         from cbandit.problems.simulator.rounds import Simulator
 
-        mixture, rewards = self.twin(cache).mixture, self.twin(cache).rewards
+        twin = self.twin(cache)
+        mixture = twin.mixture
+        rewards = twin.rewards
         simulator = Simulator(mixture, mixture.contexts, rewards.surface, rewards.noise, self.change())
         source = self.source(cache)
-        describe = partial(decoded_rows, source.encoder) if raw else None
-        return Environment(simulator.chunks(self.T, streams, Catalogue(source.arms), describe))
+        decode = partial(decoded_rows, source.encoder) if raw else None
+        return Environment(simulator.chunks(self.T, streams, Catalogue(source.arms), decode))
