@@ -59,9 +59,8 @@ class Trees:
     values: Floats  # (distinct leaves, K)
 
     def __call__(self, X: Floats) -> Floats:
-        X32 = np.ascontiguousarray(
-            X, dtype=np.float32
-        )  # scikit-learn fitted the thresholds in this precision
+        # scikit-learn fitted the thresholds in this precision.
+        X32 = np.ascontiguousarray(X, dtype=np.float32)
         return _descend(X32, self.roots, self.feature, self.threshold, self.children, self.values)
 
 
