@@ -1,6 +1,7 @@
-"""A policy's gain in parts of a log: by segment, by the share of rows treated, and in the latest rows.
+"""Breaks a policy's gain down by segment, by the share of rows treated, and into the log's latest rows.
 
-The intervals are plain 95% ones. Each function gives rows of a table, as JSON.
+The intervals are 95% ones, not corrected for multiple comparisons. Tables are lists of rows that can be saved as
+JSON.
 """
 
 from collections.abc import Sequence
@@ -13,31 +14,39 @@ from cbandit.core.offers import MAX_ARMS
 from cbandit.logs.estimators import LEAST_ROWS, Evaluator
 from cbandit.logs.records import Row
 
-_FUTURE = 1 / 3
+_LATEST_SHARE = 1 / 3
+"""The share of the log, from its end, that is held out to test policies trained on the earlier rows."""
 
 
 def gain(evaluator: Evaluator, policy: Floats, other: Floats | None, instability: float = 0.0) -> Row:
-    """Over another policy, or else over the log. It is NaN if the rows do not support both."""
+    """Return a policy's doubly robust gain over `other`, or over the logging policy if that is None.
+
+    The gain and the ends of its interval are NaN if either policy has poor overlap, or if all rows are in one group.
+    """
     sample = evaluator.sample
-    own, overlap = evaluator.robust(policy, instability)
-    rival, shared = (evaluator.observed, overlap) if other is None else evaluator.robust(other)
-    if overlap.fault or shared.fault or (sample.groups is not None and not sample.groups.any()):
+    scores, overlap = evaluator.robust(policy, instability)
+    other_scores, other_overlap = (evaluator.observed, overlap) if other is None else evaluator.robust(other)
+    is_one_group = sample.groups is not None and not sample.groups.any()
+    if overlap.fault or other_overlap.fault or is_one_group:
         return dict.fromkeys(("gain", "low", "high"), np.nan)
-    mean = sample.difference(own, rival)
-    most = max(sample.span, abs(mean.value))
-    low, high = np.clip(mean.interval(), -most, most).tolist()
+    mean = sample.difference(scores, other_scores)
+    limit = max(sample.span, abs(mean.value))
+    low, high = np.clip(mean.interval(), -limit, limit).tolist()
     return {"gain": mean.value, "low": low, "high": high}
 
 
 def arm_shares(counts: Floats, policy: Floats, layout: Ints | None = None) -> Floats:
-    """By arm. `layout` has the arm in each of the policy's cells, where that is not simply its column."""
+    """Return the share of the rows that a policy gives to each arm, where row i stands for `counts[i]` rows.
+
+    `layout` holds the arm in each row and column of `policy`. Without it, column k is arm k.
+    """
     if layout is None:
         return np.asarray(counts @ policy / counts.sum())
     return np.asarray(np.bincount(layout.ravel() + 1, (counts[:, None] * policy).ravel())[1:] / counts.sum())
 
 
 def named_shares(shares: Floats, arms: Sequence[str]) -> dict[str, float]:
-    """The greatest, in the arms' order."""
+    """Return the non-zero shares by arm name, in the arms' order. Only the MAX_ARMS greatest are kept."""
     greatest = np.sort(np.argsort(-shares, kind="stable")[:MAX_ARMS])
     return {arms[arm]: float(shares[arm]) for arm in greatest if shares[arm]}
 
@@ -51,26 +60,32 @@ def by_segment(
     members: Ints,
     layout: Ints | None = None,
 ) -> list[Row]:
-    """Each segment's rows, the gain in it, and the arm that the policy gives most often there."""
+    """Return a row for each segment, with its size, the arm that the policy gives most often there, and the gain.
+
+    `members` holds each row's segment, as an index into `names`.
+    """
     table = []
-    for place, name in enumerate(names):
-        rows = np.flatnonzero(members == place)
-        part = evaluator.subset(rows)
-        shares = arm_shares(part.sample.counts, policy[rows], None if layout is None else layout[rows])
-        found = {
+    for index, name in enumerate(names):
+        rows = np.flatnonzero(members == index)
+        segment = evaluator.subset(rows)
+        shares = arm_shares(segment.sample.counts, policy[rows], None if layout is None else layout[rows])
+        summary = {
             "segment": name,
-            "rows": part.sample.rows,
+            "rows": segment.sample.rows,
             "arm": int(shares.argmax()),
             "share": shares.max(),
         }
-        table.append(found | gain(part, policy[rows], other, instability))
+        table.append(summary | gain(segment, policy[rows], other, instability))
     return table
 
 
 def rationed_by_fold(
     budget: Budget, policy: Floats, priorities: Floats, counts: Floats, folds: Ints
 ) -> Floats:
-    """Each fold spends its own share, or a row's rank would depend on models that have seen its reward."""
+    """Hold a policy to the budget within each fold.
+
+    If rows were ranked across folds, a row's rank would depend on models that were trained on its own reward.
+    """
     rationed = np.empty(policy.shape)
     for fold in np.unique(folds):
         rows = folds == fold
@@ -86,12 +101,16 @@ def gain_curve(
     folds: Ints,
     instability: float,
 ) -> list[Row]:
-    """The gain over the baseline as ever more rows get their treatment, from the highest priority down.
+    """Return the gain over the baseline as 0%, 10%, ... 100% of the rows are treated, highest priority first.
 
-    `random` is the gain if as many rows, picked at random, got theirs. At the budget, `lead` is the difference.
+    `treatments` holds the arm that each row gets if it is treated. The column `random` is the gain from treating as
+    many rows picked at random. The budget's own share also gets a row, in which `lead` is the gain over such random
+    targeting.
     """
-    one_hot, sample = np.eye(evaluator.expected.shape[1]), evaluator.sample
-    nobody, everybody = one_hot[budget.baseline], one_hot[treatments]
+    sample = evaluator.sample
+    one_hot = np.eye(evaluator.expected.shape[1])
+    nobody = one_hot[budget.baseline]
+    everybody = one_hot[treatments]
     table = []
     for share in sorted({tenths / 10 for tenths in range(11)} | {budget.share}):
         policy = rationed_by_fold(Budget(budget.baseline, share), everybody, priorities, sample.counts, folds)
@@ -104,10 +123,13 @@ def gain_curve(
 
 
 def latest_rows(times: Floats, counts: Floats) -> Bools | None:
-    """About the last third, with rows of the same time kept together. None if either part would be tiny."""
+    """Mark about the latest third of the rows, keeping rows of the same time together.
+
+    Returns None if no cut leaves 2 * LEAST_ROWS rows on each side.
+    """
     moments, places = np.unique(times, return_inverse=True)
-    after = counts.sum() - np.cumsum(np.bincount(places, counts))
-    cuts = np.flatnonzero(np.minimum(after, counts.sum() - after) >= 2 * LEAST_ROWS)
+    rows_after = counts.sum() - np.cumsum(np.bincount(places, counts))
+    cuts = np.flatnonzero(np.minimum(rows_after, counts.sum() - rows_after) >= 2 * LEAST_ROWS)
     if not len(cuts):
         return None
-    return np.asarray(times > moments[cuts[np.abs(after[cuts] - _FUTURE * counts.sum()).argmin()]])
+    return np.asarray(times > moments[cuts[np.abs(rows_after[cuts] - _LATEST_SHARE * counts.sum()).argmin()]])

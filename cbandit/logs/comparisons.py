@@ -1,4 +1,4 @@
-"""One split of a log: the baselines, and each policy's estimates and paired comparisons."""
+"""Estimates each policy's value on one split of a log into folds, and compares the policies in pairs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import cast
@@ -16,18 +16,26 @@ from cbandit.logs.periods import order_change
 from cbandit.logs.records import Comparison, LoggedReport, Report
 
 LEVELS = (5e-2, 2e-2, 3e-3, 1e-4, 1e-7)
-"""A comparison keeps its interval at each, as a job cannot know how many policies the verdict will weigh."""
+"""The significance levels at which each comparison saves its interval.
 
-_SLIP = 0.005
-"""A policy may treat this much more than the budget's share of the log, as by chance, and count as within it."""
+A job cannot know how many policies the verdict will correct for, so the corrected interval is interpolated later.
+"""
+
+_BUDGET_TOLERANCE = 0.005
+"""A policy that exceeds the budget's share of the rows by no more than this, as by chance, counts as within it."""
 _NEARLY_ALWAYS = 0.99
-"""An arm that is on offer in fewer of the rows is no policy."""
-_MOST = 2 / 3
-"""An arm with this share of the rows is the one in use."""
+"""An arm gets an `always:` policy only if it is on offer in at least this share of the rows."""
+_FAVOURITE_SHARE = 2 / 3
+"""An arm that the logging policy gave to more than this share of the rows counts as the one in use."""
 
 
 class Study:
-    """Sets each policy against the log, the arm that looks best, the baseline, the candidates and the default."""
+    """Builds the report of each policy on one split of a log: its estimates, and its comparisons with rivals.
+
+    The rivals are the logging policy, the arm that looks best, the budget's baseline arm, the user's candidates, and
+    the trained default and reference policies. `fixed` holds the probabilities of the policies that need no training.
+    `baselines` holds their reports and the logging policy's, which is also `logged`.
+    """
 
     def __init__(
         self,
@@ -39,76 +47,87 @@ class Study:
         budget: Budget | None = None,
         layout: Ints | None = None,
     ):
-        """`candidates` are the user's own policies, as probabilities in the evaluator's columns.
+        """Evaluate the logging policy, `random`, each `always:` policy and the candidates.
 
-        `layout` has the arm in each row and column, or NO_ARM. Without it each arm has a column, and is on offer.
+        `candidates` are the user's own policies, as probabilities in the evaluator's columns. `layout` holds the arm
+        in each row and column, or NO_ARM. Without it, column k is arm k and every arm is always on offer. With
+        `times`, the log is also tested for a change in the arms' order.
         """
-        self._evaluator, sample, n_arms, candidates = evaluator, evaluator.sample, len(arms), candidates or {}
-        self._layout, self._arms = layout, arms
-        places, uniform = np.arange(n_arms), np.full(n_arms, 1 / n_arms)
+        self._evaluator = evaluator
+        self._layout = layout
+        self._arms = arms
+        sample = evaluator.sample
+        n_arms = len(arms)
+        candidates = candidates or {}
+        single_arms = np.arange(n_arms)
+        uniform = np.full(n_arms, 1 / n_arms)
         if layout is not None:
             available = layout != NO_ARM
             uniform = available / available.sum(axis=1, keepdims=True)
-            usual = arm_shares(sample.counts, 1.0 * available, layout) >= _NEARLY_ALWAYS
-            places = np.flatnonzero(usual & (n_arms <= MAX_ARMS))
-            places = np.union1d(places, [budget.baseline]) if budget else places
-        names = [ALWAYS + arms[arm] for arm in places.tolist()]
-        self.fixed = {RANDOM: uniform} | {ALWAYS + arms[arm]: self._always(arm) for arm in places.tolist()}
+            nearly_always_offered = arm_shares(sample.counts, 1.0 * available, layout) >= _NEARLY_ALWAYS
+            single_arms = np.flatnonzero(nearly_always_offered & (n_arms <= MAX_ARMS))
+            single_arms = np.union1d(single_arms, [budget.baseline]) if budget else single_arms
+        always_names = [ALWAYS + arms[arm] for arm in single_arms.tolist()]
+        self.fixed = {RANDOM: uniform}
+        self.fixed |= {ALWAYS + arms[arm]: self._always_policy(arm) for arm in single_arms.tolist()}
         self.fixed |= candidates
-        found = {LOGGED: evaluator.logged()} | {
-            name: evaluator.assess(one) for name, one in self.fixed.items()
-        }
-        always = {name: found[name] for name in names}
-        supported = [name for name in names if not found[name].overlap.fault]
-        best = sorted(supported, key=lambda name: -sample.average(found[name].scores.values))[:1]
+        assessments = {LOGGED: evaluator.logged()}
+        assessments |= {name: evaluator.assess(policy) for name, policy in self.fixed.items()}
+        always = {name: assessments[name] for name in always_names}
+        supported = [name for name in always_names if not assessments[name].overlap.fault]
+        best = sorted(supported, key=lambda name: -sample.average(assessments[name].scores.values))[:1]
         baseline = [ALWAYS + arms[budget.baseline]] if budget else []
 
         def rivals(*wanted: str) -> dict[str, Scores]:
-            return {name: found[name].scores for name in wanted if not found[name].overlap.fault}
+            return {name: assessments[name].scores for name in wanted if not assessments[name].overlap.fault}
 
         self._rivals = rivals(LOGGED, *best, *baseline)
         self.baselines = {
-            name: self._report(name, one) for name, one in found.items() if name not in candidates
+            name: self._report(name, assessment)
+            for name, assessment in assessments.items()
+            if name not in candidates
         }
         self._rivals |= rivals(*candidates)
-        self.baselines |= {name: self._report(name, found[name]) for name in candidates}
+        self.baselines |= {name: self._report(name, assessments[name]) for name in candidates}
 
         actions = evaluator.actions
         if layout is not None:
             actions = layout[np.arange(len(actions)), actions]
         shares = np.bincount(actions, sample.counts, n_arms) / sample.rows
         commonest = ALWAYS + arms[int(shares.argmax())]
+        change = None if times is None else order_change(evaluator, always, times, time_label, self.fixed)
         self.logged = cast(LoggedReport, self.baselines[LOGGED])
         self.logged |= {
-            "favourite": commonest if shares.max() > _MOST else None,
-            "blind": layout is None and _is_blind(evaluator),
-            "change": None
-            if times is None
-            else order_change(evaluator, always, times, time_label, self.fixed),
+            "favourite": commonest if shares.max() > _FAVOURITE_SHARE else None,
+            "blind": layout is None and _logging_is_context_free(evaluator),
+            "change": change,
             "shares": named_shares(shares, arms),
-            "unsteady_arms": n_arms - len(names),
+            "unsteady_arms": n_arms - len(always_names),
             "candidates": list(candidates),
         }
         if budget:
-            spent = {name: budget.treated(one) for name, one in ({LOGGED: shares} | self.fixed).items()}
-            over = [
+            policies = {LOGGED: shares} | self.fixed
+            treated = {name: budget.treated(policy) for name, policy in policies.items()}
+            limit = budget.share + _BUDGET_TOLERANCE
+            over_budget = [
                 name
-                for name, one in spent.items()
-                if sample.average(np.broadcast_to(one, len(sample.counts))) > budget.share + _SLIP
+                for name, chance in treated.items()
+                if sample.average(np.broadcast_to(chance, len(sample.counts))) > limit
             ]
-            self.logged.update({"baseline": baseline[0], "budget": budget.share, "over_budget": over})
+            self.logged.update({"baseline": baseline[0], "budget": budget.share, "over_budget": over_budget})
 
-    def _always(self, arm: int) -> Floats:
+    def _always_policy(self, arm: int) -> Floats:
+        """Return the probabilities of the policy that always gives this arm, (K,) or (n, columns)."""
         if self._layout is None or len(self._arms) <= MAX_ARMS:
             return np.asarray(1.0 * (np.arange(len(self._arms)) == arm))
-        # Where the arm is not on offer it has no column, and the missing weight leaves only bounds.
+        # A row that does not offer the arm has no column for it. The missing weight leaves the policy only bounds.
         return np.asarray(1.0 * (self._layout == arm))
 
     def baseline(self, name: str) -> Report:
-        """Also for an arm that is not always on offer, which is otherwise left out."""
+        """Return a fixed policy's report. It works for any `always:` policy, even one that `baselines` leaves out."""
         if name in self.baselines:
             return self.baselines[name]
-        return self._report(name, self._evaluator.assess(self._always(self._arms.index(arm_of(name)))))
+        return self._report(name, self._evaluator.assess(self._always_policy(self._arms.index(arm_of(name)))))
 
     def trained(
         self,
@@ -118,31 +137,32 @@ class Study:
         default: bool = False,
         reference: bool = False,
     ) -> Report:
-        """A policy that was cross-fitted on the log.
+        """Return the report of a policy that was cross-fitted on the log.
 
-        Those that come after the `default` are set against it, and likewise for the `reference`, which stands
-        for ignoring the context where no single arm can.
+        The `default` policy wins unless another is shown to beat it. The `reference` is the context-free policy that
+        takes the best arm's place where arms come and go. Either becomes a rival of the policies reported after it.
         """
-        found = self._evaluator.assess(probabilities, instability)
-        report: Report = {**self._report(name, found), "default": default, "reference": reference}
-        if (default or reference) and not found.overlap.fault:
-            self._rivals[name] = found.scores
+        assessment = self._evaluator.assess(probabilities, instability)
+        report: Report = {**self._report(name, assessment), "default": default, "reference": reference}
+        if (default or reference) and not assessment.overlap.fault:
+            self._rivals[name] = assessment.scores
         return report
 
-    def _report(self, name: str, found: Assessment) -> Report:
-        rivals = [] if name == LOGGED or found.overlap.fault else [o for o in self._rivals if o != name]
+    def _report(self, name: str, assessment: Assessment) -> Report:
+        is_compared = name != LOGGED and not assessment.overlap.fault
+        rivals = [rival for rival in self._rivals if rival != name] if is_compared else []
         return {
-            "estimates": [estimate._asdict() for estimate in found.estimates],
-            "overlap": found.overlap._asdict(),
-            "comparisons": [self._compare(found, other) for other in rivals],
+            "estimates": [estimate._asdict() for estimate in assessment.estimates],
+            "overlap": assessment.overlap._asdict(),
+            "comparisons": [self._compare(assessment, other) for other in rivals],
         }
 
-    def _compare(self, found: Assessment, other: str) -> Comparison:
-        """The doubly robust difference in reward, policy less `other`, row by row."""
+    def _compare(self, assessment: Assessment, other: str) -> Comparison:
+        """Return the paired difference in doubly robust value, the assessed policy less `other`."""
         sample = self._evaluator.sample
-        mean = sample.difference(found.scores, self._rivals[other])
-        most = max(sample.span, abs(mean.value))
-        intervals = np.clip([mean.interval(level) for level in LEVELS], -most, most).tolist()
+        mean = sample.difference(assessment.scores, self._rivals[other])
+        limit = max(sample.span, abs(mean.value))
+        intervals = np.clip([mean.interval(level) for level in LEVELS], -limit, limit).tolist()
         return {
             "other": other,
             "difference": mean.value,
@@ -152,8 +172,8 @@ class Study:
         }
 
 
-def _is_blind(evaluator: Evaluator) -> bool:
-    """Whether the logger gave each arm the same chance in every row."""
-    chances = np.zeros(evaluator.expected.shape[1])
-    chances[evaluator.actions] = evaluator.propensities
-    return bool(np.allclose(chances[evaluator.actions], evaluator.propensities, rtol=0.01))
+def _logging_is_context_free(evaluator: Evaluator) -> bool:
+    """Return whether the logging policy gave each arm the same probability in every row, to within 1%."""
+    by_arm = np.zeros(evaluator.expected.shape[1])
+    by_arm[evaluator.actions] = evaluator.propensities
+    return bool(np.allclose(by_arm[evaluator.actions], evaluator.propensities, rtol=0.01))

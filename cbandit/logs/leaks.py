@@ -1,4 +1,4 @@
-"""Features that all but determine the action or the reward, as one recorded after the action would."""
+"""Finds leaks: features that all but determine the action or the reward, as one recorded after the action would."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,15 +9,19 @@ import pandas as pd
 from cbandit.core.arrays import Floats, Ints
 
 _BINS = 32
-_EXPLAINED = 0.9
+"""A numeric column with more distinct values than this is cut into this many quantile bins."""
+_LEAK_VARIANCE_SHARE = 0.9
+"""A column that explains more than this share of the reward's variance is a leak."""
 _SURPRISE = 25.0
-"""How unlikely, in nats, it must be that all the rows with one value of a feature agree by chance."""
+"""Rows with one value of a feature agree beyond chance if the -log probability of that, in nats, exceeds this."""
 
 
 class Leak(NamedTuple):
+    """A feature that may have been recorded after the action, with a note for the user."""
+
     column: str
     note: str
-    contradicts: bool  # the log's propensities say that the action was left to chance where it never varies
+    contradicts: bool  # the action never varies in rows whose propensities say that it was random
 
 
 def find_leaks(
@@ -28,23 +32,24 @@ def find_leaks(
     propensities: Floats | None,
     groups: Ints | None,
 ) -> list[Leak]:
-    if groups is not None:  # the rows of one group may agree for no other reason
+    """Return the columns of `frame` that look like leaks. Each column is tested alone."""
+    if groups is not None:  # test one row of each group, whose rows may agree just because they are one unit
         first = np.unique(groups, return_index=True)[1]
-        known = None if propensities is None else propensities[first]
-        return find_leaks(frame.iloc[first], actions[first], arms, rewards[first], known, None)
+        first_propensities = None if propensities is None else propensities[first]
+        return find_leaks(frame.iloc[first], actions[first], arms, rewards[first], first_propensities, None)
     outcomes = np.unique(rewards, return_inverse=True)[1]
     leaks = []
     for name in frame.columns:
         levels, labels = _levels(frame[name])
         contradicts = False
-        if found := _settled(levels, actions):
+        if found := _constant_level(levels, actions):
             level, arm = found
             fact = f"all but determines the action: where it is {labels[level]}, the action is {arms[arm]!r}"
             if propensities is not None:
                 contradicts = bool(-np.log(propensities[levels == level]).sum() > _SURPRISE)
-        elif _explained(levels, rewards) > _EXPLAINED:
+        elif _variance_explained(levels, rewards) > _LEAK_VARIANCE_SHARE:
             fact = "all but determines the reward"
-        elif found := _settled(levels, outcomes):
+        elif found := _constant_level(levels, outcomes):
             fact = f"gives the reward away: where it is {labels[found[0]]}, the reward never varies"
         else:
             continue
@@ -54,21 +59,27 @@ def find_leaks(
 
 
 def gives_reward_away(column: pd.Series, rewards: Floats) -> bool:
-    """For an id or a date. One store that never sells proves nothing, so a tenth of the rows must be settled."""
+    """Return whether an id or a date all but determines the reward.
+
+    It does if it explains nearly all of the variance, or if the reward is constant in levels that hold a tenth of the
+    rows more than chance would give. One store that never sells proves nothing.
+    """
     levels, _ = _levels(column)
-    if _explained(levels, rewards) > _EXPLAINED:
+    if _variance_explained(levels, rewards) > _LEAK_VARIANCE_SHARE:
         return True
     outcomes = np.unique(rewards, return_inverse=True)[1]
-    if (found := _settled(levels, outcomes)) is None:
+    found = _constant_level(levels, outcomes)
+    if found is None:
         return False
-    settled = np.bincount(levels, outcomes != found[1]) == 0
+    _, outcome = found
+    is_constant = np.bincount(levels, outcomes != outcome) == 0
     sizes = np.bincount(levels)
-    by_chance = sizes @ np.mean(outcomes == found[1]) ** sizes
-    return bool(sizes[settled].sum() - by_chance > len(levels) / 10)
+    by_chance = sizes @ np.mean(outcomes == outcome) ** sizes
+    return bool(sizes[is_constant].sum() - by_chance > len(levels) / 10)
 
 
 def _levels(column: pd.Series) -> tuple[Ints, list[str]]:
-    """Each row's value as a number from 0, with many-valued numbers in bins, and a label for each."""
+    """Return each row's level, numbered from 0, and a label for each level. Numbers with many values are binned."""
     if pd.api.types.is_numeric_dtype(column) and column.nunique() > _BINS:
         numbers = column.astype(float).where(lambda values: np.isfinite(values))
         # A value that fills a bin, such as a spend of 0, gets that bin to itself.
@@ -84,19 +95,24 @@ def _levels(column: pd.Series) -> tuple[Ints, list[str]]:
     return levels, ["missing" if pd.isna(v) else f"{v:g}" if isinstance(v, float) else str(v) for v in values]
 
 
-def _settled(levels: Ints, outcomes: Ints) -> tuple[int, int] | None:
-    """The level whose rows most surprisingly all have one outcome, and that outcome."""
-    rows = pd.Series(outcomes).groupby(levels).agg(["min", "max", "size"])
+def _constant_level(levels: Ints, outcomes: Ints) -> tuple[int, int] | None:
+    """Return the level whose rows most surprisingly all have one outcome, and that outcome.
+
+    Returns None if chance could explain it.
+    """
+    by_level = pd.Series(outcomes).groupby(levels).agg(["min", "max", "size"])
     shares = np.bincount(outcomes) / len(outcomes)
-    surprise = (rows["min"] == rows["max"]) * (rows["size"] - 1) * -np.log(shares[rows["min"]])
+    surprise = (
+        (by_level["min"] == by_level["max"]) * (by_level["size"] - 1) * -np.log(shares[by_level["min"]])
+    )
     level = int(surprise.argmax())
-    return (level, int(rows["min"].iloc[level])) if surprise.max() > _SURPRISE else None
+    return (level, int(by_level["min"].iloc[level])) if surprise.max() > _SURPRISE else None
 
 
-def _explained(levels: Ints, values: Floats) -> float:
-    """The share of variance that the levels explain, adjusted for their number."""
+def _variance_explained(levels: Ints, values: Floats) -> float:
+    """Return the share of variance that the levels explain (adjusted R²), or 0 if they average under two rows each."""
     sizes = np.bincount(levels)
     if 2 * len(sizes) > len(values) or np.ptp(values) == 0:
         return 0.0
-    left = values - (np.bincount(levels, values) / sizes)[levels]
-    return float(1 - left.var(ddof=len(sizes)) / values.var(ddof=1))
+    residuals = values - (np.bincount(levels, values) / sizes)[levels]
+    return float(1 - residuals.var(ddof=len(sizes)) / values.var(ddof=1))

@@ -1,4 +1,4 @@
-"""A log's figures and names as they stand in sentences and tables."""
+"""Formats a log's figures and names for sentences and tables."""
 
 from collections.abc import Sequence
 
@@ -9,11 +9,12 @@ from cbandit.core.wording import joined
 from cbandit.logs.pooling import Pooled
 from cbandit.logs.records import Period
 
-_HOPELESS = 100
+_HOPELESS_FACTOR = 100
+"""A comparison that needs more than this many times the log's rows is reported as one that cannot be settled."""
 
 
-def gives(pooled: Pooled, policy: str) -> str:
-    """A sentence on its commonest arms."""
+def allocation_text(pooled: Pooled, policy: str) -> str:
+    """Return a sentence on the three arms that a policy gives most often, with their shares of the rows."""
     shares = pooled.shares(policy)
     if len(shares) == 1:
         return f"It gives {shares.index[0]!r} to every row."
@@ -21,13 +22,13 @@ def gives(pooled: Pooled, policy: str) -> str:
     return f"It gives {joined(parts)} of the rows." if parts else ""
 
 
-def outlook(pooled: Pooled, policy: str, other: str, rows: int) -> str:
-    """What it would take to settle a comparison, or nothing if it is settled."""
+def settling_text(pooled: Pooled, policy: str, other: str, rows: int) -> str:
+    """Return a sentence on how many rows would settle a comparison, or "" if it is settled."""
     needed = pooled.rows_to_settle(policy, other, rows)
     if needed is None:
         return ""
-    if needed > _HOPELESS * rows:
-        return f"The gap looks so small that {_HOPELESS} times the rows would not settle it."
+    if needed > _HOPELESS_FACTOR * rows:
+        return f"The gap looks so small that {_HOPELESS_FACTOR} times the rows would not settle it."
     return f"If the gap is as it looks, about {needed:,.0f} rows in all would settle that."
 
 
@@ -36,12 +37,13 @@ def period_name(period: Period) -> str:
 
 
 def signed_text(estimate: Sequence[float], sign: int) -> str:
-    """A mean reward and the ends of its interval, in the user's own sign."""
+    """Format a (value, low, high) of the reward in the user's own sign, which is -1 if lower is better."""
     value, low, high = estimate
     return with_interval(value, low, high) if sign > 0 else with_interval(-value, -high, -low)
 
 
 def arm_name(policy: str) -> str:
+    """Return the arm of an `always:` policy, in quotes."""
     return repr(arm_of(policy))
 
 
@@ -50,25 +52,31 @@ def p_text(p_value: float) -> str:
 
 
 def gain_text(pooled: Pooled, policy: str, other: str) -> str:
+    """Return "a gain of ..." with its interval, for two policies that were compared."""
     gain = pooled.gain(policy, other)
     assert gain is not None
     return f"a gain of {with_interval(*gain.iloc[:3])}"
 
 
 def percent(share: float) -> str:
-    """Never rounded to none or to all."""
+    """Format a share as a percentage, with enough digits that a rare case does not round to 0% or 100%."""
     return f"{share:.0%}" if 0.01 <= share <= 0.99 else f"{100 * share:.{2 if share < 0.01 else 4}g}%"
 
 
 def with_interval(value: float, low: float, high: float, width: float | None = None) -> str:
-    """To as many places as show a width, by default its own, to two figures, however large the value."""
+    """Format "value (low to high)", or return "" if the value is NaN.
+
+    However large the value, it gets enough decimal places to show `width` to two significant figures. By default that
+    is twice the interval's shorter side, and at least a twentieth of the whole interval.
+    """
     if np.isnan(value):
         return ""
-    width = width or max(2 * min(value - low, high - value), (high - low) / 20)  # by its shorter side
+    width = width or max(2 * min(value - low, high - value), (high - low) / 20)
     places = int(np.clip(1 - np.floor(np.log10(width)), 0, 15)) if width > 0 else 3
     style = f"z,.{places}f" if width < 1e12 else ".3g"
     return "{} ({} to {})".format(*(f"{number:{style}}" for number in (value, low, high)))
 
 
-def some(names: Sequence[str], shown: int = 4) -> str:
+def abridged(names: Sequence[str], shown: int = 4) -> str:
+    """Join the first few names with commas, and say how many more there are."""
     return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")

@@ -1,6 +1,7 @@
-"""Replications of one log as one set of tables.
+"""Pools the replications of a run on one log into one set of tables.
 
-They all share the log's sampling error, so they are pooled by medians, which more of them do not narrow.
+Replications differ in their folds and random draws, but share the log's sampling error. So they are pooled by
+medians, and more of them do not narrow an interval.
 """
 
 from collections.abc import Collection, Sequence
@@ -18,21 +19,24 @@ from cbandit.logs.records import Change, LoggedReport, Report, Row
 
 @dataclass(frozen=True)
 class Pooled:
-    """Higher is better. Policies are in order of their doubly robust value, those with poor overlap last."""
+    """Every policy's results on a log, pooled over the replications.
+
+    Higher is better. Policies are in descending order of their doubly robust value, with those of poor overlap last.
+    """
 
     estimates: pd.DataFrame  # policy, and the fields of Estimate
     overlap: pd.DataFrame  # the fields of Overlap, indexed by policy
     comparisons: pd.DataFrame  # policy, other, difference, low, high, p_value, standard_error
     best_arm: str | None  # the `always:` policy that looks best, of those that the log supports
     families: Families  # what the comparisons are corrected for
-    favourite: str | None  # the `always:` policy of an arm that the logger gave to most rows
-    change: Change | None  # in the arms' order over time
+    favourite: str | None  # the `always:` policy of the arm that most logged rows got, if any
+    change: Change | None  # a change in the arms' order over time, if one was found
     default: str | None  # the policy that wins unless another is shown to beat it
     baseline: str | None  # the `always:` policy that stands for doing nothing
-    budget: float  # the share of rows that may get another arm
-    over_budget: list[str]
-    reports: dict[str, list[Report]]  # each policy's, by replication
-    reference: str | None = None  # the policy that ignores the row, where arms come and go
+    budget: float  # the share of rows that may get another arm than the baseline
+    over_budget: list[str]  # the policies that treat more rows than that
+    reports: dict[str, list[Report]]  # each policy's report in each replication
+    reference: str | None = None  # the context-free policy to compare with, where arms come and go
 
     @property
     def logged(self) -> LoggedReport:
@@ -41,6 +45,7 @@ class Pooled:
 
     @property
     def supported(self) -> list[str]:
+        """The policies that the log overlaps enough for an estimate, best first."""
         return list(self.overlap.index[self.overlap["fault"] == ""])
 
     @property
@@ -49,60 +54,75 @@ class Pooled:
         return [name for name in self.overlap.index if is_single_arm(name)]
 
     def gain(self, policy: str, other: str) -> pd.Series[float] | None:
-        """One's row of `comparisons` against the other, whichever way round they were compared."""
-        if policy in (found := self.against(other)).index:
-            return found.drop(columns="other").T[policy]
-        if other in (found := self.against(policy)).index:
-            row = found.drop(columns="other").T[other]
+        """Return the gain of `policy` over `other`, whichever way round they were compared, or None if they were not.
+
+        It has the numeric columns of `comparisons`, starting with difference, low and high.
+        """
+        over_other = self.against(other)
+        if policy in over_other.index:
+            return over_other.drop(columns="other").T[policy]
+        over_policy = self.against(policy)
+        if other in over_policy.index:
+            row = over_policy.drop(columns="other").T[other]
             row[["difference", "low", "high"]] = -row[["difference", "high", "low"]].to_numpy()
             return row
         return None
 
     def rows_to_settle(self, policy: str, other: str, rows: int) -> float | None:
-        """To two figures, or None if the comparison is settled or was not made."""
-        if (gain := self.gain(policy, other)) is None or not gain["low"] <= 0 <= gain["high"]:
+        """Return the rows that would settle a comparison, to two figures. None if it is settled or was not made."""
+        gain = self.gain(policy, other)
+        if gain is None or not gain["low"] <= 0 <= gain["high"]:
             return None
         pair = (policy, other) if policy in self.against(other).index else (other, policy)
         return float(f"{rows_to_settle(rows, gain, self.families.size(*pair)):.2g}")
 
-    def part(self, policy: str, name: str, keys: Sequence[str] = ()) -> pd.DataFrame:
-        """A table of a policy's breakdown, with the replications' median for each of the `keys`."""
+    def breakdown(self, policy: str, name: str, keys: Sequence[str] = ()) -> pd.DataFrame:
+        """Return one table of a policy's reports, such as "segments", with medians over the replications.
+
+        `keys` are the columns that identify a row of that table.
+        """
         tables = [cast(list[Row], report.get(name, [])) for report in self.reports[policy]]
         frame = pd.DataFrame([row for table in tables for row in table])
         if frame.empty:
             return frame
         frame = frame.assign(policy=policy)
         rest = frame.drop(columns=["policy", *keys])
-        how = {key: "median" if pd.api.types.is_numeric_dtype(rest[key]) else "first" for key in rest}
-        return frame.groupby(["policy", *keys], sort=False, as_index=False).agg(how)
+        aggregations = {
+            key: "median" if pd.api.types.is_numeric_dtype(rest[key]) else "first" for key in rest
+        }
+        return frame.groupby(["policy", *keys], sort=False, as_index=False).agg(aggregations)
 
     def shares(self, policy: str) -> pd.Series[float]:
-        """Of the rows, for each arm that it gives, from the greatest."""
+        """Return the share of the rows that a policy gives to each arm, averaged over replications, greatest first."""
         shares = pd.DataFrame([report.get("shares", {}) for report in self.reports[policy]]).fillna(0).mean()
         return shares.sort_values(ascending=False, kind="stable")
 
     def estimator(self, name: str) -> pd.DataFrame:
+        """Return one estimator's rows of `estimates`, indexed by policy."""
         return self.estimates[self.estimates["estimator"] == name].set_index("policy")
 
     def against(self, other: str) -> pd.DataFrame:
+        """Return the rows of `comparisons` against one rival, indexed by policy."""
         return self.comparisons[self.comparisons["other"] == other].set_index("policy")
 
 
 def pool(
-    reports: Sequence[tuple[str, Report]], contradicted: bool = False, mixes: Collection[str] = ()
+    reports: Sequence[tuple[str, Report]], contradicted: bool = False, context_free: Collection[str] = ()
 ) -> Pooled:
-    """From each policy's name and report in each replication.
+    """Pool the (policy name, report) pairs of all replications, and correct the comparisons for their number.
 
-    Where a feature has `contradicted` the propensities, only the logging policy's own mean can be trusted.
-    `mixes` names the trained policies that ignore the row.
+    `contradicted` says that a feature contradicts the propensities. Then only the logging policy's own mean can be
+    trusted. `context_free` names the trained policies that ignore the context.
     """
     estimates = _medians(
-        [(name, *Estimate(**row)) for name, r in reports for row in r["estimates"]], Estimate._fields
+        [(name, *Estimate(**row)) for name, report in reports for row in report["estimates"]],
+        Estimate._fields,
     )
-    weights = pd.DataFrame([report["overlap"] for _, report in reports], [name for name, _ in reports])
-    by_policy = weights.groupby(level=0, sort=False)
+    overlaps = pd.DataFrame([report["overlap"] for _, report in reports], [name for name, _ in reports])
+    by_policy = overlaps.groupby(level=0, sort=False)
     overlap = by_policy[list(Overlap._fields[:-1])].median()
-    overlap["fault"] = by_policy["fault"].agg(lambda faults: faults.mode().max())  # a tie goes to the fault
+    # The commonest fault over the replications. In a tie, a fault wins over having none.
+    overlap["fault"] = by_policy["fault"].agg(lambda faults: faults.mode().max())
     if contradicted:
         overlap.loc[overlap.index != LOGGED, "fault"] = "contradicted"
     logs = [cast(LoggedReport, report) for name, report in reports if name == LOGGED]
@@ -130,13 +150,14 @@ def pool(
         ],
         ("other", "difference", "low", "high", "p_value", "standard_error"),
     )
-    # Replications may disagree on a near tie, and each has compared the policies with its own choice.
+    # In a near tie, replications may disagree on the best arm. Each compared the policies only with its own choice,
+    # so the best arm must be one that some replication chose.
     best = next(iter([arm for arm in arms if arm in set(comparisons["other"])] or arms), None)
     baseline = logs[-1].get("baseline")
     rivals = {LOGGED, best, baseline, default, reference, *families.candidates} & set(supported)
     comparisons = comparisons[comparisons["policy"].isin(supported) & comparisons["other"].isin(rivals)]
     if all(log["blind"] for log in logs):
-        comparisons = gated(comparisons, {RANDOM, *mixes})
+        comparisons = gated(comparisons, {RANDOM, *context_free})
 
     def ordered(frame: pd.DataFrame) -> pd.DataFrame:
         places = {name: place for place, name in enumerate(order)}
@@ -144,7 +165,8 @@ def pool(
             "policy", key=lambda names: names.map(places), kind="stable", ignore_index=True
         )
 
-    favourite, change = logs[-1]["favourite"], None if contradicted else _median_change(logs)
+    favourite = logs[-1]["favourite"]
+    change = None if contradicted else _median_change(logs)
     return Pooled(
         ordered(estimates),
         overlap.loc[order],
@@ -157,26 +179,34 @@ def pool(
         baseline,
         logs[-1].get("budget", 1.0),
         logs[-1].get("over_budget", []),
-        {name: [report for own, report in reports if own == name] for name in order},
+        {name: [report for policy, report in reports if policy == name] for name in order},
         reference if reference in supported else None,
     )
 
 
 def _median_change(logs: list[LoggedReport]) -> Change | None:
-    """That of the replication with the median p-value: none, unless most of them found one."""
-    changes = sorted((log["change"] for log in logs), key=lambda found: found["p_value"] if found else 1)
+    """Return the change found by the replication with the median p-value. It is None unless most found one."""
+    changes = sorted((log["change"] for log in logs), key=lambda change: change["p_value"] if change else 1)
     return changes[len(changes) // 2]
 
 
 def _medians(rows: list[tuple[Any, ...]], fields: tuple[str, ...]) -> pd.DataFrame:
-    """For each policy and first field."""
+    """Tabulate rows of (policy, *fields), and take the median of the other fields for each policy and first field."""
     frame = pd.DataFrame(rows, columns=["policy", *fields]).astype(dict.fromkeys(fields[1:], float))
     return frame.groupby(["policy", fields[0]], sort=False, as_index=False).median()
 
 
 def beats(pooled: Pooled, policy: str, other: str) -> bool:
-    """By their paired difference or, where there is none, by their gains over the log lying apart."""
-    if (gain := pooled.gain(policy, other)) is not None and gain["low"] > 0:
+    """Return whether `policy` is shown to beat `other`.
+
+    It is if their paired difference is significant, or if its interval for the gain over the log lies wholly above
+    the other's. The second test serves pairs that were not compared directly.
+    """
+    gain = pooled.gain(policy, other)
+    if gain is not None and gain["low"] > 0:
         return True
-    own, rival = pooled.gain(policy, LOGGED), pooled.gain(other, LOGGED)
-    return own is not None and rival is not None and bool(own["low"] > rival["high"])
+    policy_gain = pooled.gain(policy, LOGGED)
+    other_gain = pooled.gain(other, LOGGED)
+    if policy_gain is None or other_gain is None:
+        return False
+    return bool(policy_gain["low"] > other_gain["high"])

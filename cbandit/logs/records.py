@@ -1,9 +1,9 @@
-"""What a job on a log saves as JSON. These keys are part of the format of a run's folder."""
+"""Defines the JSON that a job on a log saves. These keys are part of the format of a run's folder."""
 
 from typing import Any, NotRequired, TypedDict
 
 Row = dict[str, Any]
-"""A row of a table that is only shown, by column."""
+"""One row of a table, as a value for each column name."""
 
 
 class Comparison(TypedDict):
@@ -38,10 +38,10 @@ class Report(TypedDict):
     estimates: list[Row]  # the fields of `Estimate`
     overlap: Row  # the fields of `Overlap`
     comparisons: list[Comparison]
-    default: NotRequired[bool]  # it wins unless another policy is shown to beat it
-    reference: NotRequired[bool]  # it stands for ignoring the context, where no arm is always on offer
-    shares: NotRequired[dict[str, float]]  # of the rows that get each arm
-    segments: NotRequired[list[Row]]
+    default: NotRequired[bool]  # this policy wins unless another is shown to beat it
+    reference: NotRequired[bool]  # this is the context-free rival, where arms come and go
+    shares: NotRequired[dict[str, float]]  # the share of the rows that get each arm
+    segments: NotRequired[list[Row]]  # its gain in each segment
     future: NotRequired[list[Row]]  # its gain in the latest rows, when trained on the earlier ones
     drivers: NotRequired[list[Row]]  # each column's permutation importance
     curve: NotRequired[list[Row]]  # the gain at each treated share
@@ -64,14 +64,14 @@ class LoggedReport(Report):
 
 
 class LogFacts(TypedDict):
-    """What is true of the log whatever the policy."""
+    """Facts about the log itself, which are the same for every policy."""
 
     reward: str  # the column's name
     sign: int  # -1 if a lower reward is better
-    costs: bool  # whether any arm has one
-    estimated: bool  # whether the propensities were
+    costs: bool  # whether any arm has a cost
+    estimated: bool  # whether the propensities were estimated
     rows: int
-    events: int  # the rows whose reward is not the commonest one, such as the clicks
+    events: int  # the number of rows whose reward is not the commonest one, such as clicks
     leaks: list[Row]  # the fields of `Leak`
-    columns: dict[str, str]  # what was done with each
+    columns: dict[str, str]  # what was done with each column of the file
     caveats: list[str]

@@ -1,8 +1,9 @@
-"""Finds the regions of the contexts in which the logger never gives an arm.
+"""Finds the regions of the context space in which the logging policy never gives an arm.
 
-For each arm a tree separates the rows that got it from the rest. A leaf without the arm is widened as far as
-it stays so, and is closed only if the arm's absence is far beyond chance. What chance would give depends on
-whether the propensities are known.
+For each arm, a decision tree separates the rows that got it from the rest. A leaf that lacks the arm is widened by
+dropping conditions, for as long as it still lacks it. The arm is unsupported in that region only if its absence is
+far beyond chance. That is measured as a *surprise*, -log probability in nats, in one way if the propensities are
+known and in another if they are not.
 """
 
 import warnings
@@ -17,17 +18,25 @@ from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.logs.support import Support
 
 CERTAIN = 1 - 1e-9
-"""A propensity from here on leaves nothing for the other arms."""
-_SURPRISE = 14.0  # in nats, beyond the cost of searching about ten cuts of each column for each condition
-_SPLIT_GAIN = 6.0  # the log-likelihood that a split must add
+"""A propensity of at least this leaves no probability for the other arms."""
+_SURPRISE = 14.0
+"""The surprise that a region needs, on top of the cost of searching about ten cuts of each column per condition."""
+_SPLIT_GAIN = 6.0
+"""The log-likelihood that a split of the tree must add."""
 _MOST_LEAVES = 32
 _MOST_ROWS = 60_000
+"""Trees and logistic regressions are fitted to a random sample of at most this many rows."""
 _MOST_ARMS_SCORED = 12
-_HUGGING = 30.0
-_MOST_SLIPS = 5  # rows that got the arm against the rule, if they are also under 2% of those expected
+"""With more arms than this, no rule on a weighted sum of the features is looked for."""
+_ARM_WEIGHT = 30.0
+"""The total weight of an arm's rows in the logistic regression, as a multiple of the number of all rows."""
+_MOST_EXCEPTIONS = 5
+"""How many rows of a region may have got the arm against the rule, if they are also under 2% of those expected."""
 
 
 class Condition(NamedTuple):
+    """The condition low < x[column] ≤ high."""
+
     column: int
     low: float
     high: float
@@ -36,13 +45,16 @@ class Condition(NamedTuple):
         return (x[:, self.column] > self.low) & (x[:, self.column] <= self.high)
 
     def distance(self, x: Floats) -> Floats:
+        """Return how far each row is from meeting the condition. It is negative for rows inside the bounds."""
         return np.maximum(self.low - x[:, self.column], x[:, self.column] - self.high)
 
 
 Region = list[Condition]
+"""The rows that meet all of these conditions."""
 
 
 def inside(region: Region, x: Floats) -> Bools:
+    """Mark the rows of x that lie in the region."""
     rows = np.ones(len(x), bool)
     for condition in region:
         rows &= condition.holds(x)
@@ -51,69 +63,77 @@ def inside(region: Region, x: Floats) -> Bools:
 
 @dataclass(frozen=True)
 class Assignments:
-    """What a log shows of its logger."""
+    """The actions in a log, as evidence of where the logging policy gives each arm."""
 
     actions: Ints  # (n,)
-    tried: Bools  # (K,)
+    tried: Bools  # (K,): false for an arm with only a few stray rows
     draws: Floats  # (n,): how many independent draws of the action each row is worth
     propensities: Floats | None  # (n,), if known
     available: Bools | None = None  # (n, K), unless every row offered every arm
 
     def _offering(self, arm: int) -> tuple[Assignments, Bools | slice]:
-        """The rows that offered the arm. Its absence from the others says nothing of the logger."""
+        """Return the rows that offered the arm, and their index. Its absence from the others is no evidence."""
         if self.available is None:
             return self, slice(None)
         rows = self.available[:, arm]
-        known = None if self.propensities is None else self.propensities[rows]
-        return Assignments(self.actions[rows], self.tried, self.draws[rows], known), rows
+        propensities = None if self.propensities is None else self.propensities[rows]
+        return Assignments(self.actions[rows], self.tried, self.draws[rows], propensities), rows
 
     def support(self, x: Floats) -> Support:
-        """Over the columns of x, (n, d)."""
-        found: list[tuple[int, Region]] = []
+        """Find each arm's unsupported regions, in the features x, (n, d), and in a linear score of them."""
+        arm_regions: list[tuple[int, Region]] = []
         scores = np.empty((x.shape[1], 0))
         for arm in np.flatnonzero(self.tried).tolist():
-            own, rows = self._offering(arm)
-            found += [(arm, region) for region in own.regions(x[rows], arm)]
+            offering, rows = self._offering(arm)
+            arm_regions += [(arm, region) for region in offering.regions(x[rows], arm)]
             if x.shape[1] > 1 and self.tried.sum() <= _MOST_ARMS_SCORED:
-                score = own._score(x[rows], arm)
-                # Each fitted weight can keep a few more rows of the arm out of a region.
-                for region in own.regions(x[rows] @ score, arm, searched=2 * x.shape[1]):
-                    found.append((arm, [part._replace(column=sum(scores.shape)) for part in region]))
+                score = offering._linear_score(x[rows], arm)
+                # Each fitted weight can keep a few more of the arm's rows out of a region, so it costs 2 nats.
+                for region in offering.regions(x[rows] @ score, arm, search_cost=2 * x.shape[1]):
+                    # The score's column comes after the d features and the scores kept so far.
+                    on_score = [condition._replace(column=sum(scores.shape)) for condition in region]
+                    arm_regions.append((arm, on_score))
                     scores = np.hstack([scores, score])
-        depth = max((len(region) for _, region in found), default=0)
-        padded = [region + [Condition(0, -np.inf, np.inf)] * (depth - len(region)) for _, region in found]
-        columns, lows, highs = np.reshape(padded, (len(found), depth, 3)).transpose(2, 0, 1).copy()
-        closes = np.eye(len(self.tried), dtype=bool)[[arm for arm, _ in found]]
+        depth = max((len(region) for _, region in arm_regions), default=0)
+        padded = [
+            region + [Condition(0, -np.inf, np.inf)] * (depth - len(region)) for _, region in arm_regions
+        ]
+        columns, lows, highs = np.reshape(padded, (len(arm_regions), depth, 3)).transpose(2, 0, 1).copy()
+        closes = np.eye(len(self.tried), dtype=bool)[[arm for arm, _ in arm_regions]]
         return Support(self.tried, closes, columns.astype(np.int64), lows, highs, scores)
 
-    def judged(self, by_features: Bools, x: Floats, chances: Floats | None) -> Bools:
-        """(n, K): where each arm can be judged in the log's own rows, which show more than their features.
+    def supported_in_log(self, by_features: Bools, x: Floats, probabilities: Floats | None) -> Bools:
+        """Return the supported arms in each of the log's rows, (n, K), using more than their features.
 
-        `by_features` is what the features leave open, `x` has any further columns to search, such as dates, and
-        `chances` is a model of the logger, (n, K).
+        `by_features` is the support according to the features alone. It is narrowed by searching the further columns
+        `x`, such as dates, and the probabilities that a model of the logging policy gives, (n, K).
         """
-        judged = by_features.copy()
+        supported = by_features.copy()
         for arm in np.flatnonzero(self.tried).tolist():
             offering, rows = self._offering(arm)
-            for columns in [x] + ([] if chances is None else [chances[:, [arm]]]):
+            for columns in [x] + ([] if probabilities is None else [probabilities[:, [arm]]]):
                 for region in offering.regions(columns[rows], arm):
-                    judged[inside(region, columns), arm] = False
-        return judged
+                    supported[inside(region, columns), arm] = False
+        return supported
 
-    def regions(self, x: Floats, arm: int, searched: float = 0.0) -> Iterator[Region]:
-        """`searched` is the surprise, in nats, that finding x itself may have cost."""
+    def regions(self, x: Floats, arm: int, search_cost: float = 0.0) -> Iterator[Region]:
+        """Yield the regions of x in which the arm is absent beyond chance.
+
+        `search_cost` is the extra surprise to demand, in nats, if x itself was fitted to the actions.
+        """
         if not x.shape[1] or arm not in self.actions:
             return
         given = self.draws * (self.actions == arm)
         covered = np.zeros(len(x), bool)
         for leaf in _leaves(self._tree(x, arm)):
             rows = inside(leaf, x)
-            if (slips := given[rows].sum()) > _MOST_SLIPS or covered[rows].all():
+            exceptions = given[rows].sum()
+            if exceptions > _MOST_EXCEPTIONS or covered[rows].all():
                 continue
             region = leaf
             for condition in reversed(leaf):
                 wider = [other for other in region if other != condition]
-                if given[inside(wider, x)].sum() <= slips:
+                if given[inside(wider, x)].sum() <= exceptions:
                     region = wider
             if not region:  # the arm is rare everywhere
                 continue
@@ -121,28 +141,33 @@ class Assignments:
             if self.propensities is None:
                 surprise = self._surprise_at_the_edge(x, region, given)
             else:
-                surprise = self._surprise_by_design(rows, arm, self.propensities)
-            if surprise > max(_SURPRISE + searched + len(region) * np.log(10 * x.shape[1]), 50 * slips):
+                surprise = self._surprise_from_propensities(rows, arm, self.propensities)
+            needed = _SURPRISE + search_cost + len(region) * np.log(10 * x.shape[1])
+            if surprise > max(needed, 50 * exceptions):
                 covered |= rows
                 yield region
 
-    def _score(self, x: Floats, arm: int) -> Floats:
-        """(d, 1): logistic regression in which the arm's rows weigh so much that its boundary hugs them."""
+    def _linear_score(self, x: Floats, arm: int) -> Floats:
+        """Return the coefficients, (d, 1), of a logistic regression of getting the arm on x.
+
+        The arm's rows are weighted so heavily that the boundary runs along their edge, with nearly all on one side.
+        """
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import LogisticRegression
 
-        rows = _some_rows(len(x))
+        rows = _sampled_rows(len(x))
         given = self.actions[rows] == arm
         if given.all() or not given.any():
             return np.zeros((x.shape[1], 1))
-        model = LogisticRegression(class_weight={True: _HUGGING / given.mean(), False: 1.0})
+        model = LogisticRegression(class_weight={True: _ARM_WEIGHT / given.mean(), False: 1.0})
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             return np.asarray(model.fit(x[rows], given, self.draws[rows]).coef_.T)
 
     def _tree(self, x: Floats, arm: int) -> Any:
+        """Fit a decision tree that predicts which rows got the arm, and return scikit-learn's structure of it."""
         from sklearn.tree import DecisionTreeClassifier
 
-        rows = _some_rows(len(x))
+        rows = _sampled_rows(len(x))
         tree = DecisionTreeClassifier(
             criterion="entropy",
             max_leaf_nodes=_MOST_LEAVES,
@@ -151,13 +176,18 @@ class Assignments:
         )
         return tree.fit(x[rows], self.actions[rows] == arm, self.draws[rows]).tree_
 
-    def _surprise_by_design(self, rows: Bools, arm: int, propensities: Floats) -> float:
-        """A row that got the arm with propensity p stands for 1/p rows, so the log tells how many would have
-        got it even if these were the rows in which it is least likely. Propensities of 1 say so outright."""
-        size, taken = self.draws[rows].sum(), self.actions == arm
-        rising = np.argsort(propensities[taken])
-        given = self.draws[taken][rising]
-        stood_for = np.cumsum(given / propensities[taken][rising])
+    def _surprise_from_propensities(self, rows: Bools, arm: int, propensities: Floats) -> float:
+        """Return the surprise of the arm's absence from `rows`: a low estimate of how many should have got it.
+
+        A row that got the arm with propensity p stands for 1/p rows. Adding these up from the lowest p tells how many
+        of `rows` would have got the arm even if they were the rows in which it is least likely. If all of `rows` have
+        propensity 1, the surprise is at least that of such rows falling together by chance.
+        """
+        size = self.draws[rows].sum()
+        taken = self.actions == arm
+        order = np.argsort(propensities[taken])
+        given = self.draws[taken][order]
+        stood_for = np.cumsum(given / propensities[taken][order])
         expected = float(np.interp(size, np.r_[0, stood_for], np.r_[0, np.cumsum(given)]))
         certain = propensities >= CERTAIN
         if certain[rows].all():
@@ -165,42 +195,53 @@ class Assignments:
         return expected
 
     def _surprise_at_the_edge(self, x: Floats, region: Region, given: Floats) -> float:
-        """A rule has a sharp edge: as many rows just beyond it often get the arm. A chance that fades has
-        none. This is the log-likelihood ratio of two rates against one, averaged over the region's edges."""
-        size, surprises = self.draws[inside(region, x)].sum(), []
+        """Return the surprise of the arm's absence from a region, judging by how sharp the region's edges are.
+
+        Under a rule, the rows just outside the region often get the arm. Under a probability that merely fades, they
+        do not. For each edge, the region is compared with as many of the nearest rows beyond that edge, by the
+        log-likelihood ratio of two rates against one. The result is the mean over the edges.
+        """
+        size = self.draws[inside(region, x)].sum()
+        surprises = []
         for condition in region:
             others = [other for other in region if other != condition]
             beyond = np.flatnonzero(inside(others, x) & ~condition.holds(x))
             distances = condition.distance(x)[beyond]
-            rising = np.argsort(distances)
-            last = min(int(np.searchsorted(np.cumsum(self.draws[beyond][rising]), size)), len(beyond) - 1)
-            near = beyond[distances <= distances[rising[last]]]
-            count, neighbours = given[near].sum(), self.draws[near].sum()
-            surprises.append(_likelihood(count, neighbours) - _likelihood(count, neighbours + size))
+            order = np.argsort(distances)
+            last = min(int(np.searchsorted(np.cumsum(self.draws[beyond][order]), size)), len(beyond) - 1)
+            near = beyond[distances <= distances[order[last]]]
+            count = given[near].sum()
+            neighbours = self.draws[near].sum()
+            surprises.append(_log_likelihood(count, neighbours) - _log_likelihood(count, neighbours + size))
         return float(np.mean(surprises))
 
 
-def left_to_chance(judged: Bools, taken: Ints, propensities: Floats | None) -> Bools:
-    """The same, but a row whose action was certain, or that has no arm left, can judge only its own column."""
-    settled = judged.sum(axis=1) == 0
+def restrict_to_random_rows(supported: Bools, taken: Ints, propensities: Floats | None) -> Bools:
+    """Narrow `supported`, (n, columns), in the rows whose action was not random.
+
+    A row with propensity 1, or with no supported arm, supports only its logged action, whose column is `taken`.
+    """
+    deterministic = supported.sum(axis=1) == 0
     if propensities is not None:
-        settled |= propensities >= CERTAIN
-    return np.where(settled[:, None], np.arange(judged.shape[1]) == taken[:, None], judged)
+        deterministic |= propensities >= CERTAIN
+    return np.where(deterministic[:, None], np.arange(supported.shape[1]) == taken[:, None], supported)
 
 
-def _some_rows(n: int) -> Ints:
+def _sampled_rows(n: int) -> Ints:
     return np.random.default_rng(0).permutation(n)[:_MOST_ROWS]
 
 
-def _likelihood(count: float, size: float) -> float:
-    """The log-likelihood of `count` successes in `size` trials, at their own rate."""
+def _log_likelihood(count: float, size: float) -> float:
+    """Return the log-likelihood of `count` successes in `size` trials, at the rate count / size."""
     return float(xlogy(count, count / size) + xlog1py(size - count, -count / size))
 
 
 def _leaves(tree: Any, node: int = 0, path: tuple[Condition, ...] = ()) -> Iterator[Region]:
+    """Yield each leaf of a scikit-learn tree as the conditions on the path to it."""
     if tree.children_left[node] < 0:
         yield list(path)
         return
-    column, cut = int(tree.feature[node]), float(tree.threshold[node])
+    column = int(tree.feature[node])
+    cut = float(tree.threshold[node])
     yield from _leaves(tree, tree.children_left[node], (*path, Condition(column, -np.inf, cut)))
     yield from _leaves(tree, tree.children_right[node], (*path, Condition(column, cut, np.inf)))

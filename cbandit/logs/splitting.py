@@ -1,4 +1,4 @@
-"""One split of a log into folds, with the models that were fitted across them."""
+"""Splits a log into folds, cross-fits its propensity and reward models, and finds each row's supported arms."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -15,12 +15,12 @@ from cbandit.learn.nuisance.models import Logger, Models
 from cbandit.logs.estimators import Evaluator
 from cbandit.logs.intervals import Sample
 from cbandit.logs.reading.log import Log
-from cbandit.logs.regions import Assignments, left_to_chance
+from cbandit.logs.regions import Assignments, restrict_to_random_rows
 from cbandit.logs.support import Support
 from cbandit.models.uplift.items import expected_rewards, learn_item_uplift
 from cbandit.models.uplift.rows import ItemRows
 
-_RULE = (
+_RULE_CAVEAT = (
     "The actions seem to follow a fixed rule: the more rows a model sees, the more surely it predicts them. Such a "
     "log cannot show what another action would have earned. If chance did play a part, give the propensities."
 )
@@ -28,114 +28,151 @@ _RULE = (
 
 @dataclass(frozen=True)
 class Split:
-    """The log's rows as pieces. A row is one piece, unless it stands for many and so lies in several folds."""
+    """One split of a log into folds, with its propensities and supported arms.
+
+    The arrays have an entry for each *split row*. Usually that is a row of the log. A weighted row, which stands for
+    many decisions, may be divided into several split rows, each in one fold.
+    """
 
     log: Log
-    rows: Ints  # each piece's row of the log
-    counts: Ints | None
+    rows: Ints  # the row of the log that each split row comes from
+    counts: Ints | None  # how many decisions each split row stands for. None if all stand for one
     folds: Ints
     sample: Sample
     propensities: Floats  # as stated, or else estimated
-    offered: Bools  # in the columns of `Arms.layout`: the arms that can be judged, among which trained policies choose
+    # The supported arms, among which trained policies choose. The columns are those of `Arms.layout`.
+    offered: Bools
     caveats: list[str]
     models: Models
     streams: Streams
 
     def __getstate__(self) -> dict[str, object]:
-        """A worker only trains and asks policies, and the models hold two more copies of the contexts."""
+        """Leave out the models, which hold two more copies of the contexts. Workers only train and query policies."""
         return {name: value for name, value in vars(self).items() if name != "models"}
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        """It fits the reward model, which training alone does not need."""
-        arms, rng = self.log.on_offer, self.streams("reward model")
+        """The evaluator of this split. It is lazy because it fits the reward model, which training does not need."""
+        arms = self.log.on_offer
+        rng = self.streams("reward model")
         has_features = arms.catalogue.feature_names and not self.models.factors and self.counts is None
         if arms.by_slot or has_features:
-            expected = cross_fit(self.folds, self.offered.shape[1], partial(self._by_features, rng))
+            expected = cross_fit(self.folds, self.offered.shape[1], partial(self._predict_item_rewards, rng))
         else:
             expected = self.models.expected_rewards(self.sample.rewards, rng)
         return Evaluator(self.sample, arms.taken[self.rows], self.propensities, expected, self.offered)
 
-    def _by_features(self, rng: np.random.Generator, train: Bools, test: Bools) -> Floats:
-        """Items have few rows each, so their rewards are predicted through what they share."""
-        no_flags, rewards = np.empty(0, np.int64), self.sample.rewards
+    def _predict_item_rewards(self, rng: np.random.Generator, train: Bools, test: Bools) -> Floats:
+        """Predict the rewards of the `test` rows with a model that items share, since each item has few rows."""
+        no_flags = np.empty(0, np.int64)
+        rewards = self.sample.rewards
         fit = learn_item_uplift(ItemRows.of(self.shown(self.single(train)), no_flags), rng, thorough=False)
         expected = expected_rewards(fit, self.log.offers(self.rows[test]), no_flags)
         return np.clip(expected, rewards.min(), rewards.max())
 
     @cached_property
     def layout(self) -> Ints | None:
-        """That of `Arms`, for the pieces. None if each arm has its column and is always on offer."""
+        """`Arms.layout` for the split rows, or None if column k is arm k and every arm is always on offer."""
         arms = self.log.on_offer
         return None if arms.offered is None and not arms.by_slot else arms.layout[self.rows]
 
-    def columns(self, pieces: Ints) -> Offers:
-        """Like `offers`, with columns for arms: its `by_arm` puts what a policy says of slots into columns."""
-        every = Catalogue.of_slots(self.offered.shape[1], ())
-        return Offers(np.empty((len(pieces), 0)), every).only(self.offered[pieces])
+    def columns(self, split_rows: Ints) -> Offers:
+        """Return offers like those of `offers`, but with no contexts and with the columns of the layout as arms.
 
-    def offers(self, pieces: Ints | Bools, raw: bool = False) -> Offers:
-        return self.log.offers(self.rows[pieces], raw).only(self.offered[pieces])
+        Their `by_arm` moves a policy's output from its slots into those columns.
+        """
+        all_columns = Catalogue.of_slots(self.offered.shape[1], ())
+        return Offers(np.empty((len(split_rows), 0)), all_columns).only(self.offered[split_rows])
 
-    def shown(self, pieces: Ints, raw: bool = False) -> Logged:
-        """What a policy learns from. Each row offers the arms that can be judged there, and its own."""
-        rows, every = self.rows[pieces], np.arange(len(pieces))
-        actions, offered = self.log.on_offer.taken[rows], self.offered[pieces]
-        offered[every, actions] = True
-        slots = offered.cumsum(axis=1)[every, actions] - 1
+    def offers(self, split_rows: Ints | Bools, raw: bool = False) -> Offers:
+        """Return what a policy sees in these split rows: the contexts, with only the supported arms on offer."""
+        return self.log.offers(self.rows[split_rows], raw).only(self.offered[split_rows])
+
+    def shown(self, split_rows: Ints, raw: bool = False) -> Logged:
+        """Return these split rows as training data. Each offers its supported arms and its logged action."""
+        rows = self.rows[split_rows]
+        positions = np.arange(len(split_rows))
+        actions = self.log.on_offer.taken[rows]
+        offered = self.offered[split_rows]
+        offered[positions, actions] = True
+        slots = offered.cumsum(axis=1)[positions, actions] - 1
         offers = self.log.offers(rows, raw).only(offered)
-        return Logged(offers, slots, self.log.rewards[rows], self.propensities[pieces])
+        return Logged(offers, slots, self.log.rewards[rows], self.propensities[split_rows])
 
     def single(self, wanted: Bools | None = None, oldest_first: bool = False) -> Ints:
-        """The wanted pieces, or all, as single decisions. They are shuffled: a file may be sorted by anything."""
-        pieces = np.arange(len(self.rows)) if wanted is None else np.flatnonzero(wanted)
+        """Return the `wanted` split rows, or all, as one index for each decision.
+
+        A weighted row is repeated in proportion to its weight, up to a limit on the total. Unless `oldest_first`, the
+        result is shuffled, since a file may be sorted by anything.
+        """
+        split_rows = np.arange(len(self.rows)) if wanted is None else np.flatnonzero(wanted)
         if self.counts is not None:
-            pieces = pieces[single_rows(self.counts[pieces], max(SINGLE_ROWS, len(self.log.actions)))]
+            split_rows = split_rows[
+                single_rows(self.counts[split_rows], max(SINGLE_ROWS, len(self.log.actions)))
+            ]
         if oldest_first:
-            return pieces[np.argsort(np.argsort(self.log.order)[self.rows[pieces]], kind="stable")]
-        return self.streams("rows").permutation(pieces)
+            return split_rows[np.argsort(np.argsort(self.log.order)[self.rows[split_rows]], kind="stable")]
+        return self.streams("rows").permutation(split_rows)
 
 
 def split_log(log: Log, support: Support, n_folds: int, streams: Streams) -> Split:
+    """Split a log into folds, estimate its propensities if it has none, and find each row's supported arms.
+
+    `support` is what the features alone show. Dates and the model of the logging policy may narrow it.
+    """
     arms = log.on_offer
-    # Spreading a rare item's rows evenly would tell each fold's policy which items the other rows hold.
+    # Items are not stratified. Spreading a rare item's rows evenly would tell each fold's policy which items the
+    # held-out rows have.
     strata = np.zeros_like(log.actions) if arms.catalogue.items else log.actions
     rows, counts, folds = deal(strata, log.groups, log.counts, n_folds, streams("folds"))
-    actions, rewards = log.actions[rows], log.rewards[rows]
+    actions = log.actions[rows]
+    rewards = log.rewards[rows]
     groups = None if log.groups is None else log.groups[rows]
-    contexts, dates = log.contexts[rows], log.confounders.dates[rows]
-    dated = np.hstack([contexts, dates]) if dates.size else contexts
+    contexts = log.contexts[rows]
+    dates = log.confounders.dates[rows]
+    with_dates = np.hstack([contexts, dates]) if dates.size else contexts
     if log.propensities is None:
-        known, factors = None, [levels[rows] for levels in log.confounders.factors]
-        models = Models(dated, actions, len(log.arms), groups, folds, factors, counts)
-        logger = _logger(log, rows, models, streams("propensities"))
+        stated = None
+        factors = [levels[rows] for levels in log.confounders.factors]
+        models = Models(with_dates, actions, len(log.arms), groups, folds, factors, counts)
+        logging_policy = _estimate_logging_policy(log, rows, models, streams("propensities"))
     else:
-        known = log.propensities[rows]
+        stated = log.propensities[rows]
         models = Models(contexts, actions, len(log.arms), groups, folds, (), counts)
-        logger = Logger(known, None, follows_rule=False)
+        logging_policy = Logger(stated, None, follows_rule=False)
 
     sample = Sample(rewards, groups, counts=counts)
     draws = sample.counts * (log.draws if log.counts is None else log.draws / log.counts)[rows]
     layout = arms.layout[rows]
     available = layout != NO_ARM
-    offered = available & ~support.closed_at(contexts, layout) & (not logger.follows_rule)
+    supported = available & ~support.closed_at(contexts, layout) & (not logging_policy.follows_rule)
     if not arms.by_slot:
         assignments = Assignments(
-            actions, log.tried, draws, known, None if arms.offered is None else available
+            actions, log.tried, draws, stated, None if arms.offered is None else available
         )
-        offered = assignments.judged(offered, dated if dates.size else dates, logger.chances)
-    offered = left_to_chance(offered, arms.taken[rows], known)
-    caveats = [_RULE] if logger.follows_rule else _limits(log, layout, offered, sample)
-    return Split(log, rows, counts, folds, sample, logger.propensities, offered, caveats, models, streams)
+        supported = assignments.supported_in_log(
+            supported, with_dates if dates.size else dates, logging_policy.chances
+        )
+    supported = restrict_to_random_rows(supported, arms.taken[rows], stated)
+    caveats = (
+        [_RULE_CAVEAT] if logging_policy.follows_rule else _support_caveats(log, layout, supported, sample)
+    )
+    return Split(
+        log, rows, counts, folds, sample, logging_policy.propensities, supported, caveats, models, streams
+    )
 
 
-def _logger(log: Log, rows: Ints, models: Models, rng: np.random.Generator) -> Logger:
-    """A classifier of the arms does not know what was on offer, so there it is only a hint."""
+def _estimate_logging_policy(log: Log, rows: Ints, models: Models, rng: np.random.Generator) -> Logger:
+    """Estimate the logging policy.
+
+    A classifier of the arms does not know what was on offer. So where the offers vary, its log-probabilities are only
+    an input to a choice model. With too many items for a column each, the choice model is used alone.
+    """
     arms = log.on_offer
-    blind = Logger(np.empty(0), None, False) if arms.by_slot else models.logger(rng)
+    classifier = Logger(np.empty(0), None, False) if arms.by_slot else models.logger(rng)
     if arms.offered is None and not arms.by_slot:
-        return blind
-    hints = None if blind.chances is None else np.log(blind.chances + 1e-4)
+        return classifier
+    hints = None if classifier.chances is None else np.log(classifier.chances + 1e-4)
     features = np.empty((len(log.arms), 0)) if arms.catalogue.features is None else arms.catalogue.features
     choices = ChoiceModel(
         models.x,
@@ -149,13 +186,14 @@ def _logger(log: Log, rows: Ints, models: Models, rng: np.random.Generator) -> L
     return choices.estimate(models.folds, rng)
 
 
-def _limits(log: Log, layout: Ints, offered: Bools, sample: Sample) -> list[str]:
-    pieces, columns = np.nonzero((layout != NO_ARM) & ~offered)
-    shares = np.bincount(layout[pieces, columns], sample.counts[pieces], len(log.arms)) / sample.rows
-    places = np.flatnonzero(log.tried & (shares >= 0.001))
-    if closed := [f"{log.arms[arm]!r} in {100 * shares[arm]:.3g}%" for arm in places]:
+def _support_caveats(log: Log, layout: Ints, supported: Bools, sample: Sample) -> list[str]:
+    """Return a caveat that names each arm that is on offer but unsupported in at least 0.1% of the rows, if any is."""
+    split_rows, columns = np.nonzero((layout != NO_ARM) & ~supported)
+    shares = np.bincount(layout[split_rows, columns], sample.counts[split_rows], len(log.arms)) / sample.rows
+    affected = np.flatnonzero(log.tried & (shares >= 0.001))
+    if descriptions := [f"{log.arms[arm]!r} in {100 * shares[arm]:.3g}%" for arm in affected]:
         return [
-            f"In some rows the logger could not have given an arm, so it cannot be judged there: {listing(closed, 4)}. "
-            "Trained policies choose among the other arms in those rows."
+            "In some rows the logger could not have given an arm, so it cannot be judged there: "
+            f"{listing(descriptions, 4)}. Trained policies choose among the other arms in those rows."
         ]
     return []

@@ -1,4 +1,4 @@
-"""Works out how a log's arms were assigned: to what unit, and with what probabilities."""
+"""Works out how a log's arms were assigned: to what unit, such as a customer, and with what probabilities."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,19 +19,21 @@ from cbandit.tables.outcomes import read_propensities, refuse_impossible
 from cbandit.tables.reading.sheet import Sheet
 
 Propensity = str | float | Mapping[str, float] | None
+"""The `propensity` setting: a column, one number for all arms, a number for each arm, or None to estimate them."""
 Group = str | bool | None
+"""The `group` setting: a column, False for no groups, or None to look for one."""
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """How the arms were given out: to what unit, and with what chances."""
+    """The parts of a log that show how its arms were assigned."""
 
     sheet: Sheet
     roles: Roles
     encoder: Encoder
     dates: Mapping[str, Times]
     on_offer: Arms
-    counts: Floats
+    counts: Floats  # (n,): how many decisions each row stands for
 
     @property
     def actions(self) -> Ints:
@@ -48,48 +50,57 @@ class Assignment:
     def work_out(
         self, propensity: Propensity, group: Group
     ) -> tuple[Unit | None, Floats, Floats | None, list[str]]:
-        """The unit, the rows' independent draws, the propensities unless they must be estimated, and caveats."""
+        """Find the unit of assignment, and check the stated propensities against the actions.
+
+        Returns the unit, if any; how many independent draws of the action each row is worth; the propensities, or
+        None if they must be estimated; and caveats.
+        """
         column = self.sheet.frame[self.roles.named["propensity"]] if isinstance(propensity, str) else None
-        varied = self.on_offer.offered is not None or self.on_offer.by_slot or not self.sizes.all()
-        if propensity is not None and varied:
-            return self._among_offered(propensity, column, group)
-        chances = stated = None
+        offers_vary = self.on_offer.offered is not None or self.on_offer.by_slot or not self.sizes.all()
+        if propensity is not None and offers_vary:
+            return self._work_out_among_offered(propensity, column, group)
+        by_arm = stated = None
         if column is not None:
             stated = read_propensities(column)
         elif isinstance(propensity, Mapping):
-            chances = design.chances_by_arm(propensity, self.arms, self.sizes)
+            by_arm = design.probabilities_by_arm(propensity, self.arms, self.sizes)
         elif propensity is not None:
-            chances = design.equal_chances(float(propensity), self.arms, self.sizes)
+            by_arm = design.equal_probabilities(float(propensity), self.arms, self.sizes)
 
-        unit, draws, caveats = self._unit(group, stated if chances is None else chances[self.actions])
-        if chances is not None:
-            checked = design.check_counts(chances, self.actions, self.arms, draws, self.sizes)
+        unit, draws, caveats = self._find_unit(group, stated if by_arm is None else by_arm[self.actions])
+        if by_arm is not None:
+            checked = design.check_counts(by_arm, self.actions, self.arms, draws, self.sizes)
         elif column is not None and stated is not None:
             checked = design.check_column(column, stated, self.actions, self.arms, draws, self.sizes)
         else:
             return unit, draws, None, caveats
-        if checked.propensities is None:
-            unit, draws, caveats = self._unit(group, None)
+        if checked.propensities is None:  # the actions refute them, so look for the unit again without them
+            unit, draws, caveats = self._find_unit(group, None)
         return unit, draws, checked.propensities, [*checked.caveats, *caveats]
 
-    def _among_offered(
+    def _work_out_among_offered(
         self, propensity: str | float | Mapping[str, float], column: pd.Series | None, group: Group
     ) -> tuple[Unit | None, Floats, Floats | None, list[str]]:
-        """Each arm's probability in a mapping is scaled to the arms that a row offers."""
-        on_offer, name = self.on_offer, "environment.propensity"
+        """Do as `work_out` does, for a log whose rows offer different arms or whose arms are items.
+
+        The probabilities in a mapping are renormalised over the arms that each row offers.
+        """
+        on_offer = self.on_offer
+        name = "environment.propensity"
         if column is not None:
             stated = refuse_impossible(column, read_propensities(column))
             name = repr(column.name)
         elif isinstance(propensity, Mapping):
-            chances = design.chances_by_arm(propensity, self.arms, self.sizes)
-            stated = chances[self.actions] / np.append(chances, 0.0)[on_offer.layout].sum(axis=1)
+            by_arm = design.probabilities_by_arm(propensity, self.arms, self.sizes)
+            stated = by_arm[self.actions] / np.append(by_arm, 0.0)[on_offer.layout].sum(axis=1)
         else:
             stated = design.equal_among_offered(float(propensity), on_offer.n_offered, self.sheet.frame.index)
-        unit, draws, caveats = self._unit(group, stated)
-        checked = design.check_offered(name, stated, self.actions, draws, on_offer.total(draws))
+        unit, draws, caveats = self._find_unit(group, stated)
+        checked = design.check_offered(name, stated, self.actions, draws, on_offer.total_where_offered(draws))
         return unit, draws, checked.propensities, [*checked.caveats, *caveats]
 
-    def _unit(self, group: Group, propensities: Floats | None) -> tuple[Unit | None, Floats, list[str]]:
+    def _find_unit(self, group: Group, propensities: Floats | None) -> tuple[Unit | None, Floats, list[str]]:
+        """Return the unit that the user named or a search finds, each row's independent draws, and caveats."""
         unit = None
         caveats: list[str] = []
         if group:
@@ -106,14 +117,17 @@ class Assignment:
         return unit, independent_draws(unit.groups if unit else None, self.actions, self.counts), caveats
 
     def _possible_units(self) -> tuple[dict[str, pd.Series], set[str]]:
-        """The columns, and those of them that are ids. A customer's id is the unit even if the user dropped it."""
+        """Return the columns that could be the unit of assignment, and the names of those that are ids.
+
+        Dropped columns are included: a customer's id is the unit even if the user does not want it as a feature.
+        """
         frame = self.sheet.frame
         ids = {name for name, why in self.encoder.left_out.items() if why in (LeftOut.IDS, LeftOut.FREE_TEXT)}
         ids |= {name for name in self.roles.features + self.roles.unused if ID_NAME.search(name)}
-        many = [name for name in self.roles.unused if frame[name].nunique() > MAX_LEVELS]
-        ids |= {name for name in many if not pd.api.types.is_numeric_dtype(frame[name])}
-        wanted = {*ids, *many, *self.encoder.columns}
+        many_valued = [name for name in self.roles.unused if frame[name].nunique() > MAX_LEVELS]
+        ids |= {name for name in many_valued if not pd.api.types.is_numeric_dtype(frame[name])}
+        wanted = {*ids, *many_valued, *self.encoder.columns}
         columns = {name: frame[name] for name in frame.columns if name in wanted}
-        # As written, since two long ids may be the same float.
+        # Ids are compared as they were written, since two long ids may round to the same float.
         columns |= {name: self.sheet.cells[name].where(frame[name].notna()) for name in ids}
         return columns | {name: pd.Series(times.values) for name, times in self.dates.items()}, ids

@@ -1,4 +1,4 @@
-"""How far the rows that share a level of a column also share an arm, or a reward."""
+"""Measures how far the rows that share a level of a column also share an arm, or a reward."""
 
 from typing import NamedTuple
 
@@ -10,33 +10,42 @@ from cbandit.core.arrays import Floats, Ints
 
 
 def levels_of(column: pd.Series) -> Ints:
-    """Each row's value as a number from 0, and -1 for a blank."""
+    """Return each row's level, numbered from 0, with -1 for a blank."""
     return column.factorize()[0].astype(np.int64)
 
 
 def separate_blanks(levels: Ints) -> Ints:
-    """With a level of its own for each blank row, and none left empty."""
-    own = np.where(levels < 0, levels.max() + 1 + np.arange(len(levels)), levels)
-    return pd.factorize(own)[0].astype(np.int64)
+    """Give each blank row a level of its own, and renumber the levels so that none is empty."""
+    separated = np.where(levels < 0, levels.max() + 1 + np.arange(len(levels)), levels)
+    return pd.factorize(separated)[0].astype(np.int64)
 
 
 class Agreement(NamedTuple):
-    kappa: float  # 0 if the rows of a level share an arm as chance would have it, and 1 if they always do
+    """Fleiss's kappa and its z-score."""
+
+    kappa: float  # 0 if the rows of a level share an arm only by chance, and 1 if they always do
     z: float  # kappa over its standard error under chance
 
 
 def agreement(levels: Ints, actions: Ints, counts: Floats, propensities: Floats | None = None) -> Agreement:
-    """Fleiss's kappa, with levels of any size. Blanks, and levels with one row, take no part."""
+    """Measure how far the rows of a level share an arm, by Fleiss's kappa for levels of any size.
+
+    Blanks, and levels with one row, take no part.
+    """
     sizes = np.bincount(levels + 1, counts)[levels + 1]
     rows = (levels >= 0) & (sizes > 1)
     if not rows.any():
         return Agreement(0.0, 0.0)
     shares = np.bincount(actions, counts) / counts.sum()
-    sizes, actions, counts = sizes[rows], actions[rows], counts[rows]
+    sizes = sizes[rows]
+    actions = actions[rows]
+    counts = counts[rows]
     cells = pd.factorize(levels[rows] * len(shares) + actions)[0]
+    # For each row, the share of the other rows in its level that have the same arm.
     alike = (np.bincount(cells, counts)[cells] - 1) / (sizes - 1)
     chance = np.average(shares[actions], weights=counts)
-    if propensities is not None:  # a logger that favours an arm for some customers makes their rows agree
+    # A logging policy that favours an arm for some customers makes their rows agree, even if each row is drawn alone.
+    if propensities is not None:
         chance = max(chance, np.average(propensities[rows], weights=counts))
     if chance > 1 - 1e-9:
         return Agreement(0.0, 0.0)
@@ -46,9 +55,13 @@ def agreement(levels: Ints, actions: Ints, counts: Floats, propensities: Floats 
 
 
 def dependence(levels: Ints, values: Floats, counts: Floats) -> float:
-    """How surely the mean of `values` differs between the levels, as a normal score: (n - 1) R² is about χ²."""
+    """Test whether the mean of `values` differs between the levels, and return a z-score.
+
+    If it does not, (n - 1) R² is about χ², with one degree of freedom fewer than there are levels.
+    """
     deviations = values - np.average(values, weights=counts)
-    sizes, totals = np.bincount(levels, counts), np.bincount(levels, counts * deviations)
+    sizes = np.bincount(levels, counts)
+    totals = np.bincount(levels, counts * deviations)
     seen = sizes > 0
     if seen.sum() < 2 or not deviations.any():
         return 0.0
@@ -57,12 +70,14 @@ def dependence(levels: Ints, values: Floats, counts: Floats) -> float:
 
 
 def dependence_of_arms(levels: Ints, actions: Ints, counts: Floats) -> float:
-    """The same for the arms' shares, by Pearson's χ²."""
+    """Test whether the arms' shares differ between the levels, by Pearson's χ², and return a z-score."""
     cells = pd.factorize(levels * (actions.max() + 1) + actions)[0]
-    sizes, arms, total = np.bincount(levels, counts), np.bincount(actions, counts), counts.sum()
-    ratios = np.bincount(cells, counts)[cells] / (sizes[levels] * arms[actions])
-    freedom = (np.count_nonzero(sizes) - 1) * (np.count_nonzero(arms) - 1)
-    if not freedom:
+    level_sizes = np.bincount(levels, counts)
+    arm_sizes = np.bincount(actions, counts)
+    total = counts.sum()
+    ratios = np.bincount(cells, counts)[cells] / (level_sizes[levels] * arm_sizes[actions])
+    degrees_of_freedom = (np.count_nonzero(level_sizes) - 1) * (np.count_nonzero(arm_sizes) - 1)
+    if not degrees_of_freedom:
         return 0.0
     statistic = max(0.0, float((total - 1) * (counts @ ratios - 1)))
-    return float(-ndtri(np.maximum(chdtrc(freedom, statistic), 1e-300)))
+    return float(-ndtri(np.maximum(chdtrc(degrees_of_freedom, statistic), 1e-300)))

@@ -1,4 +1,4 @@
-"""The columns that have a role in a log, as arrays. A bad cell is refused with its row."""
+"""Reads a log's actions, rewards and costs as arrays. A bad cell is refused, with its row number."""
 
 from collections.abc import Mapping
 
@@ -13,6 +13,7 @@ from cbandit.tables.outcomes import labels_as_arms, read_rewards, refuse_blank_a
 
 
 def require_actions(labels: pd.Series[str]) -> None:
+    """Refuse a column of actions that has a blank, or only one arm."""
     refuse_blank_actions(labels)
     if labels.nunique() == 1:
         raise InputError(
@@ -22,15 +23,16 @@ def require_actions(labels: pd.Series[str]) -> None:
 
 
 def read_actions(labels: pd.Series[str], counts: Ints) -> tuple[Ints, tuple[str, ...]]:
-    """For a log with no items."""
+    """Return each row's arm as an index, and the arms' names, for a log whose arms are not items."""
     require_actions(labels)
-    if (n_arms := labels.nunique()) > MAX_ARMS:
+    n_arms = labels.nunique()
+    if n_arms > MAX_ARMS:
         raise InputError(
             f"environment.action: the values of {labels.name!r} would make {n_arms:,} arms from {len(labels):,} "
             f"rows. The limit is {MAX_ARMS} arms. Choose another column, or merge its values. If they are items, "
             "give their features with --items, or each row's options with --available."
         )
-    # The limit on arms asks for two rows each, and a weighted row may be both.
+    # `labels_as_arms` wants at least two rows for each arm on average, so a weighted row is passed twice.
     copies = np.minimum(counts, 2)
     actions, arms = labels_as_arms(
         labels.iloc[np.repeat(np.arange(len(labels)), copies)], "environment.action"
@@ -39,6 +41,7 @@ def read_actions(labels: pd.Series[str], counts: Ints) -> tuple[Ints, tuple[str,
 
 
 def read_outcomes(column: pd.Series) -> Floats:
+    """Return the rewards as written, before sign and costs. Refuse a column that never varies."""
     values = read_rewards(column)
     if np.ptp(values) == 0:
         raise InputError(
@@ -49,8 +52,9 @@ def read_outcomes(column: pd.Series) -> Floats:
 
 
 def logged_arm(arm: str, arms: ArmNames, where: str) -> int:
-    """The place of an arm that a setting names."""
-    if (place := arms.search(arm)) is None:
+    """Return the index of an arm that the setting `where` names. Refuse an arm that the log never shows."""
+    place = arms.search(arm)
+    if place is None:
         raise InputError(
             f"{where}: the log never shows the arm {arm!r}, so it cannot tell what that arm earns. "
             f"{suggest(arm, list(arms.places)[:1000])}"
@@ -59,7 +63,9 @@ def logged_arm(arm: str, arms: ArmNames, where: str) -> int:
 
 
 def read_costs(costs: Mapping[str, float], arms: tuple[str, ...]) -> Floats:
-    charges, names = np.zeros(len(arms)), ArmNames(arms)
+    """Return each arm's cost, (K,), with 0 for an arm that `costs` does not name."""
+    charges = np.zeros(len(arms))
+    names = ArmNames(arms)
     for arm, cost in costs.items():
         charges[logged_arm(arm, names, "environment.costs")] = cost
     return charges

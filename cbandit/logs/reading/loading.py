@@ -1,4 +1,4 @@
-"""From a sheet and the user's settings to a log."""
+"""Builds a `Log` from a table and the user's settings, with notes on what was done."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from cbandit.logs.reading.log import Log
 from cbandit.logs.reading.roles import Roles, column_uses
 from cbandit.logs.reading.segments import cut_segments
 from cbandit.logs.reading.settings import LogSettings
-from cbandit.logs.reading.times import named_times, read_times, unasked_times
+from cbandit.logs.reading.times import detect_times, named_times, read_times
 from cbandit.logs.reading.units import MIN_UNITS
 from cbandit.tables.arms import ArmNames, net_reward, read_budget
 from cbandit.tables.columns import find_column
@@ -31,15 +31,15 @@ from cbandit.tables.outcomes import OPTION, TRACE_COLUMNS, read_weights
 from cbandit.tables.reading.sheet import Sheet
 
 _PROPENSITY_NAME = re.compile(r"propensity|pscore|^prob(ability)?$", re.IGNORECASE)
-_UNNAMED_PROPENSITY = (
+_UNNAMED_PROPENSITY_NOTE = (
     "{!r} is used as a feature. If it is the probability of the action taken, give it as --propensity "
     "(environment.propensity)."
 )
-_SETTLED = (
+_DATE_DETERMINES_ACTION_CAVEAT = (
     "{!r} all but settles the action. The arms were given at different times, so their difference cannot be told "
     "from change over time."
 )
-_AVERAGED = (
+_AVERAGED_REWARD_CAVEAT = (
     "Rows with the same features and arm never differ in {!r}. If it is an average, the intervals are too narrow: "
     "give each outcome a row and a weight of its own."
 )
@@ -54,77 +54,95 @@ def load_log(
     """
     options: list[str] = []
     names_traces_columns = (fold(settings.action), fold(settings.reward)) == ("action", "reward")
+    # A trace that cbandit wrote holds its own propensities, and its round and option columns are not context.
     if names_traces_columns and set(sheet.frame.columns) >= set(TRACE_COLUMNS):
         options = [name for name in sheet.frame.columns if name.startswith(OPTION)]
         settings = settings.but(propensity=settings.propensity or "propensity")
         drop = (*drop, "round", *options)
     if not settings.available:
         settings = settings.but(
-            available=_unasked_available(sheet, settings.action, [*drop, *settings.features])
+            available=_detect_available(sheet, settings.action, [*drop, *settings.features])
         )
-    written = {
+    candidate_of_column = {
         column: name
         for name, candidate in settings.candidates.items()
         for column in candidate_columns(sheet, name, candidate)
     }
-    roles = Roles.assign(sheet.frame, settings, drop, list(written))
-    sheet, counts = _counted(sheet, roles)
+    roles = Roles.assign(sheet.frame, settings, drop, list(candidate_of_column))
+    sheet, counts = _weighted_rows(sheet, roles)
     frame = sheet.frame
     on_offer = read_arms(sheet, roles.named["action"], roles.named.get("available"), items, options, counts)
-    actions, arms, tried = on_offer.actions, on_offer.catalogue.ids, on_offer.tried(counts)
+    actions = on_offer.actions
+    arms = on_offer.catalogue.ids
+    tried = on_offer.tried(counts)
     if on_offer.by_slot and settings.baseline is not None:
         raise InputError(
             f"environment.baseline: it needs at most {MAX_ARMS} arms, and the log has {len(arms):,}."
         )
     outcomes = read_outcomes(frame[roles.named["reward"]])
-    sign, charges = -1 if settings.minimize else 1, read_costs(settings.costs, arms)
-    limit = read_budget(arms, settings.baseline, settings.budget, prefix="environment.")
-    policies = {name: read_candidate(sheet, name, one, on_offer) for name, one in settings.candidates.items()}
+    sign = -1 if settings.minimize else 1
+    costs = read_costs(settings.costs, arms)
+    budget = read_budget(arms, settings.baseline, settings.budget, prefix="environment.")
+    candidates = {
+        name: read_candidate(sheet, name, candidate, on_offer)
+        for name, candidate in settings.candidates.items()
+    }
 
     encoder = Encoder.fit(frame[roles.features])
     named_time = named_times(frame[roles.named["time"]]) if "time" in roles.named else None
     dates = {name: read_times(frame[name]) for name, why in encoder.left_out.items() if why is LeftOut.DATES}
-    times, time_notes = (named_time, []) if named_time else unasked_times(dates)
-    dates |= {named_time.column: named_time} if named_time else {}
+    times, time_notes = (named_time, []) if named_time else detect_times(dates)
+    if named_time:
+        dates[named_time.column] = named_time
 
     assignment = Assignment(sheet, roles, encoder, dates, on_offer, counts.astype(np.float64))
     unit, draws, propensities, caveats = assignment.work_out(settings.propensity, settings.group)
-    grouped = unit.column if unit else None
-    if grouped not in roles.asked_for and any(part.column == grouped for part in _categories(encoder)):
-        encoder = Encoder.fit(frame[[name for name in roles.features if name != grouped]])
+    group_column = unit.column if unit else None
+    # A category that is the unit of assignment is not also a feature, unless the user listed it as one.
+    if group_column not in roles.asked_for and any(
+        part.column == group_column for part in _categories(encoder)
+    ):
+        encoder = Encoder.fit(frame[[name for name in roles.features if name != group_column]])
     search = ConfounderSearch(actions, outcomes, draws)
-    ids = _ids(frame, encoder, search) if propensities is None else []
+    ids = _id_columns(frame, encoder, search) if propensities is None else []
     confounders = search.find(
-        {name: frame[name] for name in ids if name != grouped},
-        {name: found for name, found in dates.items() if name != grouped},
+        {name: frame[name] for name in ids if name != group_column},
+        {name: date for name, date in dates.items() if name != group_column},
         times,
     )
-    caveats += [_SETTLED.format(name) for name in confounders.settling]
-    kept = frame[list(encoder.columns)]
-    if counts.mean() >= MIN_UNITS and not kept.assign(**{roles.named["action"]: actions}).duplicated().any():
-        caveats.append(_AVERAGED.format(roles.named["reward"]))
+    caveats += [_DATE_DETERMINES_ACTION_CAVEAT.format(name) for name in confounders.settling]
+    features = frame[list(encoder.columns)]
+    if (
+        counts.mean() >= MIN_UNITS
+        and not features.assign(**{roles.named["action"]: actions}).duplicated().any()
+    ):
+        caveats.append(_AVERAGED_REWARD_CAVEAT.format(roles.named["reward"]))
 
     notes = [
         *sheet.notes_on([*roles.named.values(), *encoder.columns]),
-        _sizes(on_offer, assignment.sizes, tried, len(frame)),
+        _size_note(on_offer, assignment.sizes, tried, len(frame)),
         *on_offer.notes,
     ]
     if unit:
         notes.append(f"{unit.groups.max() + 1:,} groups by {unit.column}, kept whole in folds and intervals.")
     notes += [*caveats, *time_notes]
     if propensities is None:
-        notes += _adjusted(confounders)
+        notes += _adjustment_notes(confounders)
     if settings.propensity is None:
-        notes += [_UNNAMED_PROPENSITY.format(name) for name in kept.columns if _PROPENSITY_NAME.search(name)]
+        notes += [
+            _UNNAMED_PROPENSITY_NOTE.format(name)
+            for name in features.columns
+            if _PROPENSITY_NAME.search(name)
+        ]
     notes += encoder.notes
     if not encoder.columns:
         notes.append("No column is left to serve as the context, so no policy can personalise.")
     return Log(
-        frame=kept,
+        frame=features,
         encoder=encoder,
-        contexts=encoder.encode(kept),
+        contexts=encoder.encode(features),
         actions=actions,
-        rewards=net_reward(outcomes, sign, charges[actions]),
+        rewards=net_reward(outcomes, sign, costs[actions]),
         propensities=propensities,
         groups=unit.groups if unit else None,
         counts=counts if counts.max() > 1 else None,
@@ -136,19 +154,22 @@ def load_log(
         notes=tuple(notes),
         caveats=tuple(caveats),
         sign=sign,
-        costs=charges,
+        costs=costs,
         outcomes=outcomes,
-        candidates=policies,
-        budget=limit,
+        candidates=candidates,
+        budget=budget,
         segments={
             name: cut_segments(frame[name], sheet.labels(name), counts, dates.get(name))
             for name in (roles.segment(frame, name) for name in settings.by)
         },
-        uses=column_uses(list(frame.columns), roles, written, encoder, confounders, grouped, times),
+        uses=column_uses(
+            list(frame.columns), roles, candidate_of_column, encoder, confounders, group_column, times
+        ),
     )
 
 
-def _unasked_available(sheet: Sheet, action: str, spoken_for: Sequence[str]) -> str | None:
+def _detect_available(sheet: Sheet, action: str, spoken_for: Sequence[str]) -> str | None:
+    """Return the column called "available" if it lists the arms on offer and was not dropped or made a feature."""
     named = [name for name in sheet.frame.columns if fold(name) == "available"]
     if not named or "available" in map(fold, spoken_for):
         return None
@@ -156,8 +177,8 @@ def _unasked_available(sheet: Sheet, action: str, spoken_for: Sequence[str]) -> 
     return unasked_available(sheet.grid.cells[named], ArmNames(actions.dropna().unique()))
 
 
-def _counted(sheet: Sheet, roles: Roles) -> tuple[Sheet, Ints]:
-    """The rows that stand for any decision, and for how many."""
+def _weighted_rows(sheet: Sheet, roles: Roles) -> tuple[Sheet, Ints]:
+    """Drop the rows whose weight is 0. Returns the rest, and how many decisions each of them stands for."""
     counts = np.ones(len(sheet.frame), np.int64)
     if "weight" in roles.named:
         counts = read_weights(sheet.frame[roles.named["weight"]])
@@ -166,24 +187,27 @@ def _counted(sheet: Sheet, roles: Roles) -> tuple[Sheet, Ints]:
     return sheet.only(sheet.frame.index[counts > 0]), counts[counts > 0]
 
 
-def _ids(frame: pd.DataFrame, encoder: Encoder, search: ConfounderSearch) -> list[str]:
-    """The columns with levels that the features do not tell apart."""
+def _id_columns(frame: pd.DataFrame, encoder: Encoder, search: ConfounderSearch) -> list[str]:
+    """Return the id-like columns whose levels the features do not tell apart, and which may therefore confound."""
     ids = [name for name, why in encoder.left_out.items() if why is LeftOut.IDS]
     ids += [part.column for part in _categories(encoder) if part.pooled]
     others = [name for name, why in encoder.left_out.items() if why is LeftOut.FREE_TEXT]
     others += [part.column for part in encoder.parts if part.reads_numbers]
-    return ids + [name for name in others if search.disguised_id(frame[name])]
+    return ids + [name for name in others if search.is_disguised_id(frame[name])]
 
 
 def _categories(encoder: Encoder) -> list[Category]:
     return [part for part in encoder.parts if isinstance(part, Category)]
 
 
-def _sizes(on_offer: Arms, sizes: Floats, tried: Bools, written: int) -> str:
+def _size_note(on_offer: Arms, sizes: Floats, tried: Bools, n_file_rows: int) -> str:
+    """Describe the number of rows and arms, each arm's rows, the sizes of the offers, and any stray arms."""
     arms = on_offer.catalogue.ids
-    each = ", ".join(f"{arm} ({size:,.0f})" for arm, size in zip(arms, sizes, strict=True))
-    rows = f"{written:,} rows" + (f" that stand for {sizes.sum():,.0f}," if sizes.sum() > written else "")
-    note = f"{rows} and {len(arms):,} arms, with their rows: {each}."
+    by_arm = ", ".join(f"{arm} ({size:,.0f})" for arm, size in zip(arms, sizes, strict=True))
+    rows = f"{n_file_rows:,} rows" + (
+        f" that stand for {sizes.sum():,.0f}," if sizes.sum() > n_file_rows else ""
+    )
+    note = f"{rows} and {len(arms):,} arms, with their rows: {by_arm}."
     if on_offer.offered is not None:
         least, most = on_offer.n_offered.min(), on_offer.n_offered.max()
         offered = f"{least:,} to {most:,}" if least < most else f"{most:,}"
@@ -193,7 +217,7 @@ def _sizes(on_offer: Arms, sizes: Floats, tried: Bools, written: int) -> str:
     return note
 
 
-def _adjusted(confounders: Confounders) -> list[str]:
+def _adjustment_notes(confounders: Confounders) -> list[str]:
     lists = {
         "Also adjusted for in the estimates, level by level": confounders.columns,
         "Not adjusted for, as they may have been recorded after the action": confounders.suspects,

@@ -1,4 +1,4 @@
-"""A log as arrays."""
+"""Defines `Log`, a log of past decisions as arrays."""
 
 from dataclasses import dataclass
 
@@ -18,15 +18,18 @@ from cbandit.tables.encoding.raw import raw_rows_of
 
 @dataclass(frozen=True)
 class Log:
-    """Every row of the file, in its order, but for those with a weight of 0."""
+    """A log's contexts, actions and rewards, with all that is known of how it was collected.
+
+    It has every row of the file, in the file's order, except those with a weight of 0.
+    """
 
     frame: pd.DataFrame  # the source columns that the encoder kept
     encoder: Encoder
     contexts: Floats  # (n, d); d is 0 if no column is left
-    actions: Ints  # (n,): places in `arms`
+    actions: Ints  # (n,): indices into `arms`
     rewards: Floats  # (n,): sign * the outcome - the arm's cost, so that higher is better
-    propensities: Floats | None  # (n,): the probability with which the row's action was taken
-    groups: Ints | None  # (n,), numbered from 0
+    propensities: Floats | None  # (n,): the logged action's probability. None if it must be estimated
+    groups: Ints | None  # (n,): each row's unit of assignment, numbered from 0
     counts: Ints | None  # (n,): how many identical rows each stands for
     draws: Floats  # (n,): how many independent draws of the action each row is worth
     times: Times | None
@@ -35,11 +38,11 @@ class Log:
     tried: Bools  # (K,): false for an arm with only a few stray rows
     notes: tuple[str, ...]
     caveats: tuple[str, ...]  # the notes that belong beside the verdict
-    sign: int  # -1 if lower is better. Times a reward, it gives the user's own units
+    sign: int  # -1 if lower is better. Multiplying a reward by it restores the user's own sign
     costs: Floats  # (K,)
     outcomes: Floats  # (n,): the rewards as written
     candidates: dict[str, Floats]  # probabilities in the columns of `Arms.layout`, by name
-    budget: Budget | None  # there is one wherever there is a baseline
+    budget: Budget | None  # set whenever there is a baseline arm, even if there is no limit
     segments: dict[str, Segments]  # by column
     uses: dict[str, str]  # what was done with each column of the file
 
@@ -49,6 +52,7 @@ class Log:
 
     @property
     def binary(self) -> bool:
+        """Whether every reward is 0 or 1."""
         return bool(np.isin(self.rewards, (0, 1)).all())
 
     @property
@@ -57,7 +61,10 @@ class Log:
         return len(self.actions) if self.counts is None else int(self.counts.sum())
 
     def offers(self, rows: Ints, raw: bool = False) -> Offers:
-        """Their slots are the columns of `Arms.layout`, so some may hold an arm that was not available."""
+        """Return the contexts and arms of these rows. With `raw`, they also hold the values before encoding.
+
+        The slots are the columns of `Arms.layout`, so some may hold an arm that was not available in that row.
+        """
         values = raw_rows_of(self.encoder, self.frame.iloc[rows]) if raw else None
         arms = self.on_offer
         offered = arms.offered[rows] if arms.by_slot and arms.offered is not None else None

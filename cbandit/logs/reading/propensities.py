@@ -1,4 +1,4 @@
-"""The propensities that the user states, held against the actions that the log shows."""
+"""Checks the propensities that the user states against the actions that the log shows."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -13,37 +13,48 @@ from cbandit.core.wording import listing
 from cbandit.tables.arms import ArmNames
 from cbandit.tables.outcomes import refuse_impossible
 
-_LEVEL = 1e-3  # of each test, as is usual for a mismatch of the sample's ratio
-_REFUTED = float(-ndtri(_LEVEL / 4))  # two two-sided tests
+_ALPHA = 1e-3
+"""The significance level of each test, as is usual in tests for a sample ratio mismatch."""
+_CRITICAL_Z = float(-ndtri(_ALPHA / 4))
+"""The critical z-score for two two-sided tests that share that level."""
+# An arm is a stray if it has under this many rows, and also under this fraction of an equal share.
 _STRAY_ROWS = 30
-_STRAY_SHARE = 0.05  # of an equal share
-_TELLING = 20  # the expected rows from which an item's absence is no accident
+_STRAY_SHARE = 0.05
+_LEAST_EXPECTED_ROWS = 20
+"""An item can be a stray only if uniform choice would have given it this many rows. Below that, it may be chance."""
 
 
 class CheckedPropensities(NamedTuple):
+    """The propensities to use after checking them, and what to tell the user about them."""
+
     propensities: Floats | None  # (n,), or None if they must be estimated
     caveats: tuple[str, ...] = ()
 
 
 def tried_arms(sizes: Floats) -> Bools:
-    """All but the strays, such as a tester's rows: arms with few rows, and far fewer than the others have."""
+    """Mark all arms but the strays, such as a tester's: arms with few rows, and far fewer than the others have."""
     return sizes >= min(_STRAY_ROWS, _STRAY_SHARE * sizes.mean())
 
 
 def tried_items(sizes: Floats, expected: Floats) -> Bools:
-    """Those that got some of what uniform choice would have given them.
+    """Mark all items but the strays, which got far fewer rows than the `expected` number under uniform choice.
 
-    Being taken says little of an item that was seldom offered, and to go by it would leak the logged action.
+    An item that was seldom offered always counts as tried. Whether it was taken says little, and going by that would
+    leak the logged action.
     """
-    return (expected < _TELLING) | (sizes >= np.minimum(_STRAY_ROWS, _STRAY_SHARE * expected))
+    return (expected < _LEAST_EXPECTED_ROWS) | (sizes >= np.minimum(_STRAY_ROWS, _STRAY_SHARE * expected))
 
 
 def equal_among_offered(propensity: float, n_offered: Ints, rows: pd.Index) -> Floats:
-    """(n,). One number is every option's probability, so every row must offer about 1 / that many."""
-    if (odd := np.abs(propensity * n_offered - 1) > 0.1).any():
+    """Return the propensities, (n,), when one number is stated for every arm on offer.
+
+    Every row must then offer about 1 / propensity arms. `rows` holds the row numbers, for the error.
+    """
+    wrong = np.abs(propensity * n_offered - 1) > 0.1
+    if wrong.any():
         raise InputError(
-            f"environment.propensity: one number is the probability of every arm on offer, and row {rows[odd][0]} "
-            f"offers {n_offered[odd][0]:,}, so it cannot be {propensity:g}. Name a column, or leave the propensity "
+            f"environment.propensity: one number is the probability of every arm on offer, and row {rows[wrong][0]} "
+            f"offers {n_offered[wrong][0]:,}, so it cannot be {propensity:g}. Name a column, or leave the propensity "
             "out to have it estimated."
         )
     return np.asarray(1 / n_offered)
@@ -52,7 +63,10 @@ def equal_among_offered(propensity: float, n_offered: Ints, rows: pd.Index) -> F
 def check_offered(
     name: str, propensities: Floats, actions: Ints, draws: Floats, offers: Floats
 ) -> CheckedPropensities:
-    """Where rows offer different arms. `offers` has the draws in which each arm was on offer."""
+    """Check the propensities of a log whose rows offer different arms. They are used even if they do not fit.
+
+    `offers` holds, for each arm, the total draws of the rows that offered it.
+    """
     if _weights_add_up(propensities, actions, draws, np.unique(actions), offers):
         return CheckedPropensities(propensities)
     caveat = (
@@ -62,47 +76,54 @@ def check_offered(
     return CheckedPropensities(propensities, (caveat,))
 
 
-def equal_chances(propensity: float, arms: tuple[str, ...], sizes: Floats) -> Floats:
-    """(K,). One number is every arm's probability, so it must be about 1/K."""
-    common = max(2, int(np.sum(sizes >= _STRAY_SHARE * sizes.mean())))
-    # A short log may lack a few of many arms, so there is more room below.
-    if not any(0.85 <= propensity * count < 1.1 for count in range(common, len(arms) + 1)):
+def equal_probabilities(propensity: float, arms: tuple[str, ...], sizes: Floats) -> Floats:
+    """Return each arm's probability, (K,), when one number is stated for all. Refuse a number that is far from 1/K."""
+    n_common = max(2, int(np.sum(sizes >= _STRAY_SHARE * sizes.mean())))
+    # A short log may lack a few of many arms, so the tolerance is wider below 1/K than above it.
+    if not any(0.85 <= propensity * count < 1.1 for count in range(n_common, len(arms) + 1)):
         shares = np.round(sizes / sizes.sum(), 2 + (len(arms) > 10))
         example = listing((f"{arm}: {share:g}" for arm, share in zip(arms, shares, strict=True)), 4)
         raise InputError(
             f"environment.propensity: one number is the probability of every arm, and {propensity:g} is far from "
-            f"1/{common}. For an unequal split give each arm's probability, as in "
+            f"1/{n_common}. For an unequal split give each arm's probability, as in "
             f"--set 'environment.propensity={{{example}}}'. Or name a column, or leave the propensity out to have "
             "it estimated."
         )
     return np.full(len(arms), propensity)
 
 
-def chances_by_arm(stated: Mapping[str, float], arms: tuple[str, ...], sizes: Floats) -> Floats:
-    """(K,). A stray arm need not be listed, and a listed one need not have been drawn."""
+def probabilities_by_arm(stated: Mapping[str, float], arms: tuple[str, ...], sizes: Floats) -> Floats:
+    """Return each arm's probability, (K,), from a mapping by name.
+
+    A stray arm need not be listed, and then gets its share of the rows. A listed arm need not occur in the log.
+    """
     tried = tried_arms(sizes)
-    chances = np.where(tried, np.nan, sizes / sizes.sum())
-    for name, chance in stated.items():
+    probabilities = np.where(tried, np.nan, sizes / sizes.sum())
+    for name, probability in stated.items():
         if (place := ArmNames(arms).search(name)) is not None:
-            chances[place] = chance
-    if np.isnan(chances).any():
-        arm = arms[np.isnan(chances).argmax()]
+            probabilities[place] = probability
+    if np.isnan(probabilities).any():
+        arm = arms[np.isnan(probabilities).argmax()]
         raise InputError(
             f"environment.propensity: the log shows the arm {arm!r}, which has no probability. {suggest(arm, stated)}"
         )
-    return chances
+    return probabilities
 
 
 def check_counts(
-    chances: Floats, actions: Ints, arms: tuple[str, ...], draws: Floats, sizes: Floats
+    probabilities: Floats, actions: Ints, arms: tuple[str, ...], draws: Floats, sizes: Floats
 ) -> CheckedPropensities:
-    """Pearson's test of the arms' counts. A design that they refute would give wrong weights, so it is set aside."""
-    common = (sizes >= _STRAY_SHARE * sizes.mean()) | (chances < _STRAY_SHARE / len(arms))
+    """Test the arms' counts against their planned probabilities, (K,), with Pearson's χ².
+
+    Probabilities that the counts refute would give wrong weights, so the propensities are then left to be estimated.
+    """
+    common = (sizes >= _STRAY_SHARE * sizes.mean()) | (probabilities < _STRAY_SHARE / len(arms))
     common &= tried_arms(sizes)
-    seen, planned = np.bincount(actions, draws)[common], chances[common] / chances[common].sum()
+    seen = np.bincount(actions, draws)[common]
+    planned = probabilities[common] / probabilities[common].sum()
     statistic = np.sum((seen - seen.sum() * planned) ** 2 / (seen.sum() * planned))
-    if common.sum() < 2 or chdtrc(common.sum() - 1, statistic) > _LEVEL:
-        return CheckedPropensities(chances[actions])
+    if common.sum() < 2 or chdtrc(common.sum() - 1, statistic) > _ALPHA:
+        return CheckedPropensities(probabilities[actions])
     worst = np.abs(seen / seen.sum() - planned).argmax()
     return CheckedPropensities(
         None,
@@ -118,19 +139,24 @@ def check_counts(
 def check_column(
     column: pd.Series, values: Floats, actions: Ints, arms: tuple[str, ...], draws: Floats, sizes: Floats
 ) -> CheckedPropensities:
-    """As documented, unless the actions refute that and fit the chance of one of two arms in every row."""
-    pair = np.flatnonzero(tried_arms(sizes))
-    fits = _weights_add_up(values, actions, draws, pair)
-    if len(pair) == 2:
-        rows = np.isin(actions, pair)
+    """Check a column of propensities against the actions.
+
+    It is read as the probability of each row's own action. With two arms there is a second reading, as the
+    probability of the same arm in every row, which is used if the actions fit it and refute the first. A column with
+    one value for each arm goes to `check_counts`. Any other is used even if it does not fit, with a caveat.
+    """
+    tried = np.flatnonzero(tried_arms(sizes))
+    fits = _weights_add_up(values, actions, draws, tried)
+    if len(tried) == 2:
+        rows = np.isin(actions, tried)
 
         def misfit(propensities: Floats) -> float:
-            return _misfit(propensities[rows], actions[rows] == pair[1], draws[rows])
+            return _misfit(propensities[rows], actions[rows] == tried[1], draws[rows])
 
-        fits = misfit(values) < _REFUTED
-        readings = {arms[arm]: np.where((actions == arm) | ~rows, values, 1 - values) for arm in pair}
+        fits = misfit(values) < _CRITICAL_Z
+        readings = {arms[arm]: np.where((actions == arm) | ~rows, values, 1 - values) for arm in tried}
         arm = min(readings, key=lambda name: misfit(readings[name]))
-        if not fits and misfit(readings[arm]) < _REFUTED:
+        if not fits and misfit(readings[arm]) < _CRITICAL_Z:
             caveat = (
                 f"{column.name!r} was read as the chance of {arm!r} in every row. The actions fit that, and refute "
                 "its being the probability of each row's own action."
@@ -144,19 +170,23 @@ def check_column(
         return CheckedPropensities(values)
     either = "either as the probability of each row's own action or as the chance of one arm"
     caveat = (
-        f"The actions do not fit {column.name!r}, {either if len(pair) == 2 else 'beyond chance'}. It was used as "
+        f"The actions do not fit {column.name!r}, {either if len(tried) == 2 else 'beyond chance'}. It was used as "
         "given, so the estimates may be biased. Check it, or leave it out to have the propensities estimated."
     )
     return CheckedPropensities(values, (caveat,))
 
 
 def _misfit(propensities: Floats, second: Bools, draws: Floats) -> float:
-    """With two arms a propensity gives the chance π of the second. The larger normal score of Σ g (second - π),
-    for g = 1 and g = π - ½. Each term has mean 0 given the rows before it, so the logger may learn."""
+    """Return a z-score for how badly the propensities of two arms fit the actions. `second` marks one arm's rows.
+
+    Each propensity implies the probability π of the second arm. The result is the larger absolute z-score of Σ g
+    (second - π), for g = 1 and for g = π - ½. Each term has mean 0 given the rows before it, so the test holds even
+    if the logging policy learns.
+    """
     if (propensities == 0).any():
         return np.inf
     π = np.where(second, propensities, 1 - propensities)
-    # The 1 keeps a single unlikely row, among near certainties, from refuting anything.
+    # Adding max g² to the variance keeps a single unlikely row, among near certainties, from refuting anything.
     return max(
         float(abs(draws @ (g * (second - π))) / np.sqrt(draws @ (g**2 * π * (1 - π)) + np.max(g**2) + 1e-12))
         for g in (np.ones(len(π)), π - 0.5)
@@ -166,9 +196,12 @@ def _misfit(propensities: Floats, second: Bools, draws: Floats) -> float:
 def _weights_add_up(
     propensities: Floats, actions: Ints, draws: Floats, arms: Ints, offers: Floats | None = None
 ) -> bool:
-    """No arm's weights 1/p surely add up to more than the rows. Less may only mean that it was not always open."""
+    """Return False if the weights 1/p of any of `arms` add up to significantly more than the rows that offered it.
+
+    The test is one-sided, because a smaller sum may only mean that the arm was unsupported in some rows.
+    """
     weights = 1 / np.maximum(propensities, 1e-30)
     totals = np.bincount(actions, draws * weights)
     excess = totals - (draws.sum() if offers is None else offers[: len(totals)])
     spread = np.sqrt(np.bincount(actions, draws * weights * (weights - 1)))
-    return bool((excess <= -ndtri(_LEVEL / len(arms)) * spread + 1e-9 * draws.sum())[arms].all())
+    return bool((excess <= -ndtri(_ALPHA / len(arms)) * spread + 1e-9 * draws.sum())[arms].all())

@@ -1,4 +1,4 @@
-"""Which column of a log does what."""
+"""Gives each column of a log its role: the action, the reward, a feature and so on."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,33 +15,38 @@ from cbandit.tables.encoding.encoder import Encoder
 from cbandit.tables.outcomes import ITEM_CHECKSUM, SCORE
 
 _MAY_BE_FEATURES = ("group", "time")
+"""The roles whose column may also be a feature, or have the other of these roles."""
 
 
 @dataclass(frozen=True)
 class Roles:
-    named: dict[str, str]  # the column for each setting that names one
+    """The columns of a log, sorted by what they are used for."""
+
+    named: dict[str, str]  # the column of each role in ROLES that the user named
     features: list[str]
     asked_for: set[str]  # the features that the user listed
-    unused: list[str]  # dropped, or not among those listed
+    unused: list[str]  # the columns that were dropped, or are not among the listed features
 
     @classmethod
     def assign(
-        cls, frame: pd.DataFrame, settings: LogSettings, drop: Sequence[str], policies: Sequence[str]
+        cls, frame: pd.DataFrame, settings: LogSettings, drop: Sequence[str], candidate_columns: Sequence[str]
     ) -> Self:
-        """`policies` are the columns that hold candidates."""
+        """Find the columns that the settings name, and refuse conflicting roles. The other columns are the features."""
         named: dict[str, str] = {}
         for role in ROLES:
             if isinstance(name := getattr(settings, role), str):
                 column = find_column(frame, name, f"environment.{role}")
                 _refuse_taken(column, named, role)
                 named[role] = column
-        for column in policies:
+        for column in candidate_columns:
             _refuse_taken(column, {role: named[role] for role in ("action", "reward")}, "candidates")
         dropped = {find_column(frame, name, "environment.drop") for name in drop}
         asked_for = {find_column(frame, name, "environment.features") for name in settings.features}
         for column in sorted(asked_for):
-            _refuse_taken(column, named | {"candidate": column if column in policies else ""}, "features")
-        taken = {*named.values(), *policies}
+            _refuse_taken(
+                column, named | {"candidate": column if column in candidate_columns else ""}, "features"
+            )
+        taken = {*named.values(), *candidate_columns}
         rest = [
             name
             for name in frame.columns
@@ -52,13 +57,14 @@ class Roles:
         return cls(named, kept, asked_for, [name for name in rest if name not in wanted])
 
     def segment(self, frame: pd.DataFrame, name: str) -> str:
-        """The column that `by` names. It may be any that was known before the action."""
+        """Return the column that the setting `by` names. It may be any but the action or the reward."""
         column = find_column(frame, name, "environment.by")
         _refuse_taken(column, {role: self.named[role] for role in ("action", "reward")}, "by")
         return column
 
 
 def _refuse_taken(column: str, named: dict[str, str], setting: str) -> None:
+    """Refuse to use a column for `setting` if it already has one of the `named` roles."""
     for role, taken in named.items():
         if column == taken and not (role in _MAY_BE_FEATURES and setting in (*_MAY_BE_FEATURES, "features")):
             raise InputError(f"environment.{setting}: {column!r} is already the {role}. Name another column.")
@@ -73,8 +79,12 @@ def column_uses(
     group: str | None,
     times: Times | None,
 ) -> dict[str, str]:
-    """`candidates` has the candidate's name for each column that holds one."""
-    named = roles.named | ({"group": group} if group else {}) | ({"time": times.column} if times else {})
+    """Describe what was done with each column. `candidates` maps a column to the candidate that it holds."""
+    named = dict(roles.named)
+    if group:
+        named["group"] = group
+    if times:
+        named["time"] = times.column
     facts = [
         *(
             (column, "the arms on offer" if role == "available" else f"the {role}")
@@ -93,4 +103,4 @@ def column_uses(
     uses: dict[str, list[str]] = {column: [] for column in columns}
     for column, fact in facts:
         uses[column].append(fact)
-    return {column: "; ".join(own) or "left out" for column, own in uses.items()}
+    return {column: "; ".join(column_facts) or "left out" for column, column_facts in uses.items()}

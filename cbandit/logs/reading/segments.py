@@ -1,4 +1,4 @@
-"""A column's values as a few segments, in each of which gains are reported."""
+"""Cuts a column's values into a few segments, in each of which gains are reported."""
 
 from typing import NamedTuple
 
@@ -13,20 +13,28 @@ MOST_SEGMENTS = 12
 
 
 class Segments(NamedTuple):
+    """The segments of one column, and the segment that each row is in."""
+
     names: list[str]
-    members: Ints  # (n,): places in `names`
+    members: Ints  # (n,): indices into `names`
 
 
 def cut_segments(column: pd.Series, labels: pd.Series[str], counts: Ints, dates: Times | None) -> Segments:
-    """Each value, if they are few. Otherwise quarters of numbers or dates, and the commonest of any other values."""
+    """Make a segment of each value of a column, if there are at most MOST_SEGMENTS.
+
+    Otherwise numbers and dates are cut at their quartiles, and other columns keep their commonest values and put the
+    rest in "(other)". `labels` is the column as text, and `dates` is the column as times if it holds dates.
+    """
     if column.nunique() > MOST_SEGMENTS and (dates or pd.api.types.is_numeric_dtype(column)):
         values = dates.values if dates else column.to_numpy(np.float64)
-        known, label = ~np.isnan(values), dates.label if dates else "{:.7g}".format
+        known = ~np.isnan(values)
+        label = dates.label if dates else "{:.7g}".format
         edges = np.quantile(values[known], [0.25, 0.5, 0.75], method="inverted_cdf", weights=counts[known])
         quarters = np.where(known, np.searchsorted(edges, values), -1)
         ranges = pd.Series(values[known]).groupby(quarters[known]).agg(["min", "max"])
         names = {q: " to ".join(dict.fromkeys(map(label, ends))) for q, *ends in ranges.itertuples()}
-        labels, order = pd.Series(quarters).map(names), list(dict.fromkeys(names.values()))
+        labels = pd.Series(quarters).map(names)
+        order = list(dict.fromkeys(names.values()))
     else:
         sizes = pd.Series(counts).groupby(labels.to_numpy()).sum()
         order = list(natural_order(map(str, sizes.nlargest(MOST_SEGMENTS).index)))

@@ -1,4 +1,4 @@
-"""The settings that say which column of a log does what."""
+"""Defines the settings that say what each column of a log means, and how the log is to be evaluated."""
 
 from fractions import Fraction
 
@@ -13,7 +13,7 @@ ROLES = ("action", "reward", "propensity", "weight", "available", "group", "time
 
 
 def _number(given: object) -> float | None:
-    """Also 1/3, and a number typed on the command line."""
+    """Parse a number, which may be text or a fraction such as 1/3. Return None if it is not one."""
     try:
         return float(Fraction(str(given)))
     except ValueError, ArithmeticError:
@@ -21,7 +21,8 @@ def _number(given: object) -> float | None:
 
 
 def _probability(given: object) -> float:
-    if (number := _number(given)) is None or not 0 < number <= 1:
+    number = _number(given)
+    if number is None or not 0 < number <= 1:
         raise ValueError("a propensity must be above 0 and at most 1")
     return number
 
@@ -32,46 +33,52 @@ class LogSettings(Spec):
     reward: str
     """The column of rewards: numbers, or yes and no."""
     propensity: float | str | dict[str, float] | None = None
-    """The probability with which each row's action was taken: a column, one number for every arm, or a number
-    for each arm. Estimated if left out."""
+    """The probability with which each row's action was taken.
+
+    Give a column, one number for all arms, or a number for each arm. If left out, it is estimated from the log.
+    """
     features: OneOrMore[str] = ()
-    """The only columns that policies may see. By default, all that have no other role."""
+    """The only columns that policies may see. By default, all columns that have no other role."""
     minimize: bool = False
-    """A lower reward is better."""
+    """Set this if a lower reward is better."""
     costs: dict[str, float] = Field(default_factory=dict)
-    """A cost for any arm, in the reward's units."""
+    """The cost of giving an arm, by the arm's name, in the reward's units."""
     group: str | bool | None = None
-    """An id whose rows stay together in folds and intervals. Unless false, one is looked for."""
+    """A column of ids, such as customers, whose rows stay together in folds and count as one unit in intervals.
+
+    If left out, such a column is looked for. Write false to treat every row as independent.
+    """
     weight: str | None = None
     """A column that says how many identical rows each row stands for."""
     time: str | None = None
-    """The column that says when each decision was made. By default, a date by which the file is sorted."""
+    """The column that says when each decision was made. By default, a date column by which the file is sorted."""
     available: str | None = None
-    """A column of the arms that could be chosen in each row, joined by |. By default, one of that name."""
+    """A column that lists the arms on offer in each row, joined by |. By default, the column called "available"."""
     candidates: dict[str, str | dict[str, str]] = Field(default_factory=dict)
-    """Your own policies, by name: a column of actions, or for each arm a column of probabilities."""
+    """Your own policies to evaluate, by name. Each is a column of actions, or a column of probabilities per arm."""
     baseline: str | None = None
-    """The arm that stands for doing nothing."""
+    """The arm that stands for doing nothing. Each policy is also compared with giving it to every row."""
     budget: float | None = None
-    """The greatest share of the rows that may get another arm than the baseline."""
+    """The greatest share of the rows that may get an arm other than the baseline."""
     by: OneOrMore[str] = ()
-    """Columns in whose segments the winner's gain is reported."""
+    """Columns to break the winner's gain down by. It is reported for each segment of each column."""
 
     @field_validator("propensity", mode="plain")
     @classmethod
     def _number_column_or_mapping(cls, given: object) -> float | str | dict[str, float] | None:
         if isinstance(given, dict):
-            chances = {str(arm): _probability(chance) for arm, chance in given.items()}
-            if abs((total := sum(chances.values())) - 1) > rounding_error(len(chances)):
+            probabilities = {str(arm): _probability(probability) for arm, probability in given.items()}
+            total = sum(probabilities.values())
+            if abs(total - 1) > rounding_error(len(probabilities)):
                 raise ValueError(f"the arms' probabilities add up to {total:g}, and not to 1")
-            return chances
+            return probabilities
         if given is None or (isinstance(given, str) and _number(given) is None):
             return given
         return _probability(given)
 
     @field_validator("candidates")
     @classmethod
-    def _own_names(cls, given: dict[str, object]) -> dict[str, object]:
+    def _check_candidate_names(cls, given: dict[str, object]) -> dict[str, object]:
         for name in given:
             if is_baseline(name):
                 raise ValueError(f"{name!r} is a policy that every log has. Give the candidate another name")
@@ -84,4 +91,4 @@ class LogSettings(Spec):
     def _column_or_false(cls, given: object) -> object:
         if given is True:
             raise ValueError("name a column, or write false. Left out, the unit of assignment is looked for")
-        return False if given == "false" else given  # as --group hands it over
+        return False if given == "false" else given  # --group passes it as text

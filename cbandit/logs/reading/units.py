@@ -1,4 +1,4 @@
-"""The unit of assignment: the customer, store or day whose rows were given their arm together."""
+"""Finds the unit of assignment: the customer, store or day whose rows were given their arm together."""
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
@@ -13,24 +13,34 @@ from cbandit.logs.reading.association import agreement, levels_of, separate_blan
 
 MIN_UNITS = 10
 """The fewest rows, or groups, that a log may have."""
-_SURE = 5.0  # in standard errors
-_KEEPS_AN_ARM = 0.6
-"""The kappa from which a column's rows were assigned together, and did not merely lean to an arm."""
-KEEPS_AN_ARM_UNAIDED = 0.75
-"""The same without propensities. Stores that lean 90/10 have 0.64, and must be adjusted for, not grouped."""
-_LEANS = 0.05
+_LEAST_Z = 5.0
+"""How many standard errors above 0 a column's kappa must be."""
+_UNIT_KAPPA = 0.6
+"""From this kappa, a column's rows count as assigned together, and not merely as favouring an arm."""
+UNIT_KAPPA_WITHOUT_PROPENSITIES = 0.75
+"""The same threshold for a log without propensities.
+
+Stores that favour an arm 90/10 have a kappa of 0.64. They must be adjusted for as confounders, and not grouped.
+"""
+_WEAK_UNIT_KAPPA = 0.05
+"""With propensities, an id whose kappa exceeds this is the unit if no column reaches the full threshold."""
 
 Kind = Literal["id", "category", "ordered"]
+"""What a column holds. Numbers and dates are "ordered"."""
 
 
 class Unit(NamedTuple):
+    """The column that identifies the unit of assignment, and each row's group."""
+
     column: str
     groups: Ints  # (n,), numbered from 0
 
 
 def named_unit(cells: pd.Series[str], counts: Floats) -> Unit:
+    """Group the rows by the column that the user named. Refuse too few groups, or one that is too large."""
     groups = separate_blanks(levels_of(cells))
-    if fault := _beyond_limits(groups, counts):
+    fault = _beyond_limits(groups, counts)
+    if fault:
         largest = cells.iloc[np.bincount(groups, counts)[groups].argmax()]
         remedy = "Name a finer unit, such as the customer."
         if groups.max() + 1 >= MIN_UNITS:
@@ -40,6 +50,7 @@ def named_unit(cells: pd.Series[str], counts: Floats) -> Unit:
 
 
 def _beyond_limits(groups: Ints, counts: Floats) -> str:
+    """Say why these groups are too few or too uneven for intervals, or return "" if they will do."""
     sizes = np.bincount(groups, counts)
     if len(sizes) < MIN_UNITS:
         return f"has {len(sizes)} groups, and intervals need at least {MIN_UNITS}"
@@ -50,32 +61,44 @@ def _beyond_limits(groups: Ints, counts: Floats) -> str:
 
 @dataclass(frozen=True)
 class UnitSearch:
+    """Looks for a column whose rows share an arm far more often than chance allows."""
+
     actions: Ints
     counts: Floats
     propensities: Floats | None
 
     def find(self, columns: Mapping[str, tuple[pd.Series, Kind]]) -> tuple[Unit | None, list[str]]:
-        """The coarsest column within the limits whose rows keep one arm, and caveats on ids outside them.
+        """Return the coarsest usable column whose rows keep one arm, and caveats on ids whose groups are unusable.
 
-        Where the propensities are known, an id whose rows only lean to an arm will do if there is no other.
+        If the propensities are known and no column qualifies, an id whose rows only favour an arm will do.
         """
-        known = self.propensities is not None
+        has_propensities = self.propensities is not None
         ranked, caveats = [], []
         for name, (column, kind) in columns.items():
             levels = self._levels(column)
             # Each row counts once, as the decisions that a weighted row stands for agree by construction.
             kappa, z = agreement(levels, self.actions, np.ones(len(levels)), self.propensities)
-            keeps = kappa >= (_KEEPS_AN_ARM if known else KEEPS_AN_ARM_UNAIDED)
-            if z < _SURE or not (keeps or (known and kind == "id" and kappa > _LEANS)):
+            keeps_one_arm = kappa >= (_UNIT_KAPPA if has_propensities else UNIT_KAPPA_WITHOUT_PROPENSITIES)
+            favours_an_arm = has_propensities and kind == "id" and kappa > _WEAK_UNIT_KAPPA
+            if z < _LEAST_Z or not (keeps_one_arm or favours_an_arm):
                 continue
-            # A feature that settles the action may be the logger's rule, unless the propensities rule that out.
-            if (kind == "category" and not known) or (kind == "ordered" and not self._scattered(column)):
+            # A feature that determines the action may be the logging policy's rule. For a category, only known
+            # propensities exclude that. For a number or a date, neighbouring values must get their arms apart.
+            if kind == "category" and not has_propensities:
+                continue
+            if kind == "ordered" and not self._scattered(column):
                 continue
             groups = separate_blanks(levels)
-            if not (fault := _beyond_limits(groups, self.counts)):
+            fault = _beyond_limits(groups, self.counts)
+            if not fault:
                 # A measurement that two customers happen to share is coarser than their id, but no better.
-                measured = kind == "ordered" and column.nunique() > len(column) ** 0.5
-                ranked.append(((not keeps, measured, groups.max() if keeps else -kappa), Unit(name, groups)))
+                is_measurement = kind == "ordered" and column.nunique() > len(column) ** 0.5
+                ranked.append(
+                    (
+                        (not keeps_one_arm, is_measurement, groups.max() if keeps_one_arm else -kappa),
+                        Unit(name, groups),
+                    )
+                )
             elif kind == "id":
                 caveats.append(
                     f"Rows with the same {name} share an arm, but it cannot serve as a group: it {fault}. "
@@ -84,17 +107,20 @@ class UnitSearch:
         return min(ranked, key=lambda pair: pair[0])[1] if ranked else None, caveats
 
     def _levels(self, column: pd.Series) -> Ints:
-        """A value that fills over a third of the log, with mixed arms, stands for unknown, as 'guest' does."""
+        """Return each row's level. A value with mixed arms in over a third of the log, such as "guest", is a blank."""
         levels = levels_of(column)
         sizes = np.bincount(levels + 1, self.counts)[1:]
         if len(sizes) > MIN_UNITS and sizes.max() > self.counts.sum() / 3:
-            crowd = levels == sizes.argmax()
-            if np.ptp(self.actions[crowd]):
-                return np.where(crowd, -1, levels)
+            in_largest = levels == sizes.argmax()
+            if np.ptp(self.actions[in_largest]):
+                return np.where(in_largest, -1, levels)
         return levels
 
     def _scattered(self, column: pd.Series) -> bool:
-        """Whether neighbouring values get their arms apart. Under a threshold, or a launch date, they do not."""
+        """Return whether neighbouring values seem to get their arms independently, as days do in a switchback test.
+
+        Under a threshold rule or a launch date, they do not.
+        """
         arms = pd.Series(self.actions).groupby(column.to_numpy()).first().to_numpy()
         by_chance = 1 - np.sum((np.bincount(arms) / len(arms)) ** 2)
         return len(arms) >= MIN_UNITS and bool(np.mean(arms[1:] != arms[:-1]) > by_chance / 2)
@@ -107,7 +133,10 @@ def kind_of(name: str, column: pd.Series, ids: Container[str]) -> Kind:
 
 
 def independent_draws(groups: Ints | None, actions: Ints, counts: Floats) -> Floats:
-    """(n,): each row's count over its group's design effect, 1 + (size - 1) kappa."""
+    """Return how many independent draws of the action each row is worth, (n,).
+
+    It is the row's count divided by its group's design effect, 1 + (size - 1) kappa.
+    """
     if groups is None:
         return counts
     kappa = np.clip(agreement(groups, actions, counts).kappa, 0, 1)
