@@ -1,4 +1,4 @@
-"""What is made from a run's folder: findings, plots and pages."""
+"""Turns a run's saved results into findings, plots and pages."""
 
 import os
 import sys
@@ -6,9 +6,10 @@ from contextlib import suppress
 
 
 def _load_matplotlib() -> None:
-    """matplotlib refuses to load if MPLBACKEND names a backend that it lacks, as a notebook's shell may.
+    """Import matplotlib even if MPLBACKEND names a backend that is not installed, as it may in a notebook's shell.
 
-    Files are drawn without a backend. One that exists is still set, for the caller's own plots.
+    matplotlib would refuse to load, although files are drawn without a backend. A valid backend is still set, for the
+    caller's own plots.
     """
     backend = os.environ.pop("MPLBACKEND")
     try:

@@ -1,4 +1,4 @@
-"""The pictures of curves: each view, with a panel for each problem."""
+"""Plots the policies' curves over the rounds: a picture for each view, such as regret, and a panel per problem."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,18 +12,23 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.regret.suite import Entrant, Problem
 from cbandit.report.findings import Picture
 from cbandit.report.panels import Line, Panel, draw_panels
-from cbandit.report.problems import Place, measure_of
+from cbandit.report.problems import ResultId, measure_of
 from cbandit.report.styles import styles
 from cbandit.runs.appearance import PlotsSpec
 
 _PANELS_IN_A_FILE = 24
 _MOST_PANELS = 240
 _MOST_WITH_EVERY_VIEW = 12
-_DRAWS_IN_A_POINT = 500  # rounds times replications, so that a share's standard error is about 2%
+"""With more problems than this, only cumulative regret is drawn."""
+_DRAWS_IN_A_POINT = 500
+"""The rounds times replications averaged in one point, so that a share's standard error is about 2%."""
 
 
 def per_round(rounds: Floats, cumulative: Floats, replications: int) -> tuple[Floats, Floats]:
-    """A cumulative curve's slope, over windows that are as short as the replications allow."""
+    """Turn a cumulative curve into a rate per round. Returns the centres of windows of rounds, and the rate in each.
+
+    The more replications there are, the shorter the windows.
+    """
     windows = min(max(int(rounds[-1] * replications / _DRAWS_IN_A_POINT), 10), len(rounds))
     ends = np.arange(1, windows + 1) * len(rounds) // windows - 1
     lengths = np.diff(rounds[ends], prepend=0)
@@ -32,12 +37,16 @@ def per_round(rounds: Floats, cumulative: Floats, replications: int) -> tuple[Fl
 
 @dataclass(frozen=True)
 class CurvePictures:
+    """Draws the mean curves of these entrants on these problems."""
+
     problems: list[Problem]
     entrants: Sequence[Entrant]
-    averages: Callable[[Place], Mapping[str, Floats | Ints] | pd.DataFrame]  # the columns of metrics.csv
+    # A result's columns of metrics.csv.
+    averages: Callable[[ResultId], Mapping[str, Floats | Ints] | pd.DataFrame]
     plots: PlotsSpec
 
     def pictures(self, has_optimal: bool) -> list[Picture]:
+        """Return a picture for each view and batch of panels. The view of optimal actions needs `has_optimal`."""
         measure = measure_of(self.problems)
         captions = {
             "regret": f"Cumulative {measure}, with 95% intervals.",
@@ -71,7 +80,8 @@ class CurvePictures:
             "reward-per-round": ("reward", "reward per round"),
             "optimal-actions": ("optimal_actions", "optimal actions"),
         }.get(view, (problem.measure, f"cumulative {problem.measure.replace('_', '-')}"))
-        lines, style = [], styles(entrant.name for entrant in self.entrants)
+        lines = []
+        style = styles(entrant.name for entrant in self.entrants)
         for entrant in self.entrants:
             if entrant.policy in self.plots.hide or problem.label not in entrant.settings:
                 continue
@@ -80,12 +90,11 @@ class CurvePictures:
             line = partial(Line, self.plots.shown(entrant.policy) + entrant.variant, style[entrant.name])
             if view in ("reward-per-round", "optimal-actions"):
                 lines.append(line(*per_round(x, mean, problem.replications)))
-            elif view == "regret-log-log":  # a band that reaches zero would fill the panel
+            elif view == "regret-log-log":  # no band: one that reaches zero would fill a log axis
                 lines.append(line(x, mean))
             else:
-                lines.append(
-                    line(x, mean, (np.asarray(curves[f"{column}_low"]), np.asarray(curves[f"{column}_high"])))
-                )
+                band = np.asarray(curves[f"{column}_low"]), np.asarray(curves[f"{column}_high"])
+                lines.append(line(x, mean, band))
         return Panel(
             self.plots.shown(problem.label) if len(self.problems) > 1 else "",
             lines,

@@ -1,4 +1,4 @@
-"""The picture of how true a twin is to its data."""
+"""Plots a twin's fidelity: how closely the simulator that was fitted to a table matches real rows of that table."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ LONGEST_NAME = 24
 
 
 def fidelity_figure(fidelity: dict[str, Any]) -> Figure:
-    """Four panels, from the content of a twin's fidelity.json."""
+    """Draw four panels from the content of a twin's fidelity.json: margins, dependence, a classifier and rewards."""
     figure = Figure(figsize=(8, 7.6), layout="constrained")
     figure.suptitle(
         f"The twin's contexts are {fidelity['verdict']}, on {fidelity['held_out_rows']:,} held-out rows",
@@ -40,6 +40,7 @@ def _diagonal(axes: Axes, low: float, high: float) -> None:
 
 
 def _margins(axes: Axes, fidelity: dict[str, Any]) -> None:
+    """Draw a P-P plot of each column, drawn rows against real ones, and label the columns with the largest gaps."""
     _diagonal(axes, 0, 1)
     margins = sorted(fidelity["margins"], key=lambda margin: -margin["gap"])
     lines = [axes.plot([0, *m["real"]], [0, *m["drawn"]], color=FAINT, linewidth=0.8)[0] for m in margins]
@@ -57,6 +58,7 @@ def _margins(axes: Axes, fidelity: dict[str, Any]) -> None:
 
 
 def _taus(axes: Axes, fidelity: dict[str, Any]) -> None:
+    """Plot Kendall's tau of each pair of columns, in drawn rows against real ones."""
     taus = np.array([(pair["real"], pair["drawn"]) for pair in fidelity["taus"]]).reshape(-1, 2)
     _diagonal(axes, taus.min(initial=0) - 0.1, taus.max(initial=0) + 0.1)
     axes.scatter(taus[:, 0], taus[:, 1], s=14, color=BLUE, alpha=0.6, linewidths=0)
@@ -64,6 +66,7 @@ def _taus(axes: Axes, fidelity: dict[str, Any]) -> None:
 
 
 def _classifier(axes: Axes, fidelity: dict[str, Any]) -> None:
+    """Draw the ROC curve of a classifier that tells real rows from drawn ones."""
     _diagonal(axes, 0, 1)
     axes.plot(np.linspace(0, 1, len(fidelity["roc"])), fidelity["roc"], color=BLUE, clip_on=False)
     axes.text(0.97, 0.05, f"AUC {fidelity['auc']:.2f}\n0.50 is perfect", horizontalalignment="right")
@@ -75,9 +78,11 @@ def _classifier(axes: Axes, fidelity: dict[str, Any]) -> None:
 
 
 def _surface(axes: Axes, fidelity: dict[str, Any]) -> None:
-    scores, chosen = fidelity["surface"]["scores"], fidelity["surface"]["model"]
+    """Draw a bar for each candidate reward model's cross-validated score, and highlight the chosen model."""
+    scores = fidelity["surface"]["scores"]
+    chosen = fidelity["surface"]["model"]
     bars = axes.bar(
-        [MODEL_LABELS[name] + "\n(chosen)" * (name == chosen) for name in scores],
+        [MODEL_LABELS[name] + ("\n(chosen)" if name == chosen else "") for name in scores],
         np.maximum(list(scores.values()), 0),
         color=[BLUE if name == chosen else FAINT for name in scores],
         width=0.6,

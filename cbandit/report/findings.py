@@ -1,4 +1,4 @@
-"""What a run found, in a form that the terminal, summary.md and report.html are all made from."""
+"""Defines `Findings`: what a run found, in the one form from which the terminal's output and every page are made."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-Spot = tuple[int, int]
-"""A row and a column."""
+Position = tuple[int, int]
+"""The (row, column) of a cell in a table."""
 
 
 class Cell(NamedTuple):
+    """One cell of a table, with how to show it."""
+
     text: str
     is_number: bool
     is_bold: bool
@@ -25,15 +27,18 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class TextTable:
+    """A table whose cells are already formatted as text."""
+
     title: str
-    frame: pd.DataFrame  # of text
+    frame: pd.DataFrame  # the cells' text
     labels: int = 1  # how many columns, from the left, are names and not numbers
-    detail: bool = False  # for the report alone
-    bold: frozenset[Spot] = frozenset()
-    links: Mapping[Spot, str] = field(default_factory=dict)  # to files, by their paths from the page
-    has_footer: bool = False  # its last row sums up the others
+    detail: bool = False  # shown only in report.html
+    bold: frozenset[Position] = frozenset()
+    links: Mapping[Position, str] = field(default_factory=dict)  # paths of files, relative to the page
+    has_footer: bool = False  # whether the last row summarises the others
 
     def cells(self, columns: Iterable[int] | None = None) -> list[list[Cell]]:
+        """Return the cells of these columns, or of all, row by row."""
         chosen = list(range(self.frame.shape[1]) if columns is None else columns)
         return [
             [
@@ -44,39 +49,43 @@ class TextTable:
         ]
 
     def parts(self, characters: int) -> list[list[int]]:
-        """The columns of tables that are each about this wide at most. Every one repeats the names."""
+        """Split the columns into tables that are each at most about this wide. Each repeats the columns of names."""
         widths = [
             3 + max(map(len, [*str(name).split(), *map(str, column)]), default=0)
             for name, column in self.frame.items()
         ]
-        names = list(range(self.labels))
-        room = characters - min(sum(widths[: self.labels]), characters // 3)
+        name_columns = list(range(self.labels))
+        width_for_numbers = characters - min(sum(widths[: self.labels]), characters // 3)
         parts: list[list[int]] = [[]]
         for column in range(self.labels, len(widths)):
-            if parts[-1] and sum(widths[n] for n in parts[-1]) + widths[column] > room:
+            if parts[-1] and sum(widths[n] for n in parts[-1]) + widths[column] > width_for_numbers:
                 parts.append([])
             parts[-1].append(column)
-        return [names + part for part in parts]
+        return [name_columns + part for part in parts]
 
 
 @dataclass(frozen=True)
 class Picture:
-    name: str  # of its files, without a suffix
+    """A plot that is not drawn until `source` is called."""
+
+    name: str  # the name of its files, without a suffix
     caption: str
     source: Callable[[], Figure]
 
 
 @dataclass(frozen=True)
 class Findings:
+    """A run's conclusion, with the tables, CSV files and plots that support it."""
+
     title: str
     conclusion: Conclusion
-    notes: list[str] = field(default_factory=list)  # what limits the verdict
+    notes: list[str] = field(default_factory=list)  # the limits of the verdict
     tables: list[TextTable] = field(default_factory=list)  # the first is also written as LaTeX
     frames: dict[str, pd.DataFrame] = field(default_factory=dict)  # CSV files, by name without the suffix
     pictures: list[Picture] = field(default_factory=list)
-    page: str = "report.html"  # its template
+    page: str = "report.html"  # the template of its HTML page
     definitions: list[str] = field(default_factory=list)  # a sentence on each measure
-    policies: dict[str, str] = field(default_factory=dict)  # a line on each, by name
+    policies: dict[str, str] = field(default_factory=dict)  # a line on each policy, by name
 
     @property
     def verdict(self) -> str:

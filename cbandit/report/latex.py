@@ -47,7 +47,7 @@ _GREEK = dict(
 
 
 def latex_table(table: TextTable) -> str:
-    """The table as a `tabular` for the booktabs package."""
+    """Return the table as a `tabular` for the booktabs package."""
     header = _row((str(name), False) for name in table.frame.columns)
     body = [_row((cell.text, cell.is_bold) for cell in row) for row in table.cells()]
     if table.has_footer:
@@ -69,13 +69,13 @@ def latex_table(table: TextTable) -> str:
 
 
 def _row(cells: Iterable[tuple[str, bool]]) -> str:
-    """A row from each cell's text and whether it is bold."""
+    """Format a row, from each cell's text and whether it is bold."""
     texts = (rf"\textbf{{{_escape(text)}}}" if is_bold else _escape(text) for text, is_bold in cells)
     return " & ".join(texts) + r" \\"
 
 
 def _escape(text: str) -> str:
-    """Text as LaTeX. What pdfLaTeX cannot print is paired with a stand-in that it can."""
+    """Escape text for LaTeX. Characters that pdfLaTeX cannot print are paired with a stand-in that it can."""
     printable = "".join(c if c.isprintable() else " " for c in unicodedata.normalize("NFC", text))
     return _BEYOND_PDFLATEX.sub(
         lambda run: rf"\cbanditname{{{run[0]}}}{{{''.join(map(_stand_in, run[0]))}}}",
@@ -84,7 +84,7 @@ def _escape(text: str) -> str:
 
 
 def _stand_in(character: str) -> str:
-    """A Greek letter as a math symbol, a Latin one without its accent, and anything else as its code point."""
+    """Return a Greek letter as a maths symbol, a Latin one without its accent, and anything else as its code point."""
     base = unicodedata.normalize("NFD", character)[0]
     if base in _GREEK:
         return f"${_GREEK[base]}$"

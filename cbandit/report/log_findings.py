@@ -1,4 +1,4 @@
-"""The findings of a run on a log, in the user's own units and sign."""
+"""Builds the findings of a run on a log, with figures in the user's own units and sign."""
 
 from functools import partial
 from typing import Any
@@ -23,18 +23,21 @@ from cbandit.report.styles import BLUE, INK, ORANGE
 from cbandit.runs.folder import Run
 
 _ARMS_SHOWN = 6
+"""The most single arms in the main tables."""
 _ARMS_DRAWN = 40
+"""The most single arms in the plot."""
 
 
 def log_findings(run: Run) -> Findings:
+    """Pool a run's replications, draw the conclusion, and build the tables and plots."""
     reports: list[tuple[str, Any]] = []
     for records in zip(*run.records.values(), strict=True):
-        own = {record.name: record.results["report"] for record in records}
-        reports += (records[0].results["baselines"] | own).items()
+        configured = {record.name: record.results["report"] for record in records}
+        reports += (records[0].results["baselines"] | configured).items()
     facts: LogFacts = records[0].results["log"]
     contextual = {record.name for record in records if record.results["contextual"]}
-    mixes = {record.name for record in records} - contextual
-    pooled = pool(reports, any(leak["contradicts"] for leak in facts["leaks"]), mixes)
+    context_free = {record.name for record in records} - contextual
+    pooled = pool(reports, any(leak["contradicts"] for leak in facts["leaks"]), context_free)
     manifest = run.manifest
     rows = facts["rows"]
     sign = facts["sign"]
@@ -47,48 +50,54 @@ def log_findings(run: Run) -> Findings:
     )
     estimates = estimates.join(weights.replace({"overlap": {"": "ok"}}), on="policy")
 
-    shown, every = _leaders(pooled, _ARMS_SHOWN), list(pooled.overlap.index)
+    shown = _listed_policies(pooled, _ARMS_SHOWN)
+    all_policies = list(pooled.overlap.index)
     notes = limits(pooled, facts) + replay_notes(pooled) + correction_note(pooled)
-    if unsteady := pooled.logged["unsteady_arms"]:
+    if n_intermittent := pooled.logged["unsteady_arms"]:
         notes.append(
-            f"There is no always:ARM for {counted(unsteady, 'arm')}. That takes an arm that is on offer in every "
+            f"There is no always:ARM for {counted(n_intermittent, 'arm')}. That takes an arm that is on offer in every "
             f"row, in a log of at most {MAX_ARMS}."
         )
     if pooled.budget < 1:
         notes.append(f"Each trained policy is held to the budget of {percent(pooled.budget)}.")
-    parts = break_down(pooled, conclusion.winner, shown, measure)
+    breakdown = break_down(pooled, conclusion.winner, shown, measure)
     replayed = not pooled.estimator("replay").empty
-    if hidden := len(every) - len(shown):
+    if n_hidden := len(all_policies) - len(shown):
         notes.insert(
-            0, f"The tables leave out {counted(hidden, 'arm')}. estimates.csv and the report have all."
+            0, f"The tables leave out {counted(n_hidden, 'arm')}. estimates.csv and the report have all."
         )
     tables = [
         TextTable(
-            f"Mean {measure}{direction}: doubly robust, with 95% intervals", _headline(pooled, shown, sign)
+            f"Mean {measure}{direction}: doubly robust, with 95% intervals",
+            _headline_table(pooled, shown, sign),
         ),
         TextTable(
-            "Overlap with the log" + ", and replay from a cold start" * replayed,
-            _support(pooled, estimates, shown),
+            "Overlap with the log" + (", and replay from a cold start" if replayed else ""),
+            _overlap_table(pooled, estimates, shown),
         ),
-        *parts.checks,
-        *parts.tables,
-        TextTable("Every estimator, with 95% intervals", _by_estimator(estimates, every), detail=True),
+        *breakdown.checks,
+        *breakdown.tables,
+        TextTable(
+            "Every estimator, with 95% intervals", _estimators_table(estimates, all_policies), detail=True
+        ),
     ]
     if len(pooled.comparisons):
         tables.append(
-            TextTable("Every comparison, corrected", _comparisons(pooled, rows), labels=2, detail=True)
+            TextTable("Every comparison, corrected", _comparisons_table(pooled, rows), labels=2, detail=True)
         )
     if pooled.change:
         tables.insert(
-            1, TextTable(f"Mean {measure}{direction}, by period", _periods(pooled.change, shown, sign))
+            1, TextTable(f"Mean {measure}{direction}, by period", _periods_table(pooled.change, shown, sign))
         )
     tables += glossary(facts["columns"])
     caption = (
         f"Mean {measure}, doubly robust, with 95% intervals: trained policies and candidates in blue, single arms "
         "in orange. The verdict rests on paired differences, and not on whether these intervals overlap."
     )
-    drawn = [name for name in _leaders(pooled, _ARMS_DRAWN) if name in pooled.supported]
-    draw = partial(_forest, _signed(pooled.estimator("dr"), "value", sign).loc[drawn], measure + direction)
+    drawn = [name for name in _listed_policies(pooled, _ARMS_DRAWN) if name in pooled.supported]
+    draw = partial(
+        _forest_plot, _signed(pooled.estimator("dr"), "value", sign).loc[drawn], measure + direction
+    )
     return LogFindings(
         f"{manifest.name}: {counted(rows, 'row')}, {counted(manifest.replications, 'replication')}",
         conclusion,
@@ -98,41 +107,45 @@ def log_findings(run: Run) -> Findings:
             "estimates": estimates,
             "comparisons": _signed(pooled.comparisons.drop(columns="standard_error"), "difference", sign),
         }
-        | parts.frames,
-        [Picture("estimates", caption, draw), *parts.pictures],
+        | breakdown.frames,
+        [Picture("estimates", caption, draw), *breakdown.pictures],
         policies=fixed_policies(pooled),
-        who=parts.tables,
-        curves=parts.pictures,
+        who=breakdown.tables,
+        curves=breakdown.pictures,
     )
 
 
 def _signed(frame: pd.DataFrame, value: str, sign: int) -> pd.DataFrame:
+    """Put the column `value` and its interval into the user's own sign. Subtracting from 0 avoids a negative zero."""
     if sign > 0:
         return frame
     return frame.assign(**{value: 0 - frame[value]}, low=0 - frame["high"], high=0 - frame["low"])
 
 
-def _leaders(pooled: Pooled, n_arms: int) -> list[str]:
-    """Every policy in order, with those over the budget last, but only the first few arms."""
+def _listed_policies(pooled: Pooled, n_arms: int) -> list[str]:
+    """Return the policies in order, those over the budget last. Of the arms, keep the best few and the baseline."""
     rest = set(pooled.arms[n_arms:]) - {pooled.baseline}
     kept = [name for name in pooled.overlap.index if name not in rest]
     return sorted(kept, key=lambda name: name in pooled.over_budget)
 
 
-def _texts(frame: pd.DataFrame, value: str = "value") -> pd.Series[str]:
+def _interval_texts(frame: pd.DataFrame, value: str = "value") -> pd.Series[str]:
+    """Format the column `value` with its interval, to the same number of decimal places in every row."""
     rows = zip(frame[value], frame["low"], frame["high"], strict=True)
     widths = frame["high"] - frame["low"]
-    width = max(widths.min(), widths.median() / 10)  # one number of places for the whole column
+    width = max(widths.min(), widths.median() / 10)
     return pd.Series([with_interval(*row, width) for row in rows], frame.index, dtype="str")
 
 
-def _table(columns: dict[str, Any], policies: list[str]) -> pd.DataFrame:
+def _policy_table(columns: dict[str, Any], policies: list[str]) -> pd.DataFrame:
+    """Join columns that are indexed by policy into a table with a row for each of `policies`."""
     return pd.DataFrame(columns).reindex(policies).fillna("").reset_index(names="policy")
 
 
-def _headline(pooled: Pooled, policies: list[str], sign: int) -> pd.DataFrame:
+def _headline_table(pooled: Pooled, policies: list[str], sign: int) -> pd.DataFrame:
+    """Tabulate each policy's doubly robust estimate, and its gains over the log and the baseline."""
     robust = _signed(pooled.estimator("dr"), "value", sign)
-    values = _texts(robust)
+    values = _interval_texts(robust)
     for name in policies:
         fault = pooled.overlap["fault"][name]
         if fault == "unseen actions":
@@ -141,32 +154,35 @@ def _headline(pooled: Pooled, policies: list[str], sign: int) -> pd.DataFrame:
             values[name] = "poor overlap"
     columns = {"estimate": values}
     if LOGGED not in pooled.over_budget or pooled.baseline not in pooled.supported:
-        columns["gain over the log (corrected)"] = _texts(pooled.against(LOGGED), "difference")
+        columns["gain over the log (corrected)"] = _interval_texts(pooled.against(LOGGED), "difference")
     if pooled.baseline:
-        columns["gain over the baseline (corrected)"] = _texts(pooled.against(pooled.baseline), "difference")
+        columns["gain over the baseline (corrected)"] = _interval_texts(
+            pooled.against(pooled.baseline), "difference"
+        )
     for name in set(pooled.over_budget) & set(pooled.supported):
         values[name] = f"over budget: {values[name]}"
-    return _table(columns, policies)
+    return _policy_table(columns, policies)
 
 
-def _periods(change: Change, policies: list[str], sign: int) -> pd.DataFrame:
+def _periods_table(change: Change, policies: list[str], sign: int) -> pd.DataFrame:
+    """Tabulate the arms' values in the two periods between which their order changed."""
     periods = change["periods"]
     columns = {
-        period_name(period): {arm: signed_text(found, sign) for arm, found in period["values"].items()}
+        period_name(period): {arm: signed_text(estimate, sign) for arm, estimate in period["values"].items()}
         for period in periods
     }
-    judged = {arm for period in periods for arm in period["values"]}
-    arms = [*(name for name in policies if name in judged), *(period["leader"] for period in periods)]
-    return _table(columns, list(dict.fromkeys(arms)))
+    supported = {arm for period in periods for arm in period["values"]}
+    arms = [*(name for name in policies if name in supported), *(period["leader"] for period in periods)]
+    return _policy_table(columns, list(dict.fromkeys(arms)))
 
 
-def _comparisons(pooled: Pooled, rows: int) -> pd.DataFrame:
+def _comparisons_table(pooled: Pooled, rows: int) -> pd.DataFrame:
     pairs = pooled.comparisons.sort_values("other", ascending=False, kind="stable")
     sizes = map(pooled.families.size, pairs["policy"], pairs["other"], strict=True)
     columns = {
         "policy": pairs["policy"],
         "against": pairs["other"],
-        "gain": _texts(pairs, "difference"),
+        "gain": _interval_texts(pairs, "difference"),
         "p-value": pairs["p_value"].map("{:.2g}".format),
         "corrected for": [counted(size, "comparison") for size in sizes],
         "rows to settle it": [
@@ -179,22 +195,24 @@ def _comparisons(pooled: Pooled, rows: int) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _support(pooled: Pooled, estimates: pd.DataFrame, policies: list[str]) -> pd.DataFrame:
-    overlap, replay = pooled.overlap, estimates[estimates["estimator"] == "replay"].set_index("policy")
+def _overlap_table(pooled: Pooled, estimates: pd.DataFrame, policies: list[str]) -> pd.DataFrame:
+    """Tabulate each policy's importance weights, and its replay estimate if any policy was replayed."""
+    overlap = pooled.overlap
+    replay = estimates[estimates["estimator"] == "replay"].set_index("policy")
     columns = {
         "effective rows": overlap["effective_sample_size"].map("{:,.0f}".format),
         "mean weight": overlap["mean_weight"].map("{:,.2f}".format),
         "largest": overlap["largest_weight"].map(figure),
     }
     if len(replay):
-        columns["replay"] = _texts(replay).replace("", "none")
+        columns["replay"] = _interval_texts(replay).replace("", "none")
         columns["rows kept"] = replay["effective_sample_size"].map("{:,.0f}".format)
-    return _table(columns, [name for name in policies if name != LOGGED])
+    return _policy_table(columns, [name for name in policies if name != LOGGED])
 
 
-def _by_estimator(estimates: pd.DataFrame, policies: list[str]) -> pd.DataFrame:
+def _estimators_table(estimates: pd.DataFrame, policies: list[str]) -> pd.DataFrame:
     rows = {name: estimates[estimates["estimator"] == name].set_index("policy") for name in ESTIMATORS}
-    table = _table({name: _texts(found) for name, found in rows.items()}, policies)
+    table = _policy_table({name: _interval_texts(found) for name, found in rows.items()}, policies)
     faults = rows["dr"]["overlap"][policies].to_numpy()
     marked = [
         name if fault == "ok" else f"{name} (not to be trusted: {fault})"
@@ -203,7 +221,8 @@ def _by_estimator(estimates: pd.DataFrame, policies: list[str]) -> pd.DataFrame:
     return table.assign(policy=marked)
 
 
-def _forest(estimates: pd.DataFrame, label: str) -> Figure:
+def _forest_plot(estimates: pd.DataFrame, label: str) -> Figure:
+    """Plot each policy's estimate and interval in a row of its own, with a line at the logging policy's value."""
     drawing, ax = plots.rows_figure(list(estimates.index))
     ax.axvline(estimates["value"][LOGGED], color=INK, linewidth=0.8, linestyle="--")
     for row, (name, value, low, high) in enumerate(estimates[["value", "low", "high"]].itertuples()):

@@ -1,4 +1,4 @@
-"""What a log's page has beyond other pages: its sections, and the glossary at its foot."""
+"""Defines what the page of a log has that other pages lack: its extra sections, and the glossary at its foot."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -31,19 +31,22 @@ _TERMS = {
 
 @dataclass(frozen=True)
 class LogFindings(Findings):
+    """Findings that also say which tables and pictures belong in the special sections of a log's page."""
+
     page: str = "log.html"
     who: list[TextTable] = field(default_factory=list)  # those of `tables` that say who gets what
     curves: list[Picture] = field(default_factory=list)  # those of `pictures` that go with the gains
 
 
 def fixed_policies(pooled: Pooled) -> dict[str, str]:
-    """A line on each policy that the config does not list."""
+    """Return a line on each policy that the config does not list: the candidates and the built-in baselines."""
     return (
         dict.fromkeys(pooled.families.candidates, "Your own candidate, as its columns give it.") | _BASELINES
     )
 
 
 def glossary(columns: Mapping[str, str]) -> list[TextTable]:
+    """Return the tables that explain the terms, and what was done with each column."""
     tables = {
         "The estimators, and other terms": ("term", _TERMS),
         "What was done with each column": ("column", columns),

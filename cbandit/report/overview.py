@@ -1,4 +1,4 @@
-"""Many runs side by side, as one suite."""
+"""Builds the findings of a summary of many runs, treating their environments as one suite."""
 
 import os
 from collections import Counter
@@ -18,18 +18,22 @@ from cbandit.regret.suite import Problem
 from cbandit.regret.suite_verdict import judge_suite, picks_sentence, worse_than_random
 from cbandit.report.curve_pictures import CurvePictures
 from cbandit.report.findings import Findings, Picture, TextTable
-from cbandit.report.problems import Finals, Place, describe, problems_of
+from cbandit.report.problems import Finals, ResultId, describe, problems_of
 from cbandit.report.suite_findings import SCORE, SuiteViews, definitions, scopes, suite_frames, suite_notes
 from cbandit.runs.appearance import PlotsSpec
 from cbandit.runs.folder import MANIFEST, RunFolder
 from cbandit.runs.records import Manifest
 
 OVERVIEW_FOLDER = "cbandit-summary"
-_MOST_PANELS = 24  # beyond this, drawing would take most of the time, and each run's own page has its curves
+_MOST_PANELS = 24
+"""With more problems, no curves are drawn. They would take most of the time, and each run's own page has them."""
 
 
 def find_runs(path: Path) -> Iterator[Path]:
-    """The folders at or under a path that should be runs: those with a manifest, or with no run below."""
+    """Yield the folders at or under a path that should be runs: those with a manifest, or with no run below them.
+
+    The second kind are yielded so that the caller can report them.
+    """
     children = [] if (path / MANIFEST).exists() else sorted(path.iterdir())
     folders = [c for c in children if c.is_dir() and c.name != OVERVIEW_FOLDER and not c.name.startswith(".")]
     if not folders:
@@ -41,7 +45,7 @@ def find_runs(path: Path) -> Iterator[Path]:
 
 @dataclass(frozen=True)
 class Digest:
-    """The little of a run that an overview needs. It reads the CSV files, and not the jobs, which are large."""
+    """The small part of a run that a summary needs. It comes from the CSV files, since the job files are large."""
 
     path: Path
     manifest: Manifest
@@ -62,31 +66,36 @@ class Digest:
             ) from error
 
     def curves(self) -> dict[str, pd.DataFrame]:
-        """By key. Raises OSError, KeyError or ValueError if metrics.csv is missing or damaged."""
+        """Return each key's rows of metrics.csv. Raises OSError, KeyError or ValueError if it is missing or damaged."""
         metrics = pd.read_csv(self.path / "metrics.csv")
-        starts = ~(metrics["round"].diff() > 0)
+        starts = ~(metrics["round"].diff() > 0)  # a new result begins wherever the round does not rise
         keys = [key for *_, key in self.manifest.results()]
         return dict(zip(keys, (rows for _, rows in metrics.groupby(starts.cumsum())), strict=True))
 
 
 def _read_finals(path: Path, manifest: Manifest) -> dict[str, Finals]:
-    """Rows are in the manifest's order, and then by replication."""
+    """Read each key's final regrets from replications.csv, with uniform play's from uniform.csv if it exists.
+
+    The rows of these files are in the manifest's order, and then by replication.
+    """
 
     def blocks(name: str, wanted: list[str], count: int) -> dict[str, Any]:
+        """Read each wanted column of a file as an array of shape (count, replications)."""
         frame = pd.read_csv(path / name, usecols=lambda column: column in wanted, dtype=float)
         return {
             str(k): column.to_numpy().reshape(count, manifest.replications) for k, column in frame.items()
         }
 
-    results, uniform, finals = manifest.results(), {}, {}
+    results = manifest.results()
+    uniform, finals = {}, {}
     totals = blocks("replications.csv", ["regret", "pseudo_regret"], len(results))
     if (path / "uniform.csv").exists():
         labels = dict.fromkeys(describe(cell.setting) for cell in manifest.cells)
         found = blocks("uniform.csv", ["regret", "variance"], len(labels))
         uniform = dict(zip(labels, np.stack([found["regret"], found["variance"]], axis=1), strict=True))
     for row, (cell, _, key) in enumerate(results):
-        is_known = "pseudo_regret" in totals and not np.isnan(totals["pseudo_regret"][row]).all()
-        measure = "pseudo_regret" if is_known else "regret"
+        has_pseudo_regret = "pseudo_regret" in totals and not np.isnan(totals["pseudo_regret"][row]).all()
+        measure = "pseudo_regret" if has_pseudo_regret else "regret"
         finals[key] = Finals(measure, totals[measure][row], uniform.get(describe(cell.setting)))
         if np.isnan(finals[key].regrets).any():
             raise ValueError("a total is missing")
@@ -94,22 +103,26 @@ def _read_finals(path: Path, manifest: Manifest) -> dict[str, Finals]:
 
 
 def _labelled(digests: Sequence[Digest]) -> dict[str, Digest]:
-    names, seen, labelled = Counter(digest.manifest.name for digest in digests), Counter[str](), {}
+    """Label each run with its name. Runs that share a name are numbered: "name #1", "name #2"."""
+    name_counts = Counter(digest.manifest.name for digest in digests)
+    last_number = Counter[str]()
+    labelled = {}
     for digest in digests:
         label = name = digest.manifest.name
-        while label in labelled or (names[name] > 1 and label == name):
-            seen[name] += 1
-            label = f"{name} #{seen[name]}"
+        while label in labelled or (name_counts[name] > 1 and label == name):
+            last_number[name] += 1
+            label = f"{name} #{last_number[name]}"
         labelled[label] = digest
     return labelled
 
 
 def _runs_table(runs: dict[str, Digest], out: Path, detail: bool) -> TextTable:
+    """Tabulate each run's verdict, with a link to its page wherever a relative path from `out` can reach it."""
     rows = [[label, run.path.name, run.manifest.verdict or ""] for label, run in runs.items()]
     pages = {(row, 0): (run.path / "report.html").resolve() for row, run in enumerate(runs.values())}
     links = {
-        spot: Path(os.path.relpath(page, out.resolve())).as_posix()
-        for spot, page in pages.items()
+        position: Path(os.path.relpath(page, out.resolve())).as_posix()
+        for position, page in pages.items()
         if page.is_file() and page.anchor == out.resolve().anchor
     }
     frame = pd.DataFrame(rows, columns=["run", "folder", "verdict"])
@@ -121,28 +134,31 @@ def _caveats(runs: dict[str, Digest]) -> list[str]:
 
 
 def overview_notes(digests: Sequence[Digest]) -> list[str]:
-    """Each run's rows, and what was done to its columns."""
+    """Return every run's notes on the rows used and on what was done to its columns, each with the run's label."""
     runs = _labelled(digests).items()
     return [f"{label}: {note}" for label, run in runs for note in run.manifest.rows_used + run.manifest.notes]
 
 
 def _policy_lines(runs: dict[str, Digest]) -> dict[str, str]:
+    """Return a line on each policy. If runs describe one name differently, the line holds every description."""
     lines: dict[str, dict[str, None]] = {}
     for run in runs.values():
         for name, line in run.manifest.descriptions.items():
             lines.setdefault(name, {})[line] = None
-    return {name: " In other runs: ".join(own) for name, own in lines.items()}
+    return {name: " In other runs: ".join(variants) for name, variants in lines.items()}
 
 
 def overview_findings(digests: Sequence[Digest], out: Path, appearance: PlotsSpec) -> Findings:
-    runs, title = _labelled(digests), f"Summary of {counted(len(digests), 'run')}"
+    """Compare the policies across runs, for a page in the folder `out`. Runs on logs just list their verdicts."""
+    runs = _labelled(digests)
+    title = f"Summary of {counted(len(digests), 'run')}"
     problems: list[Problem] = []
-    places: dict[Place, tuple[str, str]] = {}  # the run and the key
+    sources: dict[ResultId, tuple[str, str]] = {}  # each result's run label and key
     for label, run in runs.items():
         if not run.manifest.is_log:
-            own, keys = problems_of(run.manifest, run.finals, label)
-            problems += own
-            places |= {place: (label, key) for place, key in keys.items()}
+            run_problems, keys = problems_of(run.manifest, run.finals, label)
+            problems += run_problems
+            sources |= {result_id: (label, key) for result_id, key in keys.items()}
     if not problems:
         verdict = "These runs evaluate logs, which have no regret to compare."
         return Findings(
@@ -154,24 +170,29 @@ def overview_findings(digests: Sequence[Digest], out: Path, appearance: PlotsSpe
         )
 
     standings = Standings(problems)
-    overall, views = judge_suite(standings), SuiteViews(standings, appearance)
+    overall = judge_suite(standings)
+    views = SuiteViews(standings, appearance)
     lines = [overall.verdict, picks_sentence(standings), worse_than_random(problems, standings.competitors)]
-    # With no overall comparison, the runs' own verdicts are the news.
-    tables, listed = views.tables(), _runs_table(runs, out, detail=len(standings.ranked) > 1)
+    tables = views.tables()
+    # If no policies can be compared overall, the runs' own verdicts are the main result and not a detail.
+    runs_table = _runs_table(runs, out, detail=len(standings.ranked) > 1)
     return Findings(
         title,
         Conclusion("\n".join([*filter(None, lines), *_caveats(runs)]), overall.winner),
         [*scopes([c for run in digests for c in run.manifest.cells], problems), *suite_notes(standings)],
-        [*tables[:2], listed, *tables[2:]],
+        [*tables[:2], runs_table, *tables[2:]],
         {"overview": _overview(standings)} | suite_frames(standings),
-        views.pictures() + _curve_pictures(standings, runs, places, appearance),
+        views.pictures() + _curve_pictures(standings, runs, sources, appearance),
         definitions=[*definitions(problems), SCORE],
         policies=_policy_lines(runs),
     )
 
 
 def _overview(standings: Standings) -> pd.DataFrame:
-    """Ranks are among the policies that ran everywhere, so that each is against the same line-up."""
+    """Build overview.csv: each policy's mean regret in each environment, its mean rank and its score.
+
+    Only the policies that ran everywhere are ranked, so that every rank is among the same policies.
+    """
     scores = standings.scores.set_index("policy")["score"]
     ranks = standings.means[scores.index].rank(axis=1).mean().rename("mean_rank")
     order = [*scores.index, *standings.means.columns.drop(scores.index)]
@@ -180,15 +201,18 @@ def _overview(standings: Standings) -> pd.DataFrame:
 
 
 def _curve_pictures(
-    standings: Standings, runs: dict[str, Digest], places: dict[Place, tuple[str, str]], appearance: PlotsSpec
+    standings: Standings,
+    runs: dict[str, Digest],
+    sources: dict[ResultId, tuple[str, str]],
+    appearance: PlotsSpec,
 ) -> list[Picture]:
+    """Return the picture of cumulative regret, or none if there are too many problems or the curves cannot be read."""
     if len(standings.problems) > _MOST_PANELS:
         return []
     try:
         curves = {label: run.curves() for label, run in runs.items() if run.finals}
     except OSError, KeyError, ValueError:
         return []  # the tables need no curves
-    averages = {place: curves[label][key] for place, (label, key) in places.items()}
-    return CurvePictures(standings.problems, standings.entrants, averages.__getitem__, appearance).pictures(
-        False
-    )[:1]
+    averages = {result_id: curves[label][key] for result_id, (label, key) in sources.items()}
+    pictures = CurvePictures(standings.problems, standings.entrants, averages.__getitem__, appearance)
+    return pictures.pictures(has_optimal=False)[:1]

@@ -1,4 +1,4 @@
-"""Writes findings as CSV files, plots, Markdown, LaTeX and one offline page."""
+"""Writes findings as CSV files, plots, Markdown, LaTeX and one HTML page that works offline."""
 
 import base64
 import gc
@@ -22,10 +22,11 @@ from cbandit.runs.records import short_paths
 from cbandit.tables.spreadsheet import to_csv
 
 _MANY_PANELS = 12
+"""After a figure with more panels than this, its memory is freed at once."""
 
 
 def _markdown(text: object) -> str:
-    """An underscore inside a word means nothing in Markdown, so policy names stay readable."""
+    """Escape text for Markdown, on one line. An underscore inside a word is harmless, so it is left as it is."""
     return re.sub(r"[\\`*\[\]<>|$~&#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(text).split()))
 
 
@@ -45,7 +46,7 @@ def _template(name: str) -> Template:
 
 
 def notebook_html(findings: Findings, folder: Path, notes: Sequence[str]) -> str:
-    """The verdict and the main tables, with the first plot if the folder has it."""
+    """Return HTML for a notebook: the verdict, the main tables, and the first plot if the folder has it."""
     plots = [folder / f"{picture.name}.png" for picture in findings.pictures[:1]]
     image = base64.b64encode(plots[0].read_bytes()).decode() if plots and plots[0].is_file() else None
     return _template("notebook.html").render(findings=findings, folder=folder, notes=notes, image=image)
@@ -57,6 +58,7 @@ def write_tables(folder: Path, findings: Findings) -> None:
 
 
 def write_report(folder: Path, findings: Findings, data_notes: Sequence[str] = (), config: str = "") -> None:
+    """Write the plots, summary.md, report.html and summary.tex."""
     from cbandit.report.plots import render
 
     images = {}
@@ -65,12 +67,10 @@ def write_report(folder: Path, findings: Findings, data_notes: Sequence[str] = (
         for suffix, content in rendered.files.items():
             write_file(folder / f"{picture.name}.{suffix}", content)
         if len(rendered.tiles) > _MANY_PANELS:
-            gc.collect()  # a figure is a cycle, which holds on to its pixels
+            gc.collect()  # a figure has reference cycles, which keep its pixels alive
 
-    for name, template in {
-        "summary.md": _template("summary.md"),
-        "report.html": _template(findings.page),
-    }.items():
+    templates = {"summary.md": _template("summary.md"), "report.html": _template(findings.page)}
+    for name, template in templates.items():
         write_file(
             folder / name,
             template.render(findings=findings, images=images, data_notes=data_notes, config=config),
@@ -80,7 +80,7 @@ def write_report(folder: Path, findings: Findings, data_notes: Sequence[str] = (
 
 
 def publish(run: Run, out: Path, report: bool = True) -> Findings:
-    """Write everything that is made from a run's jobs."""
+    """Compute a run's findings, and write its CSV files and, if `report` is true, its plots and pages."""
     findings = run_findings(run)
     write_tables(out, findings)
     if report:
@@ -89,7 +89,7 @@ def publish(run: Run, out: Path, report: bool = True) -> Findings:
 
 
 def _shown_config(run: Run) -> str:
-    """A page is passed around, so it names files without their folders."""
+    """Return the run's config as the page shows it. Pages get shared, so paths are cut to their last components."""
     try:
         content = parse_yaml((run.folder.path / CONFIG).read_bytes(), CONFIG)
     except OSError, InputError:

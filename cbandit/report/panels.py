@@ -1,4 +1,7 @@
-"""Curves in a grid of equal panels, each labelled at its end. A page can show the panels one by one."""
+"""Draws curves in a grid of equal panels, with each curve labelled at its right end.
+
+Each panel lies wholly in its own tile of the figure, so a page can also show the panels one by one.
+"""
 
 import math
 import textwrap
@@ -23,12 +26,15 @@ from cbandit.report.styles import Style
 
 _LABEL_POINTS = 9
 _LINE_INCHES = 0.15  # the height of a line of a label
-_LEFT, _BOTTOM, _LEADER = 0.72, 0.48, 0.16  # inches
-_BAND_ROOM = 0.2  # how far past the means a band may stretch the axis, as a share of their range
+_LEFT, _BOTTOM = 0.72, 0.48  # a panel's margins, in inches
+_LEADER = 0.16  # the gap, in inches, for the leader line from the end of a curve to its label
+_BAND_MARGIN = 0.2  # how far past the means a band may stretch the axis, as a share of their range
 
 
 @dataclass(frozen=True)
 class Line:
+    """One policy's mean curve, with the (low, high) ends of its interval if it has a band."""
+
     label: str
     style: Style
     x: Floats | Sequence[str]
@@ -38,14 +44,16 @@ class Line:
 
 @dataclass(frozen=True)
 class Panel:
+    """One set of axes and the lines on it."""
+
     title: str
     lines: list[Line]
     x_label: str
     y_label: str
     log_x: bool = False
     log_y: bool = False
-    is_share: bool = False
-    marks_points: bool = False  # x has a few values, each with its tick
+    is_share: bool = False  # y runs from 0 to 1, and is shown in percent
+    marks_points: bool = False  # x has only a few values, and each gets a tick
 
 
 def _label(line: Line) -> str:
@@ -53,25 +61,32 @@ def _label(line: Line) -> str:
 
 
 def draw_panels(panels: Sequence[Panel], size: tuple[float, float] | None = None) -> Figure:
-    """Margins are set in inches, which is quicker than a layout engine and keeps every panel in its own tile."""
+    """Draw the panels in a grid. `size` is the width and height of each in inches, and grows if labels need it.
+
+    Margins are set in inches, which is quicker than a layout engine and keeps every panel in its own tile.
+    """
     count = len(panels)
     columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
     rows = math.ceil(count / columns)
     font = FontProperties(size=_LABEL_POINTS)
     texts = {text for panel in panels for line in panel.lines for text in _label(line).splitlines()}
-    points = max((text_to_path.get_text_width_height_descent(t, font, False)[0] for t in texts), default=0)
-    right = _LEADER + points / 72 + 0.12
+    widest_label = max(
+        (text_to_path.get_text_width_height_descent(t, font, False)[0] for t in texts), default=0
+    )
+    right = _LEADER + widest_label / 72 + 0.12
     width, height = size or ((WIDTH, 3.1) if count == 1 else (min(3.0 + right, WIDTH), 2.6))
     width = max(width, _LEFT + right + 0.8)
     titles = [textwrap.fill(short(panel.title, 130), int(width * 10)) for panel in panels]
     top = 0.12 + 0.18 * max(len(title.splitlines()) for title in titles)
-    bottom = _BOTTOM + 0.35 * any(isinstance(line.x[0], str) for panel in panels for line in panel.lines)
-    tallest = max(sum(len(_label(line).splitlines()) for line in panel.lines) for panel in panels)
-    height = max(height, top + bottom + max(tallest * _LINE_INCHES, 0.8))
+    has_text_ticks = any(isinstance(line.x[0], str) for panel in panels for line in panel.lines)
+    bottom = _BOTTOM + (0.35 if has_text_ticks else 0)
+    most_label_lines = max(sum(len(_label(line).splitlines()) for line in panel.lines) for panel in panels)
+    height = max(height, top + bottom + max(most_label_lines * _LINE_INCHES, 0.8))
 
     figure = Tiled(figsize=(columns * width, rows * height))
     figure.set_layout_engine("none")
-    figure.grid, figure.titles = (rows, columns), [panel.title for panel in panels]
+    figure.grid = (rows, columns)
+    figure.titles = [panel.title for panel in panels]
     inner = width - _LEFT - right, height - top - bottom
     for index, (panel, title) in enumerate(zip(panels, titles, strict=True)):
         x, y = index % columns * width, (rows - 1 - index // columns) * height
@@ -79,14 +94,15 @@ def draw_panels(panels: Sequence[Panel], size: tuple[float, float] | None = None
         ax = figure.add_axes(tuple(box))
         ax.text(0, 1 + 0.05 / inner[1], title, transform=ax.transAxes, va="bottom")
         if panel.log_y and (visible := [line for line in panel.lines if (line.mean > 0).any()]):
-            panel = replace(panel, lines=visible)  # no regret, as an oracle has, is off a log axis
-        _draw(ax, panel, inner[0])
+            # A line with no regret, such as an oracle's, cannot be shown on a log axis.
+            panel = replace(panel, lines=visible)
+        _draw_panel(ax, panel, inner[0])
         _label_ends(ax, panel.lines, *inner)
     return figure
 
 
-def _number(axis: Axis, value: float, _: object = None) -> str:
-    """Short enough for the margin, with one suffix along the axis."""
+def _tick_label(axis: Axis, value: float, _: object = None) -> str:
+    """Format a tick briefly enough for the margin, with the same suffix (k, M or G) along the whole axis."""
     largest = np.abs(axis.get_view_interval()).max()
     for least, scale, suffix in ((1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
         if least <= largest < 1e12 and value and (axis.get_scale() != "log" or value >= scale):
@@ -94,22 +110,26 @@ def _number(axis: Axis, value: float, _: object = None) -> str:
     return f"{value:,.5g}".replace("-", "−")
 
 
-def _marked(points: int, index: int, log_x: bool) -> list[int]:
-    """Five places along a line, staggered from those of its neighbours."""
+def _marker_indices(points: int, index: int, log_x: bool) -> list[int]:
+    """Return the indices of five points to put markers on. They are staggered by the line's `index`."""
     shares = (np.arange(5) + (index % 5 + 0.5) / 5) / 5
     return [int(place) for place in (points**shares - 1 if log_x else points * shares)]
 
 
-def _draw(ax: Axes, panel: Panel, inches: float) -> None:
+def _draw_panel(ax: Axes, panel: Panel, inches: float) -> None:
+    """Draw a panel's lines, bands and ticks on axes that are `inches` wide."""
     means = np.concatenate([[], *(line.mean for line in panel.lines)])
     log_y = panel.log_y and bool((means > 0).any())
     if panel.log_x:
         ax.set_xscale("log")
     if log_y:
         ax.set_yscale("log", nonpositive="mask")
-    alpha = 0.7 / max(len(panel.lines), 5)  # so that many bands do not add up to mud
+    alpha = 0.7 / max(len(panel.lines), 5)  # fainter when many bands overlap
     for index, line in enumerate(panel.lines):
-        style: Style = line.style | {"markevery": _marked(len(line.x), index, panel.log_x), "markersize": 3.5}
+        style: Style = line.style | {
+            "markevery": _marker_indices(len(line.x), index, panel.log_x),
+            "markersize": 3.5,
+        }
         if len(line.x) < 30:
             style |= {"marker": line.style["marker"] or ".", "markevery": None}
         if line.band is not None:
@@ -117,14 +137,14 @@ def _draw(ax: Axes, panel: Panel, inches: float) -> None:
             ax.fill_between(line.x, low, line.band[1], color=style["color"], alpha=alpha, linewidth=0)
         ax.plot(line.x, line.mean, linewidth=1.3, **style)
     ax.set(xlabel=panel.x_label, ylabel=panel.y_label)
-    ax.margins(x=0.04 * panel.marks_points)
+    ax.margins(x=0.04 if panel.marks_points else 0.0)
     for axis, is_log, ticks in ((ax.xaxis, panel.log_x, max(int(inches * 1.8), 2)), (ax.yaxis, log_y, 5)):
         axis.set_major_locator(LogLocator(numticks=6) if is_log else MaxNLocator(ticks, steps=[1, 2, 5, 10]))
         axis.set_minor_locator(NullLocator())
     if panel.lines:
         _fit_to_means(ax, means[means > 0] if log_y else means)
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(FuncFormatter(partial(_number, axis)))
+        axis.set_major_formatter(FuncFormatter(partial(_tick_label, axis)))
     if panel.is_share:
         ax.set_ylim(0, 1.02)
         ax.yaxis.set_major_formatter(PercentFormatter(1))
@@ -133,32 +153,39 @@ def _draw(ax: Axes, panel: Panel, inches: float) -> None:
 
 
 def _fit_to_means(ax: Axes, means: Floats) -> None:
-    """One policy's wide band is cut off, and does not flatten the rest."""
+    """Limit the y axis to the means and a margin, so that one wide band is cut off and does not flatten the rest."""
     scale = ax.yaxis.get_transform()
     low, high = scale.transform(np.array([means.min(), means.max()]))
     bottom, top = scale.transform(np.array(ax.get_ylim()))
-    if room := _BAND_ROOM * (high - low):
-        floor = low - (room if means.min() else room / 6)
-        ax.set_ylim(*scale.inverted().transform(np.array([max(bottom, floor), min(top, high + room)])))
+    margin = _BAND_MARGIN * (high - low)
+    if margin:
+        floor = low - (margin if means.min() else margin / 6)
+        ax.set_ylim(*scale.inverted().transform(np.array([max(bottom, floor), min(top, high + margin)])))
     if ax.get_yscale() == "log":
         mark_log_axis(ax.yaxis)
 
 
 def _mark_values(ax: Axes, values: list[Any]) -> None:
+    """Put a tick at each value of x, unless they are numbers and there are more than six."""
     if isinstance(values[0], str):
         ax.set_xticks(values, [short(value, 16) for value in values], rotation=30, ha="right", fontsize=8.5)
     elif len(values) <= 6:
         ax.set_xticks(values, [f"{value:g}" for value in values])
 
 
-def spaced(wanted: Floats, heights: Floats) -> Floats:
-    """Centres from 0 to 1, as near to the rising `wanted` as labels of these heights allow without overlap."""
+def spread_labels(wanted: Floats, heights: Floats) -> Floats:
+    """Return centres for labels of these heights, as near to the ascending `wanted` as they can be without overlap.
+
+    Positions are shares of the axis, from 0 to 1. Once the heights below each label are subtracted, not overlapping
+    means not decreasing, so the least-squares solution is an isotonic regression.
+    """
     stacked = heights.cumsum() - heights / 2
-    slack = isotonic_regression(wanted - stacked).x
-    return np.asarray(stacked + np.clip(slack, -heights[0] / 2, max(1 - heights.sum(), 0)))
+    offsets = isotonic_regression(wanted - stacked).x
+    return np.asarray(stacked + np.clip(offsets, -heights[0] / 2, max(1 - heights.sum(), 0)))
 
 
 def _label_ends(ax: Axes, lines: list[Line], width: float, height: float) -> None:
+    """Label each line to the right of the axes, with a leader line from its end. `width` and `height` are in inches."""
     if not lines:
         return
     scale = ax.yaxis.get_transform()
@@ -167,8 +194,11 @@ def _label_ends(ax: Axes, lines: list[Line], width: float, height: float) -> Non
     finals = scale.transform(np.array([line.mean[-1] for line in lines]))
     ends = np.clip(np.nan_to_num((finals - bottom) / (top - bottom)), 0, 1)
     labels = [_label(line) for line in lines]
-    places = spaced(ends, np.array([len(label.splitlines()) for label in labels]) * _LINE_INCHES / height)
-    edge, colours = 1 + _LEADER / width, [line.style["color"] for line in lines]
+    places = spread_labels(
+        ends, np.array([len(label.splitlines()) for label in labels]) * _LINE_INCHES / height
+    )
+    edge = 1 + _LEADER / width
+    colours = [line.style["color"] for line in lines]
     leaders = [[(1 + 0.02 / width, a), (edge - 0.03 / width, b)] for a, b in zip(ends, places, strict=True)]
     outside: Style = {"transform": ax.transAxes, "clip_on": False}
     ax.add_collection(LineCollection(leaders, colors=colours, linewidths=0.6, **outside), autolim=False)

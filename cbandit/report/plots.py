@@ -1,4 +1,4 @@
-"""Figures, drawn without pyplot so that nothing global changes."""
+"""Renders figures as PNG and PDF, and draws the simple ones. It avoids pyplot, so that no global state changes."""
 
 import io
 import math
@@ -22,7 +22,7 @@ from PIL import Image
 from cbandit.core.arrays import Floats
 from cbandit.report.fonts import MAIN_FONT, fallback_fonts
 
-WIDTH = 4.8  # inches: with 10-point text, that can be read on a phone
+WIDTH = 4.8  # in inches. At this width, 10-point text can be read on a phone
 _DPI = 200
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a `$` in a name is a dollar sign
@@ -43,14 +43,16 @@ _STYLE: dict[Any, Any] = {
 
 
 class Tiled(Figure):
-    """Equal panels in a grid, each of which makes sense alone."""
+    """A figure that is a grid of equal panels, each of which can be cut out and shown alone."""
 
-    grid: tuple[int, int] = (1, 1)
+    grid: tuple[int, int] = (1, 1)  # rows and columns
     titles: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Rendered:
+    """A figure as the contents of its files."""
+
     files: dict[str, bytes]  # by suffix
     tiles: list[tuple[str, bytes]]  # for a page: each panel's title and PNG
     inches: float  # the width of a tile
@@ -60,10 +62,11 @@ def render(draw: Callable[[], Figure]) -> Rendered:
     """Draw a figure as PNG and PDF. The bytes depend neither on the date nor on the caller's matplotlib style."""
     with matplotlib.style.context(_STYLE, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure, png, pdf = draw(), io.BytesIO(), io.BytesIO()
+        figure = draw()
+        png, pdf = io.BytesIO(), io.BytesIO()
         characters = {c for text in figure.findobj(Text) for c in text.get_text() if not c.isascii()}
         if fonts := fallback_fonts(frozenset(characters)):
-            # Type 42 holds only TrueType outlines, and many such fonts have others.
+            # Type 42 can embed only TrueType outlines, which many of these fonts do not have.
             mpl.rcParams.update({"font.family": [MAIN_FONT, *fonts], "pdf.fonttype": 3})
             figure = draw()
         figure.savefig(png, format="png", dpi=_DPI, pil_kwargs={"compress_level": 3})
@@ -76,20 +79,25 @@ def render(draw: Callable[[], Figure]) -> Rendered:
 
 
 def _tiles(figure: Tiled, png: io.BytesIO) -> Iterator[tuple[str, bytes]]:
-    image, (rows, columns) = Image.open(png).convert("RGB"), figure.grid
+    """Cut a figure's PNG into its panels, and yield each one's title and PNG."""
+    image = Image.open(png).convert("RGB")
+    rows, columns = figure.grid
     width, height = image.width / columns, image.height / rows
     for index, title in enumerate(figure.titles):
-        left, top, tile = index % columns * width, index // columns * height, io.BytesIO()
+        left, top = index % columns * width, index // columns * height
+        tile = io.BytesIO()
         image.crop((left, top, left + width, top + height)).save(tile, "png", compress_level=3)
         yield title, tile.getvalue()
 
 
 def short(name: object, width: int = 30) -> str:
-    return text if len(text := str(name)) <= width else f"{text[: width - 9]}…{text[-8:]}"
+    """Shorten a name to `width` characters, keeping its start and its end."""
+    text = str(name)
+    return text if len(text) <= width else f"{text[: width - 9]}…{text[-8:]}"
 
 
 def wrapped(name: object, width: int) -> str:
-    """On a few lines, broken after a space or an underscore where there is one."""
+    """Shorten a name and wrap it to lines of `width`, breaking after a space or an underscore where there is one."""
     lines = [""]
     for word in re.findall(rf"[^ _]{{1,{width - 1}}}[ _]?|[ _]", short(name, 44)):
         if lines[-1] and len(lines[-1] + word.rstrip()) > width:
@@ -99,6 +107,7 @@ def wrapped(name: object, width: int) -> str:
 
 
 def mark_log_axis(axis: Axis) -> None:
+    """Tick a log axis at powers of ten, and also at 2 and 5 times them if it spans less than a factor of 100."""
     low, high = axis.get_view_interval()
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
     axis.set_minor_locator(NullLocator())
@@ -106,6 +115,7 @@ def mark_log_axis(axis: Axis) -> None:
 
 
 def rows_figure(names: Sequence[str]) -> tuple[Figure, Axes]:
+    """Make a figure with a labelled row for each name, from the top down."""
     figure = Figure(figsize=(WIDTH, 0.9 + 0.3 * len(names)))
     ax = figure.add_subplot()
     ax.set_yticks(range(len(names)), [wrapped(name, 24) for name in names])
@@ -115,13 +125,14 @@ def rows_figure(names: Sequence[str]) -> tuple[Figure, Axes]:
 
 
 def scatter_row(ax: Axes, row: int, values: Floats, colour: str) -> None:
+    """Draw the first 500 values as dots in one row, jittered by steps of the golden ratio and not at random."""
     dots = values[:500]
     heights = row + 0.5 * (np.arange(len(dots)) * 0.618 + 0.5) % 0.5 - 0.25
     ax.scatter(dots, heights, s=12, color=colour, alpha=0.65, linewidths=0)
 
 
 def spread(values: pd.DataFrame, x_label: str, colours: Mapping[str, str]) -> Figure:
-    """A dot for each row of each policy's column, and a bar at its mean."""
+    """Draw a row for each column (policy) of `values`, with a dot for each value and a bar at their mean."""
     order = list(values.mean().sort_values(kind="stable").index)
     figure, ax = rows_figure(order)
     for row, name in enumerate(order):
@@ -132,7 +143,7 @@ def spread(values: pd.DataFrame, x_label: str, colours: Mapping[str, str]) -> Fi
 
 
 def shares(pulls: pd.DataFrame) -> Figure:
-    """A policy by arm table of counts, as each arm's share of the policy's pulls."""
+    """Draw a heat map of each arm's share of each policy's pulls, from counts with a row for each policy."""
     share = pulls.div(pulls.sum(axis=1), axis=0).to_numpy()
     figure, ax = rows_figure(list(pulls.index))
     ax.grid(visible=False)
@@ -142,7 +153,7 @@ def shares(pulls: pd.DataFrame) -> Figure:
     names = [short(pulls.columns[arm], 24) for arm in marked]
     crowded = len(names) * max(map(len, names)) > 40
     ax.set_xticks(marked, names, rotation=45 if crowded else 0, ha="right" if crowded else "center")
-    figure.set_figheight(figure.get_figheight() + 0.5 * crowded)
+    figure.set_figheight(figure.get_figheight() + (0.5 if crowded else 0))
     ax.set_xlabel("arm")
     if n_arms > 10:
         figure.colorbar(image, format=PercentFormatter(1), label="share of pulls")

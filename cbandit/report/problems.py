@@ -1,4 +1,8 @@
-"""A run's cells as problems. Keys of a policy are choices, and all other keys make different problems."""
+"""Groups a run's cells into problems, within each of which policies are compared.
+
+Cells that differ only in the swept keys of policies are one problem, with settings to choose among. Any other swept
+key makes different problems.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,21 +13,21 @@ from cbandit.core.arrays import Floats
 from cbandit.regret.suite import Problem
 from cbandit.runs.records import ENVIRONMENT, Label, Manifest
 
-Place = tuple[str, str, str]
-"""A problem's label, a policy, and its setting."""
+ResultId = tuple[str, str, str]
+"""Identifies one result: a problem's label, a policy, and that policy's setting."""
 
 
 @dataclass(frozen=True)
 class Finals:
-    """One key's final regret in each replication."""
+    """The final regret of one result in each replication."""
 
-    measure: str
+    measure: str  # "regret" or "pseudo_regret"
     regrets: Floats
-    uniform: Floats | None  # as in a Problem
+    uniform: Floats | None  # (2, replications): the mean and the variance of uniform play's regret
 
 
 def short_key(key: str, keys: Mapping[str, object]) -> str:
-    """The fewest last parts that tell a key from the others. `kind` alone would say nothing."""
+    """Return the shortest ending of a dotted key that no other of `keys` shares. It is never just "kind"."""
     parts = key.split(".")
     for start in reversed(range(len(parts) - (parts[-1] == "kind"))):
         ending = ".".join(parts[start:])
@@ -33,41 +37,50 @@ def short_key(key: str, keys: Mapping[str, object]) -> str:
 
 
 def describe(values: Mapping[str, Label]) -> str:
+    """Format swept values as a label, such as "wine, epsilon=0.1"."""
     return ", ".join(f"{v}" if k == ENVIRONMENT else f"{short_key(k, values)}={v}" for k, v in values.items())
 
 
 def problems_of(
     manifest: Manifest, finals: Mapping[str, Finals], prefix: str = ""
-) -> tuple[list[Problem], dict[Place, str]]:
-    """The problems, and the key of each distinct result. `prefix` tells them from another run's."""
+) -> tuple[list[Problem], dict[ResultId, str]]:
+    """Return a run's problems, and the key of each distinct result.
+
+    `prefix` goes into their labels, to tell them from another run's problems.
+    """
     problems: dict[str, Problem] = {}
-    keys: dict[tuple[str, str], Place] = {}
+    result_ids: dict[tuple[str, str], ResultId] = {}
     for cell in manifest.cells:
         label = describe(cell.setting)
         label = f"{prefix} ({label})" if prefix and label else label or prefix or manifest.name
         for name, key in cell.policies.items():
-            own = finals[key]
+            result = finals[key]
             problem = problems.setdefault(
-                label, Problem(label, own.measure, uniform=own.uniform, look=manifest.look)
+                label, Problem(label, result.measure, uniform=result.uniform, look=manifest.look)
             )
             problem.marks.update(cell.marks)
-            problem.at_random.update(cell.uniform if own.uniform is not None else {"random"} & {name})
-            if (label, key) not in keys:
-                keys[label, key] = (label, name, setting := describe(cell.own(name)))
-                problem.regrets.setdefault(name, {})[setting] = own.regrets
-    return list(problems.values()), {place: key for (_, key), place in keys.items()}
+            problem.at_random.update(cell.uniform if result.uniform is not None else {"random"} & {name})
+            if (label, key) not in result_ids:
+                setting = describe(cell.policy_values(name))
+                result_ids[label, key] = (label, name, setting)
+                problem.regrets.setdefault(name, {})[setting] = result.regrets
+    return list(problems.values()), {result_id: key for (_, key), result_id in result_ids.items()}
 
 
 def measure_of(problems: list[Problem]) -> str:
-    """What sentences call it. Where only some problems know their expected rewards, it is the plain word."""
+    """Return "pseudo-regret" if every problem is measured by it, and otherwise "regret"."""
     return max(problem.measure for problem in problems).replace("_", "-")
 
 
 def uniform_frame(manifest: Manifest, finals: Mapping[str, Finals]) -> pd.DataFrame | None:
-    """Uniform play's regret in each problem, so that a summary of many runs need not read their jobs."""
+    """Build uniform.csv: uniform play's regret in each problem. Returns None if it was not recorded.
+
+    With this file, a summary of many runs need not read their jobs.
+    """
     frames = {}
     for cell in manifest.cells:
-        if (uniform := finals[next(iter(cell.policies.values()))].uniform) is None:
+        uniform = finals[next(iter(cell.policies.values()))].uniform
+        if uniform is None:
             return None
         columns = {
             "replication": range(1, manifest.replications + 1),

@@ -1,4 +1,4 @@
-"""The findings of any run: those of its kind, and what all runs have."""
+"""Builds the findings of any run: those of a log or of played rounds, plus the parts that all runs share."""
 
 import json
 import re
@@ -12,12 +12,12 @@ from cbandit.report.findings import Findings, Picture, TextTable
 from cbandit.runs.folder import Run
 from cbandit.runs.records import Manifest
 
-_FOLDER = re.compile(
-    r"\((?:/|[A-Za-z]:\\)[^()]*[/\\](?=[^/\\]+, line \d+\))"
-)  # of the file in which code failed
+_FOLDER = re.compile(r"\((?:/|[A-Za-z]:\\)[^()]*[/\\](?=[^/\\]+, line \d+\))")
+"""Matches "(/some/folder/" in a failure's "(/some/folder/file.py, line 3)", so that pages can leave the folder out."""
 
 
 def run_findings(run: Run) -> Findings:
+    """Return a run's findings, including its timings, failures and caveats, and any twin's fidelity."""
     if run.manifest.is_log:
         from cbandit.report.log_findings import log_findings
 

@@ -1,4 +1,4 @@
-"""The tables and the picture of policies across problems: for a suite, a sweep, or a summary of many runs."""
+"""Builds the tables and the plot that compare policies across problems, for a suite, a sweep or a summary of runs."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -33,17 +33,19 @@ SCORE = (
 
 
 def definitions(problems: list[Problem]) -> list[str]:
-    return [_REGRET, *[_PSEUDO_REGRET] * any(problem.measure != "regret" for problem in problems)]
+    """Return the sentences that define the measures of regret that these problems use."""
+    has_pseudo_regret = any(problem.measure != "regret" for problem in problems)
+    return [_REGRET, _PSEUDO_REGRET] if has_pseudo_regret else [_REGRET]
 
 
 def scopes(cells: Sequence[CellRecord], problems: list[Problem]) -> list[str]:
-    """What the intervals cover."""
+    """Return the distinct sentences on what varies between replications, and so on what the intervals cover."""
     table = "each table" if len(problems) > 1 else "this table"
     return list(dict.fromkeys(cell.scope.replace("this table", table) for cell in cells if cell.scope))
 
 
 def with_error(values: Floats) -> str:
-    """The mean and its standard error, to the same decimal place."""
+    """Format the mean ± its standard error, both to the same decimal place."""
     mean = figure(values.mean())
     if len(values) == 1:
         return mean
@@ -54,30 +56,37 @@ def with_error(values: Floats) -> str:
 
 
 def suite_frames(standings: Standings) -> dict[str, pd.DataFrame]:
+    """Return scores.csv and wins.csv, and picks.csv if any setting was picked."""
     picks = standings.picks
     return {"scores": standings.scores, "wins": standings.wins} | ({"picks": picks} if len(picks) else {})
 
 
 def suite_notes(standings: Standings) -> list[str]:
-    notes, problems = [], standings.problems
-    if standings.scored and (absent := [e.name for e in standings.competitors if e not in standings.ranked]):
+    """Return notes on the policies and environments that the scores leave out or treat differently."""
+    notes = []
+    problems = standings.problems
+    unscored = [entrant.name for entrant in standings.competitors if entrant not in standings.ranked]
+    if standings.scored and unscored:
         notes.append(
-            f"No score for {joined(absent)}: a policy needs to have run in every environment. Wins and losses "
+            f"No score for {joined(unscored)}: a policy needs to have run in every environment. Wins and losses "
             "count the environments that each pair shares."
         )
     if flat := [problem.label for problem in problems if not problem.yardstick.any()]:
         notes.append(f"Scores leave out {joined(flat)}, where every arm pays the same.")
-    if older := [problem for problem in problems if problem.uniform is None and not problem.at_random]:
+    if unrecorded := [problem for problem in problems if problem.uniform is None and not problem.at_random]:
         notes.append(
-            f"Uniform play's regret was not recorded in {counted(len(older), 'environment')}, so there a score "
+            f"Uniform play's regret was not recorded in {counted(len(unrecorded), 'environment')}, so there a score "
             "is a share of the worst policy's. That changes no policy's place."
         )
     return notes
 
 
 class SuiteViews:
+    """Presents the standings as tables and a plot. Ranked policies come first, and oracle baselines last."""
+
     def __init__(self, standings: Standings, appearance: PlotsSpec) -> None:
-        self._standings, self._appearance = standings, appearance
+        self._standings = standings
+        self._appearance = appearance
         self._measure = measure_of(standings.problems)
         if len({problem.measure for problem in standings.problems}) > 1:
             self._measure = "regret (pseudo-regret where it is known)"
@@ -88,10 +97,17 @@ class SuiteViews:
         return self._appearance.shown(entrant.policy) + entrant.variant
 
     def tables(self) -> list[TextTable]:
-        return [table for table in (self._regrets(), self._scores(), *self._details()) if len(table.frame)]
+        return [
+            table
+            for table in (self._regrets_table(), self._scores_table(), *self._detail_tables())
+            if len(table.frame)
+        ]
 
-    def _regrets(self) -> TextTable:
-        standings, rows, bold = self._standings, [], set()
+    def _regrets_table(self) -> TextTable:
+        """Tabulate the final regret of each entrant (column) in each environment (row), with the scores at the foot."""
+        standings = self._standings
+        rows = []
+        bold = set()
         for row, problem in enumerate(standings.problems):
             present = [e for e in self._order if problem.label in e.settings]
             cells = {e.name: with_error(e.regrets(problem)[e.reported]) for e in present}
@@ -107,21 +123,27 @@ class SuiteViews:
         title = f"Final {self._measure}: mean ± standard error, with the lowest in bold"
         return TextTable(title, frame, bold=frozenset(bold), has_footer=bool(scores))
 
-    def _scores(self) -> TextTable:
-        standings, rows = self._standings, []
+    def _scores_table(self) -> TextTable:
+        """Tabulate each competitor's score, and its total wins, losses and ties."""
+        standings = self._standings
+        rows = []
         scores = standings.scores.set_index("policy").reindex([entrant.name for entrant in self._order])
         counts = ["wins", "losses", "ties"]
         totals = standings.wins.groupby("policy")[counts].sum().reindex(scores.index, fill_value=0)
-        for entrant, (score, low, high), own in zip(
+        for entrant, (score, low, high), record in zip(
             self._order, scores.to_numpy(), totals.to_numpy(), strict=True
         ):
             if not entrant.is_mark:
-                rows.append([self._name(entrant), figure(score), span(low, high), *(f"{n:,}" for n in own)])
+                rows.append(
+                    [self._name(entrant), figure(score), span(low, high), *(f"{n:,}" for n in record)]
+                )
         title = "Score (1 is uniform play, lower is better), and paired tests against the others in each environment"
         return TextTable(title, pd.DataFrame(rows, columns=["policy", "score", "95% interval", *counts]))
 
-    def _details(self) -> list[TextTable]:
-        standings, shown = self._standings, self._appearance.shown
+    def _detail_tables(self) -> list[TextTable]:
+        """Return the table of head-to-head records, and a table of every setting for each policy with a picked one."""
+        standings = self._standings
+        shown = self._appearance.shown
         rivals = [entrant for entrant in self._order if not entrant.is_mark]
         records = {(a, b): f"{w}–{lost}–{t}" for a, b, w, lost, t in standings.wins.itertuples(index=False)}
         rows = [[self._name(a), *(records.get((a.name, b.name), "") for b in rivals)] for a in rivals]
@@ -131,9 +153,8 @@ class SuiteViews:
                 "Environments won–lost–tied by the row's policy against the column's", wins, detail=True
             )
         ]
-        for entrant in {
-            entrant.policy: entrant for entrant in standings.entrants if entrant.is_picked
-        }.values():
+        picked = {entrant.policy: entrant for entrant in standings.entrants if entrant.is_picked}
+        for entrant in picked.values():
             grids = {
                 p.label: p.regrets[entrant.policy] for p in standings.problems if p.label in entrant.settings
             }
@@ -142,9 +163,9 @@ class SuiteViews:
                 [
                     shown(label),
                     entrant.settings[label],
-                    *(with_error(g[s]) if s in g else "" for s in settings),
+                    *(with_error(grid[setting]) if setting in grid else "" for setting in settings),
                 ]
-                for label, g in grids.items()
+                for label, grid in grids.items()
             ]
             title = f"Every setting of {shown(entrant.policy)}, on all replications. The lowest of these flatters it"
             frame = pd.DataFrame(rows, columns=["environment", "picked there", *settings])
@@ -161,21 +182,20 @@ class SuiteViews:
     def _draw_scores(self, drawn: list[Entrant]) -> Figure:
         standings = self._standings
         drawing, ax = plots.rows_figure([self._name(entrant) for entrant in drawn])
-        style, scores = styles(e.name for e in standings.entrants), standings.scores.set_index("policy")
+        style = styles(entrant.name for entrant in standings.entrants)
+        scores = standings.scores.set_index("policy")
         uniform = pd.Series({problem.label: problem.yardstick.mean() for problem in standings.scored})
         shares = standings.means.loc[uniform.index].div(uniform, axis=0).clip(lower=LEAST_SHARE)
         ax.set_xscale("log")
         ax.axvline(1, color="#555555", linewidth=0.8, linestyle=":")
         for row, entrant in enumerate(drawn):
-            (score, low, high), colour = (
-                np.array(scores.loc[entrant.name], float),
-                style[entrant.name]["color"],
-            )
+            score, low, high = np.array(scores.loc[entrant.name], float)
+            colour = style[entrant.name]["color"]
             plots.scatter_row(ax, row, shares[entrant.name].to_numpy(), colour)
             ax.plot(score, row, "o", color="black", markersize=5)
             ax.plot([low, high], [row, row], color="black", linewidth=1.4, scalex=False)
-        ends = shares[[entrant.name for entrant in drawn]].to_numpy()
-        ax.set_xlim(min(ends.min(), 1) / 1.5, max(ends.max(), 1) * 1.5)
+        drawn_shares = shares[[entrant.name for entrant in drawn]].to_numpy()
+        ax.set_xlim(min(drawn_shares.min(), 1) / 1.5, max(drawn_shares.max(), 1) * 1.5)
         plots.mark_log_axis(ax.xaxis)
         ax.set_xlabel("share of uniform play's regret")
         return drawing

@@ -1,4 +1,4 @@
-"""A sweep's verdict on each problem, and its plot of regret against each key."""
+"""Gives a sweep's verdict on each of its problems, and plots final regret against each swept key."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -20,13 +20,14 @@ from cbandit.report.styles import styles
 from cbandit.runs.records import ENVIRONMENT, Label, Manifest
 
 _WHOLE_PROBLEMS = (ENVIRONMENT, "environment.data")
+"""Sweeping one of these keys replaces the environment or its data, and does not just vary a setting."""
 
 
 def judge_each(problems: list[Problem], measure: str) -> dict[str, Conclusion]:
-    """By label, corrected for the number of problems."""
+    """Return each problem's verdict by its label, corrected for the number of problems."""
     tables = {problem.label: pd.DataFrame(problem.candidates()) for problem in problems}
     look = problems[0].look
-    has_choices = any(len(own) > 1 for problem in problems for own in problem.regrets.values())
+    has_choices = any(len(by_setting) > 1 for problem in problems for by_setting in problem.regrets.values())
     if has_choices and all(min(table.shape) > 1 for table in tables.values()):
         alpha = alpha_at_look(look) / len(tables)
         return {label: pick_setting(table, measure, alpha) for label, table in tables.items()}
@@ -35,12 +36,15 @@ def judge_each(problems: list[Problem], measure: str) -> dict[str, Conclusion]:
 
 
 def sweeps_whole_problems(manifest: Manifest) -> bool:
-    """Such a sweep is a suite in all but name."""
+    """Return whether the sweep replaces the environment or its data. Such a sweep is judged as a suite."""
     return any(key in manifest.cells[0].values for key in _WHOLE_PROBLEMS)
 
 
 def sweep_pictures(manifest: Manifest, finals: Mapping[str, Finals], measure: str) -> list[Picture]:
-    """Regrets on different tables have no common scale, so they are not averaged."""
+    """Return the picture of final regret against each swept key, if there is such a key.
+
+    A suite of several environments gets none: their regrets have no common scale, so they cannot be averaged.
+    """
     keys = list(dict.fromkeys(key for cell in manifest.cells for key in cell.values))
     if manifest.suite:
         keys.remove(ENVIRONMENT)
@@ -52,7 +56,9 @@ def sweep_pictures(manifest: Manifest, finals: Mapping[str, Finals], measure: st
 
 
 def _draw(manifest: Manifest, finals: Mapping[str, Finals], keys: list[str], measure: str) -> Figure:
-    appearance, panels = manifest.plots, []
+    """Draw a panel for each key, with a line for each policy. The other keys are averaged over."""
+    appearance = manifest.plots
+    panels = []
     style = styles(name for cell in manifest.cells for name in cell.policies)
     for key in keys:
         cells = [cell for cell in manifest.cells if key in cell.values]
@@ -69,6 +75,7 @@ def _draw(manifest: Manifest, finals: Mapping[str, Finals], keys: list[str], mea
             x = np.array(values, dtype=float) if numeric else list(map(str, values))
             lines.append(Line(appearance.shown(name), style[name], x, mean, (low, high)))
         numbers = [float(cell.values[key]) for cell in cells] if numeric else [0]
+        # A log axis suits positive values that span a factor of 20 or more.
         log_x = 0 < 20 * min(numbers) <= max(numbers)
         x_label = short_key(key, dict.fromkeys(keys))
         if lines:

@@ -1,1 +1,1 @@
-"""A run's folder: its format, and its files on disk."""
+"""Defines the format of a run's folder, and reads and writes its files."""

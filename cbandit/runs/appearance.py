@@ -1,4 +1,4 @@
-"""How a run's plots look. None of it changes a number."""
+"""Defines the `plots` settings of a config. They change how plots look, and never a result."""
 
 from typing import Annotated
 
@@ -20,9 +20,10 @@ class PlotsSpec(Spec):
     hide: OneOrMore[str] = ()
     """Policies to leave out of the plots. Tables and verdicts keep them."""
     names: dict[str, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
-    """What plots and tables call a policy or an environment. CSV files and verdicts keep its own name."""
+    """Other names for policies or environments, to show in plots and tables. CSV files and verdicts ignore them."""
 
     def check(self, policies: list[str], environments: list[str]) -> None:
+        """Refuse a name that the run lacks, hiding every policy, and showing two things under one name."""
         for key, known in (("hide", policies), ("names", policies + environments)):
             for name in getattr(self, key):
                 if name not in known:
@@ -34,4 +35,5 @@ class PlotsSpec(Spec):
                 raise refuse("plots.names", "two would have the same name.")
 
     def shown(self, name: str) -> str:
+        """Return the name under which plots and tables show a policy or an environment."""
         return self.names.get(name, name)

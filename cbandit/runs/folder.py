@@ -1,4 +1,8 @@
-"""A run's folder on disk. Every file appears whole or not at all."""
+"""Reads and writes a run's folder. Writes are atomic: every file appears whole or not at all.
+
+A *key* identifies the results of one policy in one environment. Results are saved in a file for each job, and a large
+run later merges those files into one tally for each key.
+"""
 
 import errno
 import hashlib
@@ -19,33 +23,45 @@ from cbandit.runs.records import FORMAT, JobRecord, Manifest, PolicyRecord
 from cbandit.runs.tally import Tally
 from cbandit.runs.upgrades import upgrade_log_results
 
-MANIFEST, CONFIG = "manifest.json", "config.yaml"
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # as on some NFS and Lustre mounts
+MANIFEST = "manifest.json"
+CONFIG = "config.yaml"
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+"""The errors of a file system that has no locks, such as some NFS and Lustre mounts."""
 _TWIN_FILES = ("fidelity.json", "twin.json", "arrays.npz")
+"""The files that any version of cbandit saves for a twin."""
 
 
 def _slug(text: str) -> str:
+    """Reduce text to at most 60 characters that are safe in a file name."""
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip("._-")[:60] or "unnamed"
 
 
 def file_name(text: str) -> str:
-    """A user's name as part of a file's. Names that differ stay different, even where case is ignored."""
+    """Turn a name that the user chose into part of a file name.
+
+    A name that is not already safe and in lower case gets a hash, so that different names stay different even on a
+    file system that ignores case.
+    """
     slug = _slug(text)
     return slug if slug.lower() == text else f"{slug}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of one run, which may be finished or not."""
+
     path: Path
 
     @classmethod
     def create(cls, parent: Path, name: str, started: datetime) -> RunFolder:
+        """Make a new folder, named after the start time and the run. A number is added if that name is taken."""
         stem = f"{started:%Y-%m-%dT%H-%M-%S}_{_slug(name)}"
         try:
             parent.mkdir(parents=True, exist_ok=True)
             for attempt in count(1):
                 with suppress(FileExistsError):
-                    (path := parent / (stem if attempt == 1 else f"{stem}_{attempt}")).mkdir()
+                    path = parent / (stem if attempt == 1 else f"{stem}_{attempt}")
+                    path.mkdir()
                     break
         except OSError as error:
             raise InputError(f"--out {parent}: a folder cannot be made there ({error.strerror}).") from error
@@ -53,7 +69,11 @@ class RunFolder:
 
     @contextmanager
     def locked(self, tell: Callable[[str], None]) -> Iterator[None]:
-        """The system releases the lock however the process ends, so it is never stale."""
+        """Keep other processes out of the folder, and delete half-written files once the lock is held.
+
+        The operating system releases the lock however the process ends, so it is never stale. On a file system
+        without locks, `tell` is called with a warning and the work goes ahead.
+        """
         from filelock import FileLock, Timeout
 
         lock = FileLock(self.path / ".lock", blocking=False, fallback_to_soft=False)
@@ -66,13 +86,15 @@ class RunFolder:
                 raise
             tell(f"This file system has no locks, so nothing keeps a second process out of {self.path}.")
         try:
-            for leftover in self.path.rglob(f".*{PARTIAL}") if lock.is_locked else ():
-                leftover.unlink()
+            if lock.is_locked:
+                for leftover in self.path.rglob(f".*{PARTIAL}"):
+                    leftover.unlink()
             yield
         finally:
             lock.release()
 
     def manifest(self) -> Manifest:
+        """Read the manifest. Raises InputError if it is missing, damaged or in a newer format."""
         try:
             content = json.loads((self.path / MANIFEST).read_bytes())
             if (
@@ -88,21 +110,28 @@ class RunFolder:
             raise InputError(f"{self.path} has a {MANIFEST} that is damaged, or not cbandit's.") from error
 
     def finished_manifest(self) -> Manifest:
-        if (manifest := self.manifest()).status == "running":
+        """Read the manifest, and refuse a run that is unfinished."""
+        manifest = self.manifest()
+        if manifest.status == "running":
             raise InputError(f"{self.path} is unfinished. {self.ways_on(manifest)}")
         return manifest
 
     def ways_on(self, manifest: Manifest) -> str:
-        ways = f"Carry on with: cbandit resume {self.path}"
+        """Return advice on how to resume the run, or to take back the replications added since its last verdict."""
+        advice = f"Carry on with: cbandit resume {self.path}"
         if 0 < manifest.judged < manifest.replications:
-            ways += f"\nOr go back with: cbandit resume {self.path} --replications {manifest.judged}"
-        return ways
+            advice += f"\nOr go back with: cbandit resume {self.path} --replications {manifest.judged}"
+        return advice
 
     def save_manifest(self, manifest: Manifest) -> None:
         write_file(self.path / MANIFEST, manifest.text())
 
     def save_plan(self, manifest: Manifest, config: str, data_files: Mapping[str, bytes]) -> None:
-        """What is left of an earlier twin goes: it describes no result, and older runs saved its rows."""
+        """Write the manifest, the config and the files under data/ together.
+
+        Any other twin's files are deleted. They describe none of the results, and in older runs they hold rows of the
+        user's data.
+        """
         files = {self.path / "data" / name: content for name, content in data_files.items()}
         write_together({**files, self.path / CONFIG: config, self.path / MANIFEST: manifest.text()})
         for twin in self.path.glob("data/twin-*"):
@@ -112,13 +141,13 @@ class RunFolder:
                 twin.rmdir()
 
     def save_job(self, job: JobRecord) -> None:
-        """Named by its content's keys, so a job never replaces another."""
+        """Save a job's results. The file name holds a hash of their keys, so one job never replaces another."""
         job.policies = dict(sorted(job.policies.items()))
-        keys = hashlib.sha256("".join(job.policies).encode()).hexdigest()[:16]
-        write_file(self.path / "jobs" / f"{job.replication:05d}-{keys}.json", job.to_bytes())
+        digest = hashlib.sha256("".join(job.policies).encode()).hexdigest()[:16]
+        write_file(self.path / "jobs" / f"{job.replication:05d}-{digest}.json", job.to_bytes())
 
     def _jobs(self) -> Iterator[tuple[Path, JobRecord]]:
-        """In the order of their replications. A damaged job counts as missing, so resuming computes it again."""
+        """Yield the saved jobs in order of replication. A damaged one is skipped, so resuming computes it again."""
         paths = (self.path / "jobs").glob("[!.]*.json")
         for path in sorted(paths, key=lambda path: (len(path.name), path.name)):
             try:
@@ -128,34 +157,40 @@ class RunFolder:
             yield path, job
 
     def records(self) -> dict[tuple[str, int], PolicyRecord]:
-        """Those of the jobs that are not in a tally, by key and replication."""
-        return {(key, job.replication): r for _, job in self._jobs() for key, r in job.policies.items()}
+        """Return the results that are still in job files, and not merged into a tally, by key and replication."""
+        return {
+            (key, job.replication): record for _, job in self._jobs() for key, record in job.policies.items()
+        }
 
     @property
     def has_tallies(self) -> bool:
         return (self.path / "tallies").is_dir()
 
     def _tally_files(self, key: str) -> dict[int, Path]:
-        """By their number of replications, the most first."""
+        """Return a key's tally files by the number of replications that each holds, the largest first."""
         paths = (self.path / "tallies" / file_name(key)).glob("*.json")
         return dict(sorted(((int(p.stem), p) for p in paths if p.stem.isdecimal()), reverse=True))
 
-    def _saved_tally(self, key: str, most: int) -> Tally:
+    def _saved_tally(self, key: str, max_replications: int) -> Tally:
+        """Return a key's largest undamaged tally of at most `max_replications`, or else an empty tally."""
         for replications, path in self._tally_files(key).items():
             with suppress(ValueError, OSError):
-                if replications <= most:
+                if replications <= max_replications:
                     return Tally.from_bytes(path.read_bytes())
         return Tally()
 
     def done(self, manifest: Manifest) -> set[tuple[str, int]]:
-        """The keys and replications that need not be computed."""
+        """Return the (key, replication) pairs whose results are already saved, in a job or in a tally."""
         done = {(key, job.replication) for _, job in self._jobs() for key in job.policies}
         for key in manifest.keys:
             done |= {(key, n + 1) for n in range(len(self._saved_tally(key, manifest.replications)))}
         return done
 
     def tallies(self, manifest: Manifest) -> dict[str, Tally]:
-        """By key, of a run whose policies played. Each stops before its first missing replication."""
+        """Return each key's saved tally with its later jobs added, up to the first missing replication.
+
+        Only a run whose policies played rounds has tallies. A run on a log does not.
+        """
         tallies = {key: self._saved_tally(key, manifest.replications) for key in manifest.keys}
         for _, job in self._jobs():
             for key in job.policies.keys() & tallies.keys():
@@ -164,38 +199,44 @@ class RunFolder:
         return tallies
 
     def fold_jobs(self, manifest: Manifest) -> None:
-        """Replace jobs by tallies. That of the last verdict stays too, as added replications can be taken back."""
-        keys, tallies, paths = set(manifest.keys), dict[str, Tally](), []
+        """Merge the job files into tallies, and delete the files that this makes redundant.
+
+        The tally at the last verdict is kept as well, because replications added since then can be taken back.
+        """
+        keys = set(manifest.keys)
+        tallies: dict[str, Tally] = {}
+        redundant = []
         for path, job in self._jobs():
             for key in job.policies.keys() & keys:
                 if key not in tallies:
                     tallies[key] = self._saved_tally(key, manifest.replications)
                 if job.replication == len(tallies[key]) + 1 <= manifest.replications:
                     tallies[key].add(job, key)
-            # A job that also holds results of other code stays, in case that code is restored.
+            # A job that also holds results from another version of the code is kept, in case that version returns.
             if all(job.replication <= len(tallies.get(key, ())) for key in job.policies):
-                paths.append(path)
+                redundant.append(path)
         for key, tally in tallies.items():
             if tally:
                 write_file(self.path / "tallies" / file_name(key) / f"{len(tally)}.json", tally.to_bytes())
             for replications, path in self._tally_files(key).items():
                 if replications not in (len(tally), manifest.judged):
-                    paths.append(path)
-        for path in paths:
+                    redundant.append(path)
+        for path in redundant:
             path.unlink()
 
     def fidelities(self) -> dict[str, bytes]:
-        """Each twin's fidelity.json, by its path under data/."""
-        found = {}
+        """Return the content of each twin's fidelity.json, by its path under data/. Refuse a damaged one."""
+        contents = {}
         for path in sorted(self.path.glob("data/*/fidelity.json")):
             try:
-                json.loads(content := path.read_bytes())["surface"]
+                content = path.read_bytes()
+                json.loads(content)["surface"]  # raises if the file is damaged
             except ValueError, LookupError, TypeError:
                 raise InputError(
                     f"{path} is damaged. Write it again with: cbandit resume {self.path}"
                 ) from None
-            found[f"{path.parent.name}/{path.name}"] = content
-        return found
+            contents[f"{path.parent.name}/{path.name}"] = content
+        return contents
 
 
 @dataclass(frozen=True)
@@ -204,29 +245,34 @@ class Run:
 
     folder: RunFolder
     manifest: Manifest
-    records: dict[str, list[PolicyRecord]]  # a log's, by key: one for each replication
-    tallies: dict[str, Tally]  # any other run's, by key
+    records: dict[str, list[PolicyRecord]]  # for a run on a log: each key's record in each replication
+    tallies: dict[str, Tally]  # for any other run: each key's tally
 
     @classmethod
     def read(cls, folder: RunFolder, manifest: Manifest) -> Run:
+        """Read a run's results. Raises InputError if every policy failed, or if a job is missing or damaged."""
         cells = []
         for cell in manifest.cells:
             policies = {name: key for name, key in cell.policies.items() if key not in manifest.failures}
-            cells += [cell.model_copy(update={"policies": policies})] if policies else []
+            if policies:
+                cells.append(cell.model_copy(update={"policies": policies}))
         if not cells:
             raise InputError(f"{folder.path} has no results: every policy failed.")
-        manifest, records, tallies = manifest.model_copy(update={"cells": cells}), {}, {}
+        manifest = manifest.model_copy(update={"cells": cells})
+        records, tallies = {}, {}
         if manifest.is_log:
-            found, numbers = folder.records(), range(1, manifest.replications + 1)
-            records = {key: [found[key, n] for n in numbers if (key, n) in found] for key in manifest.keys}
-            for record in found.values():
+            saved = folder.records()
+            numbers = range(1, manifest.replications + 1)
+            records = {key: [saved[key, n] for n in numbers if (key, n) in saved] for key in manifest.keys}
+            for record in saved.values():
                 upgrade_log_results(record.results, manifest.cells[0].rounds)
         else:
             tallies = folder.tallies(manifest)
         if min([*map(len, records.values()), *map(len, tallies.values())]) < manifest.replications:
-            cure = f"Compute them again with: cbandit resume {folder.path}"
-            raise InputError(f"{folder.path} has jobs that are missing or damaged. {cure}")
+            remedy = f"Compute them again with: cbandit resume {folder.path}"
+            raise InputError(f"{folder.path} has jobs that are missing or damaged. {remedy}")
         return cls(folder, manifest, records, tallies)
 
     def seconds(self, key: str) -> list[float]:
+        """Return the time that a key's policy took in each replication."""
         return self.tallies[key].seconds if self.tallies else [r.seconds for r in self.records[key]]

@@ -1,6 +1,7 @@
-"""The format of a run's folder: its manifest, and what a job leaves. Every later release must read these.
+"""Defines the JSON files of a run's folder: the manifest, and the results of jobs and tallies.
 
-Format 2 is format 1 with suites and tallies. A run that has neither is still written as format 1.
+Every later release must be able to read these. Format 2 is format 1 with suites and tallies. A run that has neither
+is still written as format 1.
 """
 
 import re
@@ -15,22 +16,31 @@ from pydantic import BaseModel, ConfigDict, Field, StrictFloat, model_validator
 from cbandit.runs.appearance import PlotsSpec
 
 Label = str | bool | int | float
+"""The value of a swept key, as tables show it."""
 FORMAT = 2
-MOST_CURVES = 500  # some 40 MB
-_FEWEST_TALLIED = 4  # a tally is the size of two jobs
+"""The newest format that this release reads."""
+MOST_CURVES = 500
+"""A run with more curves than this (results times replications) is tallied. This many take about 40 MB."""
+_FEWEST_TALLIED = 4
+"""A run with fewer replications than this is never tallied, since a tally is as large as two jobs."""
 ENVIRONMENT = "environment"
-"""The key, among a cell's values, of its label in a suite."""
+"""In a suite, the key of `CellRecord.values` that holds the environment's label."""
 
 _CHECKSUM = re.compile(rb'\{"crc32":(\d+),')
 
 
 def short_paths(paths: Iterable[str]) -> dict[str, str]:
-    """For each path, the fewest last parts that tell it from the others."""
+    """Map each path to its shortest ending, in whole components, that no other path shares."""
     parts = {path: PurePath(path).parts for path in paths}
-    endings = Counter(each[start:] for each in parts.values() for start in range(len(each)))
+    endings = Counter(components[start:] for components in parts.values() for start in range(len(components)))
     return {
-        path: "/".join(next((each[-n:] for n in range(1, len(each)) if endings[each[-n:]] == 1), each[-2:]))
-        for path, each in parts.items()
+        path: "/".join(
+            next(
+                (components[-n:] for n in range(1, len(components)) if endings[components[-n:]] == 1),
+                components[-2:],
+            )
+        )
+        for path, components in parts.items()
     }
 
 
@@ -41,13 +51,13 @@ class _Record(BaseModel):
 class CellRecord(_Record):
     """One point of a sweep's grid, or the whole of a run that has no sweep."""
 
-    values: dict[str, Label]  # of the swept keys
-    kind: str  # of its environment
-    scope: str = ""  # a sentence on what its replications vary, and so what the intervals cover
-    rounds: int  # scored; for a log, its rows
+    values: dict[str, Label]  # the value of each swept key
+    kind: str  # the kind of its environment
+    scope: str = ""  # a sentence on what varies between replications, and so what the intervals cover
+    rounds: int  # the number of scored rounds, or of a log's rows
     arms: list[str]
-    policies: dict[str, str]  # from each name to the key of its results, which cells may share
-    marks: list[str] = Field(default_factory=list)  # policies, such as an oracle, that do not compete
+    policies: dict[str, str]  # the key of each policy's results, by its name. Cells may share a key
+    marks: list[str] = Field(default_factory=list)  # oracle baselines, which do not compete
     uniform: list[str] = Field(default_factory=list)  # policies that play at random
 
     @property
@@ -55,13 +65,19 @@ class CellRecord(_Record):
         """The swept values that describe the problem, as opposed to a policy."""
         return {key: value for key, value in self.values.items() if not key.startswith("policies")}
 
-    def own(self, policy: str) -> dict[str, Label]:
-        """The swept values that describe one policy."""
-        own = f"policies.{policy}."
-        return {k: v for k, v in self.values.items() if own.startswith(f"{k}.") or k.startswith(own)}
+    def policy_values(self, policy: str) -> dict[str, Label]:
+        """Return the swept values that apply to one policy."""
+        prefix = f"policies.{policy}."
+        return {
+            key: value
+            for key, value in self.values.items()
+            if prefix.startswith(f"{key}.") or key.startswith(prefix)
+        }
 
 
 class Manifest(_Record):
+    """The content of manifest.json: what a run consists of, how far it has got, and its verdict."""
+
     format: Literal[1, 2] = 1
     status: Literal["running", "failed", "complete"] = "running"
     name: str
@@ -69,29 +85,30 @@ class Manifest(_Record):
     versions: dict[str, str]
     seed: int
     replications: int = Field(ge=1)
-    looks: list[int] = Field(default_factory=list)  # the replications at each verdict so far
+    looks: list[int] = Field(default_factory=list)  # the number of replications at each verdict so far
     config_sha256: str
-    data_sha256: dict[str, str]  # of data and code, by the names in config.yaml
-    folder: str | None = None  # where the run was when those names were written
+    data_sha256: dict[str, str]  # the hash of each data or code file, by its path in config.yaml
+    folder: str | None = None  # where the run's folder was when those paths were written
     notes: list[str]
-    adjustments: list[str] = Field(default_factory=list)  # the notes on defaults that were fitted to the data
-    rows_used: list[str] = Field(default_factory=list)  # a sentence for each environment
-    descriptions: dict[str, str] = Field(default_factory=dict)  # of the policies, by name
+    # The notes about defaults that were adapted to the data.
+    adjustments: list[str] = Field(default_factory=list)
+    rows_used: list[str] = Field(default_factory=list)  # a sentence on each environment's rows
+    descriptions: dict[str, str] = Field(default_factory=dict)  # a line on each policy, by name
     suite: bool = False
     plots: PlotsSpec = Field(default_factory=PlotsSpec)
-    caveats: list[str] = Field(default_factory=list)  # about the data, and grave enough to end the verdict
+    caveats: list[str] = Field(default_factory=list)  # warnings on the data, appended to the verdict
     cells: list[CellRecord] = Field(min_length=1)
-    failures: dict[str, str] = Field(default_factory=dict)  # by key
+    failures: dict[str, str] = Field(default_factory=dict)  # the error message of each key that failed
     verdict: str | None = None
 
     @property
     def look(self) -> int:
-        """Which verdict this is, from 1."""
+        """Which look at the results this is, counting from 1. A single replication gives no verdict, so is no look."""
         return len({*self.looks, self.replications} - {1}) or 1
 
     @property
     def judged(self) -> int:
-        """The replications at the last verdict, or 0. Any added since then can be taken back."""
+        """The number of replications at the last verdict, or 0. Any added since then can be taken back."""
         return max(self.looks, default=0)
 
     @property
@@ -100,6 +117,7 @@ class Manifest(_Record):
 
     @property
     def keys(self) -> list[str]:
+        """The distinct keys of the results, in the order of the cells."""
         return list(dict.fromkeys(key for cell in self.cells for key in cell.policies.values()))
 
     @property
@@ -109,31 +127,39 @@ class Manifest(_Record):
         return curves > MOST_CURVES and self.replications >= _FEWEST_TALLIED and not self.is_log
 
     def results(self) -> list[tuple[CellRecord, str, str]]:
-        """The cell, policy and key of each row of summary.csv. A sweep repeats what its cells share."""
+        """Return the cell, the policy's name and the key for each row of summary.csv.
+
+        A sweep repeats a result in every cell that shares it. A suite lists it once, and gives its cell only the
+        values that apply to the environment or to that policy.
+        """
         rows, seen = [], set()
         for cell in self.cells:
             for name, key in cell.policies.items():
                 if not self.suite:
                     rows.append((cell, name, key))
-                elif (result := (*cell.setting.values(), key)) not in seen:
+                    continue
+                result = (*cell.setting.values(), key)
+                if result not in seen:
                     seen.add(result)
-                    rows.append(
-                        (cell.model_copy(update={"values": cell.setting | cell.own(name)}), name, key)
-                    )
+                    values = cell.setting | cell.policy_values(name)
+                    rows.append((cell.model_copy(update={"values": values}), name, key))
         return rows
 
     def text(self) -> str:
+        """Return the manifest as JSON."""
         return self.model_dump_json(indent=2) + "\n"
 
 
 class PolicyRecord(_Record):
+    """One policy's results in one replication, and the time that it took."""
+
     name: str
     seconds: float
     results: dict[str, Any]
 
 
-class _Played(_Record):
-    """The results of a policy that played rounds."""
+class _PlayedResults(_Record):
+    """The shape that the results of a policy that played rounds must have. It is used only to validate them."""
 
     rounds: list[int]
     pulls: list[int]
@@ -147,40 +173,46 @@ class _Played(_Record):
         return self
 
 
-class _Checked(_Record):
+class _Checksummed(_Record):
+    """A record that is saved with a CRC-32 checksum, so that damage is noticed."""
+
     def to_bytes(self) -> bytes:
-        """JSON whose first key is a checksum of all that follows it."""
+        """Return the record as JSON whose first key is a checksum of all the bytes that follow it."""
         rest = self.model_dump_json().encode().removeprefix(b"{")
         return b'{"crc32":%d,%b' % (zlib.crc32(rest), rest)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        """Raises ValueError if it is damaged."""
+        """Parse what `to_bytes` wrote. Raises ValueError if it is damaged."""
         record = cls.model_validate_json(content)
-        if not (found := _CHECKSUM.match(content)):
+        checksum = _CHECKSUM.match(content)
+        if not checksum:
             record._check_shape()
-        elif zlib.crc32(content[found.end() :]) != int(found[1]):
+        elif zlib.crc32(content[checksum.end() :]) != int(checksum[1]):
             raise ValueError("the checksum does not match")
         return record
 
     def _check_shape(self) -> None:
+        """Validate a record that has no checksum. By default such a record counts as damaged."""
         raise ValueError("there is no checksum")
 
 
-class JobRecord(_Checked):
+class JobRecord(_Checksummed):
+    """The results of one job: one or more policies in one replication."""
+
     replication: int
     fitted: dict[str, Any] = Field(default_factory=dict)  # what the environment fitted, such as a vine
     policies: dict[str, PolicyRecord]  # by key
 
     def _check_shape(self) -> None:
-        """The first release wrote no checksum."""
+        """Check that the results are a log's or are whole curves. The first release wrote jobs without a checksum."""
         for record in self.policies.values():
             if not record.results.keys() >= {"report", "baselines", "log", "contextual"}:
-                _Played.model_validate(record.results)
+                _PlayedResults.model_validate(record.results)
 
 
-class TallyRecord(_Checked):
-    """One policy's first replications, in place of their jobs. See `runs.tally.Tally`."""
+class TallyRecord(_Checksummed):
+    """The saved form of a `runs.tally.Tally`, which replaces the jobs of one policy's first replications."""
 
     rounds: list[int]
     seconds: list[float]

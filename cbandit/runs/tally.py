@@ -1,4 +1,7 @@
-"""One policy's replications, added up. Tables and plots need each one's totals, but not its curves."""
+"""Adds up one policy's replications, so that a large run need not keep every curve.
+
+Tables and plots need each replication's totals, but only the mean and the variance of the curves.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,27 +14,32 @@ from cbandit.runs.records import JobRecord, TallyRecord
 
 @dataclass
 class Tally:
-    """Replications are added in their order, so the bytes do not depend on when a run was stopped."""
+    """Running sums over one policy's replications.
 
-    rounds: list[int] = field(default_factory=list)
-    seconds: list[float] = field(default_factory=list)
-    totals: dict[str, list[float]] = field(default_factory=dict)
-    sums: dict[str, Floats] = field(default_factory=dict)  # of each curve
-    squares: dict[str, Floats] = field(default_factory=dict)  # of its deviations from the mean
-    pulls: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
-    fitted: dict[int, dict[str, Any]] = field(default_factory=dict)  # by replication, where there is any
+    Replications must be added in order, so that the sums are the same to the bit wherever a run was interrupted.
+    """
+
+    rounds: list[int] = field(default_factory=list)  # the rounds at which the curves are recorded
+    seconds: list[float] = field(default_factory=list)  # one for each replication
+    totals: dict[str, list[float]] = field(default_factory=dict)  # each measure's total in each replication
+    sums: dict[str, Floats] = field(default_factory=dict)  # each measure's curve, summed over replications
+    squares: dict[str, Floats] = field(default_factory=dict)  # summed squared deviations from the mean curve
+    pulls: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # each arm's, summed
+    fitted: dict[int, dict[str, Any]] = field(default_factory=dict)  # fitted models, if any, by replication
 
     def __len__(self) -> int:
         return len(self.seconds)
 
     def add(self, job: JobRecord, key: str) -> None:
-        record, before = job.policies[key], len(self)
+        """Add the results that a job holds under `key`, as the next replication."""
+        record = job.policies[key]
+        n_before = len(self)
         results = record.results
         for name, points in results["curves"].items():
             curve = np.array(points, dtype=float)
-            if before:  # Welford's update
-                deviation = curve - self.sums[name] / before
-                self.squares[name] += deviation**2 * (before / (before + 1))
+            if n_before:  # Welford's update
+                deviation = curve - self.sums[name] / n_before
+                self.squares[name] += deviation**2 * (n_before / (n_before + 1))
                 self.sums[name] += curve
             else:
                 self.sums[name], self.squares[name] = curve, np.zeros_like(curve)
@@ -39,7 +47,8 @@ class Tally:
         for name, total in (results.get("totals", {}) | finals).items():
             self.totals.setdefault(name, []).append(total)
         pulls = np.array(results["pulls"], dtype=np.int64)
-        self.rounds, self.pulls = results["rounds"], self.pulls + pulls if before else pulls
+        self.rounds = results["rounds"]
+        self.pulls = self.pulls + pulls if n_before else pulls
         self.seconds.append(record.seconds)
         if job.fitted or results.get("fitted"):
             self.fitted[job.replication] = {"environment": job.fitted, "policy": results.get("fitted", {})}
@@ -53,10 +62,9 @@ class Tally:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Tally:
-        """Raises ValueError if it is damaged."""
+        """Parse what `to_bytes` wrote. Raises ValueError if it is damaged."""
         saved = TallyRecord.from_bytes(content)
-        sums, squares = (
-            {name: np.array(c) for name, c in part.items()} for part in (saved.sums, saved.squares)
-        )
+        sums = {name: np.array(curve) for name, curve in saved.sums.items()}
+        squares = {name: np.array(curve) for name, curve in saved.squares.items()}
         pulls = np.array(saved.pulls, dtype=np.int64)
         return cls(saved.rounds, saved.seconds, saved.totals, sums, squares, pulls, saved.fitted)

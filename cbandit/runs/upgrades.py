@@ -1,4 +1,4 @@
-"""Brings the results that earlier versions saved into today's form, as they are read. Their figures stay."""
+"""Converts results that earlier versions saved to the current form as they are read, without recomputing them."""
 
 import math
 from typing import Any
@@ -7,19 +7,20 @@ from cbandit.core.policy_names import LOGGED, RANDOM
 
 
 def upgrade_log_results(results: dict[str, Any], rows: int) -> None:
-    """Add, in place, what version 0.1 did not keep of a policy's results on a log with this many rows."""
+    """Fill in, in place, the fields that version 0.1 did not save for a policy on a log of `rows` rows."""
     logged = results["baselines"][LOGGED]
-    if "blind" in logged:
+    if "blind" in logged:  # version 0.1 did not write this key
         return
     logged.update(favourite=None, blind=False, change=None, unsteady_arms=0, candidates=[], one_family=True)
     results["log"].update(rows=rows, columns={}, caveats=[])
-    # Replay then chose among all arms, so it is sound only if the log supports random choice.
+    # In version 0.1 replay chose among all arms, so it is sound only if the log supports the random policy.
     replay_is_sound = results["baselines"][RANDOM]["overlap"]["fault"] in ("", "few rows")
     for report in [results["report"], *results["baselines"].values()]:
         report["overlap"]["unjudged"] = 0.0
         for comparison in report["comparisons"]:
             comparison["standard_error"] = math.nan
-            comparison["intervals"].insert(0, comparison["intervals"][0])  # the 98% one stands in for the 95%
+            # No 95% interval was saved, so the 98% one stands in for it.
+            comparison["intervals"].insert(0, comparison["intervals"][0])
         for estimate in report["estimates"]:
             if estimate["estimator"] == "replay" and not replay_is_sound:
                 estimate.update(value=math.nan, low=math.nan, high=math.nan)
