@@ -1,1 +1,1 @@
-"""Policies in use: they take raw values, give actions, learn from outcomes, and are saved as files."""
+"""Serves policies: they take raw values, choose actions, learn from outcomes, and are saved as files."""

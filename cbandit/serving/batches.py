@@ -1,4 +1,4 @@
-"""A batch of rows that is given to a policy, from a file or a data frame."""
+"""Reads a batch of rows for a policy, from a file or a data frame."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -29,9 +29,9 @@ class Batch:
     """Rows whose features have been read and checked, so that encoding them cannot fail."""
 
     source: Any  # the file's path, or the caller's own table
-    grid: Grid
-    values: pd.DataFrame  # the encoder's columns, under the encoder's names
-    options: ReadOptions
+    grid: Grid  # the cells of every column, features or not
+    values: pd.DataFrame  # the columns that the encoder reads, under the names that they had in training
+    options: ReadOptions  # how the file was saved
 
     def __len__(self) -> int:
         return len(self.values)
@@ -41,32 +41,37 @@ class Batch:
         return self.source if isinstance(self.source, Path) else None
 
     def named(self, name: str | None) -> str | None:
-        """The column that has this name in any case, if there is one."""
-        return next((own for own in self.grid.cells.columns if name and fold(own) == fold(name)), None)
+        """Return the batch's own spelling of a column's name, ignoring case, or None if it has no such column."""
+        return next(
+            (column for column in self.grid.cells.columns if name and fold(column) == fold(name)), None
+        )
 
     def latest(self, name: str) -> str | None:
-        """The `action` or `propensity` column that choosing added last: that with the most `new_` before it."""
-        found = [own for own in self.grid.cells.columns if fold(own).replace("new_", "") == name]
-        return max(found, key=len, default=None)
+        """Return the name of the `action` or `propensity` column that `choose_many` added last, or None.
+
+        Each call puts one more `new_` before a name that is taken, so the latest has the longest name.
+        """
+        matches = [column for column in self.grid.cells.columns if fold(column).replace("new_", "") == name]
+        return max(matches, key=len, default=None)
 
     def column(self, name: str, setting: str) -> pd.Series:
-        """A column's cells as they are. `setting` is what named it, for an error."""
+        """Return a column's cells as they are. Errors cite `setting`, the argument that named the column."""
         column = self.grid.cells[find_column(self.grid.cells, str(name), setting)]
         if isinstance(column, pd.DataFrame):
             raise InputError(f"{setting}: there are two columns named {name!r}. Rename one of them.")
         return column
 
     def numbers(self, name: str, setting: str) -> pd.Series:
-        """A column as numbers, if it holds them in any of the ways that a log might."""
+        """Return a column as numbers, if it holds them in any of the notations that a log may use."""
         column = self.column(name, setting)
         if not self.file:
             return numbers_in(column)
-        alone = replace(self.grid, cells=column.to_frame())
-        return Sheet.interpret(alone, replace(self.options, categories=())).frame.iloc[:, 0]
+        one_column = replace(self.grid, cells=column.to_frame())
+        return Sheet.interpret(one_column, replace(self.options, categories=())).frame.iloc[:, 0]
 
 
 def read_options(settings: Mapping[str, Any] | None) -> ReadOptions:
-    """Check the keys of `environment.read`."""
+    """Validate the keys of `environment.read`, and return the options for reading a file."""
     try:
         return ReadSpec.model_validate(settings or {}).build()
     except ValidationError as error:
@@ -82,8 +87,9 @@ def read_batch(
 ) -> Batch:
     """Read a file or a table as the encoder's training data was read, and warn of unfamiliar columns.
 
-    `options` say how a file was saved, and `allow_new` names columns that may be wholly unfamiliar. Without
-    `keep_rows` no row needs an answer, so a file's blank rows and totals are passed over, as in any table.
+    `options` say how a file was saved, and `allow_new` names columns that may be wholly unfamiliar. `keep_rows` keeps
+    every row of a file, as is needed when each must get an action. Without it, blank rows and totals are skipped, as
+    in any other table.
     """
     if isinstance(rows, Batch):
         return rows
@@ -114,6 +120,11 @@ def _read_table(table: Any, encoder: Encoder, options: ReadOptions) -> Batch:
 
 
 def _read_file(path: Path, encoder: Encoder, options: ReadOptions, keep_rows: bool) -> Batch:
+    """Read a batch from a file.
+
+    The decimal mark is the one that `options` set, or else the one that the file's numbers prove, or else the one
+    from training.
+    """
     grid = read_grid(path, options, keep_rows)
     for assumption in grid.notes:
         note(assumption)

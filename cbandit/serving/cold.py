@@ -1,4 +1,4 @@
-"""A policy that has learned nothing yet, from the arguments of `Policy`."""
+"""Builds a cold policy, one that has learned nothing yet, from the arguments of `Policy`."""
 
 import math
 import os
@@ -34,7 +34,7 @@ from cbandit.tables.reading.frames import as_pandas
 from cbandit.tables.reading.notation import notation_of
 from cbandit.tables.reading.sheet import read_sheet, sheet_from_frame
 
-_FEWEST_EXAMPLES = 2
+_FEWEST_EXAMPLES = 2  # one row cannot show how a column varies
 
 
 def cold_start(
@@ -51,18 +51,20 @@ def cold_start(
 ) -> Saved:
     """Check the arguments of `Policy`, and build a policy that has learned nothing."""
     streams = Streams(seed, 0)
-    encoding = features = None
+    item_encoding = item_features = None
     if items is not None:
-        encoding, arms, features = _items(items, item, arms)
+        item_encoding, arms, item_features = _read_items(items, item, arms)
     elif item is not None:
         raise InputError(f"item = {item!r}: it names a column of `items`, which is not given.")
-    most = MAX_ARMS if encoding is None else MAX_ITEMS
+    most_arms = MAX_ARMS if item_encoding is None else MAX_ITEMS
     cache = Cache(streams.seed)
-    own = _arms(() if arms is None else arms, minimize, costs, most)
+    policy_arms = _checked_arms(() if arms is None else arms, minimize, costs, most_arms)
     name = policy if isinstance(policy, str) else getattr(policy, "__name__", "policy")
     if isinstance(policy, type):
-        kind, policy = policy, {"python": f"{policy.__module__}:{policy.__name__}"}
-        cache.once(("code", policy["python"]), lambda: kind)
+        user_class = policy
+        policy = {"python": f"{policy.__module__}:{policy.__name__}"}
+        # With the class already in the cache, its name need not be importable.
+        cache.once(("code", policy["python"]), lambda: user_class)
     spec = read_settings(policy if isinstance(policy, str) else dict(policy), cache)
     if spec.batch:
         raise InputError(
@@ -70,14 +72,15 @@ def cold_start(
             "with `evaluate` and then `train`, or start with auto."
         )
 
-    encoder, sample, available = _encoding(example, own, streams("rows"))
-    outline = Outline(
-        len(sample), own.names, encoder.features, binary=True
-    )  # each reward is checked as it comes
-    if encoding is not None:
-        width = min(len(own.names), MAX_OFFERED)
-        shape = ItemsOutline(own.names, encoding.encoder.features, width, encoding.key is None)
-        outline = replace(outline, arms=shape.tallied, items=shape)
+    encoder, sample, available = _fit_encoder(example, policy_arms, streams("rows"))
+    # A model that needs rewards of 0 or 1 is let through here, since each reward is checked as it comes.
+    outline = Outline(len(sample), policy_arms.names, encoder.features, binary=True)
+    if item_encoding is not None:
+        width = min(len(policy_arms.names), MAX_OFFERED)
+        items_outline = ItemsOutline(
+            policy_arms.names, item_encoding.encoder.features, width, item_encoding.key is None
+        )
+        outline = replace(outline, arms=items_outline.tallied, items=items_outline)
     spec.check(outline, cache)
     if getattr(getattr(spec, "model", None), "variance", None) == "profile":
         raise InputError("model.variance = profile: it needs training rounds. Allowed: pooled, or a number.")
@@ -85,7 +88,7 @@ def cold_start(
     definition, spec = define(
         name,
         spec,
-        own,
+        policy_arms,
         encoder,
         cache,
         streams,
@@ -93,28 +96,34 @@ def cold_start(
         horizon=horizon,
         lacks_example=example is None and spec.contextual,
         available=available,
-        items=encoding,
-        item_features=features,
+        items=item_encoding,
+        item_features=item_features,
     )
-    return Saved(
-        definition, spec, Trainer(definition.setup(cache, streams, sample)).agent(name, spec), History()
-    )
+    agent = Trainer(definition.setup(cache, streams, sample)).agent(name, spec)
+    return Saved(definition, spec, agent, History())
 
 
-def _items(
+def _read_items(
     items: Any, item: str | None, arms: Sequence[Any] | None
 ) -> tuple[ItemEncoding, list[Any], Floats | None]:
-    """Their encoding, ids and features. An id that repeats, as in a long table, keeps its last row."""
+    """Fit an encoding to a table of items. Returns the encoding, the items' ids and their (K, m) features.
+
+    `item` names the column of ids, and `arms` picks and orders the items. An id that repeats, as in a long table,
+    keeps its last row. The features are None if the table has none, or if nothing gives the items ids.
+    """
     if isinstance(items, str | os.PathLike):
         sheet = read_sheet(Path(items))
     else:
         items = item_frame(items)
         sheet = sheet_from_frame(items.reset_index(drop=True), keep_rows=True)
     frame = sheet.frame
-    keys = [name for name in frame.columns if KEY_NAME.search(name)]
-    keys = [name for name in keys if frame[name].is_unique] or keys
-    keys = keys or [name for name in frame.select_dtypes(exclude="number").columns if frame[name].is_unique]
-    key = find_column(frame, item, "item") if item is not None else next(iter(keys), None)
+    # Prefer a column that is named like ids and is unique, then any so named, then any unique non-numeric one.
+    id_columns = [name for name in frame.columns if KEY_NAME.search(name)]
+    id_columns = [name for name in id_columns if frame[name].is_unique] or id_columns
+    id_columns = id_columns or [
+        name for name in frame.select_dtypes(exclude="number").columns if frame[name].is_unique
+    ]
+    key = find_column(frame, item, "item") if item is not None else next(iter(id_columns), None)
     encoding = ItemEncoding.fit(frame, key)
     features = encoding.encoder.encode(frame) if encoding.encoder.columns else None
     encoding = replace(encoding, encoder=encoding.encoder.with_notation(notation_of(sheet)))
@@ -124,42 +133,46 @@ def _items(
         if arms is None:
             return encoding, list(range(min(len(frame), MAX_OFFERED))), None
         return replace(encoding, key="item"), list(arms), features
-    is_stored = isinstance(items, pd.DataFrame) and key in items
-    labels = items[key] if is_stored else sheet.labels(key)
+    has_typed_ids = isinstance(items, pd.DataFrame) and key in items
+    labels = items[key] if has_typed_ids else sheet.labels(key)
     require_filled(labels, "the item is blank.")
-    rows = {label: row for row, label in enumerate(labels.tolist())}
-    ids, places = list(rows), list(rows.values())
+    row_of_id = {label: row for row, label in enumerate(labels.tolist())}
+    ids = list(row_of_id)
+    rows = list(row_of_id.values())
     if arms is not None:
-        listed = Arms(tuple(ids), (), owner="the table of items")
-        ids, places = list(arms), [places[listed.place(arm)] for arm in arms]
-    return encoding, ids, None if features is None else features[places]
+        table_arms = Arms(tuple(ids), (), owner="the table of items")
+        ids = list(arms)
+        rows = [rows[table_arms.place(arm)] for arm in arms]
+    return encoding, ids, None if features is None else features[rows]
 
 
-def _arms(arms: Sequence[Any], minimize: bool, costs: Mapping[Any, float], most: int) -> Arms:
-    actions = (
-        ()
-        if isinstance(arms, str | int)
-        else tuple(a.item() if isinstance(a, np.generic) else a for a in arms)
-    )
-    if not 2 <= len(actions) <= most or not all(
-        isinstance(arm, str | int | float) and arm == arm for arm in actions
-    ):
+def _checked_arms(arms: Sequence[Any], minimize: bool, costs: Mapping[Any, float], most_arms: int) -> Arms:
+    """Check the user's arms and costs, and return them as `Arms`."""
+    actions: tuple[Any, ...] = ()
+    if not isinstance(arms, str | int):
+        actions = tuple(arm.item() if isinstance(arm, np.generic) else arm for arm in arms)
+    are_names_or_numbers = all(isinstance(arm, str | int | float) and arm == arm for arm in actions)  # no NaN
+    if not 2 <= len(actions) <= most_arms or not are_names_or_numbers:
         raise InputError(
             f"arms: list from 2 to {MAX_ARMS} names or numbers, or give from 2 to {MAX_ITEMS:,} items."
         )
     if min(len(set(actions)), len(set(map(str, actions)))) < len(actions):
         raise InputError("arms: an arm is listed twice.")
-    own = Arms(actions, (), -1 if minimize else 1)
-    charges = [0.0] * len(actions)
+    checked = Arms(actions, (), -1 if minimize else 1)
+    cost_by_arm = [0.0] * len(actions)
     for arm, cost in costs.items():
         if not isinstance(cost, int | float | np.number) or not math.isfinite(cost):
             raise InputError(f"costs: the cost of {arm!r} is {cost!r}, which is not a finite number.")
-        charges[own.place(arm)] = float(cost)
-    return replace(own, costs=tuple(charges))
+        cost_by_arm[checked.place(arm)] = float(cost)
+    return replace(checked, costs=tuple(cost_by_arm))
 
 
-def _encoding(example: Any, arms: Arms, rng: np.random.Generator) -> tuple[Encoder, Floats, str | None]:
-    """And some of the example's contexts, shuffled as it may be sorted by anything, and its column of arms on offer."""
+def _fit_encoder(example: Any, arms: Arms, rng: np.random.Generator) -> tuple[Encoder, Floats, str | None]:
+    """Fit the encoder to the example contexts.
+
+    Also returns a sample of the encoded contexts, and the name of the column that lists each row's available arms, if
+    there is one. The sample is shuffled, since the example may be sorted by anything.
+    """
     if example is None:
         return Encoder.fit(pd.DataFrame()), np.zeros((1, 0)), None
     sheet = (

@@ -1,4 +1,7 @@
-"""From an agent's choices to decisions: among the supported arms, with exploration, and within a budget."""
+"""Turns an agent's choices into decisions: keeps to the supported arms, adds exploration, and applies a budget.
+
+Under a budget, a row is "treated" if it gets another arm than the baseline.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -22,29 +25,38 @@ class Decisions(NamedTuple):
     scores: Floats  # expected net rewards, with NaN for an arm that the policy could not choose
 
 
-def with_exploration[Chance: (float, Floats)](own: Chance, uniform: Chance, explore: float) -> Chance:
-    """An arm's probability when a share `explore` of decisions is uniform over the available arms.
+def with_exploration[Chance: (float, Floats)](
+    agent_chance: Chance, uniform_chance: Chance, explore: float
+) -> Chance:
+    """Return an arm's probability when a share `explore` of decisions is uniform over the available arms.
 
     Exploration also reaches unsupported arms, so that the next log can support them.
     """
-    return (1 - explore) * own + explore * uniform
+    return (1 - explore) * agent_chance + explore * uniform_chance
 
 
 def supported(support: Support | None, options: Options, available: Offers) -> Offers:
-    """The available arms that the training log supports in each row. A row with none keeps all of its arms."""
+    """Narrow each row's available arms to those that the training log supports in its context.
+
+    A row that would be left with none keeps the arms that the log tried anywhere or, failing that, all of its arms.
+    """
     if support is None:
         return available
-    filled, places = available.arms != NO_ARM, options.places_in_policy(available.arms)
+    filled = available.arms != NO_ARM
+    places = options.places_in_policy(available.arms)
     kept = filled & ~support.closed_at(available.contexts, places)
-    for wider in (filled & ~support.untried(places), filled):
-        kept = np.where(kept.any(axis=1, keepdims=True), kept, wider)
+    for fallback in (filled & ~support.untried(places), filled):
+        kept = np.where(kept.any(axis=1, keepdims=True), kept, fallback)
     return available.only(kept)
 
 
 def decide_one(
     agent: Agent, explore: float, context: Floats, offered: list[int] | None
 ) -> tuple[int, float, list[float]]:
-    """`decide` for one context and fixed arms, without making arrays. Returns a slot, its propensity and the scores."""
+    """Decide for one context and fixed arms, as `decide` does but without making arrays.
+
+    Returns the chosen arm's position among those offered, its propensity, and the offered arms' scores.
+    """
     slot, chances, scores = agent.decide_row(context, offered)
     if explore and agent.rng.random() < explore:
         slot = int(agent.rng.random() * len(chances))
@@ -53,64 +65,88 @@ def decide_one(
 
 
 def decide(agent: Agent, explore: float, allowed: Offers, available: Offers) -> Decisions:
-    """The agent chooses among the `allowed` arms, and exploration among all. Scores go by the slots of `allowed`."""
+    """Choose an arm for each row: the agent's choice among `allowed` or, when exploring, any arm in `available`.
+
+    The scores have a column for each slot of `allowed`.
+    """
     choices = agent.decide(allowed)
     arms = allowed.arms_at(choices.slots)
     if explore:
         explores = agent.rng.random(len(arms)) < explore
         arms = np.where(explores, available.arms_at(agent.rng.integers(available.counts)), arms)
-    own = np.where((allowed.arms == arms[:, None]) & (explore < 1), choices.probabilities, 0).sum(axis=1)
-    return Decisions(
-        arms, np.minimum(with_exploration(own, 1 / available.counts, explore), 1), choices.scores
-    )
+    # With explore = 1 the agent's probabilities play no part, and any NaN among them must not spread.
+    is_counted = (allowed.arms == arms[:, None]) & (explore < 1)
+    agent_chances = np.where(is_counted, choices.probabilities, 0).sum(axis=1)
+    propensities = np.minimum(with_exploration(agent_chances, 1 / available.counts, explore), 1)
+    return Decisions(arms, propensities, choices.scores)
 
 
 def decide_within_budget(
     agent: Agent, explore: float, budget: Budget, chunks: Iterable[tuple[Offers, Offers]]
 ) -> Decisions:
-    """`decide` for rows that compete for a budget, so that all are scored before any is decided. Scores go by arm."""
-    found = []
+    """Choose an arm for each row, treating no more rows than the budget allows.
+
+    The rows compete for the budget, so all are scored before any is decided. Each chunk is a pair (allowed,
+    available), as for `decide`. The scores have a column for each arm.
+    """
+    by_chunk = []
     for allowed, available in chunks:
         choices = agent.decide(allowed)
         is_available = available.by_arm(np.ones(available.arms.shape)) > 0
-        found.append((*choices.by_arm(allowed), is_available, ~np.isnan(choices.probabilities[:, 0])))
-    own, scores, is_available, has_propensity = map(np.concatenate, zip(*found, strict=True))
-    most = int(budget.share * len(own) + 1e-9)
-    chances = _affordable(budget, most, own, scores, is_available, explore)
-    arms = _draw_systematically(budget, most, chances, agent.rng)
+        by_chunk.append((*choices.by_arm(allowed), is_available, ~np.isnan(choices.probabilities[:, 0])))
+    agent_chances, scores, is_available, has_propensity = map(np.concatenate, zip(*by_chunk, strict=True))
+    most_treated = int(budget.share * len(agent_chances) + 1e-9)  # 0.29 × 100 is just under 29 in floats
+    chances = _chances_within_budget(budget, most_treated, agent_chances, scores, is_available, explore)
+    arms = _draw_systematically(budget, most_treated, chances, agent.rng)
     propensities = np.minimum(chances[np.arange(len(arms)), arms], 1)
     return Decisions(arms, np.where(has_propensity | (explore == 1), propensities, np.nan), scores)
 
 
-def _affordable(
-    budget: Budget, most: int, own: Floats, scores: Floats, available: Bools, explore: float
+def _chances_within_budget(
+    budget: Budget, most_treated: int, agent_chances: Floats, scores: Floats, available: Bools, explore: float
 ) -> Floats:
-    """Each arm's probability, so that `most` rows are treated at most on average. Exploration is paid for first."""
+    """Return (n, K) probabilities under which the expected number of treated rows is at most `most_treated`.
+
+    Rows that are not offered the baseline are paid for first, and then exploration. The rest of the budget goes to
+    the rows that are expected to gain most.
+    """
     has_baseline = available[:, budget.baseline]
-    forced = int((~has_baseline).sum())
+    n_forced = int((~has_baseline).sum())
     uniform = available / available.sum(axis=1, keepdims=True)
-    cost = budget.treated(uniform[has_baseline]).sum()
-    allows = f"budget = {budget.share:g}: it allows {most:,} of the {len(own):,} rows another arm than the baseline"
-    if forced > most:
-        raise InputError(f"{allows}, which is not available in {forced:,}. Raise the budget.")
-    if (left := most - forced - explore * cost) < -1e-9:
+    treated_if_uniform = budget.treated(uniform[has_baseline]).sum()
+    allowance = (
+        f"budget = {budget.share:g}: it allows {most_treated:,} of the {len(agent_chances):,} rows another arm "
+        "than the baseline"
+    )
+    if n_forced > most_treated:
+        raise InputError(f"{allowance}, which is not available in {n_forced:,}. Raise the budget.")
+    remaining = most_treated - n_forced - explore * treated_if_uniform
+    if remaining < -1e-9:
+        most_explore = np.floor(1000 * (most_treated - n_forced) / treated_if_uniform) / 1000
         raise InputError(
-            f"{allows}, and exploring alone would take {explore * cost:,.1f}. Raise the budget, or explore "
-            f"at most {np.floor(1000 * (most - forced) / cost) / 1000:g}."
+            f"{allowance}, and exploring alone would take {explore * treated_if_uniform:,.1f}. Raise the "
+            f"budget, or explore at most {most_explore:g}."
         )
     if explore < 1 and has_baseline.any():
-        rest = Budget(budget.baseline, left / (1 - explore) / has_baseline.sum())
-        own[has_baseline] = rest.rationed(
-            own[has_baseline], rest.priorities(own[has_baseline], scores[has_baseline])
+        agent_budget = Budget(budget.baseline, remaining / (1 - explore) / has_baseline.sum())
+        agent_chances[has_baseline] = agent_budget.rationed(
+            agent_chances[has_baseline],
+            agent_budget.priorities(agent_chances[has_baseline], scores[has_baseline]),
         )
-    return with_exploration(own, uniform, explore)
+    return with_exploration(agent_chances, uniform, explore)
 
 
-def _draw_systematically(budget: Budget, most: int, chances: Floats, rng: np.random.Generator) -> Ints:
-    """Systematic sampling (Madow 1949): each row keeps its own probabilities, and at most `most` are treated."""
-    order, treated = rng.permutation(len(chances)), np.empty(len(chances), bool)
-    ends = np.minimum(np.cumsum(budget.treated(chances)[order]), most)
-    treated[order] = np.diff(np.floor(ends + rng.random()), prepend=0) > 0
-    others = np.cumsum(chances * (np.arange(chances.shape[1]) != budget.baseline), axis=1)
-    arms = (others > rng.random((len(chances), 1)) * others[:, -1:]).argmax(axis=1)
+def _draw_systematically(
+    budget: Budget, most_treated: int, chances: Floats, rng: np.random.Generator
+) -> Ints:
+    """Draw an arm for each row, picking the treated rows by systematic sampling (Madow 1949) in a random order.
+
+    Each row keeps its own probabilities, and yet the number of treated rows never exceeds `most_treated`.
+    """
+    order = rng.permutation(len(chances))
+    treated = np.empty(len(chances), bool)
+    cumulative_treated = np.minimum(np.cumsum(budget.treated(chances)[order]), most_treated)
+    treated[order] = np.diff(np.floor(cumulative_treated + rng.random()), prepend=0) > 0
+    cumulative_by_arm = np.cumsum(chances * (np.arange(chances.shape[1]) != budget.baseline), axis=1)
+    arms = (cumulative_by_arm > rng.random((len(chances), 1)) * cumulative_by_arm[:, -1:]).argmax(axis=1)
     return np.where(treated, arms, budget.baseline)

@@ -1,4 +1,4 @@
-"""What a policy in use is, apart from what it has learned: its settings, arms and encoding."""
+"""Defines a served policy, apart from what it has learned: its settings, its arms and its encoding."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -37,22 +37,26 @@ from cbandit.tables.encoding.items import ItemEncoding
 
 @dataclass(frozen=True)
 class Definition:
+    """Everything about a served policy that learning does not change. It is saved in the policy's file."""
+
     name: str
-    settings: dict[str, Any]  # as a config would say them, with every default
-    code: dict[str, str]  # the Python that the settings name, each with its file's SHA-256 if it has one
+    settings: dict[str, Any]  # as a config would give them, with every default filled in
+    # Each piece of Python that the settings name, with its file's SHA-256, or "" if it is not named by file.
+    code: dict[str, str]
     arms: Arms
     encoder: Encoder
-    support: Annotated[Support | None, Sizes()] = None  # where its training log supports each arm
+    support: Annotated[Support | None, Sizes()] = None  # where the training log supports each arm
     explore: float = 0.0  # the share of decisions that get an arm at random
-    budget: Budget | None = None  # for each batch
-    horizon: int | None = None
-    lacks_example: bool = False  # it would use a context, but was given none to fix its encoding
-    available: str | None = None  # the column in which its log listed each row's arms
-    weight: str | None = None  # the column of its log's weights
-    items: ItemEncoding | None = None  # if the arms are items
-    item_features: Annotated[Floats | None, Shape("K", "m")] = None  # unless they change from round to round
-    source: str = ""  # the run and the data that it was trained on, without their folders
-    frozen: bool = False
+    budget: Budget | None = None  # it applies to each batch separately
+    horizon: int | None = None  # the number of rounds to come, for a user's class that asks for it
+    lacks_example: bool = False  # the policy is contextual, but was given no contexts to fit an encoder to
+    available: str | None = None  # the training log's column that listed each row's available arms
+    weight: str | None = None  # the training log's column of weights
+    items: ItemEncoding | None = None  # None unless the arms are items
+    # None if the arms have no features, or if these change from round to round.
+    item_features: Annotated[Floats | None, Shape("K", "m")] = None
+    source: str = ""  # the names of the run and the data that it was trained on, without their folders
+    frozen: bool = False  # it holds no training rows, and cannot learn
     agreement: float = 1.0  # the share of its choices that freezing left the same
 
     def __post_init__(self) -> None:
@@ -68,53 +72,71 @@ class Definition:
 
     @cached_property
     def availability_columns(self) -> list[tuple[str, bool]]:
-        """The names under which a row may list its arms, each with whether it does so whatever it holds.
+        """The columns in which a row may list its available arms, as pairs (name, always_lists_arms).
 
-        They are the training log's column and, unless it is a feature, a column `available` that names arms.
+        The training log's column always lists arms. A column named `available` counts only if it is not a feature,
+        and the caller must check that its values name arms.
         """
         names = [(self.available, True)] if self.available else []
         is_feature = "available" in map(fold, self.encoder.columns)
         return names if is_feature else [*names, ("available", False)]
 
     def setup(self, cache: Cache, streams: Streams, sample: Floats) -> Setup:
+        """Return what an agent is built from. `sample` holds some encoded contexts."""
         catalogue = Catalogue(self.arms.names)
         if self.items is not None:
-            names, anonymous = self.items.encoder.features, self.items.key is None
+            names = self.items.encoder.features
+            anonymous = self.items.key is None
             catalogue = Catalogue(self.arms.names, self.item_features, names, True, anonymous)
         return Setup(catalogue, sample, self.encoder.features, self.horizon, cache, streams)
 
     def blank_agent(self, spec: PolicyBase) -> Agent:
-        """An agent of the right size, for saved state to be restored into."""
+        """Build an untrained agent of the right size, for saved state to be restored into."""
         sample = np.zeros((1, len(self.encoder.features)))
         return spec.build(self.setup(Cache(0), Streams(0, 0), sample), np.random.default_rng(0))
 
 
 def define(
-    name: str, spec: PolicyBase, arms: Arms, encoder: Encoder, cache: Cache, streams: Streams, **rest: Any
+    name: str,
+    spec: PolicyBase,
+    arms: Arms,
+    encoder: Encoder,
+    cache: Cache,
+    streams: Streams,
+    **other_fields: Any,
 ) -> tuple[Definition, PolicyBase]:
-    """Make a definition. Also returns its settings, in a form that needs no file but the user's code."""
+    """Make a policy's definition. `other_fields` are passed on to `Definition`.
+
+    Also returns the spec with any arm features written into it, so that it needs no file but the user's code.
+    """
     if spec.is_mark:
         raise InputError(f"{name}: {ONLY_A_MARK}. It cannot be trained, saved or served.")
     if isinstance(spec, ComposedSpec):
         arms = replace(arms, needs_binary=spec.model.binary(cache))
-        if isinstance(spec.model, FeaturesSpec) and spec.model.uses_arm_features and not rest.get("items"):
+        has_items = other_fields.get("items")
+        if isinstance(spec.model, FeaturesSpec) and spec.model.uses_arm_features and not has_items:
             features = spec.model.draw_arm_features(arms.names, cache, streams)
             if features is None:
                 raise InputError(
                     "model.arm_features: give a list for each arm, a CSV file, or {random: COUNT}."
                 )
             spec = spec.but(model=spec.model.but(arm_features=tuple(map(tuple, features.tolist()))))
-    return Definition(name, spec.plain(), _named_code(spec), arms, encoder, **rest), spec
+    return Definition(name, spec.plain(), _named_code(spec), arms, encoder, **other_fields), spec
 
 
 def read_settings(given: Any, cache: Cache) -> PolicyBase:
-    """A preset's name, or a policy's keys as in a config."""
-    preload(spec := _validated(given), cache)
+    """Validate a preset's name, or a policy's keys as in a config, and load any code that they name."""
+    spec = _validated(given)
+    preload(spec, cache)
     return spec
 
 
 def saved_settings(definition: Definition, path: str, folder: Path | None, allow_code: bool) -> PolicyBase:
-    """Validate a saved policy's settings. Its code is looked for in `folder`, and then where it was at first."""
+    """Validate a saved policy's settings, refusing any that name Python code unless `allow_code` is set.
+
+    A file of code is looked for in `folder`, and then where it was when the policy was trained. `path` is what
+    messages call the policy.
+    """
 
     def refuse_code(names: Mapping[str, str]) -> None:
         if names and not allow_code:
@@ -123,9 +145,9 @@ def saved_settings(definition: Definition, path: str, folder: Path | None, allow
                 "give --allow-code, or allow_code=True."
             )
 
-    def found(value: Any) -> Any:
+    def with_code_relocated(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: found(item) for key, item in value.items()}
+            return {key: with_code_relocated(item) for key, item in value.items()}
         if isinstance(value, str) and value in definition.code:
             file, _, attribute = value.rpartition(":")
             if folder and (beside := folder / Path(file).name).is_file():
@@ -133,8 +155,10 @@ def saved_settings(definition: Definition, path: str, folder: Path | None, allow
         return value
 
     refuse_code(definition.code)
-    spec = _validated(found(definition.settings))
-    refuse_code(code := _named_code(spec))
+    spec = _validated(with_code_relocated(definition.settings))
+    # The file's own list of code may be incomplete, so the settings are checked too.
+    code = _named_code(spec)
+    refuse_code(code)
     for name, digest in code.items():
         if digest not in definition.code.values():
             warn(f"{name} has changed since the policy {path} was trained.")
@@ -154,6 +178,7 @@ def _adapter() -> TypeAdapter[dict[str, PolicySpec]]:
 
 
 def _named_code(spec: PolicyBase) -> dict[str, str]:
+    """Return each piece of Python that the settings name, with its file's SHA-256, or "" if it is not named by file."""
     code = {}
     for part in spec.walk():
         if isinstance(part, CodeSpec):

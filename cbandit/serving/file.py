@@ -1,4 +1,4 @@
-"""The file of a saved policy: a zip of policy.json and the NumPy arrays that it names. Nothing is pickled."""
+"""Reads and writes a policy's file: a zip of policy.json and the NumPy arrays that it names. Nothing is pickled."""
 
 import hashlib
 import io
@@ -24,22 +24,23 @@ from cbandit.serving.definition import Definition, saved_settings
 from cbandit.serving.history import History
 from cbandit.version import __version__
 
-FORMAT = 2
-_HEADER, _ARRAY = "policy.json", "$array"
-_LARGEST_HEADER = 1 << 28
+FORMAT = 2  # the version of the file's layout
+_HEADER = "policy.json"
+_ARRAY = "$array"  # in the header, {"$array": "3.npy"} stands for the array in that member of the zip
+_LARGEST_HEADER = 1 << 28  # in bytes, unpacked
 
-Place = str | os.PathLike[str] | BinaryIO
+PathOrBuffer = str | os.PathLike[str] | BinaryIO
 
 
 class Origin(NamedTuple):
-    """The file that a policy was loaded from, and what that file held when the policy last read or wrote it."""
+    """The file that a policy was loaded from, and its checksum when the policy last read or wrote it."""
 
     path: Path
     sha256: str
 
 
 class Saved(NamedTuple):
-    """All that a policy is."""
+    """The parts that make up a served policy. All but `origin` are written to its file, or rebuilt from it."""
 
     definition: Definition
     spec: PolicyBase
@@ -48,20 +49,21 @@ class Saved(NamedTuple):
     origin: Origin | None = None
 
 
-def write_policy(place: Place, policy: Saved, overwrite: bool) -> Origin | None:
-    """Save a policy, and return its origin from now on.
+def write_policy(file: PathOrBuffer, policy: Saved, overwrite: bool) -> Origin | None:
+    """Save a policy. Returns its origin, with a new checksum if the file that it came from was replaced.
 
-    Unless `overwrite` is set, it does not replace its own file if another process has saved there since.
+    Unless `overwrite` is set, that file is not replaced if another process has saved there since.
     """
     content = {
         "definition": plain(policy.definition),
         "history": plain(policy.history),
         "agent": policy.agent.saved(),
     }
-    if not isinstance(place, str | os.PathLike):
-        write_archive(_binary(place, "write"), content)
+    if not isinstance(file, str | os.PathLike):
+        write_archive(_require_binary(file, "write"), content)
         return policy.origin
-    path, origin = Path(place), policy.origin
+    path = Path(file)
+    origin = policy.origin
     is_own_file = origin is not None and path.resolve() == origin.path
     with locked(path) if is_own_file else nullcontext():
         if origin and is_own_file and not overwrite and path.exists() and sha256(path) != origin.sha256:
@@ -74,10 +76,11 @@ def write_policy(place: Place, policy: Saved, overwrite: bool) -> Origin | None:
         return Origin(path.resolve(), sha256(path)) if is_own_file else origin
 
 
-def read_policy(place: Place, allow_code: bool) -> Saved:
-    path = Path(place) if isinstance(place, str | os.PathLike) else None
+def read_policy(file: PathOrBuffer, allow_code: bool) -> Saved:
+    """Load a policy, migrating an older format. Raises InputError if the file is damaged or is not a policy."""
+    path = Path(file) if isinstance(file, str | os.PathLike) else None
     name = str(path or "The buffer")
-    with _opened(place) as stream:
+    with _opened(file) as stream:
         content = read_archive(stream, name)
         stream.seek(0)
         origin = Origin(path.resolve(), hashlib.sha256(stream.read()).hexdigest()) if path else None
@@ -92,27 +95,30 @@ def read_policy(place: Place, allow_code: bool) -> Saved:
     agent = definition.blank_agent(spec)
     with _refusing_damage(name):
         agent.restore(content["agent"])
+        # The transform's saved arrays are not checked against the number of features, so try it on a row.
         probe = np.zeros((1, len(definition.encoder.features)))
         require(agent.transform(probe).shape == probe.shape)
     return Saved(definition, spec, agent, history, origin)
 
 
 def is_frozen_file(path: Path) -> bool:
+    """Return whether the file holds a frozen policy. One that cannot be read does not."""
     with suppress(InputError), _opened(path) as stream:
         return bool(read_archive(stream, str(path)).get("definition", {}).get("frozen"))
     return False
 
 
 def write_archive(stream: BinaryIO, content: dict[str, Plain]) -> None:
+    """Write plain data as a zip: each array as a .npy member, and all the rest as JSON in the header."""
     arrays: list[Any] = []
 
-    def set_aside(array: Any) -> dict[str, str]:
+    def array_reference(array: Any) -> dict[str, str]:
         if not isinstance(array, np.ndarray):
             raise InputError(f"The policy cannot be saved: its settings hold a {type(array).__name__}.")
         arrays.append(array)
         return {_ARRAY: f"{len(arrays)}.npy"}
 
-    header = json.dumps({"format": FORMAT, "cbandit": __version__} | content, default=set_aside)
+    header = json.dumps({"format": FORMAT, "cbandit": __version__} | content, default=array_reference)
     with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr(_HEADER, header)
         for number, array in enumerate(arrays, 1):
@@ -121,7 +127,7 @@ def write_archive(stream: BinaryIO, content: dict[str, Plain]) -> None:
 
 
 def read_archive(stream: BinaryIO, name: str) -> dict[str, Plain]:
-    """The content that `write_archive` was given. `name` is what errors call the stream."""
+    """Read the content that `write_archive` wrote. `name` is what errors call the stream."""
     stream.seek(0)
     start = stream.read(64)
     if not start.startswith(b"PK") or _HEADER.encode() not in start:
@@ -135,26 +141,28 @@ def read_archive(stream: BinaryIO, name: str) -> dict[str, Plain]:
             raise InputError(f"{name} has format {version}, and needs a newer cbandit.")
         unread = set(archive.namelist())
 
-        def fetch(part: dict[str, Any]) -> Any:
+        def resolve_array(part: dict[str, Any]) -> Any:
             if part.keys() != {_ARRAY}:
                 return part
-            unread.remove(part[_ARRAY])  # once each, so that the sizes above bound the memory
+            # A member may be named only once, or the check of sizes above would not bound the memory.
+            unread.remove(part[_ARRAY])
             return np.lib.format.read_array(io.BytesIO(archive.read(part[_ARRAY])), allow_pickle=False)
 
-        return dict(json.loads(header, object_hook=fetch))
+        return dict(json.loads(header, object_hook=resolve_array))
 
 
-def _opened(place: Place) -> AbstractContextManager[BinaryIO]:
-    if not isinstance(place, str | os.PathLike):
-        stream = _binary(place, "read")
+def _opened(file: PathOrBuffer) -> AbstractContextManager[BinaryIO]:
+    """Open a path or a buffer as a binary stream that can seek. A caller's buffer is left open afterwards."""
+    if not isinstance(file, str | os.PathLike):
+        stream = _require_binary(file, "read")
         return nullcontext(stream if stream.seekable() else io.BytesIO(stream.read()))
     try:
-        return Path(place).open("rb")
+        return Path(file).open("rb")
     except OSError as error:
-        raise InputError(f"{place} cannot be read: {error.strerror}.") from None
+        raise InputError(f"{file} cannot be read: {error.strerror}.") from None
 
 
-def _binary(stream: BinaryIO, method: str) -> BinaryIO:
+def _require_binary(stream: BinaryIO, method: str) -> BinaryIO:
     if isinstance(stream, io.TextIOBase) or not hasattr(stream, method):
         raise InputError(
             f"Give a path or a binary buffer, such as io.BytesIO, and not a {type(stream).__name__}."
@@ -164,6 +172,7 @@ def _binary(stream: BinaryIO, method: str) -> BinaryIO:
 
 @contextmanager
 def _refusing_damage(name: str) -> Iterator[None]:
+    """Turn any error that malformed content can cause into an InputError that says the file is damaged."""
     try:
         yield
     except InputError:

@@ -10,7 +10,7 @@ _forking = threading.local()
 
 
 class ForkSafeLock:
-    """Holds a lock that a fork waits for, so the child gets it free and gets no half-made update."""
+    """Holds a lock that every fork waits for, so that the child starts with it free and with no update half made."""
 
     def __init__(self, in_child: Callable[[], None] | None) -> None:
         """`in_child` is called in each child, after the fork."""
@@ -20,22 +20,25 @@ class ForkSafeLock:
 
 
 def _before_fork() -> None:
-    _forking.held = sorted(_locks, key=id)  # in one order, or two threads that fork could wait on each other
-    for held in _forking.held:
-        held.lock.acquire()
+    # Always in the same order, or two threads that fork at once could deadlock.
+    _forking.guards = sorted(_locks, key=id)
+    for guard in _forking.guards:
+        guard.lock.acquire()
 
 
-def _in_parent() -> None:
-    while _forking.held:
-        _forking.held.pop().lock.release()
+def _release_all() -> None:
+    while _forking.guards:
+        _forking.guards.pop().lock.release()
 
 
-def _in_child() -> None:
-    for held in _forking.held:
-        if held.in_child:
-            held.in_child()
-    _in_parent()
+def _after_fork_in_child() -> None:
+    for guard in _forking.guards:
+        if guard.in_child:
+            guard.in_child()
+    _release_all()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_release_all, after_in_child=_after_fork_in_child
+    )

@@ -1,4 +1,4 @@
-"""Freezes a policy for servers: it keeps what choosing needs, and no training row."""
+"""Freezes a policy for servers: the frozen copy keeps what it needs to choose, and no training row."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -14,12 +14,17 @@ from cbandit.serving.history import History
 from cbandit.tables.encoding.category import PERSONAL
 
 LEAST_AGREEMENT = 0.9
-_COMPARED_ROWS = 2000
-_COMPARED_ITEMS = 20
+"""The share of a policy's choices that must stay the same when it is frozen."""
+_COMPARED_ROWS = 2000  # the most training rows on which the choices are compared
+_COMPARED_ITEMS = 20  # the most items that each of those rows is offered
 
 
 def frozen_copy(policy: Saved) -> Saved:
-    """A copy without training rows. It is refused if too few of its choices on those rows stay the same."""
+    """Return a copy of the policy without its training rows, or raise InputError if too many choices would change.
+
+    The agreement is the mean, over training rows, of Σ min(p, q), where p and q are an arm's probabilities before and
+    after freezing. That is 1 minus the total variation distance.
+    """
     definition = policy.definition
     for part in definition.encoder.parts:
         if any(PERSONAL.search(feature.removeprefix(f"{part.column}=")) for feature in part.features):
@@ -29,7 +34,7 @@ def frozen_copy(policy: Saved) -> Saved:
     agent = definition.blank_agent(policy.spec)
     agent.restore(deepcopy(policy.agent.saved()))
     contexts = agent.training_rows()
-    offers = _offers(contexts, agent.catalogue) if len(contexts) else None
+    offers = _comparison_offers(contexts, agent.catalogue) if len(contexts) else None
     before = _probabilities(agent, offers)
     try:
         agent.freeze()
@@ -46,8 +51,8 @@ def frozen_copy(policy: Saved) -> Saved:
     return policy._replace(definition=definition, agent=agent, history=History(policy.history.updates))
 
 
-def _offers(contexts: Floats, catalogue: Catalogue) -> Offers:
-    """Some of these contexts, each with all the arms or a few of the items."""
+def _comparison_offers(contexts: Floats, catalogue: Catalogue) -> Offers:
+    """Sample the rounds to compare choices on: some of these contexts, each with all the arms or a few items."""
     rng = np.random.default_rng(0)
     contexts = contexts[rng.permutation(len(contexts))[:_COMPARED_ROWS]]
     if not catalogue.items:
@@ -56,16 +61,17 @@ def _offers(contexts: Floats, catalogue: Catalogue) -> Offers:
     offered = np.array([rng.choice(len(catalogue), width, replace=False) for _ in contexts])
     if catalogue.features is not None:
         return Offers(contexts, catalogue, offered)
-    # The features change from round to round, and are standardised.
+    # These items have no fixed features. Encoded features are standardised, so normal draws stand in for them.
     return Offers(
         contexts, catalogue, offered, options=rng.standard_normal((*offered.shape, catalogue.n_features))
     )
 
 
 def _probabilities(agent: Agent, offers: Offers | None) -> Floats:
-    if offers is None:
+    """Return each row's probabilities of the arms, leaving the agent's random generators as they were."""
+    if offers is None:  # the agent holds no rows, so the agreement is 1
         return np.ones((1, 1))
     states = [generator.bit_generator.state for generator in agent.generators]
     choices = agent.decide_transformed(offers)
-    agent.set_generators(states)  # so that both versions get the same draws
+    agent.set_generators(states)  # so that it gets the same draws before and after freezing
     return choices.known_probabilities()

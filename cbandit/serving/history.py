@@ -1,4 +1,4 @@
-"""What a policy has learned from. It lets no batch count twice, and no wild reward pass unremarked."""
+"""Records what a policy has learned from, in order to skip a batch that comes twice and to warn of outlying rewards."""
 
 import hashlib
 import zlib
@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 
 FEWEST_RECOGNISED = 20
 """A batch of fewer decisions may equal another by chance."""
-_WILD = 10
-"""A reward is wild if it lies this many ranges beyond all that the policy has learned."""
-_FEWEST_REWARDS = 20
+_OUTLIER_RANGES = 10
+"""A reward is an outlier if it lies beyond the range of those learned by more than this many times that range."""
+_FEWEST_REWARDS = 20  # with fewer, their range is too uncertain to call any reward an outlier
 
 Fingerprints = NDArray[np.uint32]
-"""A row of numbers for each row of a batch, which is the same however the values were stored."""
+"""A row of 32-bit words for each row of a batch. They are the same whatever format the values were stored in."""
 
 
 def fingerprints(
@@ -35,31 +35,33 @@ def fingerprints(
     rewards: Floats,
     weights: Ints | None,
 ) -> Fingerprints:
-    """Each row's features, action, reward and weight. Single precision hides the rounding of a saved file."""
+    """Return each row's fingerprint: its features, its reward, its weight, and a checksum of its arm's name.
+
+    The numbers are held in single precision, so that rounding in a saved file does not change them.
+    """
     columns = [part.read_column(values[part.column]) for part in encoder.parts]
     table = np.empty((len(arms), len(columns) + 3), "<f4")
     with np.errstate(over="ignore"):
-        for place, column in enumerate(
-            [*columns, rewards, np.ones(len(arms)) if weights is None else weights]
-        ):
-            table[:, place] = np.nan_to_num(column + 0.0, nan=np.inf)  # NaN and zero each have several forms
+        counts = np.ones(len(arms)) if weights is None else weights
+        for place, column in enumerate([*columns, rewards, counts]):
+            # NaN and zero each have several bit patterns. Adding 0.0 turns -0.0 into 0.0.
+            table[:, place] = np.nan_to_num(column + 0.0, nan=np.inf)
     used, places = np.unique(arms, return_inverse=True)
-    prints = table.view("<u4")
-    prints[:, -1] = np.array([zlib.crc32(names[arm].encode(errors="replace")) for arm in used], np.uint32)[
-        places
-    ]
-    return prints
+    checksums = np.array([zlib.crc32(names[arm].encode(errors="replace")) for arm in used], np.uint32)
+    words = table.view("<u4")
+    words[:, -1] = checksums[places]
+    return words
 
 
-class Hashed(NamedTuple):
-    """Consecutive rows that were learned."""
+class HashedBatch(NamedTuple):
+    """A batch that was learned: its number of rows, and the hash of their fingerprints."""
 
     length: Annotated[int, Within(1)]
     sha256: str
 
 
 class Update(NamedTuple):
-    """One training, or one batch of outcomes."""
+    """A record of one training, or of one batch of outcomes, for `cbandit inspect` to list."""
 
     time: str  # in UTC
     source: str  # a file's name without its folder, or "a data frame"
@@ -68,26 +70,35 @@ class Update(NamedTuple):
 
 @dataclass
 class History:
+    """The batches and files that a policy has learned from, and the range of their rewards. It is saved with it."""
+
     updates: list[Update] = field(default_factory=list)
-    batches: list[Hashed] = field(default_factory=list)
-    files: list[str] = field(
-        default_factory=list
-    )  # the SHA-256 of each file, which may be too short to be a batch
-    rewards: int = 0  # how many the range below is of
+    batches: list[HashedBatch] = field(default_factory=list)
+    # The SHA-256 of each file, by which one that is too short for `batches` is still recognised.
+    files: list[str] = field(default_factory=list)
+    rewards: int = 0  # the number of rewards that `lowest` and `highest` were taken over
     lowest: Annotated[float, NOT_FINITE] = np.inf
     highest: Annotated[float, NOT_FINITE] = -np.inf
-    rows_per_weight: float = 1.0  # below 1 if weights were too large to be written out as rows in full
+    # The rows that are learned for each unit of weight. Below 1 once weights were too large to expand in full.
+    rows_per_weight: float = 1.0
 
     def already_learned(self, rows: Fingerprints) -> int:
-        """How many of the first rows repeat learned batches, one after another."""
-        known, lengths, start = set(self.batches), sorted({batch.length for batch in self.batches}), 0
+        """Count the leading rows that repeat batches already learned, one batch after another.
+
+        At each position, the longest batch that matches is taken.
+        """
+        known = set(self.batches)
+        lengths = sorted({batch.length for batch in self.batches})
+        start = 0
         while True:
-            digest, hashed, longest = hashlib.sha256(), 0, 0
+            digest = hashlib.sha256()
+            n_hashed = 0
+            longest = 0
             for length in lengths:
                 if start + length > len(rows):
                     break
-                digest.update(rows[start + hashed : start + length])
-                hashed = length
+                digest.update(rows[start + n_hashed : start + length])
+                n_hashed = length
                 if (length, digest.hexdigest()) in known:
                     longest = length
             if not longest:
@@ -97,11 +108,12 @@ class History:
     def add_batch(self, rows: Fingerprints, weights: Ints | None) -> None:
         """Remember a batch, if it is large enough to be recognised."""
         if (len(rows) if weights is None else weights.sum()) >= FEWEST_RECOGNISED:
-            batch = Hashed(len(rows), hashlib.sha256(rows).hexdigest())
+            batch = HashedBatch(len(rows), hashlib.sha256(rows).hexdigest())
             if batch not in self.batches:
                 self.batches.append(batch)
 
     def add_update(self, source: str, rewards: Floats) -> None:
+        """Record a training or a batch with the current time, and widen the range of rewards to cover it."""
         self.updates.append(Update(datetime.now(UTC).strftime("%Y-%m-%d %H:%M"), source, len(rewards)))
         self.add_rewards(float(rewards.min()), float(rewards.max()), len(rewards))
 
@@ -111,13 +123,13 @@ class History:
         self.rewards += count
 
     def usual_rewards(self) -> tuple[float, float]:
-        """The range outside which a reward is wild. It is unbounded until the rewards have shown their scale."""
+        """Return the bounds beyond which a reward is an outlier. They are infinite until rewards show their scale."""
         if self.rewards < _FEWEST_REWARDS or self.lowest == self.highest:
             return -np.inf, np.inf
-        margin = _WILD * (self.highest - self.lowest)
+        margin = _OUTLIER_RANGES * (self.highest - self.lowest)
         return self.lowest - margin, self.highest + margin
 
-    def describe_wild(self, reward: float) -> str:
+    def describe_outlier(self, reward: float) -> str:
         return (
             f"the reward {reward:g} is far outside those that the policy has learned, which run from "
             f"{self.lowest:g} to {self.highest:g}"

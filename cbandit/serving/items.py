@@ -20,12 +20,12 @@ from cbandit.tables.reading.formats import read_grid
 from cbandit.tables.reading.frames import as_pandas
 from cbandit.tables.reading.grid import ReadOptions, as_text
 
-_FEW = 200
+_FEW_ITEMS = 200
 """Up to this many items are quicker to encode one by one than with pandas."""
 
 
 def item_frame(items: Any) -> pd.DataFrame:
-    """A table of items as a pandas frame, in which an index that holds ids has become a column."""
+    """Return a table of items as a pandas frame. An index that holds ids becomes a column."""
     frame = as_pandas(items)
     if not len(frame):
         raise InputError("items: there are none. A decision needs at least one.")
@@ -39,16 +39,18 @@ def item_frame(items: Any) -> pd.DataFrame:
 def read_items(
     encoding: ItemEncoding, items: Any, options: ReadOptions | None, allow_new: Collection[str]
 ) -> tuple[list[Any], Floats | None]:
-    """The items' ids, or their positions if they have none, and their (K, m) features if they have any.
+    """Read a call's items. Returns their ids and their (K, m) encoded features, or None if they have no features.
 
-    `options` say how a file was saved. They are None in a single call, whose few items are not checked for
-    unfamiliar values.
+    Items that have no ids are known by their positions. `options` say how a file was saved. They are None in a call
+    to `choose` or `update`, whose few items are not checked for unfamiliar values.
     """
     if options is None:
-        with suppress(InputError, LookupError, TypeError):  # the general path reads these, or names the fault
+        # If the quick path fails, the general one below either reads the items or says what is wrong.
+        with suppress(InputError, LookupError, TypeError):
             if rows := _few_rows(items):
                 return _read_rows(encoding, rows)
-        options, allow_new = ReadOptions(), encoding.encoder.columns
+        options = ReadOptions()
+        allow_new = encoding.encoder.columns
     is_file = isinstance(items, str | os.PathLike)
     source = f"--items {items}" if is_file else "items"
     table = items if is_file else item_frame(items)
@@ -65,7 +67,10 @@ def read_items(
 
 
 def listed_arms(arms: Arms, items: Any, options: ReadOptions | None) -> Ints:
-    """The places of the arms that a table lists. For a policy with fixed arms, items say only what is on offer."""
+    """Return the indices of the arms that a table of items lists.
+
+    This is for a policy with fixed arms, where items can say only which arms are on offer.
+    """
     if isinstance(items, str | os.PathLike):
         items = read_grid(Path(items), (options or ReadOptions()).for_another_file()).cells
     for name, column in item_frame(items).items():
@@ -78,29 +83,33 @@ def listed_arms(arms: Arms, items: Any, options: ReadOptions | None) -> Ints:
 
 
 def _key_column(columns: Sequence[str], encoding: ItemEncoding) -> str:
-    """The column of ids: that with its name in training, or else the only one that is named like ids."""
-    found = [name for name in columns if fold(name) == fold(encoding.key or "")]
-    found = found or [
+    """Find the column of ids: the one with the name that it had in training, or else the only one named like ids."""
+    matches = [name for name in columns if fold(name) == fold(encoding.key or "")]
+    matches = matches or [
         name for name in columns if KEY_NAME.search(name) and name not in encoding.encoder.columns
     ]
-    if len(found) != 1:
+    if len(matches) != 1:
         raise InputError(
             f"items: they need one column of ids, {encoding.key!r}. They have {listing(columns)}."
         )
-    return found[0]
+    return matches[0]
 
 
 def _few_rows(items: Any) -> list[dict[Any, Any]]:
-    """The items as dicts if there are few, and otherwise an empty list."""
-    if isinstance(items, pd.DataFrame) and len(items) <= _FEW:
+    """Return the items as dicts if there are few, and otherwise an empty list."""
+    if isinstance(items, pd.DataFrame) and len(items) <= _FEW_ITEMS:
         frame = item_frame(items)
         names = frame.columns.tolist()
         return [dict(zip(names, cells, strict=True)) for cells in frame.to_numpy(object).tolist()]
-    return items if isinstance(items, list) and len(items) <= _FEW and {*map(type, items)} == {dict} else []
+    if isinstance(items, list) and len(items) <= _FEW_ITEMS and {*map(type, items)} == {dict}:
+        return items
+    return []
 
 
 def _read_rows(encoding: ItemEncoding, rows: list[dict[Any, Any]]) -> tuple[list[Any], Floats | None]:
-    ids, encoder = list[Any](range(len(rows))), encoding.encoder
+    """Read a few items without pandas. Raises LookupError unless their ids are distinct, and all str or all int."""
+    ids = list[Any](range(len(rows)))
+    encoder = encoding.encoder
     if encoding.key is not None:
         ids = [row[encoding.key] for row in rows]
         if len(set(ids)) < len(ids) or {*map(type, ids)} not in ({str}, {int}):

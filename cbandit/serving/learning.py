@@ -1,4 +1,4 @@
-"""The parts of `update_many` that work on columns: reading outcomes, and picking the rows to learn."""
+"""Reads a batch's outcomes for `Policy.update_many`, and picks the rows that have not been learned yet."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ from cbandit.tables.outcomes import (
 )
 
 MOST_COPIES = 1_000_000
-"""Weighted rows are written out as at most this many single rows, unless the batch itself has more."""
+"""Weighted rows are expanded into at most this many single rows, unless the batch itself has more."""
 
 
 class OutcomeColumns(NamedTuple):
@@ -49,12 +49,12 @@ class Outcomes:
 
     batch: Batch
     options: Options
-    offered: Ints | None
-    arms: Ints
-    rewards: pd.Series  # as the user wrote them
-    net: Floats
+    offered: Ints | None  # (n, width): each row's available arms. None if all were, or if they are not known
+    arms: Ints  # (n,): the arm that each row was given
+    rewards: pd.Series  # in the user's own units and sign
+    net: Floats  # the rewards as agents maximise them, with the sign and the costs applied
     propensities: Floats | None
-    weights: Ints | None
+    weights: Ints | None  # the number of identical rows that each stands for
 
 
 def read_outcomes(
@@ -65,7 +65,10 @@ def read_outcomes(
     definition: Definition,
     source: OptionSource,
 ) -> Outcomes:
-    """Read every row's outcome, or refuse the batch. `options` are those of the items that the call brought."""
+    """Read every row's outcome, or raise InputError if any row is bad.
+
+    `options` hold the items that the call brought. If it brought none, they are None and `source` supplies them.
+    """
     action = columns.action or batch.latest("action") or "action"
     propensity = columns.propensity or batch.latest("propensity")
     weight = columns.weight or batch.named(definition.weight)
@@ -83,7 +86,7 @@ def read_outcomes(
     offered = None if options.mean_options is not None else read_availability(batch, options, available)
     if offered is not None:
         refuse_unoffered(actions, actions, arms, offered, "Correct it, or the arms that were available.")
-    _refuse_other_items(batch, options, arms)
+    _refuse_changed_items(batch, options, arms)
 
     cells = batch.numbers(columns.reward, "reward")
     rewards = pd.Series(read_rewards(cells), cells.index, name=cells.name)
@@ -97,7 +100,8 @@ def read_outcomes(
     return Outcomes(batch, options, offered, arms, rewards, net, propensities, weights)
 
 
-def _refuse_other_items(batch: Batch, options: Options, arms: Ints) -> None:
+def _refuse_changed_items(batch: Batch, options: Options, arms: Ints) -> None:
+    """Refuse rows whose item's features differ from those it was chosen with, going by `choose_many`'s checksums."""
     if (name := batch.named(ITEM_CHECKSUM)) and options.catalogue.features is not None:
         written = batch.column(name, ITEM_CHECKSUM)
         differs = written.notna().to_numpy() & (
@@ -108,80 +112,95 @@ def _refuse_other_items(batch: Batch, options: Options, arms: Ints) -> None:
 
 
 def read_tasks(batch: Batch, task: str) -> Ints:
-    """Each row's task, numbered in the order of the tasks' first rows."""
+    """Return each row's task as a number. Tasks are numbered in the order in which they first appear."""
     labels = batch.column(task, "task")
     refuse_rows(labels, labels.isna().to_numpy(), "the task is blank", "Fill it in, or remove the row.")
     return labels.factorize()[0].astype(np.int64)
 
 
 class NewRows:
-    """The rows of a batch that a policy has not learned yet."""
+    """The rows of a batch that a policy has not learned yet. `rows` holds their positions in the batch.
+
+    Rows of weight 0 are left out. So are leading rows that the history recognises, with a warning, unless `again` is
+    set.
+    """
 
     def __init__(self, outcomes: Outcomes, definition: Definition, history: History, again: bool) -> None:
-        self._outcomes, self._history = outcomes, history
-        batch, weights = outcomes.batch, outcomes.weights
-        counting = np.arange(len(batch)) if weights is None else np.flatnonzero(weights)
-        self._weights = None if weights is None else weights[counting]
-        names, rewards = outcomes.options.catalogue.ids, outcomes.rewards.to_numpy()
-        self._prints = fingerprints(definition.encoder, batch.values, names, outcomes.arms, rewards, weights)[
-            counting
-        ]
+        self._outcomes = outcomes
+        self._history = history
+        batch = outcomes.batch
+        weights = outcomes.weights
+        nonzero_rows = np.arange(len(batch)) if weights is None else np.flatnonzero(weights)
+        self._weights = None if weights is None else weights[nonzero_rows]
+        names = outcomes.options.catalogue.ids
+        rewards = outcomes.rewards.to_numpy()
+        self._fingerprints = fingerprints(
+            definition.encoder, batch.values, names, outcomes.arms, rewards, weights
+        )[nonzero_rows]
         is_rereadable = batch.file and (batch.file.is_file() or batch.file.is_dir())  # unlike a pipe
-        self._file = sha256(batch.file) if batch.file and is_rereadable else None
+        self._file_hash = sha256(batch.file) if batch.file and is_rereadable else None
 
-        self._skipped = 0
-        if not again:
-            self._skipped = (
-                len(counting) if self._file in history.files else history.already_learned(self._prints)
-            )
-        self.rows = counting[self._skipped :]
-        if self._skipped:
-            which = f"the first {self._skipped:,}" if len(self.rows) else "all"
+        if again:
+            self._n_skipped = 0
+        elif self._file_hash in history.files:
+            self._n_skipped = len(nonzero_rows)
+        else:
+            self._n_skipped = history.already_learned(self._fingerprints)
+        self.rows = nonzero_rows[self._n_skipped :]
+        if self._n_skipped:
+            which = f"the first {self._n_skipped:,}" if len(self.rows) else "all"
             warn(
-                f"The policy has already learned {which} of these {counted(len(counting), 'row')}, so they are "
+                f"The policy has already learned {which} of these {counted(len(nonzero_rows), 'row')}, so they are "
                 "skipped. If they are new outcomes that only look the same, give --again, or again=True."
             )
 
-    def warn_of_wild_rewards(self, allow_new: Collection[str]) -> None:
+    def warn_of_outliers(self, allow_new: Collection[str]) -> None:
+        """Warn of rewards far outside those learned so far, unless `allow_new` names the reward's column."""
         rewards = self._outcomes.rewards.iloc[self.rows]
-        wild = rewards[~rewards.between(*self._history.usual_rewards())]
-        if len(wild) and fold(str(rewards.name)) not in map(fold, allow_new):
-            others = f" ({len(wild):,} rows are like it)" if len(wild) > 1 else ""
+        outliers = rewards[~rewards.between(*self._history.usual_rewards())]
+        if len(outliers) and fold(str(rewards.name)) not in map(fold, allow_new):
+            others = f" ({len(outliers):,} rows are like it)" if len(outliers) > 1 else ""
+            description = self._history.describe_outlier(outliers.iloc[0])
             warn(
-                f"Column {rewards.name!r}, row {wild.index[0]}: {self._history.describe_wild(wild.iloc[0])}{others}. "
+                f"Column {rewards.name!r}, row {outliers.index[0]}: {description}{others}. "
                 f"One such value can outweigh all the rest. {way_to_allow(str(rewards.name))}",
                 UnfamiliarWarning,
             )
 
-    def written_out(self) -> Ints:
-        """The rows in the order to learn them, each as often as its weight says.
+    def expanded_by_weight(self) -> Ints:
+        """Return the rows in the order in which to learn them, each repeated as often as its weight says.
 
-        A row's copies are spread evenly among the others, or a run of them would look like a change in the world.
+        A row's copies are spread evenly among the others, since a run of them would look like a change in the
+        rewards. Weights that add up to more than `MOST_COPIES` are scaled down, and the history keeps that scale for
+        later batches.
         """
         if self._outcomes.weights is None or not len(self.rows):
             return self.rows
-        weights, history = self._outcomes.weights[self.rows], self._history
-        most = max(MOST_COPIES, len(weights))
-        history.rows_per_weight = min(history.rows_per_weight, most / int(weights.sum()))
+        weights = self._outcomes.weights[self.rows]
+        history = self._history
+        most_copies = max(MOST_COPIES, len(weights))
+        history.rows_per_weight = min(history.rows_per_weight, most_copies / int(weights.sum()))
         if history.rows_per_weight < 1:
             note(
                 f"The weights are large, so each {1 / history.rows_per_weight:,.3g} decisions are learned as one row."
             )
         copies = single_rows(weights, max(round(weights.sum() * history.rows_per_weight), 1))
-        nth = np.arange(len(copies)) - copies.searchsorted(copies)
-        return self.rows[copies[np.argsort((nth + 0.5) / np.bincount(copies)[copies], kind="stable")]]
+        copy_number = np.arange(len(copies)) - copies.searchsorted(copies)
+        position = (copy_number + 0.5) / np.bincount(copies)[copies]  # from 0 to 1 along the result
+        return self.rows[copies[np.argsort(position, kind="stable")]]
 
     def record(self) -> None:
         """Add the batch to the history, once it has been learned."""
         if not len(self.rows):
             return
-        history, file = self._history, self._outcomes.batch.file
-        history.add_batch(self._prints, self._weights)
-        history.add_batch(
-            self._prints[self._skipped :], None if self._weights is None else self._weights[self._skipped :]
-        )
+        history = self._history
+        file = self._outcomes.batch.file
+        # The same rows may come again either whole or as only the part that was new.
+        history.add_batch(self._fingerprints, self._weights)
+        new = slice(self._n_skipped, None)
+        history.add_batch(self._fingerprints[new], None if self._weights is None else self._weights[new])
         history.add_update(
             file.name if file else "a data frame", self._outcomes.rewards.to_numpy()[self.rows]
         )
-        if self._file:
-            history.files.append(self._file)
+        if self._file_hash:
+            history.files.append(self._file_hash)

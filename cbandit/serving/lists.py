@@ -1,4 +1,4 @@
-"""A list with its actions, written whole or not at all."""
+"""Writes recommendations as CSV, TSV, Parquet or an Excel workbook. A file is written whole or not at all."""
 
 import io
 import os
@@ -22,13 +22,20 @@ from cbandit.tables.reading.grid import as_text
 from cbandit.tables.reading.numerals import spell
 from cbandit.tables.spreadsheet import to_csv, unguard, unguard_column
 
-CHUNK_CELLS = 1 << 19
-SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_575, 16_384, 32_767  # Excel's limits, below a header
+CHUNK_CELLS = 1 << 19  # the number of cells that are turned into text at a time
+
+# Excel's limits. The header takes one more row.
+SHEET_ROWS = 1_048_575
+SHEET_COLUMNS = 16_384
+CELL_CHARACTERS = 32_767
 
 
 @contextmanager
 def list_writer(path: Path | None) -> Iterator[Callable[[pd.DataFrame], None]]:
-    """Writes a list to a new file, or to standard output. What else is printed meanwhile goes to standard error."""
+    """Yield a function that writes recommendations to a new file, or to standard output if `path` is None.
+
+    In the second case, anything else that is printed meanwhile goes to standard error.
+    """
     if path is None:
         with _reserved_output() as stream:
             yield partial(_write_csv, stream=stream)
@@ -39,7 +46,7 @@ def list_writer(path: Path | None) -> Iterator[Callable[[pd.DataFrame], None]]:
 
 
 def _writer_for(path: Path) -> Callable[[pd.DataFrame, BinaryIO], None]:
-    """The writer of the format that a file's suffix names. An unknown suffix gets CSV."""
+    """Return the writer for the format that a file's suffix names. An unknown suffix gets CSV."""
     suffix = path.suffix.lower()
     if suffix in PARQUET:
         return _write_parquet
@@ -52,14 +59,15 @@ def _writer_for(path: Path) -> Callable[[pd.DataFrame, BinaryIO], None]:
 
 @contextmanager
 def _reserved_output() -> Iterator[BinaryIO]:
+    """Yield standard output as a binary stream, and redirect all other printing to standard error."""
     stream = sys.stdout
     stream.flush()
     with redirect_stdout(sys.stderr):
         if stream is not sys.__stdout__:
             yield stream.buffer
             return
-        # Compiled code prints to the descriptor, as late as at exit, so that stays turned to standard error.
-        # The list gets a buffered file of its own, which never writes short.
+        # Compiled code prints to descriptor 1, as late as at exit, so that is left pointing at standard error.
+        # The recommendations get a buffered file of their own, which never makes a partial write.
         with os.fdopen(os.dup(1), "wb") as file:
             os.dup2(2, 1)
             yield file
@@ -68,11 +76,11 @@ def _reserved_output() -> Iterator[BinaryIO]:
 def _write_file(frame: pd.DataFrame, path: Path, write: Callable[[pd.DataFrame, BinaryIO], None]) -> None:
     with whole_file(path) as stream:
         write(frame, stream)
-        refuse_existing(path)
+        refuse_existing(path)  # in case one has appeared since the first check
 
 
 def _text_chunks(frame: pd.DataFrame) -> Iterator[list[pd.Series[str]]]:
-    """Some rows at a time, as columns of text."""
+    """Yield the frame some rows at a time, as columns of text."""
     size = max(1, CHUNK_CELLS // frame.shape[1])
     for start in range(0, len(frame), size):
         yield [as_text(column) for _, column in frame.iloc[start : start + size].items()]
@@ -89,15 +97,18 @@ def _write_parquet(frame: pd.DataFrame, stream: BinaryIO) -> None:
     from pyarrow.parquet import write_table
 
     names = pd.Index([unguard(name) or f"Unnamed: {place}" for place, name in enumerate(frame.columns)])
-    if (twice := names.duplicated()).any():
+    if (is_repeated := names.duplicated()).any():
         raise InputError(
-            f"--output: Parquet cannot hold two columns named {names[twice][0]!r}. Rename one, or write CSV."
+            f"--output: Parquet cannot hold two columns named {names[is_repeated][0]!r}. Rename one, or write CSV."
         )
-    write_table(pa.table([_typed(column) for _, column in frame.items()], list(names)), stream)
+    write_table(pa.table([_arrow_column(column) for _, column in frame.items()], list(names)), stream)
 
 
-def _typed(column: pd.Series) -> pa.Array:
-    """Text is stored as text here, so the apostrophe that an earlier CSV list put before a formula goes."""
+def _arrow_column(column: pd.Series) -> pa.Array:
+    """Convert a column for Parquet, keeping its type if it has only one, and otherwise as text.
+
+    Text loses the apostrophe that guarded a formula in an earlier CSV file, since nothing in Parquet is run.
+    """
     if not isinstance(column.dtype, pd.StringDtype):
         with suppress(pa.ArrowException, OverflowError):  # JSON may mix types in one column
             return pa.array(column)
@@ -119,38 +130,44 @@ def _write_workbook(frame: pd.DataFrame, stream: BinaryIO) -> None:
             TemporaryDirectory() as scratch,
             Workbook(content, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}) as book,
         ):
-            _fill(book.add_worksheet(), frame)
+            _fill_sheet(book.add_worksheet(), frame)
     except FileCreateError as error:
-        raise error.args[0] from None
+        raise error.args[0] from None  # the OSError that xlsxwriter wrapped
     stream.write(content.getbuffer())
 
 
-def _fill(sheet: Any, frame: pd.DataFrame) -> None:
+def _fill_sheet(sheet: Any, frame: pd.DataFrame) -> None:
     for place, name in enumerate(frame.columns):
         sheet.write_string(0, place, unguard(name))
-    floats = [pd.api.types.is_float_dtype(dtype) for dtype in frame.dtypes]
+    is_float = [pd.api.types.is_float_dtype(dtype) for dtype in frame.dtypes]
     chunks = ([column.fillna("").tolist() for column in columns] for columns in _text_chunks(frame))
-    for number, row in enumerate((row for columns in chunks for row in zip(*columns, strict=True)), start=1):
+    for row_number, row in enumerate(
+        (row for columns in chunks for row in zip(*columns, strict=True)), start=1
+    ):
         for place, text in enumerate(row):
-            if (value := _as_number(text, floats[place])) is not None:
-                sheet.write_number(number, place, value)
-            elif text and sheet.write_string(number, place, unguard(text)):  # it has cut the text short
+            if (value := _as_number(text, is_float[place])) is not None:
+                sheet.write_number(row_number, place, value)
+            elif text and sheet.write_string(row_number, place, unguard(text)):  # non-zero if it cut the text
                 raise InputError(
-                    f"--output: column {frame.columns[place]!r}, row {frame.index[number - 1]} has more than the "
-                    f"{CELL_CHARACTERS:,} characters that a sheet's cell holds. Write .csv or .parquet."
+                    f"--output: column {frame.columns[place]!r}, row {frame.index[row_number - 1]} has more than "
+                    f"the {CELL_CHARACTERS:,} characters that a sheet's cell holds. Write .csv or .parquet."
                 )
 
 
-def _as_number(text: str, stored: bool) -> float | None:
-    """A stored number, or text that a sheet would give back in the same digits: not 007, +44, 1.50 or a long id."""
+def _as_number(text: str, is_float_column: bool) -> float | None:
+    """Return the number to write in a sheet's cell, or None to write the cell as text.
+
+    A finite value in a column of floats is a number. Other text is one only if a sheet would show the same digits,
+    which rules out 007, +44, 1.50 and long ids.
+    """
     try:
         number = float(text)
     except ValueError:
         return None
-    exact = (
+    keeps_its_digits = (
         spell(number) == text
         and len(text) <= (16 if "." in text else 11)
         and "e" not in text
         and text != "-0"
     )
-    return number if (stored or exact) and np.isfinite(number) else None
+    return number if (is_float_column or keeps_its_digits) and np.isfinite(number) else None

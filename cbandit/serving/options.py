@@ -1,4 +1,4 @@
-"""The arms that one call chooses among or learns about: the policy's own, or the items that the call brought."""
+"""Works out the arms that one call chooses among or learns about: the policy's own, or items that the call brought."""
 
 import zlib
 from collections import OrderedDict
@@ -20,23 +20,25 @@ if TYPE_CHECKING:
     from cbandit.tables.reading.grid import ReadOptions
 
 MOST_REMEMBERED = 100_000
-_VALUES_AT_ONCE = 1 << 20
+"""The most entries in the memory of chosen items. A single decision adds up to two."""
+_VALUES_AT_ONCE = 1 << 20  # the number of feature values in a chunk of rows
 
 
 @dataclass(frozen=True)
 class Options:
-    """The K arms of one call."""
+    """The K arms of one call, both as the user knows them (`arms`) and as agents do (`catalogue`)."""
 
     arms: Arms
     catalogue: Catalogue
-    in_policy: Ints | None = (
-        None  # (K,): each one's place among the policy's own arms, or NO_ARM. None if the same
-    )
+    # (K,): each arm's index among the policy's own, or NO_ARM for a new item. None if these are the policy's own.
+    in_policy: Ints | None = None
     listed: Ints | None = None  # the arms on offer unless a row says otherwise. None for all
-    mean_options: Floats | None = None  # (K, m): where only chosen items are known, the mean of their rivals
+    # (K, m): for each item, the mean features of the items that it was chosen among. It is set only for outcomes
+    # that come without the items that were on offer.
+    mean_options: Floats | None = None
 
     def offered(self, n: int, available: Ints | None) -> Ints | None:
-        """The (n, width) arms on offer in each row, or None for all."""
+        """Return the (n, width) arms on offer in each row, or None for all. Refuses more than `MAX_OFFERED`."""
         if available is None and self.listed is not None:
             return np.broadcast_to(self.listed, (n, len(self.listed)))
         width = len(self.catalogue) if available is None else available.shape[1]
@@ -48,7 +50,7 @@ class Options:
         return available
 
     def chunks(self, n: int, n_features: int, offered: Ints | None) -> list[slice]:
-        """Slices of n rows, each of which takes a few megabytes to decide or learn."""
+        """Split n rows into slices, each of which takes a few megabytes to decide or learn."""
         width = len(self.catalogue) if offered is None else offered.shape[1]
         if self.mean_options is not None:
             width = 1
@@ -56,6 +58,7 @@ class Options:
         return [slice(start, start + size) for start in range(0, n, size)]
 
     def offers(self, contexts: Floats, raw: Any, offered: Ints | None) -> Offers:
+        """Return the rows as an agent takes them, without any slots that are empty in every row."""
         if offered is not None:
             is_all = offered.shape[1] == len(self.catalogue) and (offered != NO_ARM).all()
             offered = None if is_all else offered[:, : (offered != NO_ARM).sum(axis=1).max()].copy()
@@ -70,7 +73,7 @@ class Options:
         net: Floats,
         propensities: Floats | None,
     ) -> Logged:
-        """Outcomes as an agent learns them. Each of `arms` must have been on offer."""
+        """Return outcomes as an agent learns them. Each of `arms` must have been on offer in its row."""
         if self.mean_options is not None:
             offers = Offers(contexts, self.catalogue, arms[:, None], raw, average=self.mean_options[arms])
         else:
@@ -79,18 +82,20 @@ class Options:
         return Logged(offers, slots, net, propensities)
 
     def places_in_policy(self, arms: Ints) -> Ints:
+        """Convert indices among these arms to indices among the policy's own. A new item gets NO_ARM."""
         return arms if self.in_policy is None else np.where(arms == NO_ARM, NO_ARM, self.in_policy[arms])
 
     def checksums(self, arms: Ints) -> Any:
-        """A short text for each of these items, which changes if the item's features do."""
+        """Return a short checksum of each of these items' features, by which a later change in them is noticed."""
         assert self.catalogue.features is not None
         used, places = np.unique(arms, return_inverse=True)
         features = (self.catalogue.features[used] + 0.0).astype("<f4")
         return np.array([f"i{zlib.crc32(row):08x}" for row in features], object)[places]
 
     def budget(self, definition: Definition) -> Budget | None:
-        """The policy's budget, with the baseline's place among these arms."""
-        if (budget := definition.budget) is None or not (budget.binds or self.in_policy is None):
+        """Return the policy's budget with the baseline indexed among these arms, or None if none applies."""
+        budget = definition.budget
+        if budget is None or (not budget.binds and self.in_policy is not None):
             return None
         if budget.binds and len(self.catalogue) > MAX_ARMS:
             raise InputError(
@@ -106,64 +111,80 @@ class Options:
 
 
 class OptionSource:
-    """Makes a policy's `Options`. It remembers the items last chosen, so that an outcome need not bring them again."""
+    """Makes the `Options` for each call to a policy.
+
+    It remembers the features of recently chosen items, so that an outcome need not bring its item again.
+    """
 
     def __init__(self, definition: Definition, catalogue: Catalogue) -> None:
         self._encoding = definition.items
-        self._own = Options(definition.arms, catalogue)
+        self._policy_options = Options(definition.arms, catalogue)
+        # A chosen item's features, and the mean features of the items that it was chosen among. Oldest first.
         self._chosen: OrderedDict[Hashable, tuple[Floats, Floats]] = OrderedDict()
 
     @property
-    def _has_own_features(self) -> bool:
-        own = self._own.catalogue
-        return not own.anonymous and (own.features is not None or not own.feature_names)
+    def _has_fixed_items(self) -> bool:
+        """Whether the policy can offer its own arms: they have ids, and any features that they have are fixed."""
+        catalogue = self._policy_options.catalogue
+        return not catalogue.anonymous and (catalogue.features is not None or not catalogue.feature_names)
 
     def to_choose(
         self, items: Any, read: ReadOptions | None = None, allow_new: Collection[str] = ()
     ) -> Options:
-        """The options of a call that brought these items, or none. See `read_items` for the other arguments."""
+        """Return the options of a call that brought these items, or the policy's own if `items` is None.
+
+        `read` and `allow_new` are as for `read_items`.
+        """
         if items is None:
-            if not self._has_own_features:
+            if not self._has_fixed_items:
                 raise InputError(
                     "This policy's options change from round to round, so it has none of its own. Give them as "
                     "items=, or with --items."
                 )
-            return self._own
+            return self._policy_options
         from cbandit.serving.items import listed_arms, read_items
 
         if self._encoding is None:
-            return replace(self._own, listed=listed_arms(self._own.arms, items, read))
-        return self._options(*read_items(self._encoding, items, read, allow_new), "the table of items")
+            return replace(self._policy_options, listed=listed_arms(self._policy_options.arms, items, read))
+        return self._options_for(*read_items(self._encoding, items, read, allow_new), "the table of items")
 
     def to_learn(self, actions: Iterable[Any], knows_offers: bool, context: Floats | None = None) -> Options:
-        """The options for outcomes of these distinct actions, in a call that brought no items."""
-        own = self._own.catalogue
-        if not own.items or (knows_offers and self._has_own_features):
-            return self._own
-        options = self._options(list(actions), None, "the policy")
+        """Return the options for learning outcomes of these distinct actions, in a call that brought no items.
+
+        `knows_offers` says whether the call lists the arms that were available. If it does not, or the policy has no
+        fixed items, each item's features come from the memory of recent choices, or else from the policy's own table.
+        A single outcome's `context` finds the very choice that it belongs to.
+        """
+        own_catalogue = self._policy_options.catalogue
+        if not own_catalogue.items or (knows_offers and self._has_fixed_items):
+            return self._policy_options
+        options = self._options_for(list(actions), None, "the policy")
         assert options.in_policy is not None
-        features, means = np.zeros((2, len(options.in_policy), own.n_features))
-        for place, name in enumerate(options.catalogue.ids if own.feature_names else ()):
-            if keys := [key for key in self._keys(name, context) if key in self._chosen]:
+        features, means = np.zeros((2, len(options.in_policy), own_catalogue.n_features))
+        if not own_catalogue.feature_names:
+            return replace(options, catalogue=replace(options.catalogue, features=None), mean_options=means)
+        for place, name in enumerate(options.catalogue.ids):
+            if keys := [key for key in self._memory_keys(name, context) if key in self._chosen]:
                 features[place], means[place] = self._chosen[keys[0]]
-            elif own.features is not None and options.in_policy[place] != NO_ARM:
-                features[place], means[place] = own.features[options.in_policy[place]], self._mean_item
+            elif own_catalogue.features is not None and options.in_policy[place] != NO_ARM:
+                features[place] = own_catalogue.features[options.in_policy[place]]
+                means[place] = self._mean_item
             else:
                 raise InputError(
                     f"The policy does not have the features of {options.arms.actions[place]!r}. Give the items that "
                     "it chose among, as items= or with --items."
                 )
-        catalogue = replace(options.catalogue, features=features if own.feature_names else None)
-        return replace(options, catalogue=catalogue, mean_options=means)
+        return replace(options, catalogue=replace(options.catalogue, features=features), mean_options=means)
 
     def has_other_features(self, options: Options) -> bool:
-        """Whether any of these items has features that the policy's own table would not give it."""
-        features, own = options.catalogue.features, self._own.catalogue.features
+        """Return whether any of these items has features that the policy's own table would not give it."""
+        features = options.catalogue.features
+        own_features = self._policy_options.catalogue.features
         if options.in_policy is None or features is None or options.catalogue.anonymous:
             return False
-        if own is None or NO_ARM in options.in_policy:
+        if own_features is None or NO_ARM in options.in_policy:
             return True
-        return not np.allclose(features, own[options.in_policy], 1e-6, 1e-6)
+        return not np.allclose(features, own_features[options.in_policy], 1e-6, 1e-6)
 
     def remember(self, offers: Offers, arms: Ints) -> None:
         """Keep each chosen item's features under its id and, for a single decision, under its context too."""
@@ -173,34 +194,47 @@ class OptionSource:
         means = offers.mean_option
         for arm, row in zip(*np.unique(arms, return_index=True), strict=True):
             chosen = catalogue.features[arm].copy(), means[row].copy()
-            for key in self._keys(catalogue.ids[arm], offers.contexts[0] if len(arms) == 1 else None):
+            for key in self._memory_keys(catalogue.ids[arm], offers.contexts[0] if len(arms) == 1 else None):
                 self._chosen[key] = chosen
                 self._chosen.move_to_end(key)
         while len(self._chosen) > MOST_REMEMBERED:
             self._chosen.popitem(last=False)
 
-    def _options(self, actions: Sequence[Any], features: Floats | None, owner: str) -> Options:
-        own, catalogue = self._own.arms, self._own.catalogue
+    def _options_for(self, actions: Sequence[Any], features: Floats | None, owner: str) -> Options:
+        """Make options of these items, matched to the policy's own by id. Errors say that they belong to `owner`."""
+        own_arms = self._policy_options.arms
+        catalogue = self._policy_options.catalogue
         names = tuple(map(str, actions))
         places = np.full(len(names), NO_ARM)
         if not catalogue.anonymous:
-            # Models know an item by its id, so one that is written another way takes the policy's spelling.
-            written = set(names)
+            # Models know an item by its id, so an id that is spelled another way takes the policy's spelling,
+            # unless another item of this call has that spelling.
+            names_in_use = set(names)
             for place, name in enumerate(names):
-                found = own.finder.find(name)
-                if found is not None and (own.names[found] == name or own.names[found] not in written):
-                    places[place] = found
-                    written.add(own.names[found])
-        ids = tuple(name if at == NO_ARM else own.names[at] for name, at in zip(names, places, strict=True))
-        costs = tuple(0.0 if at == NO_ARM else own.costs[at] for at in places)
-        arms = Arms(tuple(actions), costs, own.sign, own.needs_binary, owner=owner)
+                match = own_arms.finder.find(name)
+                if match is None:
+                    continue
+                spelling = own_arms.names[match]
+                if spelling == name or spelling not in names_in_use:
+                    places[place] = match
+                    names_in_use.add(spelling)
+        ids = tuple(
+            name if place == NO_ARM else own_arms.names[place]
+            for name, place in zip(names, places, strict=True)
+        )
+        costs = tuple(0.0 if place == NO_ARM else own_arms.costs[place] for place in places)
+        arms = Arms(tuple(actions), costs, own_arms.sign, own_arms.needs_binary, owner=owner)
         return Options(arms, replace(catalogue, ids=ids, features=features), places)
 
-    def _keys(self, name: str, context: Floats | None) -> list[Hashable]:
-        exact: list[Hashable] = [] if context is None else [(hash(context.tobytes()), name)]
-        return exact if self._own.catalogue.anonymous else [*exact, name]
+    def _memory_keys(self, name: str, context: Floats | None) -> list[Hashable]:
+        """Return the keys under which a chosen item is remembered, the most specific first.
+
+        An item without an id is named by its position, which means nothing apart from its context.
+        """
+        with_context: list[Hashable] = [] if context is None else [(hash(context.tobytes()), name)]
+        return with_context if self._policy_options.catalogue.anonymous else [*with_context, name]
 
     @cached_property
     def _mean_item(self) -> Floats:
-        assert self._own.catalogue.features is not None
-        return np.asarray(self._own.catalogue.features.mean(axis=0))
+        assert self._policy_options.catalogue.features is not None
+        return np.asarray(self._policy_options.catalogue.features.mean(axis=0))

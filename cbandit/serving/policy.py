@@ -1,4 +1,4 @@
-"""A policy in use: raw values in, and an action with its true probability out."""
+"""Defines `Policy`, which takes raw contexts and returns actions with their true probabilities."""
 
 import os
 import secrets
@@ -69,9 +69,9 @@ class Policy:
         items: In place of `arms`, a table with a row of features for each item.
         item: The column of `items` that holds their ids, if its name does not show that.
         seed: Makes the choices repeat. By default they are drawn afresh.
-        explore: The share of decisions that get any available arm at random.
+        explore: The share of decisions that get an available arm uniformly at random.
         minimize: Whether a lower reward is better.
-        costs: The cost of any arm, in the reward's units.
+        costs: A dict from arms to their costs, in the reward's units. An arm that is left out costs nothing.
         horizon: The number of rounds to come, for a class of your own that asks for it.
 
     Example:
@@ -97,23 +97,24 @@ class Policy:
     ) -> None:
         from cbandit.serving.cold import cold_start
 
-        started = cold_start(
+        parts = cold_start(
             policy, arms, example, check_seed(seed), explore, minimize, costs or {}, horizon, items, item
         )
-        self._adopt(started, seed)
+        self._adopt(parts, seed)
 
     def _adopt(self, parts: Saved, seed: Seed) -> None:
+        """Initialise the policy from its parts. `seed` is as for `load`."""
         self._definition: Definition = parts.definition
         self._spec: PolicyBase = parts.spec
         self._agent: Agent = parts.agent
         self._history: History = parts.history
         self._origin: Origin | None = parts.origin
-        self._options = OptionSource(parts.definition, parts.agent.catalogue)
+        self._option_source = OptionSource(parts.definition, parts.agent.catalogue)
         self._watch = ContextWatch(parts.definition.encoder)
         if seed != "saved":
             parts.agent.reseed(check_seed(seed))
         # A server that loads a policy and then forks must not give every worker the same draws.
-        self._fork_safety = ForkSafeLock(partial(_draw_afresh, parts.agent) if seed is None else None)
+        self._fork_safety = ForkSafeLock(partial(_reseed_at_random, parts.agent) if seed is None else None)
         self._lock = self._fork_safety.lock
 
     @property
@@ -144,7 +145,7 @@ class Policy:
 
     @property
     def explore(self) -> float:
-        """The share of decisions that get any available arm at random. It can be set."""
+        """The share of decisions that get an available arm uniformly at random. It can be set."""
         return self._definition.explore
 
     @explore.setter
@@ -158,13 +159,27 @@ class Policy:
         Args:
             share: From 0 to 1, where 1 lifts the limit. None keeps the present share.
             baseline: The arm that stands for doing nothing. None keeps the present one.
+
+        Example:
+            >>> policy = Policy("always:mail", arms=["none", "mail"], seed=0)
+            >>> policy.set_budget(0.25, baseline="none")
+            >>> policy.choose_many([{"id": n} for n in range(8)])["action"].tolist().count("mail")
+            2
         """
         with self._lock:
             budget = read_budget(self._definition.arms.names, baseline, share, self._definition.budget)
             self._definition = replace(self._definition, budget=budget)
 
     def describe(self) -> str:
-        """Its arms, columns, source and updates, and which training rows it holds, as `cbandit inspect` shows them."""
+        """Describe the policy as `cbandit inspect` does: its arms, columns, source, updates and training rows.
+
+        Example:
+            >>> print(Policy("greedy", arms=["mail", "call"], seed=0).describe())
+            Policy:       greedy
+            ...
+            Arms:         mail, call
+            ...
+        """
         with self._lock:
             return describe_policy(self._definition, self._spec, self._agent, self._history)
 
@@ -187,7 +202,8 @@ class Policy:
             >>> Policy("greedy", arms=[0, 1, 2], seed=0).choose(available=[2])
             Decision(action=2, propensity=1.0, scores={2: 0.0})
         """
-        definition, agent = self._definition, self._agent
+        definition = self._definition
+        agent = self._agent
         if definition.budget and definition.budget.binds:
             raise InputError(
                 f"The policy has a budget of {definition.budget.share:g}, which is a share of a batch. Give the whole "
@@ -195,12 +211,13 @@ class Policy:
             )
         context = as_context(context, definition)
         x = self._watch.encode(context)
-        options = self._options.to_choose(items)
+        options = self._option_source.to_choose(items)
         arms = options.arms
         if available is None:
             available = available_in(context, definition, arms)
         offered = None if available is None else arms.offered(available)
 
+        # The quick path, which makes no arrays, is for fixed arms that no training log restricts.
         if items is None and definition.support is None and agent.decides_by_row:
             with self._lock:
                 slot, propensity, scores = decide_one(agent, definition.explore, x, offered)
@@ -209,11 +226,13 @@ class Policy:
             return Decision(actions[slot], propensity, dict(zip(actions, scores, strict=False)))
 
         places = options.offered(1, None if offered is None else np.array([offered]))
-        made, allowed = self._decide(options, options.offers(x[None], self._raw(context), places))
+        decisions, allowed = self._decide(options, options.offers(x[None], self._raw(context), places))
         actions = [arms.actions[arm] for arm in allowed.arms[0].tolist()]
-        scores = arms.scores(made.scores[0]).tolist()
+        scores = arms.scores(decisions.scores[0]).tolist()
         return Decision(
-            arms.actions[made.arms.item()], made.propensities.item(), dict(zip(actions, scores, strict=True))
+            arms.actions[decisions.arms.item()],
+            decisions.propensities.item(),
+            dict(zip(actions, scores, strict=True)),
         )
 
     def choose_many(
@@ -244,7 +263,7 @@ class Policy:
             already, the new ones start with `new_`. A list or a file gives a pandas frame.
 
         Example:
-            >>> policy = Policy("always:mail", arms=["mail", "call"])
+            >>> policy = Policy("always:mail", arms=["mail", "call"], seed=0)
             >>> policy.choose_many([{"name": "Ada"}, {"name": "Bo"}])
               name action  propensity
             0  Ada   mail         1.0
@@ -253,17 +272,20 @@ class Policy:
         from cbandit.serving.batches import read_batch, read_options
         from cbandit.serving.recommending import note_decisions, offered_arms, with_decisions
 
-        definition, how = self._definition, read_options(read)
+        definition = self._definition
+        file_options = read_options(read)
         allow_new = self._known_columns(allow_new)
-        batch = read_batch(frame, definition.encoder, how, allow_new)
-        options = self._options.to_choose(items, how, allow_new)
-        offered = offered_arms(batch, definition, options, available, _listed(exclude))
-        made = self._decide_batch(batch, options, offered, len(options.catalogue) if scores else 0)
-        note_decisions(definition, options, made)
-        return with_decisions(batch, options, made, self._options.has_other_features(options))
+        batch = read_batch(frame, definition.encoder, file_options, allow_new)
+        options = self._option_source.to_choose(items, file_options, allow_new)
+        offered = offered_arms(batch, definition, options, available, _as_list(exclude))
+        decisions = self._decide_batch(batch, options, offered, len(options.catalogue) if scores else 0)
+        note_decisions(definition, options, decisions)
+        return with_decisions(batch, options, decisions, self._option_source.has_other_features(options))
 
     def _decide_batch(self, batch: Batch, options: Options, offered: Ints | None, n_scores: int) -> Decisions:
-        definition, n = self._definition, len(batch)
+        """Decide a batch in chunks. `n_scores` is the number of arms if their scores are wanted, and otherwise 0."""
+        definition = self._definition
+        n = len(batch)
         refuse_beyond_memory(
             24.0 * n * n_scores, f"Scores for {n:,} rows and {n_scores:,} arms", "Leave them out."
         )
@@ -274,28 +296,30 @@ class Policy:
             )
             for rows in chunks
         )
-        if (budget := options.budget(definition)) and budget.binds and n:
+        budget = options.budget(definition)
+        if budget and budget.binds and n:
             with self._lock:
                 pairs = (
                     (supported(definition.support, options, available), available) for available in offers
                 )
-                made = decide_within_budget(self._agent, self.explore, budget, pairs)
-            return made._replace(scores=options.arms.scores(made.scores[:, :n_scores]))
-        made = Decisions(np.zeros(n, np.int64), np.zeros(n), np.zeros((n, n_scores)))
+                decisions = decide_within_budget(self._agent, self.explore, budget, pairs)
+            return decisions._replace(scores=options.arms.scores(decisions.scores[:, :n_scores]))
+        decisions = Decisions(np.zeros(n, np.int64), np.zeros(n), np.zeros((n, n_scores)))
         for rows, available in zip(chunks, offers, strict=True):
-            part, allowed = self._decide(options, available)
-            made.arms[rows], made.propensities[rows] = part.arms, part.propensities
+            in_chunk, allowed = self._decide(options, available)
+            decisions.arms[rows] = in_chunk.arms
+            decisions.propensities[rows] = in_chunk.propensities
             if n_scores:
-                made.scores[rows] = options.arms.scores(allowed.by_arm(part.scores, np.nan))
-        return made
+                decisions.scores[rows] = options.arms.scores(allowed.by_arm(in_chunk.scores, np.nan))
+        return decisions
 
     def _decide(self, options: Options, available: Offers) -> tuple[Decisions, Offers]:
         """Choose an arm for each row. Also returns the arms that the training log supports in each row."""
         allowed = supported(self._definition.support, options, available)
         with self._lock:
-            made = decide(self._agent, self._definition.explore, allowed, available)
-            self._options.remember(allowed, made.arms)
-        return made, allowed
+            decisions = decide(self._agent, self._definition.explore, allowed, available)
+            self._option_source.remember(allowed, decisions.arms)
+        return decisions, allowed
 
     def update(
         self,
@@ -314,24 +338,36 @@ class Policy:
             reward: What it earned, in the reward's own units and sign: a number, or yes or no.
             propensity: The probability with which the arm was chosen, if it is known.
             available: The arms that were on offer, as for `choose`.
-            items: The items that were on offer, as for `choose`. An item that was chosen lately needs none.
+            items: The items that were on offer, as for `choose`. They may be left out if this policy chose the
+                item recently, since it remembers the features of such items.
+
+        Example:
+            >>> policy = Policy("greedy", arms=["mail", "call"], seed=0)
+            >>> policy.update(None, "mail", 0.0, propensity=0.5)
+            >>> policy.update(None, "call", 1.0, propensity=0.5)
+            >>> policy.rounds, policy.choose().action
+            (2, 'call')
         """
-        definition, agent, history = self._definition, self._agent, self._history
+        definition = self._definition
+        agent = self._agent
+        history = self._history
         self._refuse_if_frozen()
         context = as_context(context, definition)
-        x, reward, chance = self._watch.encode(context), read_reward(reward), read_propensity(propensity)
-        options = None if items is None else self._options.to_choose(items)
+        x = self._watch.encode(context)
+        reward = read_reward(reward)
+        chance = read_propensity(propensity)
+        options = None if items is None else self._option_source.to_choose(items)
         if available is None:
             available = available_in(context, definition, options.arms if options else None)
         if not history.lowest <= reward <= history.highest:
             low, high = history.usual_rewards()
             if not low <= reward <= high:
                 warn(
-                    f"In an update, {history.describe_wild(reward)}. One such value can outweigh all the rest."
+                    f"In an update, {history.describe_outlier(reward)}. One such value can outweigh all the rest."
                 )
 
         with self._lock:
-            options = options or self._options.to_learn([action], available is not None, x)
+            options = options or self._option_source.to_learn([action], available is not None, x)
             arms = options.arms
             arm = arms.place(action)
             net = net_reward(reward, arms.sign, arms.costs[arm])
@@ -341,7 +377,8 @@ class Policy:
                 agent.update_row(x, arm, net)
             else:
                 offered = None
-                if options.mean_options is None:
+                knows_offers = options.mean_options is None
+                if knows_offers:
                     offered = options.offered(
                         1, None if available is None else np.array([arms.offered(available)])
                     )
@@ -369,8 +406,8 @@ class Policy:
     ) -> None:
         """Learn each row's outcome in order, as `cbandit update` does. If any row is bad, none is learned.
 
-        If the rows begin with a batch of 20 or more that the policy has learned, those are skipped with a warning.
-        So a log that keeps growing can be given whole each time.
+        If the rows begin with a batch of 20 or more that the policy has already learned, that batch is skipped with
+        a warning. So a log that keeps growing can be given whole each time.
 
         Args:
             frame: A table or a file, as for `choose_many`.
@@ -399,43 +436,56 @@ class Policy:
         self._refuse_if_frozen()
         if task is not None:
             self._require_carry()
-        definition, how = self._definition, read_options(read)
+        definition = self._definition
+        file_options = read_options(read)
         allow_new = self._known_columns(allow_new, reward)
-        batch = read_batch(frame, definition.encoder, how, allow_new, keep_rows=False)
-        options = None if items is None else self._options.to_choose(items, how, allow_new)
+        batch = read_batch(frame, definition.encoder, file_options, allow_new, keep_rows=False)
+        options = None if items is None else self._option_source.to_choose(items, file_options, allow_new)
         columns = OutcomeColumns(action, reward, propensity, weight)
         tasks = None if task is None else read_tasks(batch, task)
 
         with self._lock:
-            outcomes = read_outcomes(batch, columns, available, options, definition, self._options)
-            new = NewRows(outcomes, definition, self._history, again)
-            new.warn_of_wild_rewards(allow_new)
-            rows = new.written_out()
+            outcomes = read_outcomes(batch, columns, available, options, definition, self._option_source)
+            new_rows = NewRows(outcomes, definition, self._history, again)
+            new_rows.warn_of_outliers(allow_new)
+            rows = new_rows.expanded_by_weight()
             if tasks is None:
                 self._learn(outcomes, rows)
             elif len(rows):
                 rows = rows[tasks[rows].argsort(kind="stable")]
-                for own in np.split(rows, np.flatnonzero(np.diff(tasks[rows])) + 1):
+                for task_rows in np.split(rows, np.flatnonzero(np.diff(tasks[rows])) + 1):
                     self._agent.next_task()
-                    self._learn(outcomes, own)
+                    self._learn(outcomes, task_rows)
                 self._agent.next_task()
             self._agent.refit()
-            new.record()
+            new_rows.record()
         note(f"{self.name} learned from {counted(len(rows), 'row')}, which makes {self.rounds:,} in all.")
 
     def _learn(self, outcomes: Outcomes, rows: Ints) -> None:
-        options, n_features = outcomes.options, len(self._definition.encoder.features)
+        """Teach the agent these rows of the outcomes, in order and in chunks."""
+        options = outcomes.options
+        n_features = len(self._definition.encoder.features)
         for chunk in options.chunks(len(rows), n_features, outcomes.offered):
-            own = rows[chunk]
-            offered = None if outcomes.offered is None else outcomes.offered[own]
-            propensities = None if outcomes.propensities is None else outcomes.propensities[own]
-            encoded = self._encoded(outcomes.batch.values.iloc[own])
+            chunk_rows = rows[chunk]
+            offered = None if outcomes.offered is None else outcomes.offered[chunk_rows]
+            propensities = None if outcomes.propensities is None else outcomes.propensities[chunk_rows]
+            encoded = self._encoded(outcomes.batch.values.iloc[chunk_rows])
             self._agent.update(
-                options.logged(*encoded, offered, outcomes.arms[own], outcomes.net[own], propensities)
+                options.logged(
+                    *encoded, offered, outcomes.arms[chunk_rows], outcomes.net[chunk_rows], propensities
+                )
             )
 
     def next_task(self) -> None:
-        """End the current campaign, for a policy with a `carry`. Later outcomes belong to the next one."""
+        """End the current campaign, for a policy with a `carry`. Later outcomes belong to the next one.
+
+        Example:
+            >>> policy = Policy({"kind": "greedy", "carry": "learned"}, arms=["a", "b"], seed=0)
+            >>> policy.update_many([{"action": "a", "reward": 0}, {"action": "b", "reward": 1}] * 10)
+            >>> policy.next_task()
+            >>> policy.choose().action  # the new campaign starts from what the last one showed
+            'b'
+        """
         self._refuse_if_frozen()
         self._require_carry()
         with self._lock:
@@ -444,18 +494,18 @@ class Policy:
     def save(
         self, path: str | os.PathLike[str] | BinaryIO, *, frozen: bool = False, overwrite: bool = False
     ) -> None:
-        """Write the policy as one file, which replaces any of that name only once it is whole.
+        """Write the policy as one file, which replaces any file of that name only once it is complete.
 
         Args:
             path: A file's path, or a binary buffer.
-            frozen: Write the file for servers, which cannot learn and holds no training rows.
+            frozen: Write a copy for servers, which holds no training rows and cannot learn.
             overwrite: Replace the file that this policy came from even if another process has saved there
                 since. By default that is refused, because it would lose what the other has learned.
 
         Example:
             >>> import io
             >>> buffer = io.BytesIO()
-            >>> Policy("lints", arms=["a", "b"]).save(buffer, frozen=True)
+            >>> Policy("lints", arms=["a", "b"], seed=0).save(buffer, frozen=True)
             >>> Policy.load(io.BytesIO(buffer.getvalue())).arms
             ['a', 'b']
         """
@@ -473,9 +523,16 @@ class Policy:
 
         Args:
             path: A file's path, or a binary buffer.
-            seed: By default the policy draws afresh. A number makes its choices repeat, and "saved" carries on
-                as if it had never stopped.
+            seed: By default the policy gets a fresh random seed. A number makes its choices repeat, and "saved"
+                carries on with the draws that it would have made had it never been saved.
             allow_code: Whether to run Python code that the policy names. Give it only for a file that you trust.
+
+        Example:
+            >>> policy = Policy("random", arms=["a", "b", "c"], seed=0)
+            >>> policy.save("policy.cbandit")
+            >>> loaded = Policy.load("policy.cbandit", seed="saved")
+            >>> loaded.choose().action == policy.choose().action
+            True
         """
         policy = cls.__new__(cls)
         policy._adopt(read_policy(path, allow_code), seed)
@@ -485,17 +542,20 @@ class Policy:
         raise TypeError("A Policy is not pickled or copied. Use its `save` method, and `Policy.load`.")
 
     def _raw(self, context: Context) -> Any:
+        """Return the context's values before encoding, if the agent is a user's class that wants them."""
         return raw_rows(self._definition.encoder, [context]) if self._agent.wants_raw else None
 
     def _encoded(self, values: pd.DataFrame) -> tuple[Floats, Any]:
+        """Encode rows. Also returns their values before encoding, if the agent wants them."""
         encoder = self._definition.encoder
         return encoder.encode(values), raw_rows_of(encoder, values) if self._agent.wants_raw else None
 
-    def _known_columns(self, names: Collection[str], *others: str) -> list[str]:
-        """Check that `allow_new` names only features, or these other columns."""
+    def _known_columns(self, names: Collection[str], *other_columns: str) -> list[str]:
+        """Return `allow_new` as a list, after checking that each name is a feature or one of `other_columns`."""
         items = self._definition.items
-        known = [*self.columns, *(items.encoder.columns if items else ()), *map(str, others)]
-        for name in (names := _listed(names)):
+        known = [*self.columns, *(items.encoder.columns if items else ()), *map(str, other_columns)]
+        names = _as_list(names)
+        for name in names:
             if fold(name) not in map(fold, known):
                 raise InputError(f"--allow-new: there is no column {name!r}. {suggest(name, known)}")
         return names
@@ -515,23 +575,23 @@ class Policy:
 
 
 def policy_from(parts: Saved, seed: int | None) -> Policy:
-    """Wrap an agent that has been trained elsewhere."""
+    """Make a `Policy` from an agent that has been trained elsewhere."""
     policy = Policy.__new__(Policy)
     policy._adopt(parts, seed)
     return policy
 
 
-def _listed(given: Any) -> list[Any]:
-    """A list from one value or several."""
+def _as_list(given: Any) -> list[Any]:
+    """Return one value, or several, as a list. A string counts as one value."""
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
-def _draw_afresh(agent: Agent) -> None:
+def _reseed_at_random(agent: Agent) -> None:
     agent.reseed(check_seed(None))
 
 
 def check_seed(seed: object) -> int:
-    """The seed as a whole number. None asks for a fresh one."""
+    """Check a seed and return it as an int. None gives a fresh random seed."""
     if seed is None:
         return secrets.randbits(63)
     if not isinstance(seed, int | np.integer) or seed < 0:

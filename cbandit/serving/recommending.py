@@ -1,4 +1,4 @@
-"""The parts of `choose_many` that work on columns: each row's available arms, and the decisions to hand back."""
+"""Reads each row's available arms for `Policy.choose_many`, and adds the decisions to the caller's table."""
 
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -21,17 +21,18 @@ from cbandit.tables.reading.frames import with_columns_like
 
 
 def availability_column(batch: Batch, definition: Definition, arms: Arms) -> str | None:
-    """The column that lists each row's arms, if the batch has one of `Definition.availability_columns`."""
-    for name, is_certain in definition.availability_columns:
-        if (found := batch.named(name)) and (
-            is_certain or lists_arms(batch.column(found, "available").dropna().head(200), arms.finder)
-        ):
-            return found
+    """Return the name of the column that lists each row's arms, or None. See `Definition.availability_columns`."""
+    for name, always_lists_arms in definition.availability_columns:
+        column = batch.named(name)
+        if not column:
+            continue
+        if always_lists_arms or lists_arms(batch.column(column, "available").dropna().head(200), arms.finder):
+            return column
     return None
 
 
 def read_availability(batch: Batch, options: Options, available: Iterable[Any] | None) -> Ints | None:
-    """The (n, width) arms on offer, or None for all. `available` lists every row's arms, or names a column."""
+    """Return the (n, width) arms on offer, or None for all. `available` is one list for all rows, or names a column."""
     if available is None:
         return options.offered(len(batch), None)
     if isinstance(available, str):
@@ -49,7 +50,7 @@ def offered_arms(
     available: Iterable[Any] | None,
     exclude: Collection[Any],
 ) -> Ints | None:
-    """The (n, width) arms that each row may get, or None for all."""
+    """Return the (n, width) arms that each row may get, or None for all: its available arms, less `exclude`."""
     if available is None:
         available = availability_column(batch, definition, options.arms)
     if isinstance(available, str):
@@ -60,50 +61,58 @@ def offered_arms(
     if not exclude:
         return offered
 
-    barred = []
+    excluded = []
     for arm in exclude:
         try:
-            barred.append(options.arms.place(arm))
+            excluded.append(options.arms.place(arm))
         except InputError as error:
-            if definition.arms.finder.find(str(arm)) is None:  # or else the items have left it out already
+            # One of the policy's own arms that the call's items leave out is excluded already.
+            if definition.arms.finder.find(str(arm)) is None:
                 raise InputError(f"--exclude {arm}: {error}") from None
     if offered is None:
         offered = np.broadcast_to(np.arange(len(options.catalogue)), (len(batch), len(options.catalogue)))
     if not isinstance(available, str):  # the rows are alike, so one stands for all
-        if not len(left := np.setdiff1d(offered[:1], barred)) and len(batch):
+        remaining = np.setdiff1d(offered[:1], excluded)
+        if not len(remaining) and len(batch):
             raise InputError("--exclude: no arm is left. A decision needs at least one.")
-        return np.broadcast_to(left, (len(batch), len(left)))
-    kept = (offered != NO_ARM) & ~np.isin(offered, barred)
+        return np.broadcast_to(remaining, (len(batch), len(remaining)))
+    kept = (offered != NO_ARM) & ~np.isin(offered, excluded)
     remedy = "Offer another, or remove the row."
     refuse_rows(batch.column(available, "available"), ~kept.any(axis=1), "--exclude leaves no arm", remedy)
     return compacted(offered, kept)
 
 
-def note_decisions(definition: Definition, options: Options, made: Decisions) -> None:
+def note_decisions(definition: Definition, options: Options, decisions: Decisions) -> None:
+    """Tell the user of new items, of how many rows were treated, and if the decisions explore too little."""
     if options.in_policy is not None and not options.catalogue.anonymous and NO_ARM in options.in_policy:
         new = (options.arms.names[place] for place in np.flatnonzero(options.in_policy == NO_ARM))
         note(f"Items that are new to the policy: {listing(new)}.")
     if budget := options.budget(definition):
-        treated = (made.arms != budget.baseline).sum()
+        treated = (decisions.arms != budget.baseline).sum()
         limit = f" The budget is {budget.share:g}." if budget.binds else ""
         baseline = options.arms.actions[budget.baseline]
-        note(f"{treated:,} of the {len(made.arms):,} rows get another arm than {baseline!r}.{limit}")
-    if 2 * np.sum(made.propensities > 0.999) > len(made.arms):
+        note(f"{treated:,} of the {len(decisions.arms):,} rows get another arm than {baseline!r}.{limit}")
+    if 2 * np.sum(decisions.propensities > 0.999) > len(decisions.arms):
         note("Most actions are certain, so their log could not show what others would earn. See --explore.")
 
 
-def with_decisions(batch: Batch, options: Options, made: Decisions, has_other_features: bool) -> Any:
-    """The batch's rows with each one's action and propensity, in the type of table that they came as.
+def with_decisions(batch: Batch, options: Options, decisions: Decisions, has_other_features: bool) -> Any:
+    """Return the batch's rows with each one's action and propensity, in the type of table that they came in.
 
     If either name is taken, both start with `new_`. Scores and checksums replace those of an earlier call.
+    `has_other_features` adds a checksum of each chosen item's features, which `update_many` verifies.
     """
-    arms, prefix = options.arms, ""
+    arms = options.arms
+    prefix = ""
     taken = {fold(str(name)) for name in batch.grid.written.columns}
     while taken & {f"{prefix}action", f"{prefix}propensity"}:
         prefix += "new_"
     actions = pd.Series(arms.spellings if batch.file and arms.spellings else arms.actions)
-    added = {f"{prefix}action": actions.array.take(made.arms), f"{prefix}propensity": made.propensities}
-    added |= {SCORE + name: column for name, column in zip(arms.names, made.scores.T, strict=False)}
+    added = {
+        f"{prefix}action": actions.array.take(decisions.arms),
+        f"{prefix}propensity": decisions.propensities,
+    }
+    added |= {SCORE + name: column for name, column in zip(arms.names, decisions.scores.T, strict=False)}
     if has_other_features or (ITEM_CHECKSUM in taken and options.catalogue.features is not None):
-        added[ITEM_CHECKSUM] = options.checksums(made.arms)
+        added[ITEM_CHECKSUM] = options.checksums(decisions.arms)
     return with_columns_like(batch.grid.written if batch.file else batch.source, added)
