@@ -1,4 +1,4 @@
-"""Each arm's average reward, whatever the context: the model of the classic bandit algorithms."""
+"""Models each arm by its average reward, whatever the context, as the classic bandit algorithms do."""
 
 import math
 from typing import Annotated, ClassVar, Literal, NamedTuple
@@ -18,10 +18,12 @@ from cbandit.models.base import Model, Setup
 from cbandit.models.refitting import ForgettingSpec
 
 SUCCESSES, FAILURES = range(2)
-"""An arm's statistics, in `Beliefs.statistics`: the sums of r and of 1 - r, with rewards rescaled to [0, 1]."""
+"""The columns of `Beliefs.statistics`: an arm's sums of r and of 1 - r, with rewards rescaled to [0, 1]."""
 
-_UNTRIED_SD = 1e6  # in ranges of the rewards. An infinite one would give NaN where the bonus's factor is 0
-_EVERY_ARM = np.zeros((0, 0), np.int64)
+# An untried arm's standard deviation, as a multiple of the rewards' range. An infinite one would give NaN where a
+# rule multiplies it by 0.
+_UNTRIED_SD = 1e6
+_EVERY_ARM = np.zeros((0, 0), np.int64)  # tells the compiled loop that each round offers every arm
 
 
 class AverageSpec(ForgettingSpec):
@@ -29,7 +31,7 @@ class AverageSpec(ForgettingSpec):
 
     kind: Literal["average"] = "average"
     importance_weighted: bool = False
-    """Count each reward 1 / propensity times, as the rule exp3 needs."""
+    """Weight each reward by 1 / propensity, as the rule exp3 needs."""
 
     handles_items: ClassVar[bool] = True
 
@@ -45,56 +47,69 @@ class AverageSpec(ForgettingSpec):
 
 
 class Tally(NamedTuple):
+    """The weighted count and sum of each arm's rewards."""
+
     counts: Annotated[Floats, Shape("ids")]
     totals: Annotated[Floats, Shape("ids")]
-    bounds: Annotated[Floats, Shape(2)]  # 0 and 1, widened to take in every reward so far
+    bounds: Annotated[Floats, Shape(2)]  # the range [0, 1], widened to cover every reward so far
 
 
 class AverageState(NamedTuple):
+    """What is saved: the tally, and the id of the arm in each of its entries."""
+
     ids: Annotated[tuple[str, ...], Shape("ids")]
     tally: Tally
 
 
 @inlined
-def _add(tally: Tally, arm: int, reward: float, weight: float) -> None:
+def _add_reward(tally: Tally, arm: int, reward: float, weight: float) -> None:
     tally.counts[arm] += weight
     tally.totals[arm] += weight * reward
     tally.bounds[0], tally.bounds[1] = min(tally.bounds[0], reward), max(tally.bounds[1], reward)
 
 
 @compiled
-def _add_all(tally: Tally, arms: Ints, rewards: Floats, weights: Floats) -> None:
+def _add_rewards(tally: Tally, arms: Ints, rewards: Floats, weights: Floats) -> None:
     for row in range(len(arms)):
-        _add(tally, arms[row], rewards[row], weights[row])
+        _add_reward(tally, arms[row], rewards[row], weights[row])
 
 
 @inlined
-def _describe(tally: Tally, arm: int, slot: int, mean: Floats, sd: Floats, statistics: Floats) -> None:
-    n, total, low, span = (
-        tally.counts[arm],
-        tally.totals[arm],
-        tally.bounds[0],
-        tally.bounds[1] - tally.bounds[0],
-    )
+def _predict_arm(tally: Tally, arm: int, slot: int, mean: Floats, sd: Floats, statistics: Floats) -> None:
+    """Write an arm's mean, standard deviation and statistics into its slot of the three arrays."""
+    n = tally.counts[arm]
+    total = tally.totals[arm]
+    low = tally.bounds[0]
+    span = tally.bounds[1] - tally.bounds[0]
     mean[slot] = total / n if n else 0.0
     sd[slot] = 1 / math.sqrt(n) if n else _UNTRIED_SD * span
     successes = min(max((total - low * n) / span, 0.0), n)
-    statistics[slot, SUCCESSES], statistics[slot, FAILURES] = successes, n - successes
+    statistics[slot, SUCCESSES] = successes
+    statistics[slot, FAILURES] = n - successes
 
 
 @compiled
-def _describe_all(tally: Tally, arms: Ints, mean: Floats, sd: Floats, statistics: Floats) -> None:
+def _predict_arms(tally: Tally, arms: Ints, mean: Floats, sd: Floats, statistics: Floats) -> None:
     for slot in range(len(arms)):
-        _describe(tally, arms[slot], slot, mean, sd, statistics)
+        _predict_arm(tally, arms[slot], slot, mean, sd, statistics)
 
 
 @compiled
 def _play(tally: Tally, offered: Ints, block: Block, chooser: Chooser, propensities: Floats) -> None:
-    """`propensities`, unless it is empty, gets each choice's probability, whose inverse weights its reward."""
-    width, weighted = block.rewards.shape[1], len(propensities) > 0
+    """Play a block's events: make each choice, and add each reward to the tally.
+
+    Unless `propensities` is empty, each choice's probability is written to it, and the reward is weighted by the
+    inverse of that probability.
+    """
+    width = block.rewards.shape[1]
+    weighted = len(propensities) > 0
     fill = weighted or len(block.probabilities) > 0
-    mean, sd, statistics, p = np.empty(width), np.empty(width), np.empty((width, 2)), np.empty(width)
-    root, ellipsoid = np.zeros((0, 0)), np.zeros(2)
+    mean = np.empty(width)
+    sd = np.empty(width)
+    statistics = np.empty((width, 2))
+    p = np.empty(width)
+    root = np.zeros((0, 0))
+    ellipsoid = np.zeros(2)
     for event in block.events:
         if event >= 0:
             count = 0
@@ -102,12 +117,10 @@ def _play(tally: Tally, offered: Ints, block: Block, chooser: Chooser, propensit
                 arm = offered[event, count] if len(offered) else count
                 if arm == NO_ARM:
                     break
-                _describe(tally, arm, count, mean, sd, statistics)
+                _predict_arm(tally, arm, count, mean, sd, statistics)
                 count += 1
-            beliefs, chances = (
-                Beliefs(mean[:count], sd[:count], root, ellipsoid, statistics[:count]),
-                p[:count],
-            )
+            beliefs = Beliefs(mean[:count], sd[:count], root, ellipsoid, statistics[:count])
+            chances = p[:count]
             slot = choose(chooser, beliefs, block.rounds[event], chances, fill)
             record(block, event, slot, chances)
             if weighted:
@@ -118,11 +131,14 @@ def _play(tally: Tally, offered: Ints, block: Block, chooser: Chooser, propensit
         reward = block.rewards[row, slot]
         if not math.isnan(reward):
             arm = offered[row, slot] if len(offered) else slot
-            _add(tally, arm, reward, 1 / propensities[row] if weighted else 1.0)
+            _add_reward(tally, arm, reward, 1 / propensities[row] if weighted else 1.0)
 
 
 class AverageModel(Model):
-    """The mean is 0 before an arm's first reward. The standard deviation is 1 / √n, as for noise of variance 1."""
+    """Predicts each arm's average reward, or 0 before its first.
+
+    After n rewards the standard deviation is 1 / √n, as it would be for noise of variance 1.
+    """
 
     state: Tally
 
@@ -135,14 +151,15 @@ class AverageModel(Model):
         self.state = Tally(np.zeros(len(self.catalogue)), np.zeros(len(self.catalogue)), np.array([0.0, 1.0]))
 
     def _places(self, offers: Offers, arms: Ints) -> Ints:
-        """Where these arms are tallied. It may replace the state, to make room for new items."""
+        """Return these arms' indices in the tally. New items make it grow, which replaces `self.state`."""
         places = self._roster.places(offers.catalogue, arms)
-        if new := len(self._roster) - len(self.state.counts):
+        if n_new := len(self._roster) - len(self.state.counts):
             counts, totals, bounds = self.state
-            self.state = Tally(np.pad(counts, (0, new)), np.pad(totals, (0, new)), bounds)
+            self.state = Tally(np.pad(counts, (0, n_new)), np.pad(totals, (0, n_new)), bounds)
         return places
 
     def _offered(self, offers: Offers) -> Ints:
+        """Return each round's offered arms as indices in the tally, or `_EVERY_ARM`."""
         if offers.offered is None and not offers.catalogue.items:
             return _EVERY_ARM
         return np.ascontiguousarray(self._places(offers, offers.arms))
@@ -156,12 +173,14 @@ class AverageModel(Model):
 
     def _learn(self, logged: Logged, weights: Floats) -> None:
         arms = self._places(logged.offers, logged.arms)
-        _add_all(self.state, arms, logged.rewards, weights)
+        _add_rewards(self.state, arms, logged.rewards, weights)
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
         arms = self._places(offers, offers.arms)
-        mean, sd, statistics = np.empty(arms.shape), np.empty(arms.shape), np.empty((*arms.shape, 2))
-        _describe_all(self.state, arms.flatten(), mean.ravel(), sd.ravel(), statistics.reshape(-1, 2))
+        mean = np.empty(arms.shape)
+        sd = np.empty(arms.shape)
+        statistics = np.empty((*arms.shape, 2))
+        _predict_arms(self.state, arms.flatten(), mean.ravel(), sd.ravel(), statistics.reshape(-1, 2))
         return Prediction(mean, sd, statistics=statistics)
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
@@ -179,23 +198,26 @@ class AverageModel(Model):
 
     def adopt(self, state: AverageState) -> None:
         require(self.catalogue.items or state.ids == self.catalogue.ids)
-        self._roster, self.state = Roster(state.ids), state.tally
+        self._roster = Roster(state.ids)
+        self.state = state.tally
         require(len(self._roster) == len(state.ids))
 
 
 class WeightedAverageModel(AverageModel):
-    """Its sums are unbiased estimates of what each arm would have earned, had it been played in every round."""
+    """Weights each reward by the inverse of its propensity, as Exp3 does (Auer et al. 2002).
+
+    Its sums are unbiased estimates of what each arm would have earned, had it been played in every round.
+    """
 
     reads_propensities = True
 
     def __init__(self, catalogue: Catalogue) -> None:
         super().__init__(catalogue)
-        self._unshown: dict[
-            int, float
-        ] = {}  # the propensities of choices whose rewards are to come, by round
+        # By round, the propensities of the choices whose rewards have not come yet.
+        self._pending_propensities: dict[int, float] = {}
 
     def fit(self, logged: Logged) -> None:
-        """Training rounds have no propensities: they show every arm."""
+        """Learn from scratch. Training rounds show every arm and have no propensities, so they count once."""
         self._reset()
         self._learn(logged, logged.weights / (1 if logged.propensities is None else logged.propensities))
 
@@ -209,9 +231,16 @@ class WeightedAverageModel(AverageModel):
     def _play(self, offers: Offers, block: Block, chooser: Chooser) -> None:
         chosen, shown = np.zeros((2, len(offers)), bool)
         chosen[block.events[block.events >= 0]] = shown[~block.events[block.events < 0]] = True
-        propensities, late, early = np.ones(len(offers)), shown & ~chosen, chosen & ~shown
-        # Initial pulls are not its own choices. They try all arms alike, so they count once, as training does.
-        propensities[late] = [self._unshown.pop(t, 1.0) for t in block.rounds[late].tolist()]
+        propensities = np.ones(len(offers))
+        chosen_earlier = shown & ~chosen
+        shown_later = chosen & ~shown
+        # Initial pulls are not this model's choices, and have no propensity here. They try all arms alike, so they
+        # count once, as training rounds do.
+        propensities[chosen_earlier] = [
+            self._pending_propensities.pop(t, 1.0) for t in block.rounds[chosen_earlier].tolist()
+        ]
         offered = self._offered(offers)
         _play(self.state, offered, block, chooser, propensities)
-        self._unshown.update(zip(block.rounds[early].tolist(), propensities[early].tolist(), strict=True))
+        self._pending_propensities.update(
+            zip(block.rounds[shown_later].tolist(), propensities[shown_later].tolist(), strict=True)
+        )

@@ -1,4 +1,4 @@
-"""What every model and its settings provide."""
+"""Defines the interfaces that every reward model, and every model's settings, must implement."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -27,11 +27,12 @@ class Setup:
     horizon: int | None  # the rounds that it will play, where that is known
     cache: Cache
     streams: Streams
-    first: Offers | None = None  # the rounds that the sample came from, for their options
+    # The rounds that the sample came from, which say what each context was offered.
+    first: Offers | None = None
 
     @property
     def offers(self) -> Offers:
-        """The sample with its options. Without `first`, each context is offered one item of the catalogue."""
+        """The sample's contexts with the arms that they were offered. Without `first`, each gets one arm in turn."""
         if self.first is None:
             return Offers(self.sample, self.catalogue, np.arange(len(self.sample))[:, None] % self.n_arms)
         return replace(self.first[: len(self.sample)], contexts=self.sample[: len(self.first)])
@@ -46,18 +47,19 @@ class Setup:
 
 
 class Model(Stateful, ABC):
-    """Beliefs about each option's expected reward. All that it has learned is in `state`."""
+    """Estimates each option's expected reward, with its uncertainty. All that it has learned is in `state`."""
 
     block_size = 1 << 13
-    """The most events, or rows to predict, that it wants at once."""
+    """The most events to play, or rows to predict, that it should be given at once."""
     estimates_rewards = True
     """False for a baseline whose means only rank the arms."""
     learns_by_row = True
     """False if `update` does nothing, and it learns only when it is refitted."""
     reads_propensities = False
-    """Whether it learns from the propensities, so that `update_row` is not enough."""
+    """Whether it learns from the propensities, in which case `update_row`, which takes none, cannot be used."""
 
     def __init__(self, catalogue: Catalogue, **sizes: int) -> None:
+        """`sizes` give values to the names in the `Shape` annotations of the state, for checking a saved one."""
         self.catalogue = catalogue
         self.sizes = {"K": len(catalogue)} | sizes
 
@@ -71,10 +73,14 @@ class Model(Stateful, ABC):
 
     @abstractmethod
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
-        """Changes nothing."""
+        """Predict the expected reward of each offered arm, with whatever else `needs` asks for. Changes nothing."""
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
-        """Carry out a block. A model may have a faster loop of its own, which must make the same choices."""
+        """Play a block's events in order: choose with the rule, and learn each reward when it is shown.
+
+        A model may override this with a faster loop, which must make the same choices.
+        """
+        # Each part is a run of choices, or a run of rewards.
         for events in np.split(block.events, np.flatnonzero(np.diff(block.events < 0)) + 1):
             if events[0] >= 0:
                 self.choose(offers, block._replace(events=events), rule)
@@ -86,20 +92,26 @@ class Model(Stateful, ABC):
         rows = block.events[block.events >= 0]
         if not len(rows):
             return
-        asked = offers if len(rows) == len(offers) else offers[rows]
-        slots, told = block.slots[rows], rows if len(block.probabilities) else rows[:0]
-        probabilities = block.probabilities[told]
-        rule.choose(self.predict(asked, rule.needs), asked.counts, block.rounds[rows], slots, probabilities)
-        block.slots[rows], block.probabilities[told] = slots, probabilities
+        to_decide = offers if len(rows) == len(offers) else offers[rows]
+        slots = block.slots[rows]
+        probability_rows = rows if len(block.probabilities) else rows[:0]
+        probabilities = block.probabilities[probability_rows]
+        prediction = self.predict(to_decide, rule.needs)
+        rule.choose(prediction, to_decide.counts, block.rounds[rows], slots, probabilities)
+        block.slots[rows] = slots
+        block.probabilities[probability_rows] = probabilities
 
     def refit(self, only_if_stale: bool = False) -> None:
-        """For a batch model, learn from the rows that `update` has only kept."""
+        """Learn from the rows that `update` has only stored. This is for a model that learns a whole log at once.
+
+        With `only_if_stale`, the model waits until enough new rows have come to be worth a refit.
+        """
 
     def next_task(self) -> None:
-        """For a model that carries a prior between tasks, end the current one."""
+        """End the current task. This is for a model that carries a prior between tasks."""
 
     def predict_row(self, context: Floats, needs: Needs) -> Prediction:
-        """For every arm in one round. Its arrays may be overwritten by the next call."""
+        """Predict every arm for one context. The next call may overwrite the arrays that are returned."""
         return self.predict(Offers(context[None], self.catalogue), needs)
 
     def update_row(self, context: Floats, arm: int, reward: float) -> None:
@@ -107,36 +119,45 @@ class Model(Stateful, ABC):
 
 
 def fast_chooser(offers: Offers, block: Block, rule: Rule) -> Chooser | None:
-    """The rule, if a compiled loop over every arm can play the block with it, and has any learning to do."""
+    """Return the compiled rule if a model's own loop should play this block, and otherwise None.
+
+    Such a loop needs every arm to be on offer, and is worth using only if the block shows some reward.
+    """
     return rule.chooser(block.probabilities) if offers.offered is None and block.events.min() < 0 else None
 
 
 class ModelSpec(Spec):
+    """A model's settings, from which it is checked, sized and built.
+
+    The first line of a subclass's docstring describes the model in a run's report.
+    """
+
     shareable: ClassVar[bool] = False
-    """Whether frozen policies should share one fit and its predictions, as these are slow."""
+    """Whether fitting and predicting are so slow that frozen policies with this model should share them."""
 
     is_batch: ClassVar[bool] = False
     """Whether it learns from a whole log at once, and so cannot start cold or play round by round."""
     handles_items: ClassVar[bool] = False
-    """Whether `build` takes a catalogue of items by itself."""
+    """Whether the model that `build` makes works on items as it is. Others are adapted by `build_model`."""
     if_too_large: ClassVar[str] = "Use fewer features or arms, or leave it out with --policy."
+    """The advice to give if the model would not fit in memory."""
 
     @abstractmethod
     def build(self, setup: Setup, rng: np.random.Generator) -> Model:
-        """`rng` is the policy's own, and is saved with it."""
+        """Build a model that has learned nothing. `rng` is the policy's own generator, which is saved with it."""
 
     @abstractmethod
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
-        """Bytes at the peak, with this many rewards learned in play after this many training rounds."""
+        """Estimate the peak memory in bytes, for `trained` training rounds and then `rewards` rewards in play."""
 
     def check(self, outline: Outline, cache: Cache) -> None:
         """Raise InputError if the model does not suit the problem."""
 
     def binary(self, cache: Cache) -> str | None:
-        """What to call the model in a refusal, if it takes only rewards of 0 or 1."""
+        """Return the model's name for an error message if it takes only rewards of 0 or 1, and otherwise None."""
         return None
 
     @property
     def sample_rows(self) -> int:
-        """How many of the first contexts it needs to see, if that is more than usual."""
+        """How many of the first contexts it needs in `Setup.sample`, or 0 if the usual number will do."""
         return 0

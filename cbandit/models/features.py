@@ -1,7 +1,7 @@
-"""The feature maps φ(x, a) of linear models and linear rewards.
+"""Defines the feature maps φ(x, a) of linear models and of simulated linear rewards, and their settings.
 
-Each takes (n, d) contexts. It returns (n, K, p) features if all arms share one parameter vector. If each arm
-has its own, it returns (n, 1, p): that is φ = e_a ⊗ x without its zeros.
+Each map takes (n, d) contexts. It returns (n, K, p) features if all arms share one parameter vector. If each arm has
+its own, it returns (n, 1, p), which is φ = e_a ⊗ x without its zeros. Here e_a is arm a's one-hot vector.
 """
 
 from collections.abc import Callable
@@ -26,22 +26,22 @@ def _with_intercept(contexts: Floats, intercept: bool) -> Floats:
 
 
 def arms_alone() -> FeatureMap:
-    """φ = e_a."""
+    """Return the context-free map φ = e_a, which gives each arm only an intercept."""
     return lambda contexts: np.ones((len(contexts), 1, 1))
 
 
 def per_arm(intercept: bool) -> FeatureMap:
-    """φ = e_a ⊗ x."""
+    """Return the map φ = e_a ⊗ x, which gives each arm its own weights on the context."""
     return lambda contexts: np.ascontiguousarray(_with_intercept(contexts, intercept)[:, None])
 
 
 def arm_features_alone(arm_features: Floats) -> FeatureMap:
-    """φ = a, the arm's own features."""
+    """Return the map φ = a, where a is the arm's row of the (K, m) `arm_features`."""
     return lambda contexts: np.tile(arm_features, (len(contexts), 1, 1))
 
 
 def interaction(arm_features: Floats, intercept: bool) -> FeatureMap:
-    """φ = vec(a xᵀ)."""
+    """Return the map φ = vec(a xᵀ): each of the arm's features times each of the context's."""
 
     def features(contexts: Floats) -> Floats:
         products = _with_intercept(contexts, intercept)[:, None, :, None] * arm_features[:, None]
@@ -51,7 +51,7 @@ def interaction(arm_features: Floats, intercept: bool) -> FeatureMap:
 
 
 def from_function(function: Callable[[Floats, int], object], n_arms: int) -> FeatureMap:
-    """A user's φ(x, a), called for each context and each arm's index."""
+    """Return the map that calls a user's φ(x, a) with each context and each arm's index."""
 
     def features(contexts: Floats) -> Floats:
         rows = [[np.array(function(x.copy(), arm), dtype=float) for arm in range(n_arms)] for x in contexts]
@@ -66,35 +66,43 @@ def from_function(function: Callable[[Floats, int], object], n_arms: int) -> Fea
 
 
 def read_arm_features(path: Path, arms: tuple[str, ...]) -> Floats:
-    """(K, m), from a file with a row for each arm."""
+    """Read the (K, m) features of the arms from a file that has a row for each."""
     from cbandit.tables.arm_features import read_items
 
     return read_items(path, arms).features
 
 
 class FeatureFunctionSpec(CodeSpec):
+    """Your own feature function, which takes a context and an arm and returns a list of numbers."""
+
     def preload(self, cache: Cache) -> None:
         self.check_call(cache, "context", "arm")
 
 
 class RandomArmFeaturesSpec(Spec):
+    """Features for the arms that are drawn at random."""
+
     random: PositiveInt
     """How many random features each arm gets."""
 
 
 def _form(given: Any) -> str:
-    return (
-        "mapping" if isinstance(given, dict | Spec) else "list" if isinstance(given, list | tuple) else "word"
-    )
+    """Return the tag by which pydantic tells the forms of a setting apart: mapping, list or word."""
+    if isinstance(given, dict | Spec):
+        return "mapping"
+    return "list" if isinstance(given, list | tuple) else "word"
 
 
 class FeaturesSpec(Spec):
+    """The settings that choose a feature map."""
+
     features: Annotated[
         Annotated[Literal["per_arm", "arms", "arm_features", "interaction"], Tag("word")]
         | Annotated[FeatureFunctionSpec, Tag("mapping")],
         Discriminator(lambda given: "mapping" if _form(given) == "mapping" else "word"),
     ] = "per_arm"
-    """The feature map φ(x, a): one of these, or {python: "module:function"}."""
+    """What the reward is linear in. per_arm: the context, with separate weights for each arm. arms: the arm alone.
+    arm_features: the arm's features. interaction: their products with the context. Or {python: "module:function"}."""
     arm_features: (
         Annotated[
             Annotated[tuple[tuple[float, ...], ...], Tag("list")]
@@ -104,9 +112,9 @@ class FeaturesSpec(Spec):
         ]
         | None
     ) = None
-    """A list of numbers for each arm, a file with a row for each, or {random: COUNT}."""
+    """The arms' features: a list of numbers for each arm, a file with a row for each, or {random: COUNT}."""
     intercept: bool = True
-    """Append a 1 to the context."""
+    """Add an intercept, by appending a 1 to the context."""
 
     @property
     def uses_arm_features(self) -> bool:
@@ -124,6 +132,7 @@ class FeaturesSpec(Spec):
         return self
 
     def check_arms(self, arms: tuple[str, ...], cache: Cache) -> None:
+        """Raise InputError unless any arm features that are given have a row for each of these arms."""
         if isinstance(self.arm_features, Path):
             self._read(self.arm_features, arms, cache)
         elif isinstance(self.arm_features, tuple) and len(self.arm_features) != len(arms):
@@ -136,6 +145,7 @@ class FeaturesSpec(Spec):
         return cache.once(("arm features", path, arms), lambda: read_arm_features(path, arms))
 
     def draw_arm_features(self, arms: tuple[str, ...], cache: Cache, streams: Streams) -> Floats | None:
+        """Return the (K, m) arm features, whether listed, read from a file or drawn, or None if none are set."""
         if isinstance(self.arm_features, Path):
             return self._read(self.arm_features, arms, cache)
         if isinstance(self.arm_features, RandomArmFeaturesSpec):

@@ -1,4 +1,4 @@
-"""The model of a baseline that learns nothing."""
+"""Defines the model of the baselines that learn nothing, such as `random` and `always:ARM`."""
 
 from typing import Annotated, NamedTuple
 
@@ -17,6 +17,8 @@ class Preferences(NamedTuple):
 
 
 class FixedModel(Model):
+    """Predicts a fixed preference for each arm, whatever the context. The preferences only rank the arms."""
+
     block_size = 1 << 20
     estimates_rewards = False
     state: Preferences

@@ -1,4 +1,4 @@
-"""A network with a Bayesian last layer: the neural-linear model of Riquelme, Tucker and Snoek (2018)."""
+"""Fits a network with a Bayesian last layer: the neural-linear model of Riquelme, Tucker and Snoek (2018)."""
 
 import math
 from collections.abc import Mapping
@@ -35,13 +35,13 @@ from cbandit.models.linear.model import Basis, LinearModel
 from cbandit.models.prior import new_prior
 from cbandit.models.refitting import ForgettingSpec
 
-BATCH = 64
-STEPS_AT_ONCE = 16  # one shape of batches, so one compilation
+BATCH = 64  # the rows in one step of gradient descent
+STEPS_AT_ONCE = 16  # fixed, so that the batches always have one shape and JAX compiles only once
 MOST_STEPS = 10_000  # at one refit
-FEWEST_NEW_REWARDS = 16
-NOISE_ROWS = 1000  # the latest, for the network's errors
-PRIOR_ROWS = 10
-LEAST_SHARE = 0.25
+FEWEST_NEW_REWARDS = 16  # between refits
+NOISE_ROWS = 1000  # the noise variance is estimated from the network's errors on this many of the latest rows
+PRIOR_ROWS = 10  # the weight, in rows, of the prior on an arm's noise variance
+LEAST_SHARE = 0.25  # the noise variance is at least this share of its unweighted mean over the arms
 
 
 class NeuralSpec(ForgettingSpec):
@@ -52,17 +52,17 @@ class NeuralSpec(ForgettingSpec):
         256,
         128,
     )
-    """The units in each hidden layer."""
+    """The number of units in each hidden layer."""
     ridge: PositiveFloat = 1.0
-    """λ, the penalty on the last layer's weights."""
+    """The ridge penalty λ on the last layer's weights."""
     growth: PositiveFloat = 0.05
-    """Train further, and refit the last layer, when the rewards have grown by this share."""
+    """Train the network further, and refit the last layer, when the number of rewards has grown by this share."""
     steps: Annotated[float, Field(gt=0, le=1000)] = 2.0
-    """Steps of AdamW for each new reward. Each takes 64 of all the rewards so far."""
+    """The number of training steps (AdamW) for each new reward. Each step samples 64 of all the rewards so far."""
     learning_rate: Annotated[float, Field(gt=0, le=0.1)] = 0.001
-    """AdamW's."""
+    """The learning rate of the optimiser, AdamW."""
     weight_decay: Annotated[float, Field(ge=0, le=10)] = 1.0
-    """AdamW's: each step shrinks the weights by this times the learning rate."""
+    """The weight decay of AdamW: each step shrinks the weights by this times the learning rate."""
 
     if_too_large: ClassVar[str] = "Use smaller hidden layers or a window, or leave it out with --policy."
 
@@ -74,7 +74,9 @@ class NeuralSpec(ForgettingSpec):
         require_extra("a network")
 
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
-        d, n_arms, p = len(outline.features), len(outline.arms), self.hidden[-1] + 1
+        d = len(outline.features)
+        n_arms = len(outline.arms)
+        p = self.hidden[-1] + 1
         rows = min(rewards + trained * n_arms, self.remembered or math.inf)
         weights = np.dot([d, *self.hidden], [*self.hidden, n_arms])
         return float(3e8 + 48 * weights + 8 * n_arms * p * (p + 256) + 32 * rows * (d + 3))
@@ -86,36 +88,43 @@ class NeuralSpec(ForgettingSpec):
 class NeuralState(NamedTuple):
     scaling: RobustScaler
     network: Descent
-    seed: Annotated[int, Within(0)]  # with the network's steps, it gives the batches
+    seed: Annotated[int, Within(0)]  # together with the count of the network's steps, it seeds the batches
     trained_on: int  # the most rows that a fit has had
 
 
 def _loss(xp: Any, weights: tuple[Array, ...], x: Array, arms: Array, y: Array) -> Array:
-    """The squared error of the pulled arm's output."""
+    """Return the mean squared error of the pulled arms' outputs. `xp` is the array module to compute with."""
     outputs = last_hidden_layer(xp, weights, x) @ weights[-2] + weights[-1]
     pulled = arms[:, None] == xp.arange(outputs.shape[1])
     return xp.mean(pulled * (outputs - y[:, None]) ** 2) * outputs.shape[1]
 
 
 class NeuralModel(Model):
-    """The last layer takes in each reward at once. `fit` trains the network further, and so never starts it anew."""
+    """A network whose last hidden layer supplies the features of a Bayesian linear regression for each arm.
+
+    The regression learns each reward at once. Unlike other models' `fit`, this one trains the network further from
+    its current weights, and never starts it anew.
+    """
 
     state: NeuralState
 
     def __init__(self, spec: NeuralSpec, setup: Setup) -> None:
         super().__init__(setup.catalogue, d=setup.n_features)
-        self._spec, rng = spec, setup.streams("network")
+        self._spec = spec
+        rng = setup.streams("network")
         network = Descent.start(initial_weights([setup.n_features, *spec.hidden, setup.n_arms], rng))
-        self._use(NeuralState(RobustScaler.fit(setup.sample), network, int(rng.integers(2**63)), 0))
+        self._set_state(NeuralState(RobustScaler.fit(setup.sample), network, int(rng.integers(2**63)), 0))
         self._new_last_layer = partial(LinearModel, setup, Basis(self._features), spec.ridge)
         self._last_layer = self._new_last_layer(new_prior(None, None))
         self.block_size = min(self._last_layer.block_size, 2048)
 
-    def _use(self, state: NeuralState) -> None:
+    def _set_state(self, state: NeuralState) -> None:
         # In single precision a row's prediction would depend on the rows that it is asked about with.
-        self.state, self._weights = state, tuple(part.astype(np.float64) for part in state.network.weights)
+        self.state = state
+        self._weights = tuple(part.astype(np.float64) for part in state.network.weights)
 
     def _features(self, contexts: Floats) -> Floats:
+        """Return the (n, 1, p) inputs of the last layer: the last hidden layer's activations, and then a 1."""
         features = np.ones((len(contexts), 1, self._spec.hidden[-1] + 1))
         features[:, 0, :-1] = last_hidden_layer(np, self._weights, self.state.scaling(contexts))
         return features
@@ -127,23 +136,30 @@ class NeuralModel(Model):
         self._last_layer.fit(logged)
 
     def _train(self, logged: Logged) -> None:
-        spec, state, n = self._spec, self.state, len(logged)
-        x, arms = state.scaling(logged.contexts).astype(np.float32), logged.arms.astype(np.int32)
+        """Train the network further on standardised rewards, for a number of steps in proportion to the new rows."""
+        spec = self._spec
+        state = self.state
+        n = len(logged)
+        x = state.scaling(logged.contexts).astype(np.float32)
+        arms = logged.arms.astype(np.int32)
         y = ((logged.rewards - logged.rewards.mean()) / logged.rewards.std()).astype(np.float32)
-        new = max(n - state.trained_on, spec.growth * n)  # a full window grows no more
-        network, rng = state.network, np.random.default_rng([state.seed, state.network.steps])
-        calls = math.ceil(min(spec.steps * new, MOST_STEPS) / STEPS_AT_ONCE)
-        for rows in rng.choice(n, (calls, STEPS_AT_ONCE, BATCH), p=logged.weights / logged.weights.sum()):
+        # Once a window is full n stops growing, though its rows are still being replaced.
+        n_new = max(n - state.trained_on, spec.growth * n)
+        network = state.network
+        rng = np.random.default_rng([state.seed, state.network.steps])
+        n_calls = math.ceil(min(spec.steps * n_new, MOST_STEPS) / STEPS_AT_ONCE)
+        for rows in rng.choice(n, (n_calls, STEPS_AT_ONCE, BATCH), p=logged.weights / logged.weights.sum()):
             network = descend(
                 _loss, network, (x[rows], arms[rows], y[rows]), spec.learning_rate, spec.weight_decay
             )
-        self._use(state._replace(network=network, trained_on=max(n, state.trained_on)))
+        self._set_state(state._replace(network=network, trained_on=max(n, state.trained_on)))
 
     def _noise_variance(self, logged: Logged) -> float:
-        """The network's mean squared error, and at least a share of its mean over the arms.
+        """Estimate the noise variance from the network's mean squared error on each arm's latest rows.
 
+        The network fits a few rows exactly, so each arm's estimate has the variance of its rewards as a prior. The
+        result is the mean of the estimates weighted by pulls, but at least `LEAST_SHARE` of their unweighted mean.
         Without that floor, an arm that always pays the same would drive it to zero and end all exploring.
-        The network fits a few rows exactly, so the variance of an arm's rewards serves as a prior.
         """
         recent = logged[-NOISE_ROWS:]
         hidden = last_hidden_layer(np, self._weights, self.state.scaling(recent.contexts))
@@ -152,15 +168,19 @@ class NeuralModel(Model):
         )
         centred = logged.rewards - logged.rewards.mean()
         errors = centred[-NOISE_ROWS:] - centred.std() * outputs
-        total = partial(np.bincount, minlength=len(self.catalogue))
-        pulls = total(logged.arms)
-        means, squares = (total(logged.arms, centred**power) / np.maximum(pulls, 1) for power in (1, 2))
+        sum_by_arm = partial(np.bincount, minlength=len(self.catalogue))
+        pulls = sum_by_arm(logged.arms)
+        means, squares = (sum_by_arm(logged.arms, centred**power) / np.maximum(pulls, 1) for power in (1, 2))
         prior = np.maximum(squares - means**2, 0) + squares / np.maximum(pulls, 1)
-        own = (PRIOR_ROWS * prior + total(recent.arms, errors**2)) / (PRIOR_ROWS + total(recent.arms))
-        return float(max(np.average(own, weights=pulls), LEAST_SHARE * own[pulls > 0].mean()))
+        arm_variances = (PRIOR_ROWS * prior + sum_by_arm(recent.arms, errors**2)) / (
+            PRIOR_ROWS + sum_by_arm(recent.arms)
+        )
+        return float(
+            max(np.average(arm_variances, weights=pulls), LEAST_SHARE * arm_variances[pulls > 0].mean())
+        )
 
     def update(self, logged: Logged) -> None:
-        require_training()  # now, and not halfway through the refit that these rows may bring
+        require_training()  # fail here, and not halfway through a refit that these rows may trigger
         self._last_layer.update(logged)
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
@@ -175,10 +195,11 @@ class NeuralModel(Model):
 
     def adopt(self, state: NeuralState) -> None:
         shapes = [layer.shape for layer in self.state.network.weights]
+        # The first three fields are the weights and AdamW's two moments, which all have the same shapes.
         require(
             state.network.steps >= 0
-            and all([layer.shape for layer in own] == shapes for own in state.network[:3])
+            and all([layer.shape for layer in layers] == shapes for layers in state.network[:3])
         )
-        # Once the network is trained the variance is fixed, at a value that the saved layer brings with it.
+        # A trained network's last layer has a fixed variance. The 1.0 holds its place until the layer is restored.
         self._last_layer = self._new_last_layer(new_prior(None, 1.0 if state.network.steps else None))
-        self._use(state)
+        self._set_state(state)

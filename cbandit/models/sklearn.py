@@ -1,4 +1,4 @@
-"""Any scikit-learn estimator as a model: one for each arm, with uncertainty from an ensemble."""
+"""Uses any scikit-learn estimator as a model: an ensemble for each arm, whose spread gives the uncertainty."""
 
 import importlib
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from cbandit.models.refitting import ForgettingSpec
 _FORESTS = ("RandomForestRegressor", "RandomForestClassifier", "ExtraTreesRegressor", "ExtraTreesClassifier")
 _FEWEST_ROWS = 5  # below this an arm is predicted by its average
 _ENOUGH_ROWS = 100  # below this an estimator may reject its data, as k neighbours does with fewer than k rows
-_TRIAL_ROWS = 300
+_TRIAL_ROWS = 300  # rejected rows are repeated up to this number, to see whether they were only too few
 
 
 class SklearnSpec(ForgettingSpec):
@@ -29,13 +29,13 @@ class SklearnSpec(ForgettingSpec):
 
     kind: Literal["sklearn"] = "sklearn"
     estimator: str = "ExtraTreesRegressor"
-    """A class's name, or a full one such as sklearn.svm.SVR."""
+    """The name of a scikit-learn class, or a class's full import path such as sklearn.svm.SVR."""
     params: dict[str, Any] = Field(default_factory=dict)
     """The estimator's arguments."""
     resamples: Annotated[int, Field(ge=1)] = 5
-    """Bootstrap fits. Random forests and extra trees use their own trees."""
+    """The number of bootstrap fits in the ensemble. Random forests and extra trees use their own trees instead."""
     growth: PositiveFloat = 0.1
-    """Refit when the rewards have grown by this share."""
+    """Refit when the number of rewards has grown by this share."""
 
     shareable: ClassVar[bool] = True
 
@@ -52,11 +52,15 @@ class SklearnSpec(ForgettingSpec):
         return module, name
 
     def named_code(self) -> list[str]:
-        """Its params can name folders to write pickles to, so only numbers and words pass unasked."""
-        foreign = self._module_and_name[0].partition(".")[0] not in ("", "sklearn")
-        return [self.estimator] if foreign or "memory" in self.params else []
+        """Return the estimator's name if loading it needs the user's consent to run code, and otherwise nothing.
 
-    def _class(self) -> Any:
+        That is so for a class from outside scikit-learn, and for the `memory` parameter, which names a folder to
+        write pickles to.
+        """
+        is_third_party = self._module_and_name[0].partition(".")[0] not in ("", "sklearn")
+        return [self.estimator] if is_third_party or "memory" in self.params else []
+
+    def _estimator_class(self) -> Any:
         from sklearn.utils import all_estimators
 
         module, name = self._module_and_name
@@ -71,21 +75,23 @@ class SklearnSpec(ForgettingSpec):
             raise InputError(f"there is no estimator {self.estimator!r}. {suggest(name, known)}")
         return known[name]
 
-    def _maker(self, cache: Cache) -> Callable[[], Any]:
-        kind = cache.once(("estimator", self.estimator), self._class)
-        return lambda: kind(**self.params)
+    def _estimator_factory(self, cache: Cache) -> Callable[[], Any]:
+        estimator_class = cache.once(("estimator", self.estimator), self._estimator_class)
+        return lambda: estimator_class(**self.params)
 
     def binary(self, cache: Cache) -> str | None:
-        return f"the classifier {self.estimator}" if _classifies(self._maker(cache)()) else None
+        return (
+            f"the classifier {self.estimator}" if _is_classifier(self._estimator_factory(cache)()) else None
+        )
 
     def check(self, outline: Outline, cache: Cache) -> None:
-        make = self._maker(cache)
+        make = self._estimator_factory(cache)
         try:
             estimator = make()
             getattr(estimator, "_validate_params", lambda: None)()
         except (TypeError, ValueError) as error:
             raise InputError(f"the params do not suit {self.estimator}: {error}") from error
-        method = "predict_proba" if _classifies(estimator) else "predict"
+        method = "predict_proba" if _is_classifier(estimator) else "predict"
         if not hasattr(estimator, method):
             raise InputError(f"{self.estimator} has no {method}, so it gives no expected reward.")
 
@@ -94,29 +100,38 @@ class SklearnSpec(ForgettingSpec):
         return 24.0 * rows * (len(outline.features) + 3)
 
     def plain_model(self, setup: Setup, rng: np.random.Generator) -> Model:
-        return EstimatorModel(setup, self._maker(setup.cache), self.resamples)
+        return EstimatorModel(setup, self._estimator_factory(setup.cache), self.resamples)
 
 
 class FittedRows(NamedTuple):
-    """Estimators cannot be saved without pickling, so their rows and seeds are, and they are fitted again."""
+    """The rows and the random state of the last fit.
+
+    Estimators cannot be saved without pickling, so these are saved instead, and loading repeats the fit.
+    """
 
     contexts: Annotated[Floats, Shape("n", "d")]
     arms: Annotated[Ints, Shape("n")]
     rewards: Annotated[Floats, Shape("n")]
-    generator: dict[str, Any]  # its state before the fit
+    generator: dict[str, Any]  # the random generator's state before the fit
 
 
 class EstimatorModel(Model):
-    """A forest's trees are its ensemble. Any other estimator is fitted to `resamples` bootstrap samples."""
+    """Predicts each arm's reward by the mean and the variance of an ensemble of estimators.
+
+    A forest's trees are its ensemble. Any other estimator is fitted to `resamples` bootstrap samples.
+    """
 
     learns_by_row = False
     state: FittedRows
 
     def __init__(self, setup: Setup, make: Callable[[], Any], resamples: int) -> None:
         super().__init__(setup.catalogue, d=setup.n_features)
-        self._make, self._resamples, self._rng = make, resamples, setup.streams("estimator")
+        self._new_estimator = make
+        self._resamples = resamples
+        self._rng = setup.streams("estimator")
         self._members: list[list[Any]] = [[] for _ in range(setup.n_arms)]
-        self._averages, self._sds = np.zeros(setup.n_arms), np.ones(setup.n_arms)
+        self._averages = np.zeros(setup.n_arms)
+        self._sds = np.ones(setup.n_arms)
         self.state = FittedRows(setup.sample[:0], np.empty(0, np.int64), np.empty(0), self._generator_state())
 
     def _generator_state(self) -> dict[str, Any]:
@@ -124,22 +139,26 @@ class EstimatorModel(Model):
 
     def fit(self, logged: Logged) -> None:
         self.state = FittedRows(logged.contexts, logged.arms, logged.rewards, self._generator_state())
-        pooled, spread = logged.rewards.mean(), logged.rewards.std() or 1.0
+        pooled_mean = logged.rewards.mean()
+        pooled_sd = logged.rewards.std() or 1.0
         for arm in range(len(self._members)):
             x, y = logged.contexts[logged.arms == arm], logged.rewards[logged.arms == arm]
-            self._averages[arm] = (pooled + y.sum()) / (1 + len(y))
-            # An ensemble agrees with itself when an arm's few rewards do, which alone would starve that arm.
-            self._sds[arm] = spread / np.sqrt(1 + len(y))
+            self._averages[arm] = (pooled_mean + y.sum()) / (1 + len(y))
+            # If an arm's few rewards happen to agree, so does its ensemble, and the arm might never be tried
+            # again. So this standard error is added to the ensemble's variance.
+            self._sds[arm] = pooled_sd / np.sqrt(1 + len(y))
             self._members[arm] = []
             if len(y) >= _FEWEST_ROWS and np.ptp(y) > 0:
                 try:
                     self._members[arm] = self._fit_members(x, y, self._rng)
                 except ValueError as error:
-                    if len(y) >= _ENOUGH_ROWS or not self._wants_more_rows(x, y):
-                        raise RunError(f"{type(self._make()).__name__} cannot be fitted: {error}") from None
+                    if len(y) >= _ENOUGH_ROWS or not self._would_fit_more_rows(x, y):
+                        raise RunError(
+                            f"{type(self._new_estimator()).__name__} cannot be fitted: {error}"
+                        ) from None
 
-    def _wants_more_rows(self, x: Floats, y: Floats) -> bool:
-        """Whether rows that it rejects would do if there were more of them."""
+    def _would_fit_more_rows(self, x: Floats, y: Floats) -> bool:
+        """Return whether the estimator would accept these rows, which it has rejected, if there were more of them."""
         rows = np.arange(_TRIAL_ROWS) % len(y)
         try:
             self._fit_members(x[rows], y[rows], np.random.default_rng(0))
@@ -148,20 +167,25 @@ class EstimatorModel(Model):
         return True
 
     def _fit_members(self, x: Floats, y: Floats, rng: np.random.Generator) -> list[Any]:
+        """Fit one arm's ensemble, and return its members."""
+
         def fitted(rows: Any) -> Any:
-            estimator = self._make()
+            estimator = self._new_estimator()
             unseeded = [
-                k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None
+                key
+                for key, value in estimator.get_params().items()
+                if key.endswith("random_state") and value is None
             ]
             estimator.set_params(**{key: int(rng.integers(2**31)) for key in unseeded})
-            if _classifies(estimator) and np.ptp(y[rows]) == 0:
+            if _is_classifier(estimator) and np.ptp(y[rows]) == 0:
                 rows = slice(None)  # a classifier needs both outcomes
             return estimator.fit(x[rows], y[rows])
 
-        if any(kind.__name__ in _FORESTS for kind in type(self._make()).__mro__):
+        if any(kind.__name__ in _FORESTS for kind in type(self._new_estimator()).__mro__):
             return list(fitted(slice(None)).estimators_)
         members = [fitted(rng.integers(len(y), size=len(y))) for _ in range(self._resamples)]
-        _estimate(members[0], x[:1])  # some estimators reject too few rows only when they predict
+        # Some estimators reject too few rows only when they predict.
+        _expected_rewards(members[0], x[:1])
         return members
 
     def update(self, logged: Logged) -> None:
@@ -173,13 +197,14 @@ class EstimatorModel(Model):
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
         from sklearn import config_context
 
-        mean, variance = np.tile(self._averages, (len(offers), 1)), np.tile(self._sds**2, (len(offers), 1))
+        mean = np.tile(self._averages, (len(offers), 1))
+        variance = np.tile(self._sds**2, (len(offers), 1))
         with config_context(assume_finite=True):
             for arm, members in enumerate(self._members):
                 if members:
-                    votes = np.array([_estimate(member, offers.contexts) for member in members])
-                    mean[:, arm] = votes.mean(axis=0)
-                    variance[:, arm] += votes.var(axis=0)
+                    predictions = np.array([_expected_rewards(member, offers.contexts) for member in members])
+                    mean[:, arm] = predictions.mean(axis=0)
+                    variance[:, arm] += predictions.var(axis=0)
         return Prediction(offers.by_slot(mean), offers.by_slot(np.sqrt(variance)))
 
     def adopt(self, state: FittedRows) -> None:
@@ -192,11 +217,13 @@ class EstimatorModel(Model):
         raise InputError("a scikit-learn estimator is fitted again from its rows when it is loaded.")
 
 
-def _classifies(estimator: Any) -> bool:
+def _is_classifier(estimator: Any) -> bool:
     from sklearn.base import is_classifier
 
     return bool(is_classifier(estimator))
 
 
-def _estimate(member: Any, contexts: Floats) -> Floats:
-    return np.ravel(member.predict_proba(contexts)[:, 1] if _classifies(member) else member.predict(contexts))
+def _expected_rewards(member: Any, contexts: Floats) -> Floats:
+    return np.ravel(
+        member.predict_proba(contexts)[:, 1] if _is_classifier(member) else member.predict(contexts)
+    )

@@ -1,13 +1,14 @@
-"""Each arm's own record, which keeps a model from giving up on an arm too soon.
+"""Tallies each arm's pulls, noise and range of rewards, to keep a model from giving up on an arm too soon.
 
-A pooled noise level fails where one arm pays a constant, as doing nothing does. Its pulls drive the level to
-zero, and with it every other arm's bonus. Two things guard against that: an arm's noise is never taken to be
-less than half of what its own errors show, and every arm is owed a slowly growing number of pulls.
+A pooled noise variance fails where one arm pays a constant, as doing nothing does. That arm's pulls drive the
+variance to zero, and with it every other arm's exploration bonus. There are two guards against that. An arm's noise
+variance is never taken to be less than half of what its own errors show, and forced exploration gives every arm a
+slowly growing minimum number of pulls.
 
-The linear models and the GPs apply both to Thompson sampling alone, the rule that needs joint draws. Their upper
-confidence bounds stay as the textbook has them.
+The linear models and the GPs apply both guards only under Thompson sampling, the rule that needs joint draws. Their
+upper confidence bounds stay as the textbook has them.
 
-The tally is one array, with a row for each arm and a last row for all together.
+The tally is one array, with a row for each arm and a last row for all arms together.
 """
 
 import math
@@ -17,13 +18,15 @@ import numpy as np
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.compiling import compiled, inlined, inner
 
+# The columns: an arm's pulls, its noise variance, and its lowest and highest reward.
 PULLS, NOISE, LOW, HIGH = range(4)
-# The last row has the widest range of one arm's rewards, the pulls owed to each, and the most pulled arm.
-_WIDEST, _OWED, _LEADER = NOISE, 4, 5
-
+# The last row has PULLS, LOW and HIGH for all arms together, and these.
+_WIDEST_RANGE = NOISE  # the widest range of one arm's rewards
+_FORCED_PULLS = 4  # the number of pulls below which an arm gets the bonus for forced exploration
+_MOST_PULLED = 5  # that arm's index
 
 NO_TALLY = np.zeros((0, 6))
-"""For a model whose noise level is fixed, as the textbook has it."""
+"""The empty tally, which turns both guards off, as for a model whose noise variance is fixed."""
 
 
 def new_tally(n_arms: int) -> Floats:
@@ -32,7 +35,11 @@ def new_tally(n_arms: int) -> Floats:
 
 @inner
 def add_to_tally(tally: Floats, arm: int, reward: float, error: float, weight: float) -> None:
-    """The noise is a mean of squared errors in which an arm's i-th has a weight of i, as early ones mislead."""
+    """Record one reward, and the model's error in predicting it.
+
+    An arm's noise variance is a weighted mean of its squared errors. The i-th has a weight of i, since early errors
+    say more about the untrained model than about the noise.
+    """
     n_arms = len(tally) - 1
     if n_arms < 0:
         return
@@ -42,10 +49,10 @@ def add_to_tally(tally: Floats, arm: int, reward: float, error: float, weight: f
         tally[row, HIGH] = reward if first else max(tally[row, HIGH], reward)
         tally[row, PULLS] += weight
     tally[arm, NOISE] += (error * error - tally[arm, NOISE]) * 2 * weight / (tally[arm, PULLS] + weight)
-    tally[n_arms, _WIDEST] = max(tally[n_arms, _WIDEST], tally[arm, HIGH] - tally[arm, LOW])
-    tally[n_arms, _OWED] = math.log(1 + tally[n_arms, PULLS] / n_arms) ** 2
-    if tally[arm, PULLS] > tally[int(tally[n_arms, _LEADER]), PULLS]:
-        tally[n_arms, _LEADER] = arm
+    tally[n_arms, _WIDEST_RANGE] = max(tally[n_arms, _WIDEST_RANGE], tally[arm, HIGH] - tally[arm, LOW])
+    tally[n_arms, _FORCED_PULLS] = math.log(1 + tally[n_arms, PULLS] / n_arms) ** 2
+    if tally[arm, PULLS] > tally[int(tally[n_arms, _MOST_PULLED]), PULLS]:
+        tally[n_arms, _MOST_PULLED] = arm
 
 
 @compiled
@@ -56,27 +63,34 @@ def add_all_to_tally(tally: Floats, arms: Ints, rewards: Floats, errors: Floats,
 
 @inlined
 def own_variance(tally: Floats, arm: int, pooled: float) -> float:
-    """An arm's own estimate is rough, so it takes over only from twice the pooled one."""
+    """Return the noise variance to use for an arm: the pooled one, or half the arm's own estimate if that is larger.
+
+    An arm's own estimate is rough, so it takes over only once it is twice the pooled one.
+    """
     return float(max(pooled, tally[arm, NOISE] / 2))
 
 
 @inlined
 def owed_bonus(tally: Floats, arm: int) -> float:
-    """A bonus for an arm with fewer than log²(rounds / K) pulls, in the rewards' units.
+    """Return the bonus that forces exploration of an arm with fewer than log²(1 + rounds / K) pulls.
 
-    Its unit is the rewards' range, less the widest of one arm's and that of the most pulled arm. So it acts
-    beside a nearly constant arm. Where the noise is as large as the gaps, the model itself keeps arms in play.
+    The bonus is in the rewards' units. It is proportional to the range of all rewards, less the widest range of one
+    arm's rewards and the range of the most pulled arm's. So it acts when there is a nearly constant arm. Where the
+    noise is as large as the gaps between arms it is 0, since the model's own uncertainty keeps them in play.
     """
     last = len(tally) - 1
-    leader = int(tally[last, _LEADER])
-    spanned = tally[last, _WIDEST] + tally[leader, HIGH] - tally[leader, LOW]
-    unspanned = max(tally[last, HIGH] - tally[last, LOW] - spanned, 0.0)
-    return float(2 * unspanned * max(tally[last, _OWED] / (tally[arm, PULLS] + 1) - 1, 0.0))
+    most_pulled = int(tally[last, _MOST_PULLED])
+    within_arms = tally[last, _WIDEST_RANGE] + tally[most_pulled, HIGH] - tally[most_pulled, LOW]
+    between_arms = max(tally[last, HIGH] - tally[last, LOW] - within_arms, 0.0)
+    return float(2 * between_arms * max(tally[last, _FORCED_PULLS] / (tally[arm, PULLS] + 1) - 1, 0.0))
 
 
 @inlined
 def guarded_sd(tally: Floats, arm: int, variance: float, pooled: float) -> float:
-    """A mean's standard deviation, given its variance in units of the pooled one."""
+    """Return the standard deviation of an arm's expected reward, with both guards unless the tally is empty.
+
+    `variance` is the posterior variance as a multiple of the `pooled` variance.
+    """
     if not len(tally):
         return math.sqrt(variance * pooled)
     return math.sqrt(variance * own_variance(tally, arm, pooled)) + owed_bonus(tally, arm)
@@ -84,7 +98,7 @@ def guarded_sd(tally: Floats, arm: int, variance: float, pooled: float) -> float
 
 @compiled
 def guarded_sds(tally: Floats, variances: Floats, pooled: float) -> Floats:
-    """The same for an (n, K) array, which is overwritten."""
+    """Overwrite an (n, K) array of variances with `guarded_sd` of each, and return it."""
     for row in range(len(variances)):
         for arm in range(variances.shape[1]):
             variances[row, arm] = guarded_sd(tally, arm, variances[row, arm], pooled)

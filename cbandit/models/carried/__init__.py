@@ -1,1 +1,1 @@
-"""What a policy learns about one task from earlier ones."""
+"""Carries what a policy has learned in earlier tasks into a new one, for `carry: learned`."""

@@ -1,1 +1,1 @@
-"""Gaussian processes."""
+"""Gaussian processes as reward models, exact and sparse."""

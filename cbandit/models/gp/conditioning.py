@@ -1,7 +1,7 @@
-"""Plays a block against each arm's joint Gaussian over the block's rows.
+"""Plays a block of rounds for an exact Gaussian process, using only each arm's joint Gaussian over the block's rows.
 
-Conditioning that small Gaussian on each reward as it is shown gives the same posterior as updating the whole
-model, and reads nothing of the rewards to come.
+Conditioning that small Gaussian on each reward as it is shown gives the same posterior as updating the whole model,
+and reads nothing of the rewards to come.
 """
 
 import math
@@ -18,38 +18,51 @@ from cbandit.models.tally import add_to_tally, guarded_sd
 
 
 class JointGaussians(NamedTuple):
-    """At unit signal variance."""
+    """Each arm's posterior over a block's n rows as the block starts, at a signal variance of 1."""
 
-    means: Floats  # (K, n, 2): the predictions from the rewards and from ones; updated in place
+    means: (
+        Floats  # (K, n, 2): the predictions from the rewards and from ones (see prior.py). Updated in place
+    )
     covariances: Floats  # (K, n, n)
     nuggets: Floats  # (K,)
-    variances: Floats  # (K,): each arm's signal variance, over the prior's
+    variances: Floats  # (K,): each arm's signal variance, as a multiple of the shared one
 
 
 class Shown(NamedTuple):
-    """The m rewards that were shown, in order."""
+    """The m rewards that a block showed, in order, with what is needed to extend the arms' Cholesky factors."""
 
     rows: Ints  # (m,)
-    columns: Floats  # (m, n): column j of the arm's next Cholesky rows, the diagonal entry at rows[j]
+    # (m, n): for reward j, the column that it adds to its arm's Cholesky factor, at each of the block's rows.
+    # The diagonal entry is at rows[j].
+    columns: Floats
     z: Floats  # (m, 2): the standardised errors of the two predictions
 
 
 @compiled
 def condition(block: Block, joint: JointGaussians, prior: Floats, tally: Floats, chooser: Chooser) -> Shown:
+    """Play a block's events, conditioning the chosen arm's Gaussian on each reward by one step of Cholesky's method.
+
+    The prior and the tally are updated in place.
+    """
     means, covariances, nuggets, variances = joint
     n_arms, n, _ = covariances.shape
-    rows, columns, z = np.empty(n, np.int64), np.empty((n, n)), np.empty((n, 2))
+    rows = np.empty(n, np.int64)
+    columns = np.empty((n, n))
+    z = np.empty((n, 2))
     explained = np.zeros((n_arms, n))
-    mean, sd, p = np.empty(n_arms), np.empty(n_arms), np.empty(n_arms)
+    mean = np.empty(n_arms)
+    sd = np.empty(n_arms)
+    p = np.empty(n_arms)
     beliefs = Beliefs(mean, sd, np.zeros((0, 0)), np.zeros(2), np.zeros((0, 0)))
-    fill, m = len(block.probabilities) > 0, 0
+    fill = len(block.probabilities) > 0
+    m = 0
     guards = tally if chooser.needs.joint else tally[:0]
     for event in block.events:
         if event >= 0:
             for a in range(n_arms):
-                left = max(covariances[a, event, event] - explained[a, event], 0.0)
+                variance = max(covariances[a, event, event] - explained[a, event], 0.0)
                 mean[a] = with_prior_mean(prior, means[a, event, 0], means[a, event, 1])
-                sd[a] = guarded_sd(guards, a, left * variances[a], prior[VARIANCE])
+                sd[a] = guarded_sd(guards, a, variance * variances[a], prior[VARIANCE])
             record(block, event, choose(chooser, beliefs, block.rounds[event], p, fill), p)
             continue
         row = ~event
@@ -73,6 +86,9 @@ def condition(block: Block, joint: JointGaussians, prior: Floats, tally: Floats,
             explained[a, i] += columns[m, i] ** 2
         absorb(prior, reward, 1.0, z_y, z_1)
         add_to_tally(tally, a, reward, z_y - prior[MEAN] * z_1, 1.0)
-        rows[m], columns[m, row], z[m, 0], z[m, 1] = row, pivot, z_y, z_1
+        rows[m] = row
+        columns[m, row] = pivot
+        z[m, 0] = z_y
+        z[m, 1] = z_1
         m += 1
     return Shown(rows[:m], columns[:m], z[:m])

@@ -1,4 +1,4 @@
-"""An exact Gaussian process for each arm (Rasmussen and Williams, Algorithm 2.1), updated block by block."""
+"""Fits an exact Gaussian process for each arm (Rasmussen and Williams 2006, Algorithm 2.1), block by block."""
 
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal, NamedTuple
@@ -22,7 +22,7 @@ from cbandit.models.gp.settings import DEFAULT_NUGGET, KernelSpec
 from cbandit.models.prior import MEAN, PRIOR_SIZE, VARIANCE, absorb_all, fixed, new_prior, tally_for
 from cbandit.models.tally import NO_TALLY, add_all_to_tally, guarded_sds
 
-_PREDICTED_TOGETHER = 512
+_PREDICTED_TOGETHER = 512  # the rows in one triangular solve, which bounds its memory
 
 
 class GPSpec(KernelSpec):
@@ -30,27 +30,29 @@ class GPSpec(KernelSpec):
 
     kind: Literal["gp"] = "gp"
     lengthscale: PositiveFloat | Literal["auto", "stretch", "learn"] = "auto"
-    """ℓ. auto is the root mean square distance between two of the first contexts. stretch learns a longer one."""
+    """The kernel's length scale. auto is the root mean square distance between two of the first contexts. learn
+    maximises the marginal likelihood, and stretch does so only between 1 and 10 times auto's."""
     nugget: NonNegativeFloat | Literal["learn"] = DEFAULT_NUGGET
-    """The noise variance over the signal variance."""
+    """The noise variance divided by the signal variance, or learn to estimate that ratio."""
     variance: PositiveFloat | Literal["pooled", "profile"] = "pooled"
-    """The signal variance: a number, pooled over the arms, or profile for each arm's own estimate."""
+    """The signal variance: a number, pooled to estimate it from all arms, or profile to estimate it for each arm."""
     per_feature: bool = False
     """Learn a length scale for each feature."""
     per_arm: bool = False
-    """Learn each arm's length scale and nugget apart."""
+    """Learn a separate length scale and nugget for each arm."""
 
     shareable: ClassVar[bool] = True
     if_too_large: ClassVar[str] = "Use sparse_gp, whose size does not grow with T."
 
     @property
     def learning(self) -> Learning | None:
-        learned = self.lengthscale in ("stretch", "learn"), self.nugget == "learn"
-        return (
-            Learning(*learned, self.per_feature, self.per_arm, self.lengthscale == "stretch")
-            if any(learned)
-            else None
-        )
+        """Which hyperparameters are learned, or None if all are fixed."""
+        learns_lengthscale = self.lengthscale in ("stretch", "learn")
+        learns_nugget = self.nugget == "learn"
+        if not (learns_lengthscale or learns_nugget):
+            return None
+        only_longer = self.lengthscale == "stretch"
+        return Learning(learns_lengthscale, learns_nugget, self.per_feature, self.per_arm, only_longer)
 
     def unused_keys(self) -> dict[str, str]:
         unused = {} if self.lengthscale == "learn" else {"per_feature": "it needs `lengthscale: learn`."}
@@ -65,10 +67,12 @@ class GPSpec(KernelSpec):
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
         n_arms = len(outline.arms)
         rewards = min(rewards, self.remembered or rewards)
-        # At worst one arm gets every pull. A refit holds the whole kernel matrix beside the triangles.
-        refits = 4 if self.remembered or self.learning else 1
-        factors = 4.0 * refits * (trained + rewards) ** 2 + 4.0 * trained**2 * (2 + n_arms * self.per_arm)
-        return factors + 8.0 * 256 * (n_arms * (256 + trained) + rewards)
+        # At worst one arm gets every pull. A refit holds the whole kernel matrix beside the Cholesky factors.
+        refit_multiple = 4 if self.remembered or self.learning else 1
+        factor_bytes = 4.0 * refit_multiple * (trained + rewards) ** 2 + 4.0 * trained**2 * (
+            2 + n_arms * self.per_arm
+        )
+        return factor_bytes + 8.0 * 256 * (n_arms * (256 + trained) + rewards)
 
     def plain_model(self, setup: Setup, rng: np.random.Generator) -> Model:
         return GaussianProcess(self, setup)
@@ -76,15 +80,16 @@ class GPSpec(KernelSpec):
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """An arm's contexts, and the factor L of their kernel matrix plus the nugget."""
+    """An arm's contexts X, and the Cholesky factor L of their kernel matrix plus the nugget."""
 
     kernel: Kernel
-    points: Annotated[Floats, Shape("n", "d + 2")]
+    points: Annotated[Floats, Shape("n", "d + 2")]  # the contexts as `Kernel.embed` gives them
     factor: Cholesky
 
     @classmethod
     def of(cls, kernel: Kernel, logged: Logged) -> Inputs:
-        points, factor = kernel.embed(logged.contexts), Cholesky()
+        points = kernel.embed(logged.contexts)
+        factor = Cholesky()
         if len(points):
             matrix = kernel(points, points)
             matrix[np.diag_indices_from(matrix)] = 1 + kernel.nugget / logged.weights
@@ -92,22 +97,24 @@ class Inputs:
         return cls(kernel, points, factor)
 
     def whiten(self, points: Floats) -> Floats:
-        """v = L⁻¹ k(X, points). The posterior mean is vᵀ L⁻¹ y, and vᵀ v is the variance explained."""
+        """Return v = L⁻¹ k(X, points). The posterior mean is vᵀ L⁻¹ y, and vᵀ v is the variance explained."""
         return self.factor.solve(self.kernel(self.points, points))
 
 
 class GPState(NamedTuple):
-    first_kernel: Kernel  # where learning starts
-    prior: Annotated[Floats, Shape(PRIOR_SIZE)]
-    tally: Annotated[Floats, Shape("tallied", 6)]
-    variances: Annotated[Floats, Shape("K")]  # each arm's signal variance, over the prior's
+    first_kernel: Kernel  # the kernel from which each search for hyperparameters starts
+    prior: Annotated[Floats, Shape(PRIOR_SIZE)]  # the shared prior mean and signal variance: see prior.py
+    tally: Annotated[Floats, Shape("tallied", 6)]  # each arm's pulls and noise: see tally.py
+    variances: Annotated[Floats, Shape("K")]  # each arm's signal variance, as a multiple of the shared one
     z: Annotated[list[Annotated[Floats, Shape("n", 2)]], Shape("K")]  # L⁻¹ (y, 1) for each arm
     inputs: list[Inputs]  # for each arm. Arms that were shown the same rows share one object
 
 
 class SavedGP(NamedTuple):
-    shared: GPState  # with each of its inputs once
-    places: Annotated[Ints, Shape("K")]  # of each arm's inputs among those
+    """`GPState` as it is saved, with inputs that several arms share written only once."""
+
+    shared: GPState  # its `inputs` are the distinct ones
+    places: Annotated[Ints, Shape("K")]  # each arm's index into `shared.inputs`
 
     def check(self) -> None:
         for place, z in zip(self.places, self.shared.z, strict=True):
@@ -116,15 +123,17 @@ class SavedGP(NamedTuple):
 
 
 class GaussianProcess(Model):
+    """An exact GP for each arm. Rewards extend its Cholesky factors, which only `fit` computes from scratch."""
+
     block_size = 256
     state: GPState
 
     def __init__(self, spec: GPSpec, setup: Setup) -> None:
         super().__init__(setup.catalogue, d=setup.n_features)
-        self._spec, kernel = spec, spec.first_kernel(setup.sample, spec.lengthscale, spec.nugget)
-        self._fit(
-            kernel, Rounds(Offers(setup.sample[:0], self.catalogue), np.empty((0, setup.n_arms))).revealed()
-        )
+        self._spec = spec
+        kernel = spec.first_kernel(setup.sample, spec.lengthscale, spec.nugget)
+        no_rounds = Rounds(Offers(setup.sample[:0], self.catalogue), np.empty((0, setup.n_arms)))
+        self._fit(kernel, no_rounds.revealed())
         self.sizes["tallied"] = len(self.state.tally)
 
     @property
@@ -134,41 +143,49 @@ class GaussianProcess(Model):
     def fit(self, logged: Logged) -> None:
         self._fit(self.state.first_kernel, logged)
 
-    def _fit(self, first: Kernel, logged: Logged) -> None:
-        spec, n_arms = self._spec, len(self.catalogue)
-        mean, variance, profile = fixed(spec.mean), fixed(spec.variance), spec.variance == "profile"
+    def _fit(self, first_kernel: Kernel, logged: Logged) -> None:
+        spec = self._spec
+        n_arms = len(self.catalogue)
+        mean = fixed(spec.mean)
+        variance = fixed(spec.variance)
+        profile = spec.variance == "profile"
         by_arm = [logged[logged.arms == arm] for arm in range(n_arms)]
-        kernels = [first] * n_arms
+        kernels = [first_kernel] * n_arms
         if spec.learning:
-            kernels = learn_kernels(first, by_arm, spec.learning, mean, variance, profile)
+            kernels = learn_kernels(first_kernel, by_arm, spec.learning, mean, variance, profile)
         prior = new_prior(mean, 1.0 if profile else variance)
-        self.state = state = GPState(first, prior, tally_for(prior, n_arms), np.ones(n_arms), [], [])
-        for arm, (kernel, own) in enumerate(zip(kernels, by_arm, strict=True)):
+        self.state = state = GPState(first_kernel, prior, tally_for(prior, n_arms), np.ones(n_arms), [], [])
+        for arm, (kernel, rows) in enumerate(zip(kernels, by_arm, strict=True)):
             # Training shows every arm the same contexts, so one factor serves them all.
-            same = arm and kernel is kernels[0] and own.same_rows(by_arm[0])
-            state.inputs.append(state.inputs[0] if same else Inputs.of(kernel, own))
-            state.z.append(state.inputs[arm].factor.solve(np.column_stack([own.rewards, np.ones(len(own))])))
-            absorb_all(state.prior, own.rewards, own.weights, state.z[arm])
+            shares_inputs = arm and kernel is kernels[0] and rows.same_rows(by_arm[0])
+            state.inputs.append(state.inputs[0] if shares_inputs else Inputs.of(kernel, rows))
+            state.z.append(
+                state.inputs[arm].factor.solve(np.column_stack([rows.rewards, np.ones(len(rows))]))
+            )
+            absorb_all(state.prior, rows.rewards, rows.weights, state.z[arm])
         errors = [z[:, 0] - prior[MEAN] * z[:, 1] for z in state.z]
-        for own, error in zip(by_arm, errors, strict=True):
-            if len(own):
-                add_all_to_tally(state.tally, own.arms, own.rewards, error, own.weights)
+        for rows, error in zip(by_arm, errors, strict=True):
+            if len(rows):
+                add_all_to_tally(state.tally, rows.arms, rows.rewards, error, rows.weights)
         if profile:  # laGP's τ² = yᵀ (K + g I)⁻¹ y / n
             state.variances[:] = [np.mean(e**2) if len(e) else 1.0 for e in errors]
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
-        state, prior_mean = self.state, self.state.prior[MEAN]
-        mean, left = np.empty((2, len(offers), len(self.catalogue)))
+        state = self.state
+        prior_mean = self.state.prior[MEAN]
+        mean, variance = np.empty((2, len(offers), len(self.catalogue)))
         for start in range(0, len(offers), _PREDICTED_TOGETHER):
             rows = slice(start, start + _PREDICTED_TOGETHER)
             for inputs in dict.fromkeys(state.inputs):
                 v = inputs.whiten(inputs.kernel.embed(offers.contexts[rows]))
-                arms = [arm for arm, own in enumerate(state.inputs) if own is inputs]
+                arms = [arm for arm, arm_inputs in enumerate(state.inputs) if arm_inputs is inputs]
                 errors = np.column_stack([state.z[arm] @ [1, -prior_mean] for arm in arms])
                 mean[rows, arms] = prior_mean + v.T @ errors
-                left[rows, arms] = 1 - np.einsum("ij,ij->j", v, v)[:, None]
+                variance[rows, arms] = 1 - np.einsum("ij,ij->j", v, v)[:, None]
         sd = guarded_sds(
-            state.tally if needs.joint else NO_TALLY, left.clip(0) * state.variances, state.prior[VARIANCE]
+            state.tally if needs.joint else NO_TALLY,
+            variance.clip(0) * state.variances,
+            state.prior[VARIANCE],
         )
         return Prediction(offers.by_slot(mean), offers.by_slot(sd))
 
@@ -184,36 +201,40 @@ class GaussianProcess(Model):
             super().play(offers, block, rule)
 
     def _condition(self, contexts: Floats, block: Block, chooser: Chooser, arms: list[int]) -> None:
-        """One solve for each arm in play gives its joint posterior over the block, and its factor's new rows."""
-        state, n, n_arms = self.state, len(contexts), len(self.catalogue)
+        """Play a block in which only these arms can be chosen or shown, and add its rewards to the model.
+
+        One triangular solve for each arm gives both its joint posterior over the block and the new rows of its
+        Cholesky factor.
+        """
+        state = self.state
+        n = len(contexts)
+        n_arms = len(self.catalogue)
         distinct = dict.fromkeys(state.inputs[arm] for arm in arms)
-        points = {kernel: kernel.embed(contexts) for kernel in dict.fromkeys(own.kernel for own in distinct)}
-        priors = {kernel: kernel(x, x) for kernel, x in points.items()}
+        points = {
+            kernel: kernel.embed(contexts) for kernel in dict.fromkeys(each.kernel for each in distinct)
+        }
+        prior_covariances = {kernel: kernel(x, x) for kernel, x in points.items()}
         whitened = {inputs: inputs.whiten(points[inputs.kernel]) for inputs in distinct}
         means, covariances = np.empty((n_arms, n, 2)), np.empty((n_arms, n, n))
         for arm in arms:
             v = whitened[state.inputs[arm]]
             np.matmul(v.T, state.z[arm], out=means[arm])
-            np.subtract(priors[state.inputs[arm].kernel], v.T @ v, out=covariances[arm])
+            np.subtract(prior_covariances[state.inputs[arm].kernel], v.T @ v, out=covariances[arm])
         nuggets = np.array([kernel.nugget for kernel in self.kernels])
 
-        shown = condition(
-            block,
-            JointGaussians(means, covariances, nuggets, state.variances),
-            state.prior,
-            state.tally,
-            chooser,
-        )
+        joint = JointGaussians(means, covariances, nuggets, state.variances)
+        shown = condition(block, joint, state.prior, state.tally, chooser)
 
         pulled = block.slots[shown.rows]
         for arm in np.unique(pulled):
-            own = np.flatnonzero(pulled == arm)
-            inputs, rows = state.inputs[arm], shown.rows[own]
-            corner = np.tril(shown.columns[own][:, rows].T)
+            of_arm = np.flatnonzero(pulled == arm)
+            inputs = state.inputs[arm]
+            rows = shown.rows[of_arm]
+            corner = np.tril(shown.columns[of_arm][:, rows].T)
             factor = inputs.factor.extended(whitened[inputs].T[rows], corner)
-            grown = np.vstack([inputs.points, points[inputs.kernel][rows]])
-            state.inputs[arm] = Inputs(inputs.kernel, grown, factor)
-            state.z[arm] = np.vstack([state.z[arm], shown.z[own]])
+            all_points = np.vstack([inputs.points, points[inputs.kernel][rows]])
+            state.inputs[arm] = Inputs(inputs.kernel, all_points, factor)
+            state.z[arm] = np.vstack([state.z[arm], shown.z[of_arm]])
 
     def to_state(self) -> SavedGP:
         distinct = list(dict.fromkeys(self.state.inputs))
@@ -226,7 +247,7 @@ class GaussianProcess(Model):
     def training_rows(self) -> Floats:
         distinct = dict.fromkeys(self.state.inputs)
         return np.vstack(
-            [own.kernel.centre + own.kernel.lengthscale * own.points[:, :-2] for own in distinct]
+            [inputs.kernel.centre + inputs.kernel.lengthscale * inputs.points[:, :-2] for inputs in distinct]
         )
 
     def freeze(self) -> None:

@@ -1,4 +1,7 @@
-"""A GP through inducing points (FITC: Snelson and Ghahramani, 2006), as a linear model of fixed size."""
+"""Approximates a Gaussian process through inducing points, as a linear model of fixed size.
+
+The approximation is FITC (Snelson and Ghahramani 2006).
+"""
 
 import warnings
 from typing import Annotated, Literal, NamedTuple, Self
@@ -17,7 +20,7 @@ from cbandit.models.linear.model import LinearModel
 from cbandit.models.linear.potter import Design, Posterior
 from cbandit.models.prior import fixed, new_prior
 
-_JITTER = 1e-10
+_JITTER = 1e-10  # added to the diagonal of the inducing points' kernel matrix, so that it can be factorised
 
 
 class SparseGPSpec(KernelSpec):
@@ -27,9 +30,9 @@ class SparseGPSpec(KernelSpec):
     inducing: Annotated[int, Field(ge=1)] = 128
     """The number of inducing points, placed by k-means among the first contexts."""
     lengthscale: PositiveFloat | Literal["auto"] = "auto"
-    """ℓ. auto is the root mean square distance between two of the first contexts."""
+    """The kernel's length scale. auto is the root mean square distance between two of the first contexts."""
     nugget: NonNegativeFloat = DEFAULT_NUGGET
-    """The noise variance over the signal variance."""
+    """The noise variance divided by the signal variance."""
     variance: PositiveFloat | Literal["pooled"] = "pooled"
     """The signal variance: a number, or pooled to estimate it from all arms."""
 
@@ -50,7 +53,10 @@ class SparseGPSpec(KernelSpec):
 
 
 def inducing_points(sample: Floats, count: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
-    """The centres of k-means, or the distinct contexts if there are at most `count`, and the rows behind each."""
+    """Place up to `count` inducing points. Also returns the number of the sample's rows that each stands for.
+
+    They are the centres of k-means, or the distinct contexts themselves if there are no more than `count`.
+    """
     distinct, repeats = np.unique(sample, axis=0, return_counts=True)
     if len(distinct) <= count:
         return distinct, repeats
@@ -62,10 +68,10 @@ def inducing_points(sample: Floats, count: int, rng: np.random.Generator) -> tup
 
 
 class InducingBasis(NamedTuple):
-    """Nyström features φ, with standard normal weights.
+    """The Nyström features φ of the inducing points, whose weights have a standard normal prior.
 
-    The features miss 1 - |φ|² of the prior variance. Counting that in every prediction keeps the variance from
-    collapsing far from the inducing points, and counting it as noise keeps such rows from bending the weights.
+    The features miss 1 - |φ|² of the prior variance. Adding that to every prediction keeps the variance from
+    collapsing far from the inducing points, and adding it to the noise keeps such rows from distorting the weights.
     """
 
     kernel: Kernel
@@ -74,6 +80,7 @@ class InducingBasis(NamedTuple):
 
     @classmethod
     def through(cls, kernel: Kernel, points: Floats, members: Ints) -> Self:
+        """Make the basis for these inducing points, which are in the contexts' own units."""
         return cls(kernel, nystrom_features(kernel.profile, kernel.scaled(points), _JITTER), members)
 
     def __call__(self, contexts: Floats) -> Design:
@@ -90,8 +97,8 @@ class SparseState(NamedTuple):
     posterior: Posterior
 
     def check(self) -> None:
-        centres, p = self.basis.features.weights.shape
-        require(self.basis.members.shape == (centres,) and p == len(self.posterior.roots))
+        n_centres, p = self.basis.features.weights.shape
+        require(self.basis.members.shape == (n_centres,) and p == len(self.posterior.roots))
 
 
 class SparseGP(LinearModel):
@@ -112,11 +119,12 @@ class SparseGP(LinearModel):
         super().adopt(state.posterior)
 
     def training_rows(self) -> Floats:
-        """The inducing points that average too few contexts to hide them."""
+        """Return the inducing points that are averages of too few contexts to hide them."""
         kernel, features, members = self._basis
         return np.asarray(kernel.centre + kernel.lengthscale * features.centres[members < FEWEST_AVERAGED])
 
     def freeze(self) -> None:
+        """Move the inducing points to averages of several contexts, if any stands for too few to hide them."""
         kernel, features, members = self._basis
         if (members < FEWEST_AVERAGED).any():
             features = features.moved_to(group_averages(features.centres, members), features.centres)

@@ -1,1 +1,1 @@
-"""Models of arms that change: one regression for all options, and an effect for each id."""
+"""Models for items, which are arms that come and go: one regression for all of them, and an effect for each id."""

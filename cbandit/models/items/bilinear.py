@@ -1,8 +1,9 @@
-"""The compiled loops of a linear model on φ = a ⊗ x, for options a of length q and a context x of length d.
+"""Holds the compiled loops of a linear model on φ = a ⊗ x, for an option a of length q and a context x of length d.
 
-Once a round, the weights' covariance C is projected onto the context, M = (I ⊗ x)ᵀ C (I ⊗ x). An option's
-variance is then aᵀ M a, which costs q² where φᵀ C φ would cost q² d². Matrix products do that for several
-rounds at once, and the rewards in between wait as rows of H, where the true covariance is C - Hᵀ H.
+Once a round, the weights' covariance C is projected onto the context: M = (I ⊗ x)ᵀ C (I ⊗ x). An option's variance is
+then aᵀ M a, which costs q² where φᵀ C φ would cost q² d². Matrix products do that for several rounds at once. The
+updates from the rewards in those rounds are deferred as rows of a matrix H, so that the true covariance is C - Hᵀ H,
+and are then applied to C together.
 """
 
 import math
@@ -20,21 +21,24 @@ from cbandit.models.items.effects import Effects, add_error, effect
 from cbandit.models.linear.potter import LOG_DET, logistic_mode, sigmoid
 from cbandit.models.prior import PRIOR_SIZE, VARIANCE, absorb, with_prior_mean
 
-_AHEAD = 12  # more makes the matrix products more efficient, and each correction longer
+# The rounds that are projected at once. More makes the matrix products more efficient, but the correction by H longer.
+_AHEAD = 12
 
 
 class Factors(NamedTuple):
-    """n rounds. Where q exceeds the table's width, a's last entry is 1."""
+    """The two factors of φ, x and a, for n rounds. If q exceeds the table's width, a's last entry is a constant 1."""
 
     contexts: Floats  # (n, d)
     table: Floats  # (rows, m): the options' features
     places: Ints  # (n, width): each slot's row of the table, then NO_ARM
-    keys: Ints  # (rows,), or none for a model that has no use for ids
+    keys: Ints  # (rows,): the key of each row's id. Empty for a model that has no use for ids
 
 
 class Posterior(NamedTuple):
-    covariance: Annotated[Floats, Shape("q", "x", "q * x")]  # C, over the noise's variance
-    weights: Annotated[Floats, Shape(2, "q * x")]  # as fitted to the rewards and to ones
+    """The Gaussian posterior over the weights, and the ids' effects. In the shapes, "x" is the context's length d."""
+
+    covariance: Annotated[Floats, Shape("q", "x", "q * x")]  # C, divided by the noise variance
+    weights: Annotated[Floats, Shape(2, "q * x")]  # as fitted to the rewards and to ones: see prior.py
     prior: Annotated[Floats, Shape(PRIOR_SIZE)]
     ellipsoid: Annotated[Floats, Shape(2)]  # λ, and log(det V / λ^p)
     effects: Effects
@@ -42,14 +46,16 @@ class Posterior(NamedTuple):
 
 
 class _Scratch(NamedTuple):
+    """Working arrays, allocated once for a whole block."""
+
     gathered: Floats  # (ahead, d): the next contexts
     projected: Floats  # (q, ahead, q d): (I ⊗ x)ᵀ C for each of them
-    waiting: Floats  # (ahead, q d): H
-    overlaps: Floats  # (ahead, q): H (I ⊗ x), for the round in hand
-    m: Floats  # (q, q): the lower triangle of M, for the round in hand
-    slopes: Floats  # (2, q): the weights on a, likewise
-    columns: Floats  # (q, width): its options, laid out so that loops over them vectorise
-    partial: Floats  # (width,)
+    deferred: Floats  # (ahead, q d): H
+    overlaps: Floats  # (ahead, q): H (I ⊗ x), for the current round
+    m: Floats  # (q, q): the lower triangle of M, for the current round
+    slopes: Floats  # (2, q): the two sets of weights on a, given the current round's x
+    columns: Floats  # (q, width): the current round's options, laid out so that loops over them vectorise
+    partial: Floats  # (width,): one entry of Lᵀ a for each option, where M = L Lᵀ
 
 
 @inner
@@ -70,21 +76,24 @@ def _new_scratch(posterior: Posterior, width: int, rounds: int) -> _Scratch:
 
 @inlined
 def _project_ahead(posterior: Posterior, scratch: _Scratch) -> None:
+    """Compute (I ⊗ x)ᵀ C for all the gathered contexts."""
     for k in range(len(scratch.m)):
         np.dot(scratch.gathered, posterior.covariance[k], scratch.projected[k])
 
 
 @inlined
-def _enter_round(posterior: Posterior, scratch: _Scratch, t: int, n_waiting: int) -> None:
+def _enter_round(posterior: Posterior, scratch: _Scratch, t: int, n_deferred: int) -> None:
     """Fill in the overlaps, M and the slopes for the t-th gathered context."""
-    gathered, projected, waiting, overlaps, m, slopes, _, _ = scratch
-    weights, q, d = posterior.weights, len(m), np.uint64(gathered.shape[1])
+    gathered, projected, deferred, overlaps, m, slopes, _, _ = scratch
+    weights = posterior.weights
+    q = len(m)
+    d = np.uint64(gathered.shape[1])
     for k in range(q):
         start = np.uint64(k) * d  # unsigned indices need no check for wrapping, so the loops vectorise
-        for h in range(n_waiting):
+        for h in range(n_deferred):
             total = 0.0
             for j in range(d):
-                total += waiting[h, start + j] * gathered[t, j]
+                total += deferred[h, start + j] * gathered[t, j]
             overlaps[h, k] = total
         for target in range(2):
             total = 0.0
@@ -96,14 +105,14 @@ def _enter_round(posterior: Posterior, scratch: _Scratch, t: int, n_waiting: int
             for j in range(d):
                 total += projected[other, t, start + j] * gathered[t, j]
             m[other, k] = total
-    for h in range(n_waiting):
+    for h in range(n_deferred):
         for k in range(q):
             for other in range(k + 1):
                 m[k, other] -= overlaps[h, k] * overlaps[h, other]
 
 
 @inlined
-def _count(places: Ints, row: int) -> int:
+def _count_options(places: Ints, row: int) -> int:
     count = int(places.shape[1])
     while places[row, count - 1] == NO_ARM:
         count -= 1
@@ -114,30 +123,41 @@ def _count(places: Ints, row: int) -> int:
 def _score(
     posterior: Posterior, factors: Factors, row: int, scratch: _Scratch, needs: Needs, beliefs: Beliefs
 ) -> None:
-    """Fill in the beliefs about the round in hand. A logistic model gives log-odds to a rule that needs sds."""
-    (_, table, places, keys), (mean, sd, root, _, _), prior = factors, beliefs, posterior.prior
-    columns, partial, m, q, count = scratch.columns, scratch.partial, scratch.m, len(scratch.m), len(mean)
+    """Fill in the mean and the standard deviation of each option in the current round.
+
+    A logistic model gives log-odds to a rule that needs standard deviations, and probabilities to any other. M is
+    overwritten with its Cholesky factor.
+    """
+    _, table, places, keys = factors
+    mean, sd, root, _, _ = beliefs
+    prior = posterior.prior
+    columns = scratch.columns
+    partial = scratch.partial
+    m = scratch.m
+    q = len(scratch.m)
+    count = len(mean)
     for slot in range(count):
         place = np.uint64(places[row, slot])
         for k in range(table.shape[1]):
             columns[k, slot] = table[place, k]
-    level = with_prior_mean(prior, 0.0, 0.0)
+    prior_mean = with_prior_mean(prior, 0.0, 0.0)
     for slot in range(count):
-        mean[slot], sd[slot] = level, 0.0
+        mean[slot], sd[slot] = prior_mean, 0.0
     for k in range(q):
-        slope = scratch.slopes[0, k] - level * scratch.slopes[1, k]
+        slope = scratch.slopes[0, k] - prior_mean * scratch.slopes[1, k]
         for slot in range(count):
             mean[slot] += slope * columns[k, slot]
-    if len(keys):
+    if len(keys):  # `sd` holds variances until the last loop
         for slot in range(count):
-            own, sd[slot] = effect(posterior.effects, keys[places[row, slot]])
-            mean[slot] += own
+            id_effect, sd[slot] = effect(posterior.effects, keys[places[row, slot]])
+            mean[slot] += id_effect
     if not needs.sd:
-        for slot in range(count * posterior.logistic):
-            mean[slot] = sigmoid(mean[slot])
+        if posterior.logistic:
+            for slot in range(count):
+                mean[slot] = sigmoid(mean[slot])
         return
 
-    # M = L Lᵀ in place, and then the variance is |Lᵀ a|², which rounding cannot make negative.
+    # Factorise M = L Lᵀ in place. Then the variance is |Lᵀ a|², which rounding cannot make negative.
     for k in range(q):
         pivot = math.sqrt(max(m[k, k], 0.0))
         for i in range(k, q):
@@ -147,10 +167,11 @@ def _score(
                 m[i, j] -= m[i, k] * m[j, k]
     scale = math.sqrt(prior[VARIANCE])
     for k in range(q):
+        # The q - k terms are added in pairs, which halves the passes. If that is odd, the first goes alone.
         factor = m[k, k] * ((q - k) % 2)
         for slot in range(count):
             partial[slot] = factor * columns[k, slot]
-        for i in range(k + (q - k) % 2, q, 2):  # in pairs, which halves the passes
+        for i in range(k + (q - k) % 2, q, 2):
             first, second = m[i, k], m[i + 1, k]
             for slot in range(count):
                 partial[slot] += first * columns[i, slot] + second * columns[i + 1, slot]
@@ -171,61 +192,75 @@ def _learn(
     weight: float,
     scratch: _Scratch,
     t: int,
-    n_waiting: int,
+    n_deferred: int,
 ) -> None:
-    """A Kalman step for the round in hand, which takes the weights and the id's effect as independent."""
-    gathered, projected, waiting, overlaps, _, slopes, _, _ = scratch
-    table, weights, prior = factors.table, posterior.weights, posterior.prior
+    """Learn the current round's reward by a Kalman step, which takes the weights and the id's effect as independent.
+
+    `place` is the chosen option's row of the table. The weights change at once, and the change to C is deferred as
+    row `n_deferred` of H.
+    """
+    gathered, projected, deferred, overlaps, _, slopes, _, _ = scratch
+    table = factors.table
+    weights = posterior.weights
+    prior = posterior.prior
     q, d, p = posterior.covariance.shape
-    c, from_y, from_ones, variance = waiting[n_waiting], 0.0, 0.0, 0.0
-    a = scratch.m[0]  # M has served by now
+    c = deferred[n_deferred]
+    from_y = 0.0
+    from_ones = 0.0
+    variance = 0.0
+    a = scratch.m[0]  # M is not needed again in this round, so its first row is reused
     for k in range(q):
         a[k] = table[place, k] if k < table.shape[1] else 1.0
         from_y, from_ones = from_y + slopes[0, k] * a[k], from_ones + slopes[1, k] * a[k]
+    # c = (C - Hᵀ H) φ, and the variance is φᵀ c.
     for i in range(p):
         c[i] = 0.0
     for k in range(q):
         factor = a[k]
         for i in range(p):
             c[i] += factor * projected[k, t, i]
-    for h in range(n_waiting):
+    for h in range(n_deferred):
         factor = 0.0
         for k in range(q):
             factor += overlaps[h, k] * a[k]
         for i in range(p):
-            c[i] -= factor * waiting[h, i]
+            c[i] -= factor * deferred[h, i]
     for k in range(q):
-        start, total = np.uint64(k * d), 0.0
+        start = np.uint64(k * d)
+        total = 0.0
         for j in range(np.uint64(d)):
             total += c[start + j] * gathered[t, j]
         variance += total * a[k]
     variance = max(variance, 0.0)
 
     key = factors.keys[place] if len(factors.keys) else 0
-    own, own_variance = effect(posterior.effects, key)
+    id_effect, id_variance = effect(posterior.effects, key)
     noise = 1 / weight
-    if posterior.logistic:  # the Gaussian reward that would lead to the same mode
-        chance = logistic_mode(from_y + own, weight * (variance + own_variance), reward)
+    if posterior.logistic:  # a Laplace step: use the Gaussian reward and noise that give the same mode
+        chance = logistic_mode(from_y + id_effect, weight * (variance + id_variance), reward)
         noise /= chance * (1 - chance)
-        reward = from_y + own + weight * (reward - chance) * (variance + own_variance + noise)
-    shrink = 1 / math.sqrt(variance + own_variance + noise)
-    z_y, z_1 = (reward - own - from_y) * shrink, (1 - from_ones) * shrink
+        reward = from_y + id_effect + weight * (reward - chance) * (variance + id_variance + noise)
+    inverse_sd = 1 / math.sqrt(variance + id_variance + noise)
+    z_y, z_1 = (reward - id_effect - from_y) * inverse_sd, (1 - from_ones) * inverse_sd
     if not posterior.logistic:
         absorb(prior, reward, weight, z_y, z_1)
     add_error(posterior.effects, key, reward - with_prior_mean(prior, from_y, from_ones), variance + noise)
     posterior.ellipsoid[LOG_DET] += math.log1p(variance / noise)
     for i in range(p):
-        c[i] *= shrink
+        c[i] *= inverse_sd
         weights[0, i] += c[i] * z_y
         weights[1, i] += c[i] * z_1
 
 
 @compiled
 def predict_rounds(posterior: Posterior, factors: Factors, needs: Needs, prediction: Prediction) -> None:
+    """Fill in the prediction for every option of every round."""
     n, width = factors.places.shape
-    scratch, root = _new_scratch(posterior, width, n), np.zeros((0, 0))
+    scratch = _new_scratch(posterior, width, n)
+    root = np.zeros((0, 0))
     for row in range(n):
-        t, count = row % _AHEAD, _count(factors.places, row)
+        t = row % _AHEAD
+        count = _count_options(factors.places, row)
         if t == 0:
             for later in range(min(_AHEAD, n - row)):
                 for j in range(scratch.gathered.shape[1]):
@@ -244,48 +279,57 @@ def predict_rounds(posterior: Posterior, factors: Factors, needs: Needs, predict
 def play_rounds(
     posterior: Posterior, factors: Factors, block: Block, importance: Floats, chooser: Chooser
 ) -> None:
-    events, needs, fill = block.events, chooser.needs, len(block.probabilities) > 0
-    width, (q, d, p) = factors.places.shape[1], posterior.covariance.shape
+    """Play a block's events: make each choice, and learn each reward with its row's weight in `importance`."""
+    events = block.events
+    needs = chooser.needs
+    fill = len(block.probabilities) > 0
+    width = factors.places.shape[1]
+    q, d, p = posterior.covariance.shape
     scratch = _new_scratch(posterior, width, len(events))
-    mean, sd, chances = np.empty(width), np.empty(width), np.empty(width)
-    root, change = np.empty((width * needs.joint, q)), np.empty((p, p))
+    mean = np.empty(width)
+    sd = np.empty(width)
+    chances = np.empty(width)
+    root = np.empty((width if needs.joint else 0, q))
+    change = np.empty((p, p))
     start = 0
     while start < len(events):
-        # A reward that comes straight after its choice shares that choice's projection.
-        stop, t = start, 0
+        # Gather the next contexts. A reward that comes straight after its choice shares that choice's projection.
+        stop = start
+        t = 0
         while stop < len(events) and t < len(scratch.gathered):
             row = events[stop]
             for j in range(d):
                 scratch.gathered[t, j] = factors.contexts[max(row, ~row), j]
-            stop, t = stop + 1, t + 1
+            stop += 1
+            t += 1
             if row >= 0 and stop < len(events) and events[stop] == ~row:
                 stop += 1
         _project_ahead(posterior, scratch)
 
-        t, n_waiting = -1, 0
+        t = -1
+        n_deferred = 0
         for index in range(start, stop):
             row = events[index]
             if row >= 0 or index == start or events[index - 1] != ~row:
                 t += 1
-                _enter_round(posterior, scratch, t, n_waiting)
+                _enter_round(posterior, scratch, t, n_deferred)
             if row >= 0:
-                count = _count(factors.places, row)
+                count = _count_options(factors.places, row)
                 beliefs = Beliefs(mean[:count], sd[:count], root[:count], posterior.ellipsoid, root[:0])
                 _score(posterior, factors, row, scratch, needs, beliefs)
                 slot = choose(chooser, beliefs, block.rounds[row], chances[:count], fill)
                 record(block, row, slot, chances[:count])
                 continue
             shown = ~row
-            reward, place = (
-                block.rewards[shown, block.slots[shown]],
-                factors.places[shown, block.slots[shown]],
-            )
+            reward = block.rewards[shown, block.slots[shown]]
+            place = factors.places[shown, block.slots[shown]]
             if not math.isnan(reward):
-                _learn(posterior, factors, place, reward, importance[shown], scratch, t, n_waiting)
-                n_waiting += 1
-        if n_waiting:
-            np.dot(scratch.waiting[:n_waiting].T, scratch.waiting[:n_waiting], change)
-            flat, flat_change = posterior.covariance.reshape(-1), change.reshape(-1)
+                _learn(posterior, factors, place, reward, importance[shown], scratch, t, n_deferred)
+                n_deferred += 1
+        if n_deferred:  # C -= Hᵀ H
+            np.dot(scratch.deferred[:n_deferred].T, scratch.deferred[:n_deferred], change)
+            flat = posterior.covariance.reshape(-1)
+            flat_change = change.reshape(-1)
             for i in range(len(flat)):
                 flat[i] -= flat_change[i]
         start = stop

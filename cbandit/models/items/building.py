@@ -1,4 +1,4 @@
-"""Which model a spec stands for where the arms are items."""
+"""Builds, checks and sizes the model that a spec stands for, adapting it if the arms are items."""
 
 from dataclasses import replace
 
@@ -19,6 +19,12 @@ from cbandit.models.refitting import ForgettingSpec
 
 
 def build_model(spec: ModelSpec, setup: Setup, rng: np.random.Generator) -> Model:
+    """Build the spec's model for fixed arms, or its counterpart for items.
+
+    On items, the linear and logistic models and `auto` have versions of their own, and any other model that cannot
+    take items becomes a `SharedRegression`. On up to `MAX_ARMS` fixed arms that have features, `auto` stacks both of
+    its versions.
+    """
     if isinstance(spec, AutoSpec) and (setup.catalogue.items or setup.catalogue.features is not None):
         from cbandit.models.items.auto.arms import StackedModels
         from cbandit.models.items.auto.model import ItemAutoModel  # it loads scipy.sparse
@@ -40,6 +46,7 @@ def build_model(spec: ModelSpec, setup: Setup, rng: np.random.Generator) -> Mode
 
 
 def check_model(spec: ModelSpec, outline: Outline, cache: Cache) -> None:
+    """Raise InputError if the model that `build_model` would build does not suit the problem."""
     if outline.items is None or spec.handles_items:
         spec.check(outline, cache)
     elif getattr(spec, "arm_features", None) is not None:
@@ -47,13 +54,15 @@ def check_model(spec: ModelSpec, outline: Outline, cache: Cache) -> None:
     elif isinstance(spec, LinearSpec | LogisticSpec) and not (reads_ids(spec) or outline.items.features):
         raise InputError("these features need the options to have some, and they have only ids.")
     else:
-        spec.check(_paired(outline), cache)
+        spec.check(_paired_outline(outline), cache)
 
 
 def model_memory(spec: ModelSpec, outline: Outline, rewards: int, trained: int) -> float:
-    if (items := outline.items) is None or spec.handles_items:
+    """Estimate the peak bytes of the model that `build_model` would build. See `ModelSpec.memory`."""
+    items = outline.items
+    if items is None or spec.handles_items:
         return spec.memory(outline, rewards, trained)
-    paired = _paired(outline)
+    paired = _paired_outline(outline)
     if isinstance(spec, AutoSpec):
         from cbandit.models.items.auto.model import item_auto_memory
 
@@ -70,8 +79,8 @@ def model_memory(spec: ModelSpec, outline: Outline, rewards: int, trained: int) 
     return spec.memory(paired, rewards, trained * items.offered)
 
 
-def _paired(outline: Outline) -> Outline:
-    """The problem as a shared regression sees it."""
+def _paired_outline(outline: Outline) -> Outline:
+    """Return the problem as a `SharedRegression` sees it: one arm, with the context's and the item's features."""
     items = outline.items
     assert items
     flags = items.ids[: n_flags(len(items.ids), items.anonymous)]

@@ -1,7 +1,8 @@
-"""What each id pays beyond what its features say: a random effect b ~ N(0, τ²), in units of the noise.
+"""Estimates what each item pays beyond what its features predict, as a random effect b ~ N(0, τ²) for each id.
 
-Given errors e with variances v, its posterior has precision 1/τ² + Σ 1/v and mean Σ (e/v) / precision.
-τ² is the candidate under which the errors so far were likeliest. Only ids that have been chosen take room.
+All variances are multiples of the noise variance. Given an id's errors e with variances v, its effect has posterior
+precision 1/τ² + Σ 1/v and mean Σ (e/v) / precision. τ² is the candidate on a grid under which the errors so far were
+likeliest (empirical Bayes). Only ids that have been chosen take memory.
 """
 
 import math
@@ -15,27 +16,33 @@ from cbandit.core.state import Shape, Within, require
 from cbandit.models.items.keys import NO_KEY
 
 _VARIANCES = 3.0 ** np.arange(-7, 4)  # the candidates for τ²
-_USUAL, _USUAL_LOG_ODDS = 4, 6  # the prior's favourites: 1/27, and 1/3 where the errors are in log-odds
-_PRECISION, _SUM = range(2)
-_SQUARES, _LOG_VARIANCES = range(2)
-_IDS, _ERRORS, _BEST = range(3)
+# The index of the candidate on which the prior is centred: 1/27, or 1/3 where the errors are in log-odds.
+_USUAL = 4
+_USUAL_LOG_ODDS = 6
+_PRECISION, _SUM = range(2)  # the columns of `Effects.sums`
+_SQUARES, _LOG_VARIANCES = range(2)  # the rows of `Effects.evidence`
+_IDS, _ERRORS, _BEST = range(3)  # the entries of `Effects.counts`
 
 
 class Effects(NamedTuple):
-    keys: Annotated[
-        Ints, Shape("ids")
-    ]  # a hash table with linear probing. Its room is a power of two, and never half used
+    """Each id's sums of errors, in a hash table, and the evidence for each candidate for τ²."""
+
+    # A hash table with linear probing. Its capacity is a power of two, and it is always less than half full.
+    keys: Annotated[Ints, Shape("ids")]
     sums: Annotated[Floats, Shape("ids", 2)]  # Σ 1/v and Σ e/v
-    evidence: Annotated[Floats, Shape(2, len(_VARIANCES))]  # the two sums in each one's likelihood
-    counts: Annotated[Ints, Shape(3), Within(0)]  # the ids, the errors, and the place of the best candidate
+    # For each candidate, the two sums in its likelihood: of squared standardised errors, and of log variances.
+    evidence: Annotated[Floats, Shape(2, len(_VARIANCES))]
+    # The number of ids, the number of errors, and the index of the best candidate.
+    counts: Annotated[Ints, Shape(3), Within(0)]
 
     def check(self) -> None:
-        room = len(self.keys)
-        require(room.bit_count() == 1 and np.count_nonzero(self.keys) == self.counts[_IDS] < room / 2)
+        capacity = len(self.keys)
+        require(capacity.bit_count() == 1 and np.count_nonzero(self.keys) == self.counts[_IDS] < capacity / 2)
         require(self.counts[_BEST] < len(_VARIANCES))
 
 
 def new_effects(log_odds: bool = False) -> Effects:
+    """Make an empty table of effects. `log_odds` centres the prior on the larger τ² that suits errors in log-odds."""
     usual = _USUAL_LOG_ODDS if log_odds else _USUAL
     evidence = np.zeros((2, len(_VARIANCES)))
     evidence[_LOG_VARIANCES] = (np.arange(len(_VARIANCES)) - usual) ** 2 / 4  # a log-normal prior
@@ -43,24 +50,24 @@ def new_effects(log_odds: bool = False) -> Effects:
 
 
 def with_room(effects: Effects, more: int) -> Effects:
-    """For this many new ids."""
+    """Return the effects in a table with space for `more` new ids, which is the same table if it is large enough."""
     wanted = 2 * (int(effects.counts[_IDS]) + more)
     if wanted < len(effects.keys):
         return effects
-    room = 1 << wanted.bit_length()
-    grown = effects._replace(keys=np.full(room, NO_KEY), sums=np.zeros((room, 2)))
-    _move(effects, grown)
+    capacity = 1 << wanted.bit_length()
+    grown = effects._replace(keys=np.full(capacity, NO_KEY), sums=np.zeros((capacity, 2)))
+    _rehash(effects, grown)
     return grown
 
 
 def prior_variance(effects: Effects) -> float:
-    """τ²."""
+    """Return the current estimate of τ²."""
     return float(_VARIANCES[effects.counts[_BEST]])
 
 
 @inlined
 def _find(keys: Ints, key: int) -> int:
-    """The key's place, or the empty one where it would go."""
+    """Return the key's index in the hash table, or that of the empty entry where it would go."""
     place = key & (len(keys) - 1)
     while keys[place] != key and keys[place] != NO_KEY:
         place = (place + 1) & (len(keys) - 1)
@@ -68,18 +75,18 @@ def _find(keys: Ints, key: int) -> int:
 
 
 @compiled
-def _move(old: Effects, new: Effects) -> None:
+def _rehash(old: Effects, new: Effects) -> None:
     for place, key in enumerate(old.keys):
         if key != NO_KEY:
-            there = _find(new.keys, key)
-            new.keys[there] = key
-            new.sums[there, _PRECISION] = old.sums[place, _PRECISION]
-            new.sums[there, _SUM] = old.sums[place, _SUM]
+            new_place = _find(new.keys, key)
+            new.keys[new_place] = key
+            new.sums[new_place, _PRECISION] = old.sums[place, _PRECISION]
+            new.sums[new_place, _SUM] = old.sums[place, _SUM]
 
 
 @inlined
 def effect(effects: Effects, key: int) -> tuple[float, float]:
-    """An id's posterior mean, and its variance over the noise's."""
+    """Return the posterior mean of an id's effect, and its variance as a multiple of the noise variance."""
     if key == NO_KEY:
         return 0.0, 0.0
     place = _find(effects.keys, key)
@@ -89,22 +96,29 @@ def effect(effects: Effects, key: int) -> tuple[float, float]:
 
 @inner
 def add_error(effects: Effects, key: int, error: float, variance: float) -> None:
-    """Take in what the features missed of one reward. There must be room for a new id."""
+    """Update an id's effect, and the choice of τ², with what the features missed of one reward.
+
+    The table must have space for a new id: see `with_room`.
+    """
     if key == NO_KEY:
         return
     keys, sums, evidence, counts = effects
-    place, least = _find(keys, key), math.inf
+    place = _find(keys, key)
+    least_cost = math.inf
     counts[_IDS] += keys[place] == NO_KEY
     counts[_ERRORS] += 1
     keys[place] = key
     for c in range(len(_VARIANCES)):
-        own = 1 / (1 / _VARIANCES[c] + sums[place, _PRECISION])
-        evidence[_SQUARES, c] += (error - own * sums[place, _SUM]) ** 2 / (variance + own)
-        evidence[_LOG_VARIANCES, c] += math.log(1 + own / variance)
-        # -2 log p, with the noise's variance maximised out.
+        effect_variance = 1 / (1 / _VARIANCES[c] + sums[place, _PRECISION])
+        evidence[_SQUARES, c] += (error - effect_variance * sums[place, _SUM]) ** 2 / (
+            variance + effect_variance
+        )
+        evidence[_LOG_VARIANCES, c] += math.log(1 + effect_variance / variance)
+        # -2 log p, with the noise variance at its maximum-likelihood value.
         cost = counts[_ERRORS] * math.log(evidence[_SQUARES, c] + 1e-300) + evidence[_LOG_VARIANCES, c]
-        if cost < least:
-            counts[_BEST], least = c, cost
+        if cost < least_cost:
+            counts[_BEST] = c
+            least_cost = cost
     sums[place, _PRECISION] += 1 / variance
     sums[place, _SUM] += error / variance
 
@@ -117,7 +131,7 @@ def add_errors(effects: Effects, keys: Ints, errors: Floats, variances: Floats) 
 
 @compiled
 def effects_at(effects: Effects, keys: Ints) -> tuple[Floats, Floats]:
-    """Each key's mean and variance, in the errors' own units."""
+    """Return the posterior means and variances of these keys' effects, in the errors' own units."""
     noise = effects.evidence[_SQUARES, effects.counts[_BEST]] / max(effects.counts[_ERRORS], 1)
     means, variances = np.empty(len(keys)), np.empty(len(keys))
     for row in range(len(keys)):

@@ -1,4 +1,4 @@
-"""The linear and logistic models for items: one weight vector, on the products of option and context."""
+"""Fits the linear and logistic models on items: one weight vector, on the products of item and context features."""
 
 from typing import Annotated, NamedTuple
 
@@ -17,11 +17,12 @@ from cbandit.models.items.keys import flagged_keys, keys_of, with_flags
 from cbandit.models.linear.model import LinearSpec, LogisticSpec
 from cbandit.models.prior import fixed, new_prior
 
-_SMALLEST_RIDGE = 1e-6  # stands for none. With less, rounding in the first updates would swamp the later ones
+# This replaces a ridge of 0. With less, rounding in the first updates would swamp the later ones.
+_SMALLEST_RIDGE = 1e-6
 
 
 def reads_ids(spec: LinearSpec | LogisticSpec) -> bool:
-    """The other feature maps are the textbook's, with nothing added."""
+    """Return whether the model has an effect for each id. Other feature maps are used as written, with no ids."""
     return spec.features in ("per_arm", "arms")
 
 
@@ -31,15 +32,21 @@ def reads_context(spec: LinearSpec | LogisticSpec) -> bool:
 
 class ItemLinearState(NamedTuple):
     posterior: Posterior
-    flagged: Annotated[Ints, Shape("flags")]
+    flagged: Annotated[Ints, Shape("flags")]  # the keys of the ids that have a one-hot feature
 
 
 class ItemLinearModel(Model):
+    """A linear or logistic regression on φ = a ⊗ x, for an item's features a and the context x.
+
+    If the model reads ids, a ends with a 1 and each id has a random effect. The loops are in bilinear.py.
+    """
+
     state: ItemLinearState
 
     def __init__(self, spec: LinearSpec | LogisticSpec, setup: Setup) -> None:
         super().__init__(setup.catalogue)
-        self._spec, self._reads_ids = spec, reads_ids(spec)
+        self._spec = spec
+        self._reads_ids = reads_ids(spec)
         self._function = (
             spec.features.code(setup.cache) if isinstance(spec.features, FeatureFunctionSpec) else None
         )
@@ -48,7 +55,9 @@ class ItemLinearModel(Model):
         self._start(factors.table.shape[1] + self._reads_ids, factors.contexts.shape[1], flagged)
 
     def _start(self, q: int, d: int, flagged: Ints) -> None:
-        spec, ridge = self._spec, max(self._spec.ridge, _SMALLEST_RIDGE)
+        """Reset the state to the prior, for an a of length q and an x of length d."""
+        spec = self._spec
+        ridge = max(self._spec.ridge, _SMALLEST_RIDGE)
         mean, variance = (fixed(spec.mean), fixed(spec.variance)) if spec.kind == "linear" else (0.0, 1.0)
         posterior = Posterior(
             np.eye(q * d).reshape(q, d, q * d) / ridge,
@@ -62,24 +71,28 @@ class ItemLinearModel(Model):
         self.sizes |= {"q": q, "x": d, "flags": len(flagged)}
 
     def _factors(self, offers: Offers, flagged: Ints) -> Factors:
+        """Return these rounds' x and a, laid out for the compiled loops."""
         contexts = np.ones((len(offers), 1))
         if reads_context(self._spec) and offers.contexts.shape[1]:
             contexts = np.hstack([offers.contexts, contexts]) if self._spec.intercept else offers.contexts
-        arms, table = offers.arms, offers.catalogue.features
+        arms = offers.arms
+        table = offers.catalogue.features
         has_keys = self._reads_ids and not offers.catalogue.anonymous
         keys = keys_of(offers.catalogue) if has_keys else np.empty(0, np.int64)
+        # Unless the catalogue's own table of features will do, make one with a row for each slot of each round.
         if table is None or offers.options is not None or len(flagged) or self._function:
-            options = self._mapped(offers) if self._function else with_flags(offers, flagged)
+            options = self._user_features(offers) if self._function else with_flags(offers, flagged)
             table = options.reshape(arms.size, options.shape[2])
-            keys, places = keys[arms].ravel() if has_keys else keys, np.arange(arms.size).reshape(arms.shape)
+            keys = keys[arms].ravel() if has_keys else keys
+            places = np.arange(arms.size).reshape(arms.shape)
             if offers.offered is not None:
                 places[arms == NO_ARM] = NO_ARM
         else:
             places = np.require(arms, None, ["C", "W"])
         return Factors(np.ascontiguousarray(contexts), np.require(table, None, ["C", "W"]), places, keys)
 
-    def _mapped(self, offers: Offers) -> Floats:
-        """A user's φ(x, a), called with each option's features."""
+    def _user_features(self, offers: Offers) -> Floats:
+        """Return (n, width, p) features from the user's φ(x, a), which gets each offered item's features as a."""
         assert self._function
         rows, slots = np.nonzero(offers.arms != NO_ARM)
         pairs = zip(offers.contexts[rows], offers.option_features[rows, slots], strict=True)
@@ -109,9 +122,10 @@ class ItemLinearModel(Model):
             super().play(offers, block, rule)
 
     def _play(self, offers: Offers, block: Block, importance: Floats, chooser: Chooser) -> None:
-        posterior, factors = self.state.posterior, self._checked_factors(offers)
-        new_ids = min(len(offers), len(factors.keys))
-        posterior = posterior._replace(effects=with_room(posterior.effects, new_ids))
+        posterior = self.state.posterior
+        factors = self._checked_factors(offers)
+        most_new_ids = min(len(offers), len(factors.keys))
+        posterior = posterior._replace(effects=with_room(posterior.effects, most_new_ids))
         self.state = self.state._replace(posterior=posterior)
         play_rounds(posterior, factors, block, importance, chooser)
 
@@ -122,9 +136,10 @@ class ItemLinearModel(Model):
         return factors
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
-        posterior, (n, width) = self.state.posterior, offers.arms.shape
+        posterior = self.state.posterior
+        n, width = offers.arms.shape
         mean, sd = np.zeros((2, n, width))
-        root = np.zeros((n * needs.joint, width, len(posterior.covariance)))
+        root = np.zeros((n if needs.joint else 0, width, len(posterior.covariance)))
         prediction = Prediction(mean, sd, root, posterior.ellipsoid, posterior.logistic and needs.sd)
         predict_rounds(posterior, self._checked_factors(offers), needs, prediction)
         return prediction

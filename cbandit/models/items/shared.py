@@ -1,4 +1,4 @@
-"""Any model as a model of items: it is shown one arm, whose contexts are rows of (context, option)."""
+"""Adapts any model to items: it sees a single arm, whose rows join a round's context to an item's features."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -25,19 +25,25 @@ from cbandit.models.items.effects import (
 from cbandit.models.items.keys import flagged_keys, keys_of, with_flags
 
 ONE_ARM = Catalogue(("any",))
-_SAMPLE_ROWS = 5000
-_WARM_UP = 10  # the first rewards' errors tell of a cold model, and not of their ids
+_SAMPLE_ROWS = 5000  # the most rows in the sample that the inner model is built from
+# The effects skip this many first rewards, whose errors reflect an untrained model and not their ids.
+_WARM_UP = 10
 
 
 def paired_rows(offers: Offers, flagged: Ints, crossed: bool) -> Floats:
-    """A row for each option: its round's context, its features and flags, and if asked their products."""
+    """Return a row for each offered item: its round's context x, then its features and flags a.
+
+    If `crossed` is set, the products a ⊗ x follow.
+    """
     rows, slots = np.nonzero(offers.arms != NO_ARM)
-    x, a = offers.contexts[rows], with_flags(offers, flagged)[rows, slots]
-    return np.hstack([x, a, *(x * column[:, None] for column in (a.T if crossed else ()))])
+    x = offers.contexts[rows]
+    a = with_flags(offers, flagged)[rows, slots]
+    products = [x * column[:, None] for column in a.T] if crossed else []
+    return np.hstack([x, a, *products])
 
 
 def sample_offers(setup: Setup) -> Offers:
-    """A bounded number of the first options, spread evenly, each as a round of its own."""
+    """Return a random sample of the items offered in the first rounds, each as a round of its own."""
     offers = setup.offers
     rows, slots = np.nonzero(offers.arms != NO_ARM)
     kept = np.sort(np.random.default_rng(0).permutation(len(rows))[:_SAMPLE_ROWS])
@@ -45,20 +51,27 @@ def sample_offers(setup: Setup) -> Offers:
 
 
 class SharedState(NamedTuple):
-    flagged: Annotated[Ints, Shape("flags")]
+    flagged: Annotated[Ints, Shape("flags")]  # the keys of the ids that have a one-hot feature
     effects: Effects
-    rewards: int  # how many it has learned from
+    rewards: int  # the number of rewards learned
 
 
 class SharedRegression(Model):
-    """The model's prediction, plus an effect for each id from the errors that it made on rows it had not seen."""
+    """One regression for all items, plus a random effect for each id.
+
+    The effects are estimated from the regression's errors on rows that it had not yet learned.
+    """
 
     state: SharedState
 
     def __init__(self, setup: Setup, build: Callable[[Setup], Model], crossed: bool = False) -> None:
-        """`crossed` is for a linear model, in which the context could otherwise change no choice."""
+        """`build` makes the inner model, and `crossed` gives it the products of the context and the item's features.
+
+        A linear model needs those products, or the context could change no choice.
+        """
         super().__init__(setup.catalogue)
-        flagged, self._crossed = flagged_keys(setup.catalogue), crossed
+        flagged = flagged_keys(setup.catalogue)
+        self._crossed = crossed
         sample = paired_rows(sample_offers(setup), flagged, crossed)
         names = tuple(f"x{j + 1}" for j in range(sample.shape[1]))
         self.model = build(replace(setup, catalogue=ONE_ARM, sample=sample, feature_names=names, first=None))
@@ -67,20 +80,24 @@ class SharedRegression(Model):
         self.sizes |= {"d": setup.n_features, "flags": len(flagged)}
 
     def _paired(self, logged: Logged) -> Logged:
+        """Return the chosen items' rows as the inner model learns them."""
         chosen = logged.chosen()
         return replace(
             chosen, offers=Offers(paired_rows(chosen.offers, self.state.flagged, self._crossed), ONE_ARM)
         )
 
     def _add_errors(self, rows: Logged, keys: Ints) -> None:
+        """Update the ids' effects with the inner model's errors on these rows, which it must not have learned."""
         errors = rows.rewards - self.model.predict(rows.offers, Needs()).mean[:, 0]
         self.state = self.state._replace(effects=with_room(self.state.effects, len(rows)))
         add_errors(self.state.effects, keys, errors, 1 / rows.weights)
 
     def fit(self, logged: Logged) -> None:
-        rows, keys = self._paired(logged), keys_of(logged.offers.catalogue)[logged.arms]
+        rows = self._paired(logged)
+        keys = keys_of(logged.offers.catalogue)[logged.arms]
         self.state = self.state._replace(effects=new_effects(), rewards=len(rows))
         if keys.any() and len(rows) >= 2 * _WARM_UP:
+            # Two-fold cross-fitting gives each row an error from a model that has not seen it.
             half = np.random.default_rng(0).permutation(len(rows)) % 2 == 0
             for held_out in (half, ~half):
                 self.model.fit(rows[~held_out])
@@ -90,7 +107,8 @@ class SharedRegression(Model):
     def update(self, logged: Logged) -> None:
         if not self.model.learns_by_row:
             return
-        rows, keys = self._paired(logged), keys_of(logged.offers.catalogue)[logged.arms]
+        rows = self._paired(logged)
+        keys = keys_of(logged.offers.catalogue)[logged.arms]
         if keys.any():
             for row in range(len(rows)):
                 if self.state.rewards + row >= _WARM_UP:
@@ -110,9 +128,12 @@ class SharedRegression(Model):
         filled = offers.arms != NO_ARM
         rows = Offers(paired_rows(offers, self.state.flagged, self._crossed), ONE_ARM)
         shared = self.model.predict(rows, Needs(needs.sd, needs.joint))
-        own, variance = effects_at(self.state.effects, keys_of(offers.catalogue)[offers.arms[filled]])
+        effect_mean, effect_variance = effects_at(
+            self.state.effects, keys_of(offers.catalogue)[offers.arms[filled]]
+        )
         mean, sd = np.zeros((2, *filled.shape))
-        mean[filled], sd[filled] = shared.mean[:, 0] + own, np.sqrt(shared.sd[:, 0] ** 2 + variance)
+        mean[filled] = shared.mean[:, 0] + effect_mean
+        sd[filled] = np.sqrt(shared.sd[:, 0] ** 2 + effect_variance)
         return Prediction(
             mean, sd, _by_slot(shared.root, filled), statistics=_by_slot(shared.statistics, filled)
         )
@@ -126,7 +147,7 @@ class SharedRegression(Model):
 
 
 def _by_slot(by_option: Floats, filled: Bools) -> Floats:
-    """(options, 1, s) as (n, width, s). An array with no rows stays as it is."""
+    """Spread an (options, 1, s) array over the filled slots of an (n, width, s) one. An empty array stays as it is."""
     if not len(by_option):
         return by_option
     table = np.zeros((*filled.shape, by_option.shape[2]))

@@ -1,4 +1,4 @@
-"""Ridge regression, and logistic regression by a Laplace step for each reward, on any feature map."""
+"""Fits ridge regression, or logistic regression by one Laplace step for each reward, on any feature map."""
 
 from typing import Annotated, Any, Literal, Protocol
 
@@ -18,16 +18,19 @@ from cbandit.models.prior import MEAN, VARIANCE, PriorMean, fixed, new_prior, ta
 from cbandit.models.refitting import ForgettingSpec
 from cbandit.models.tally import NO_TALLY, guarded_sds
 
-_SMALLEST_RIDGE = 1e-12  # stands for none: unexplored directions get a vast but finite bonus
-_FEATURES_AT_ONCE = 1 << 20
+_SMALLEST_RIDGE = 1e-12  # replaces a ridge of 0, so that unexplored directions get a vast but finite bonus
+_FEATURES_AT_ONCE = 1 << 20  # the number of feature values in a block of rows
 
 
-class _OnFeatures(ForgettingSpec, FeaturesSpec):
+class _LinearInFeaturesSpec(ForgettingSpec, FeaturesSpec):
+    """The settings that the linear and the logistic model share."""
+
     def check(self, outline: Outline, cache: Cache) -> None:
         self.check_arms(outline.arms, cache)
 
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
-        n_arms, p = len(outline.arms), len(outline.features) + 1
+        n_arms = len(outline.arms)
+        p = len(outline.features) + 1
         if self.features == "per_arm":
             return 8.0 * n_arms * (p + 2) * (p + 256)
         if self.features == "interaction" and isinstance(self.arm_features, RandomArmFeaturesSpec):
@@ -37,18 +40,17 @@ class _OnFeatures(ForgettingSpec, FeaturesSpec):
     def _basis(self, setup: Setup) -> Basis:
         if self.features == "per_arm":
             return ContextBasis(self.feature_map(setup.n_arms, None, setup.cache), setup.n_features)
-        own = self.draw_arm_features(setup.catalogue.ids, setup.cache, setup.streams)
-        return Basis(
-            self.feature_map(setup.n_arms, setup.catalogue.features if own is None else own, setup.cache)
-        )
+        configured = self.draw_arm_features(setup.catalogue.ids, setup.cache, setup.streams)
+        arm_features = setup.catalogue.features if configured is None else configured
+        return Basis(self.feature_map(setup.n_arms, arm_features, setup.cache))
 
 
-class LinearSpec(_OnFeatures):
+class LinearSpec(_LinearInFeaturesSpec):
     """Ridge regression."""
 
     kind: Literal["linear"] = "linear"
     ridge: NonNegativeFloat = 1.0
-    """λ, the penalty on the weights."""
+    """The ridge penalty λ on the weights."""
     mean: PriorMean = "zero"
     """The prior mean of the rewards: zero, a number, or pooled to estimate it from all arms."""
     variance: PositiveFloat | Literal["pooled"] = 1.0
@@ -59,12 +61,12 @@ class LinearSpec(_OnFeatures):
         return LinearModel(setup, self._basis(setup), self.ridge, prior)
 
 
-class LogisticSpec(_OnFeatures):
+class LogisticSpec(_LinearInFeaturesSpec):
     """Logistic regression, for rewards of 0 or 1."""
 
     kind: Literal["logistic"] = "logistic"
     ridge: Annotated[float, Field(ge=1e-3)] = 1.0
-    """λ, the penalty on the weights."""
+    """The ridge penalty λ on the weights."""
 
     def binary(self, cache: Cache) -> str:
         return "the logistic model"
@@ -74,7 +76,7 @@ class LogisticSpec(_OnFeatures):
 
 
 class AnyBasis(Protocol):
-    """Turns contexts into the rows that a linear model sees."""
+    """Turns (n, d) contexts into a linear model's `Design`. `row` does so for one context, and may reuse its arrays."""
 
     def __call__(self, contexts: Floats) -> Design: ...
 
@@ -82,7 +84,7 @@ class AnyBasis(Protocol):
 
 
 class Basis:
-    """The textbook model on a feature map: unit noise, and nothing that the features miss."""
+    """The basis of the textbook model: a feature map, with noise of variance 1 and no unexplained variance."""
 
     def __init__(self, features: FeatureMap) -> None:
         self._features = features
@@ -95,7 +97,7 @@ class Basis:
 
 
 class ContextBasis(Basis):
-    """Features that start with the context itself. One row is then a copy, with nothing to allocate."""
+    """A basis whose features start with the context itself, so that `row` can copy it in without allocating."""
 
     def __init__(self, features: FeatureMap, n_features: int) -> None:
         super().__init__(features)
@@ -108,7 +110,11 @@ class ContextBasis(Basis):
 
 
 class LinearModel(Model):
-    """θ = V⁻¹ Σ φ r with V = λ I + Σ φ φᵀ. The standard deviation is ‖φ‖ in V⁻¹, times the noise's."""
+    """Bayesian linear or logistic regression on a basis, updated one reward at a time.
+
+    In the linear case the weights are θ = V⁻¹ Σ φ r, with V = λ I + Σ φ φᵀ.
+    A prediction's standard deviation is √(φᵀ V⁻¹ φ) times that of the noise.
+    """
 
     state: Posterior
 
@@ -116,35 +122,45 @@ class LinearModel(Model):
         self, setup: Setup, basis: AnyBasis, ridge: float, prior: Floats, logistic: bool = False
     ) -> None:
         super().__init__(setup.catalogue)
-        self._basis, self._first_prior = basis, prior
+        self._basis = basis
+        self._first_prior = prior
         ellipsoid = np.array([max(ridge, _SMALLEST_RIDGE), 0.0])
-        _, per_row, p = basis(setup.sample[:1]).features.shape
-        roots, tally = np.empty((p, setup.n_arms // per_row, p + 2)), tally_for(prior, setup.n_arms)
+        _, arms_per_group, p = basis(setup.sample[:1]).features.shape
+        roots = np.empty((p, setup.n_arms // arms_per_group, p + 2))
+        tally = tally_for(prior, setup.n_arms)
         self.sizes |= {"p": p, "groups": roots.shape[1], "tallied": len(tally)}
-        self._use(Posterior(roots, prior.copy(), ellipsoid, logistic, tally))
+        self._set_state(Posterior(roots, prior.copy(), ellipsoid, logistic, tally))
         self._reset()
-        self._row_arm, self._row_reward, self._row_weight = np.zeros(1, np.int64), np.zeros(1), np.ones(1)
+        # `update_row` reuses these, so that it allocates nothing.
+        self._row_arm = np.zeros(1, np.int64)
+        self._row_reward = np.zeros(1)
+        self._row_weight = np.ones(1)
 
     def adopt(self, state: Any) -> None:
-        self._use(state)
+        self._set_state(state)
 
-    def _use(self, state: Posterior) -> None:
-        self.state, n_arms = state, len(self.catalogue)
+    def _set_state(self, state: Posterior) -> None:
+        """Take this posterior as the state, and size the blocks and buffers to suit it."""
+        self.state = state
+        n_arms = len(self.catalogue)
         p, n_groups, _ = state.roots.shape
         self._shared = n_groups == 1
         self.block_size = max(_FEATURES_AT_ONCE // (n_arms // n_groups * p), 2)
-        # Looking further makes the matrix product more efficient, and each correction longer.
+        # See `play_block`. Looking further ahead makes its matrix product more efficient, but leaves more
+        # projections to correct after each reward.
         self._look_ahead = int(np.clip(p // 4, 2, 32) if self._shared else np.clip(p, 32, 128))
         self._row = Prediction(np.zeros((1, n_arms)), np.zeros((1, n_arms)), ellipsoid=state.ellipsoid)
 
     def _reset(self) -> None:
         roots, prior, ellipsoid, _, tally = self.state
         roots[:] = np.eye(len(roots), len(roots) + 2)[:, None] / np.sqrt(ellipsoid[RIDGE])
-        prior[:], ellipsoid[1:], tally[:] = self._first_prior, 0, 0
+        prior[:] = self._first_prior
+        ellipsoid[1:] = 0
+        tally[:] = 0
 
     @property
     def weights(self) -> Floats:
-        """θ: (K, p), or (1, p) where the arms share it."""
+        """The weights θ, of shape (K, p), or (1, p) where the arms share them."""
         roots = self.state.roots
         return np.asarray(roots[..., -2] - self.state.prior[MEAN] * roots[..., -1]).T
 
@@ -162,17 +178,21 @@ class LinearModel(Model):
         learn_rows(self.state, self._basis.row(context), self._row_arm, self._row_reward, self._row_weight)
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
-        """A logistic model gives log-odds to a rule that needs deviations, and probabilities to any other."""
+        """Predict each offered arm's expected reward.
+
+        A logistic model gives log-odds to a rule that needs standard deviations, and probabilities to any other.
+        """
         roots, prior, ellipsoid, logistic, tally = self.state
         n, n_arms, p = len(offers), len(self.catalogue), len(roots)
-        wanted = np.ascontiguousarray(roots if needs.sd else roots[..., p:]).reshape(p, -1)
+        needed_columns = np.ascontiguousarray(roots if needs.sd else roots[..., p:]).reshape(p, -1)
         mean, variance = np.zeros((2, n, n_arms))
         root = np.empty((n if needs.joint and self._shared else 0, n_arms, p))
         step = max(self.block_size // roots.shape[1], 1)
         for start in range(0, n, step):
             rows = slice(start, start + step)
             features, _, unexplained = self._basis(offers.contexts[rows])
-            f = (features.reshape(-1, p) @ wanted).reshape(len(features), n_arms, -1)
+            # For each row and arm: Sᵀφ if it is needed, then the predictions from the rewards and from ones.
+            f = (features.reshape(-1, p) @ needed_columns).reshape(len(features), n_arms, -1)
             mean[rows] = f[..., -2] + prior[MEAN] * (1 - f[..., -1])
             variance[rows] = np.einsum("nkp,nkp->nk", f[..., :-2], f[..., :-2]) + unexplained[:, None]
             if len(root):
@@ -180,7 +200,7 @@ class LinearModel(Model):
         if logistic and not needs.sd:
             mean = click_chances(mean)
         sd = guarded_sds(tally if needs.joint else NO_TALLY, variance.copy(), prior[VARIANCE])
-        if len(root):
+        if len(root):  # rescale the covariance's root to match the guarded standard deviations
             root = offers.by_slot(root * (sd / np.sqrt(np.where(variance > 0, variance, 1)))[..., None])
         return Prediction(offers.by_slot(mean), offers.by_slot(sd), root, ellipsoid, logistic and needs.sd)
 

@@ -1,7 +1,10 @@
-"""The compiled loops of every model that is linear in its weights.
+"""Holds the compiled loops of every model that is linear in its weights.
 
-The state is a square root S of the weights' covariance, V⁻¹ = S Sᵀ, kept by Potter's update. Unlike
-Sherman-Morrison on V⁻¹ itself, rounding cannot make it indefinite, and it needs half the digits.
+The state is a square root S of the weights' covariance, V⁻¹ = S Sᵀ, kept by Potter's update. Unlike Sherman-Morrison
+on V⁻¹ itself, rounding cannot make it indefinite, and it needs half the digits.
+
+The weights are fitted twice, to the rewards and to a column of ones, so that the prior mean can change without a
+refit (see prior.py). A group is a set of arms that share weights: there is one for each arm, or one for all.
 """
 
 import math
@@ -17,11 +20,11 @@ from cbandit.core.state import Shape
 from cbandit.models.prior import MEAN, PRIOR_SIZE, VARIANCE, absorb, with_prior_mean
 from cbandit.models.tally import NO_TALLY, add_to_tally, guarded_sd
 
-RIDGE, LOG_DET = range(2)
+RIDGE, LOG_DET = range(2)  # the entries of `Posterior.ellipsoid`
 
 
 class Design(NamedTuple):
-    """Some rows as a linear model sees them."""
+    """The features of n rows, with the two variances that the linear part leaves out."""
 
     features: Floats  # (n, 1, p) if each arm has weights of its own; (n, K, p) if all share one vector
     noise: Floats  # (n,): the variance of a reward about the linear part
@@ -29,15 +32,16 @@ class Design(NamedTuple):
 
 
 class Posterior(NamedTuple):
+    """The Gaussian posterior over the weights of each group."""
+
     # (p, K or 1, p + 2): for each feature, its row of S, then its weights as fitted to the rewards and to ones.
     # Features come first so that a row of mostly zeros, as categories give, touches little memory.
     roots: Annotated[Floats, Shape("p", "groups", "p + 2")]
-    prior: Annotated[Floats, Shape(PRIOR_SIZE)]
-    ellipsoid: Annotated[
-        Floats, Shape(2)
-    ]  # λ, and log(det V / λ^p), which play keeps only for a rule that needs it
+    prior: Annotated[Floats, Shape(PRIOR_SIZE)]  # the prior mean and the noise variance: see prior.py
+    # λ and log(det V / λ^p), for a confidence ellipsoid. `play_block` updates the second only if the rule needs it.
+    ellipsoid: Annotated[Floats, Shape(2)]
     logistic: bool
-    tally: Annotated[Floats, Shape("tallied", 6)] = NO_TALLY
+    tally: Annotated[Floats, Shape("tallied", 6)] = NO_TALLY  # each arm's pulls and noise: see tally.py
 
 
 @inlined
@@ -47,7 +51,10 @@ def sigmoid(x: float) -> float:
 
 @inner
 def logistic_mode(prior: float, variance: float, reward: float) -> float:
-    """The click probability at the mode of N(η; prior, variance) × Bernoulli(reward; σ(η)), by Newton."""
+    """Return the click probability σ(η) at the posterior mode of the log-odds η, found by Newton's method.
+
+    The posterior is proportional to N(η; prior, variance) × Bernoulli(reward; σ(η)).
+    """
     eta = prior
     for _ in range(100):
         q = sigmoid(eta)
@@ -60,7 +67,10 @@ def logistic_mode(prior: float, variance: float, reward: float) -> float:
 
 @inlined
 def project_row(roots: Floats, g: int, features: Floats, row: int, a: int, f: Floats) -> None:
-    """f = Sᵀφ, then the two predictions."""
+    """Fill f[:p] with Sᵀφ, and f[p:] with the predictions from the rewards and from ones.
+
+    φ is features[row, a], and g is the group whose S and weights are used.
+    """
     for j in range(len(f)):
         f[j] = 0.0
     p = len(roots)
@@ -78,13 +88,16 @@ def project_row(roots: Floats, g: int, features: Floats, row: int, a: int, f: Fl
 def potter_update(
     posterior: Posterior, arm: int, f: Floats, reward: float, noise: float, weight: float, u: Floats
 ) -> float:
-    """Take in a reward, given f from `project_row`. Returns the factor by which det V grows.
+    """Update the posterior with one reward, given f from `project_row`. Returns the factor by which det V grows.
 
-    With v = fᵀf, s = v + noise and c = S f: S -= c fᵀ / (s + √(s noise)) and θ += c error / s. Together
-    that is roots[:, g] += c uᵀ, and u is left for the caller.
+    With v = fᵀf, s = v + noise and c = S f, the update is S -= c fᵀ / (s + √(s noise)) and θ += c error / s. Together
+    that is roots[:, g] += c uᵀ. u is filled in, so that the caller can correct other projections with it. A logistic
+    model takes a Laplace step: its noise is the inverse of the log-likelihood's curvature at the mode.
     """
     roots = posterior.roots
-    p, v, g = len(roots), 0.0, 0 if roots.shape[1] == 1 else arm
+    p = len(roots)
+    v = 0.0
+    g = 0 if roots.shape[1] == 1 else arm
     for j in range(p):
         v += f[j] * f[j]
     if posterior.logistic:
@@ -114,6 +127,7 @@ def potter_update(
 
 @compiled
 def learn_rows(posterior: Posterior, design: Design, arms: Ints, rewards: Floats, weights: Floats) -> None:
+    """Update the posterior with each row's reward, in order."""
     _, n_groups, q = posterior.roots.shape
     f, u = np.empty(q), np.empty(q)
     for row in range(len(arms)):
@@ -125,7 +139,10 @@ def learn_rows(posterior: Posterior, design: Design, arms: Ints, rewards: Floats
 
 @compiled
 def predict_first_row(posterior: Posterior, tally: Floats, design: Design, mean: Floats, sd: Floats) -> None:
-    """Fill two (1, K) arrays. For one row this is quicker than a matrix product, which cannot skip zeros."""
+    """Write every arm's mean and standard deviation for the design's first row into two (1, K) arrays.
+
+    For one row this is quicker than a matrix product, which cannot skip zeros.
+    """
     p, n_groups, q = posterior.roots.shape
     f = np.empty(q)
     for arm in range(mean.shape[1]):
@@ -140,6 +157,7 @@ def predict_first_row(posterior: Posterior, tally: Floats, design: Design, mean:
 
 @inlined
 def _copy_weights(roots: Floats, g: int, weights: Floats) -> None:
+    """Copy group g's two weight vectors out of `roots`, where they are strided, into weights[g]."""
     p = len(roots)
     for i in range(p):
         weights[g, 0, i], weights[g, 1, i] = roots[i, g, p], roots[i, g, p + 1]
@@ -147,39 +165,50 @@ def _copy_weights(roots: Floats, g: int, weights: Floats) -> None:
 
 @compiled
 def play_block(posterior: Posterior, design: Design, block: Block, look_ahead: int, chooser: Chooser) -> None:
-    """One matrix product projects the rows of the next `look_ahead` events for every arm.
+    """Play a block's events: make each choice, and learn each reward.
 
-    Each reward then corrects those projections as it corrects S, so they stay exact. A rule that reads only
-    the means needs none of that.
+    One matrix product gives the projections f of `project_row` for every arm, in the rows of the next `look_ahead`
+    events. Each reward then corrects the projections still to be used, just as it corrects S, so they stay exact. A
+    rule that reads only the means needs none of that.
     """
-    roots, prior, features, needs = posterior.roots, posterior.prior, design.features, chooser.needs
+    roots = posterior.roots
+    prior = posterior.prior
+    features = design.features
+    needs = chooser.needs
     p, n_groups, q = roots.shape
-    n_arms, per_row = block.rewards.shape[1], features.shape[1]
-    shared, fill = n_groups == 1, len(block.probabilities) > 0
+    n_arms = block.rewards.shape[1]
+    arms_per_group = features.shape[1]
+    shared = n_groups == 1
+    fill = len(block.probabilities) > 0
     guards = posterior.tally if needs.joint else posterior.tally[:0]
     stacked = roots.reshape(p, n_groups * q)
-    gathered, products = np.empty((look_ahead * per_row, p)), np.empty((look_ahead * per_row, n_groups * q))
-    ahead = products.reshape(look_ahead, n_arms, q)
+    gathered = np.empty((look_ahead * arms_per_group, p))
+    products = np.empty((look_ahead * arms_per_group, n_groups * q))
+    projections = products.reshape(look_ahead, n_arms, q)
     f, u = np.empty(q), np.empty(q)
-    mean, sd, chances = np.empty(n_arms), np.zeros(n_arms), np.empty(n_arms)
+    mean = np.empty(n_arms)
+    sd = np.zeros(n_arms)
+    chances = np.empty(n_arms)
     root = np.empty((n_arms if shared and needs.joint else 0, p))
     beliefs = Beliefs(mean, sd, root, posterior.ellipsoid, root[:0])
-    weights = np.empty((n_groups, 2, p))  # a copy in which each arm's lie together
+    weights = np.empty((n_groups, 2, p))  # a copy in which each group's weights are contiguous
     for g in range(n_groups):
         _copy_weights(roots, g, weights)
 
     for start in range(0, len(block.events), look_ahead):
         stop = min(start + look_ahead, len(block.events))
-        n_ahead, n_done, last_chosen = 0, 0, -1
+        n_ahead = 0
+        n_done = 0
+        last_chosen = -1
         for index in range(start, stop):
             row = block.events[index]
             if needs.sd and row >= 0:
-                for a in range(per_row):
+                for a in range(arms_per_group):
                     for i in range(p):
-                        gathered[n_ahead * per_row + a, i] = features[row, a, i]
+                        gathered[n_ahead * arms_per_group + a, i] = features[row, a, i]
                 n_ahead += 1
         if n_ahead:
-            np.dot(gathered[: n_ahead * per_row], stacked, products[: n_ahead * per_row])
+            np.dot(gathered[: n_ahead * arms_per_group], stacked, products[: n_ahead * arms_per_group])
 
         for index in range(start, stop):
             row = block.events[index]
@@ -188,23 +217,26 @@ def play_block(posterior: Posterior, design: Design, block: Block, look_ahead: i
                     if needs.sd:
                         variance = design.unexplained[row]
                         for j in range(p):
-                            variance += ahead[n_done, a, j] ** 2
+                            variance += projections[n_done, a, j] ** 2
                         sd[a] = guarded_sd(guards, a, variance, prior[VARIANCE])
                         if len(root):
                             scale = sd[a] / math.sqrt(variance) if variance else 0.0
                             for j in range(p):
-                                root[a, j] = scale * ahead[n_done, a, j]
-                        mean[a] = with_prior_mean(prior, ahead[n_done, a, p], ahead[n_done, a, p + 1])
+                                root[a, j] = scale * projections[n_done, a, j]
+                        mean[a] = with_prior_mean(
+                            prior, projections[n_done, a, p], projections[n_done, a, p + 1]
+                        )
                     else:
-                        g, own = (0, a) if shared else (a, 0)
+                        g, feature_row = (0, a) if shared else (a, 0)
                         for j in range(2):
                             total = 0.0
                             for i in range(p):
-                                total += weights[g, j, i] * features[row, own, i]
+                                total += weights[g, j, i] * features[row, feature_row, i]
                             f[j] = total
                         mean[a] = sigmoid(f[0]) if posterior.logistic else with_prior_mean(prior, f[0], f[1])
                 record(block, row, choose(chooser, beliefs, block.rounds[row], chances, fill), chances)
-                n_done, last_chosen = n_done + 1, row
+                n_done += 1
+                last_chosen = row
                 continue
 
             row = ~row
@@ -215,7 +247,7 @@ def play_block(posterior: Posterior, design: Design, block: Block, look_ahead: i
             g = 0 if shared else arm
             if needs.sd and row == last_chosen:
                 for j in range(q):
-                    f[j] = ahead[n_done - 1, arm, j]
+                    f[j] = projections[n_done - 1, arm, j]
             else:
                 project_row(roots, g, features, row, arm if shared else 0, f)
             last_chosen = -1
@@ -224,11 +256,12 @@ def play_block(posterior: Posterior, design: Design, block: Block, look_ahead: i
                 posterior.ellipsoid[LOG_DET] += math.log(growth)
             if not needs.sd:
                 _copy_weights(roots, g, weights)
+            # S has gained c uᵀ with c = S f, so a later row's projection h gains (h · f) u.
             first, last = (0, n_arms) if shared else (arm, arm + 1)
             for later in range(n_done, n_ahead):
                 for a in range(first, last):
                     overlap = 0.0
                     for j in range(p):
-                        overlap += ahead[later, a, j] * f[j]
+                        overlap += projections[later, a, j] * f[j]
                     for j in range(q):
-                        ahead[later, a, j] += overlap * u[j]
+                        projections[later, a, j] += overlap * u[j]
