@@ -59,7 +59,7 @@ def fit_forest(
     """Grow trees that each see a share of the rows. The other rows give the held-out values."""
     n, n_arms = len(task), task.n_arms
     size = min(max(int(growth.share * n), 1), growth.most_rows)
-    smallest = max(3 + n_arms, size // growth.most_leaves)
+    smallest = max(2 + n_arms, size // growth.most_leaves)
     room = n_trees * (size // smallest + 1)
     forest = Forest(
         np.zeros(n_trees, np.int32),
@@ -75,7 +75,7 @@ def fit_forest(
     sums = np.column_stack([task.w * task.y, task.w])
     for tree in range(n_trees):
         order = rng.permutation(n)
-        seen, unseen = np.sort(order[:size]), np.sort(order[size:])
+        seen, unseen = order[:size], np.sort(order[size:])
         forest.roots[tree] = nodes
         nodes, leaves = _grow(
             forest,
@@ -126,8 +126,9 @@ def _grow(
     """Add a tree, breadth first. Returns the forest's nodes and leaves after it."""
     n_arms, room = forest.values.shape[1], 2 * (len(rows) // smallest + 1)
     starts, stops, values = np.zeros(room, np.int64), np.full(room, len(rows)), np.zeros((room, n_arms))
-    totals, sides, spare = np.zeros((n_arms, 2)), np.zeros((2, n_arms, 2)), np.empty_like(rows)
+    totals, sides = np.zeros((n_arms, 2)), np.zeros((2, n_arms, 2))
     own_arms, own_sums = np.empty_like(rows), np.empty((len(rows), 2))
+    prior = shrink if n_arms > 1 else 0.0  # with several arms, a side may have few rows of one, or none
     node, count = 0, 1
     while node < count:
         own = rows[starts[node] : stops[node]]
@@ -145,9 +146,7 @@ def _grow(
             tried = int(rng.random() * len(columns))
             column = columns[tried]
             one, other = column[own[int(rng.random() * len(own))]], column[own[int(rng.random() * len(own))]]
-            cut, n_above = np.float32((one + other) / 2), 0
-            if one == other and cut > 0:  # so that a tie at the top is split off too
-                cut = np.nextafter(cut, np.float32(0))
+            cut, n_above = np.float32(one + (other - one) * rng.random()), 0
             sides[:] = 0
             for i in range(len(own)):
                 above = int(column[own[i]] > cut)
@@ -158,7 +157,7 @@ def _grow(
                 for side in range(2):
                     for arm in range(n_arms):
                         sides[side, arm, 0] -= values[node, arm] * sides[side, arm, 1]
-                fit = _fit_of(sides[0], shrink, contrasts) + _fit_of(sides[1], shrink, contrasts)
+                fit = _fit_of(sides[0], prior, contrasts) + _fit_of(sides[1], prior, contrasts)
                 if fit > best:
                     best, feature, threshold = fit, tried, cut
 
@@ -169,14 +168,11 @@ def _grow(
                 forest.values[leaves, arm] = values[node, arm]
             leaves += 1
         else:
-            n_below = n_above = 0
-            for i in range(len(own)):
+            n_below = 0
+            for i in range(len(own)):  # Lomuto's partition, without a branch
                 row = own[i]
-                above = int(columns[feature, row] > threshold)
-                own[n_below] = spare[n_above] = row
-                n_below, n_above = n_below + 1 - above, n_above + above
-            for i in range(n_above):
-                own[n_below + i] = spare[i]
+                own[i], own[n_below] = own[n_below], row
+                n_below += columns[feature, row] <= threshold
             starts[count], stops[count + 1] = starts[node], stops[node]
             stops[count] = starts[count + 1] = starts[node] + n_below
             for arm in range(n_arms):
