@@ -15,11 +15,11 @@ import pandas as pd
 import cbandit
 from benchmarks.measure import one_core, policy_seconds, seconds, show
 from cbandit.experiment.configs.bundled import bundled_config
-from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.configs.resolving import RawConfig
 from cbandit.problems.table.loading import load_table
 from cbandit.tables.reading.sheet import read_sheet
 
-SUITE = Draft.read(bundled_config("eight-tables"))
+SUITE = RawConfig.read(bundled_config("eight-tables"))
 TABLES, SEED = SUITE.content["environments"], SUITE.content["seed"]
 ROUNDS = 5000
 PEERS = pd.read_csv(Path(__file__).with_name("peer-regret.csv"), index_col="table")

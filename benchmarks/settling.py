@@ -39,7 +39,8 @@ def run(data):
                 log = trial(int(needed), seen, draw, rng)
                 asked.append(needed)
                 settled.append(
-                    log.sample.difference(*(log.robust(arm)[0] for arm in np.eye(2))).p_value() < 0.05
+                    log.sample.difference(*(log.doubly_robust_scores(arm)[0] for arm in np.eye(2))).p_value()
+                    < 0.05
                 )
         table.append([name, f"{rows:,}", f"{np.median(asked):,.0f}", f"{np.mean(settled):.0%}"])
     show("Rows to settle two arms", ["rewards", "pilot's rows", "median rows asked for", "settled"], table)

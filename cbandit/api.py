@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 
 from cbandit.experiment import runner
-from cbandit.experiment.configs.drafts import Draft
-from cbandit.experiment.configs.studies import file_draft
+from cbandit.experiment.configs.resolving import RawConfig
+from cbandit.experiment.configs.studies import config_for_file
 from cbandit.experiment.planning.defaults import sized_plan
 from cbandit.experiment.planning.plan import Plan
 from cbandit.experiment.trained import RunPolicy
@@ -159,8 +159,10 @@ def run(
         >>> result.winner
         'ucb1'
     """
-    draft = Draft(dict(config)) if isinstance(config, Mapping) else Draft.read(Path(config))
-    return _run(draft.changed(settings or {}, policies), Path(out), runner.Options(jobs, scheduler, report))
+    raw_config = RawConfig(dict(config)) if isinstance(config, Mapping) else RawConfig.read(Path(config))
+    return _run(
+        raw_config.changed(settings or {}, policies), Path(out), runner.Options(jobs, scheduler, report)
+    )
 
 
 def evaluate(
@@ -216,14 +218,14 @@ def evaluate(
     if isinstance(policies, Mapping):
         changes["policies"] = dict(policies)
         policies = ()
-    draft = file_draft("log", data, {"action": action, "reward": reward} | keys)
+    raw_config = config_for_file("log", data, {"action": action, "reward": reward} | keys)
     options = runner.Options(jobs, scheduler, report)
-    return _run(draft.changed(changes | dict(settings or {}), policies), Path(out), options)
+    return _run(raw_config.changed(changes | dict(settings or {}), policies), Path(out), options)
 
 
-def _run(draft: Draft, out: Path, options: runner.Options) -> Result:
+def _run(raw_config: RawConfig, out: Path, options: runner.Options) -> Result:
     """Plan and run a config, and raise RunError if any policy failed."""
-    plan = sized_plan(draft, warnings.warn)
+    plan = sized_plan(raw_config, warnings.warn)
     finished = runner.start(plan, out, options)
     finished.raise_failures()
     on_frame = any(isinstance(part, FrameSpec) for part in plan.config.environment.walk())

@@ -6,7 +6,7 @@ import yaml
 
 from cbandit.core.yaml_text import dump_yaml, parse_yaml
 from cbandit.experiment.configs.bundled import bundled_config
-from cbandit.experiment.configs.drafts import Draft, resolve
+from cbandit.experiment.configs.resolving import RawConfig, resolve
 
 BAD = {
     "environment: {dependance: block}": ["environment.dependance", "Did you mean 'dependence'"],
@@ -118,7 +118,7 @@ def test_yaml_has_no_surprises_and_survives_a_round_trip():
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_config_saved_on_windows(encoding, tmp_path):
     (path := tmp_path / "sim.yaml").write_text(bundled_config("sim").read_text(), encoding, newline="\r\n")
-    assert Draft.read(path).validate() == Draft.read(bundled_config("sim")).validate()
+    assert RawConfig.read(path).validate() == RawConfig.read(bundled_config("sim")).validate()
 
 
 def test_set_reaches_inside_one_policy_and_leaves_the_anchors_other_uses(cli):
@@ -134,19 +134,21 @@ def test_set_reaches_inside_one_policy_and_leaves_the_anchors_other_uses(cli):
 
 
 def test_set_reaches_inside_a_default_preset_and_policy_adds_one():
-    config = Draft({}).changed({"policies.lints.model.ridge": 3}, ["lints", "gp_ucb"]).validate()
+    config = RawConfig({}).changed({"policies.lints.model.ridge": 3}, ["lints", "gp_ucb"]).validate()
     assert list(config.policies) == ["lints", "gp_ucb"]
     assert (config.policies["lints"].model.ridge, config.policies["lints"].model.variance) == (3, "pooled")
 
 
 def test_setting_a_swept_key_ends_its_sweep():
-    draft = Draft.read(bundled_config("sweep")).changed({"environment.dependence.rho_within": 0.5}, ["lints"])
-    assert resolve(draft)[0].sweep == {}
+    raw_config = RawConfig.read(bundled_config("sweep")).changed(
+        {"environment.dependence.rho_within": 0.5}, ["lints"]
+    )
+    assert resolve(raw_config)[0].sweep == {}
 
 
 def test_a_sweep_can_change_a_bundled_table_or_a_kind():
     sweep = {"environment.data": ["wine", "boston"], "policies.linucb.rule.kind": ["ucb", "softmax"]}
-    _, cells = resolve(Draft({"environment": {"kind": "table", "data": "wine"}, "sweep": sweep}))
+    _, cells = resolve(RawConfig({"environment": {"kind": "table", "data": "wine"}, "sweep": sweep}))
     found = [(cell.config.environment.target, cell.config.policies["linucb"].rule.kind) for cell in cells]
     assert found == [("quality", "ucb"), ("quality", "softmax"), ("medv", "ucb"), ("medv", "softmax")]
 

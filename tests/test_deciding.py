@@ -17,7 +17,7 @@ from cbandit.agents.agent import Choices
 from cbandit.core.budget import Budget
 from cbandit.core.errors import InputError
 from cbandit.core.offers import NO_ARM, Offers
-from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.configs.resolving import RawConfig
 from cbandit.experiment.execution import evaluation
 from cbandit.experiment.execution.sharing import SharedTasks
 from cbandit.experiment.planning.plan import Plan
@@ -78,7 +78,7 @@ def test_as_many_rows_as_are_said_to_settle_a_comparison_do_so_four_times_in_fiv
     rows = int(pooled.rows_to_settle("always:b", "always:a", 400))
     assert 1000 < rows < 2000
     logs = (coin_flips(np.tile([0, gap], (rows, 1)), rng) for _ in range(150))
-    gains = (log.sample.difference(*(log.robust(arm)[0] for arm in np.eye(2))) for log in logs)
+    gains = (log.sample.difference(*(log.doubly_robust_scores(arm)[0] for arm in np.eye(2))) for log in logs)
     assert np.mean([gain.p_value() < 0.05 for gain in gains]) == pytest.approx(0.8, abs=0.08)
 
 
@@ -264,7 +264,7 @@ def test_a_spare_core_changes_no_number(tmp_path, monkeypatch):
         "reward": "y",
         "propensity": 0.5,
     }
-    plan = Plan(Draft({"environment": log | {"folds": 2}, "policies": ["uplift", "lints"]}))
+    plan = Plan(RawConfig({"environment": log | {"folds": 2}, "policies": ["uplift", "lints"]}))
     (job,) = plan.jobs()
     alone, helped = (evaluation.evaluate_job(replace(job, spare_cores=n), plan.cache).record for n in (0, 1))
     assert len(alone.policies) == 2

@@ -9,7 +9,7 @@ import pytest
 from cbandit.core.cache import Cache
 from cbandit.core.stopwatch import Stopwatch
 from cbandit.core.streams import Streams
-from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.configs.resolving import RawConfig
 from cbandit.experiment.execution.evaluation import _Evaluation
 from cbandit.experiment.execution.jobs import Entry
 from cbandit.logs.splitting import split_log
@@ -47,7 +47,7 @@ def logged(kind, folder):
     pd.DataFrame(frame).to_csv(folder / "log.csv", index=False)
     pd.DataFrame({"arm": names, "size": sizes}).to_csv(folder / "items.csv", index=False)
     log = {"kind": "log", "data": "log.csv", "action": "arm", "reward": "y", "time": "day", "features": "x"}
-    return Draft({"environment": log | keys, "policies": ["uplift", "linucb"]}, folder=folder).validate()
+    return RawConfig({"environment": log | keys, "policies": ["uplift", "linucb"]}, folder=folder).validate()
 
 
 def split(config, shuffled=None):

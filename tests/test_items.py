@@ -14,7 +14,7 @@ from cbandit.core.errors import InputError
 from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers, Rounds
 from cbandit.core.prediction import Needs
 from cbandit.core.streams import Streams
-from cbandit.models.items.effects import add_errors, effects_at, new_effects, prior_variance, with_room
+from cbandit.models.items.effects import add_errors, effects_at, new_effects, prior_variance, with_capacity
 from cbandit.models.items.keys import keys_of
 from cbandit.problems import named
 from cbandit.problems.simulator.environment import CopulaSpec
@@ -212,7 +212,7 @@ def test_ids_effects_are_shrunk_means_and_their_variance_is_learned(spread):
     errors = 5 * (rng.normal(0, spread, 300)[ids] + rng.standard_normal(9000))
     effects = new_effects()
     for part in np.split(np.arange(9000), 9):
-        effects = with_room(effects, 300)
+        effects = with_capacity(effects, 300)
         add_errors(effects, keys[ids[part]], errors[part], np.ones(1000))
     variance = prior_variance(effects)
     assert variance == pytest.approx(spread**2, abs=0.005)

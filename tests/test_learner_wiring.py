@@ -140,3 +140,14 @@ def test_auto_on_items_weighs_rows_by_their_importance():
     model.fit(logged[np.random.default_rng(1).permutation(1200)])
     predicted = model.predict(logged.offers, Needs()).mean[np.arange(1200), slots]
     assert np.polyfit(truth, predicted, 1)[0] == pytest.approx(0.8, abs=0.1)
+
+
+def test_auto_on_items_is_not_misled_by_a_few_mistyped_rewards():
+    rng = np.random.default_rng(0)
+    items = pd.DataFrame(rng.normal(size=(400, 3))).add_prefix("f").assign(item=range(400))
+    shown = rng.integers(400, size=3000)
+    rewards = rng.normal(items.f0[shown], 0.5)
+    rewards[300::500] += 1000
+    policy = Policy("auto", items=items, seed=0)
+    policy.update_many(pd.DataFrame({"action": shown, "reward": rewards}))
+    assert np.corrcoef(list(policy.choose().scores.values()), items.f0)[0, 1] > 0.9

@@ -15,7 +15,7 @@ from cbandit import Policy
 from cbandit.core.errors import DataWarning, InputError, UnfamiliarWarning
 from cbandit.serving import lists as writing
 from cbandit.serving.batches import read_batch
-from cbandit.serving.lists import list_writer
+from cbandit.serving.lists import recommendations_writer
 from cbandit.tables.encoding.encoder import Encoder
 from cbandit.tables.reading.notation import notation_of
 from cbandit.tables.reading.sheet import ReadOptions, read_sheet
@@ -53,7 +53,7 @@ def read(write):
 
 
 def save(frame, path):
-    with list_writer(path) as write:
+    with recommendations_writer(path) as write:
         write(frame)
     return path
 

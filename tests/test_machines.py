@@ -24,7 +24,7 @@ from cbandit.agents.rules import basic as rules
 from cbandit.core import compiling as compiled
 from cbandit.core import memory
 from cbandit.core import prediction as choosing
-from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.configs.resolving import RawConfig
 from cbandit.experiment.execution import worker
 from cbandit.experiment.planning.plan import Plan
 
@@ -80,7 +80,7 @@ def test_a_jobs_memory_is_foreseen_and_too_much_is_refused(kind, tmp_path, monke
             "propensity": 0.5,
         }
         config = {"environment": log | {"folds": 2}, "policies": ["random"]}
-    plan = Plan(Draft(config))
+    plan = Plan(RawConfig(config))
     worker.run_job(job := next(plan.jobs()), plan.cache)  # compiles and imports
     tracemalloc.start()
     worker.run_job(job, plan.cache)
@@ -89,7 +89,7 @@ def test_a_jobs_memory_is_foreseen_and_too_much_is_refused(kind, tmp_path, monke
     assert 0.7 * peak < plan.job_memory < 3 * peak
     monkeypatch.setattr(memory, "usable_memory", lambda: peak / 2)
     with pytest.raises(cbandit.InputError, match=f"{kind}.* would need about"):
-        Plan(Draft(config), plan.cache)
+        Plan(RawConfig(config), plan.cache)
 
 
 def test_loops_compile_where_no_cache_can_be_written(monkeypatch):
@@ -111,9 +111,9 @@ def test_compiling_waits_for_a_process_that_has_begun_but_loading_does_not(tmp_p
         except Timeout:
             return False
 
-    assert not compiled._in_turn(is_free, tmp_path, "loop", None) and is_free(None)
+    assert not compiled._compile_under_lock(is_free, tmp_path, "loop", None) and is_free(None)
     (tmp_path / "module.loop-12.py311.1.nbc").touch()
-    assert compiled._in_turn(is_free, tmp_path, "loop", None)
+    assert compiled._compile_under_lock(is_free, tmp_path, "loop", None)
 
 
 def test_the_collector_rests_only_while_a_loop_compiles():
@@ -201,18 +201,18 @@ def test_a_damaged_cache_is_deleted_and_compiled_again(write, tmp_path):
     write("loops.py", "def double(x):\n    return 2 * x\n")
     script = """
 import importlib, pathlib, loops
-from cbandit.core.compiling import compiled, pointed_to
+from cbandit.core.compiling import compiled, as_c_function
 
 def load():  # as a new process would
     return compiled(importlib.reload(loops).double)
 
 def use_both():
-    return load()(21), pointed_to(load(), "float64(float64)").ctypes(21)
+    return load()(21), as_c_function(load(), "float64(float64)").ctypes(21)
 
 use_both()
 for suffix, damage in [("nbi", lambda old: b""), ("nbc", lambda old: old[:99]), ("nbc", lambda old: bytes(len(old)))]:
     files = list(pathlib.Path("cache").rglob(f"*.{suffix}"))
-    for use in (lambda: pointed_to(load(), "float64(float64)").ctypes(21), lambda: load()(21)):
+    for use in (lambda: as_c_function(load(), "float64(float64)").ctypes(21), lambda: load()(21)):
         use_both()
         for file in files:
             file.write_bytes(damage(file.read_bytes()))

@@ -107,10 +107,10 @@ def test_it_plays_items_in_a_run(items, run):
 def remove_jax(monkeypatch):
     def remove():
         monkeypatch.setitem(sys.modules, "jax", None)
-        descent._started.cache_clear()
+        descent._start_jax.cache_clear()
 
-    started = descent._started
-    monkeypatch.setattr(descent, "_started", descent.cache(lambda: started()))
+    started = descent._start_jax
+    monkeypatch.setattr(descent, "_start_jax", descent.cache(lambda: started()))
     return remove
 
 
@@ -177,8 +177,8 @@ alone = run({policy}, jobs=1)
 names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
 assert sum("XLAEigen" in name for name in names) <= 1, names
 
-own, finish, finished = worker.run_job, executors.Agenda.finish, []
-executors.Agenda.finish = lambda *given: (finish(*given), finished.append(1))
+own, finish, finished = worker.run_job, executors.JobQueue.finish, []
+executors.JobQueue.finish = lambda *given: (finish(*given), finished.append(1))
 
 def after_the_worker(*given):
     while not finished:

@@ -38,6 +38,6 @@ def test_a_key_is_set_once(cli, write):
 )
 def test_options_reach_the_config(words, keys, cli, monkeypatch):
     drafts = []
-    monkeypatch.setattr(commands, "_run", lambda draft, *_, **__: drafts.append(draft))
+    monkeypatch.setattr(commands, "_run", lambda raw_config, *_, **__: drafts.append(raw_config))
     cli(*words)
     assert {key: drafts[0].content["environment"][key] for key in keys} == keys

@@ -15,7 +15,7 @@ import xlsxwriter
 
 import cbandit
 from cbandit.core.errors import InputError
-from cbandit.serving.lists import list_writer
+from cbandit.serving.lists import recommendations_writer
 from cbandit.tables.columns import numbers
 from cbandit.tables.reading.formats import read_grid
 from cbandit.tables.reading.frames import as_pandas, frame_grid, materialized, sha256, with_columns_like
@@ -115,7 +115,7 @@ def test_lists_stay_lists(read):
 def test_lists_are_written_back_as_lists_or_joined_by_bars(read, tmp_path):
     written = read(LISTS, keep_rows=True).written
     for name in ("out.parquet", "out.csv"):
-        with list_writer(tmp_path / name) as write:
+        with recommendations_writer(tmp_path / name) as write:
             write(written)
     assert pq.read_table(tmp_path / "out.parquet").to_pydict() == LISTS.to_pydict()
     assert (tmp_path / "out.csv").read_text() == "x,names,ids\n0.5,a|b|c,1|2\n1.5,,3\n2.5,,\n"
@@ -265,7 +265,7 @@ def test_every_type_can_be_factorized_read_and_written(table, tmp_path):
         assert sheet.frame[name].factorize()[0].tolist() == [0, -1, 0], name
     assert frame.loc[0, ["enum", "money", "nested"]].tolist() == ["a", 1.1, (("a",), ())]
     for name in ("out.xlsx", "out.parquet"):
-        with list_writer(tmp_path / name) as write:
+        with recommendations_writer(tmp_path / name) as write:
             write(sheet.written.iloc[[2, 0]])
         assert read_sheet(tmp_path / name).frame["money"].tolist() == [1.1, 1.1]
 
@@ -456,10 +456,10 @@ def test_zstandard_is_read_and_a_truncated_file_is_refused(tmp_path):
 
 def test_a_tsv_file_gets_tabs_and_other_formats_get_no_csv(tmp_path):
     frame = pd.DataFrame({"town, county": ["Leeds, UK", "a\tb"], "x": [1, 2]})
-    with list_writer(tmp_path / "out.TSV") as write:
+    with recommendations_writer(tmp_path / "out.TSV") as write:
         write(frame)
     assert (tmp_path / "out.TSV").read_text() == 'town, county\tx\nLeeds, UK\t1\n"a\tb"\t2\n'
     assert pl.read_csv(tmp_path / "out.TSV", separator="\t").to_dict(as_series=False) == frame.to_dict("list")
     for name in ("out.feather", "out.csv.zst"):
-        with pytest.raises(InputError, match=r"as \.csv, \.tsv"), list_writer(tmp_path / name):
+        with pytest.raises(InputError, match=r"as \.csv, \.tsv"), recommendations_writer(tmp_path / name):
             pass

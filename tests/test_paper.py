@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from cbandit.experiment.configs.bundled import bundled_config, bundled_configs
-from cbandit.experiment.configs.drafts import Draft, resolve
+from cbandit.experiment.configs.resolving import RawConfig, resolve
 
 IN_R = pd.read_csv(Path(__file__).parent / "reference" / "paper-in-r.csv").set_index(["study", "policy"])
 
@@ -60,12 +60,12 @@ def test_forgetting_wins_after_a_change_and_loses_without_one(run):
 
 @pytest.mark.parametrize("name", bundled_configs())
 def test_every_bundled_config_is_valid_and_only_one_copies_the_papers_mismatch(name, tmp_path):
-    draft = Draft.read(bundled_config(name))
+    raw_config = RawConfig.read(bundled_config(name))
     if name == "eight-tables":
-        for table in draft.content["environments"].values():
+        for table in raw_config.content["environments"].values():
             (tmp_path / table["data"]).touch()
-        draft = draft.changed({"data_folder": str(tmp_path)})
-    config, _ = resolve(draft)
+        raw_config = raw_config.changed({"data_folder": str(tmp_path)})
+    config, _ = resolve(raw_config)
     assert config.name == name
     assert any(getattr(part, "test_rows_only", False) for part in config.walk()) == (
         name == "paper-test-rows-only"

@@ -12,9 +12,9 @@ import pytest
 import yaml
 
 import cbandit
-from cbandit.core.libraries import installed_versions, versions_behind
+from cbandit.core.libraries import installed_versions, versions_used_by
 from cbandit.experiment import runner
-from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.configs.resolving import RawConfig
 from cbandit.experiment.execution import worker
 from cbandit.experiment.planning.plan import Plan
 from cbandit.runs.folder import RunFolder
@@ -246,14 +246,14 @@ def test_results_of_other_libraries_are_used_but_never_pooled(project, run, cli,
 def test_jax_counts_only_for_what_trains_a_network(monkeypatch):
     policies = {"linucb": "linucb", "neural_ts": "neural_ts", "flow": {"kind": "linucb", "transform": "flow"}}
     fitted = {"reward": "linear", "dependence": {"kind": "fitted", "data": "wine", "model": "flow"}}
-    config = Draft({"environment": fitted, "policies": policies}).validate()
+    config = RawConfig({"environment": fitted, "policies": policies}).validate()
     specs = [*config.policies.values(), config.environment]
-    assert ["jax" in versions_behind(spec) for spec in specs] == [False, True, True, True]
+    assert ["jax" in versions_used_by(spec) for spec in specs] == [False, True, True, True]
 
 
 @pytest.mark.parametrize("name", ["cbandit", "scikit-learn"])
 def test_a_cluster_s_worker_with_other_versions_refuses_the_job(name):
-    plan = Plan(Draft(PLAIN))
+    plan = Plan(RawConfig(PLAIN))
     job = next(plan.jobs())
     with pytest.raises(cbandit.RunError, match=f"a worker has {name} .* in place of 0.1,"):
         worker.run_remotely(job, worker.pack(plan.cache), worker.versions_for(job) | {name: "0.1"})

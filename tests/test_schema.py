@@ -4,7 +4,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from cbandit.experiment.configs.bundled import bundled_configs
-from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.configs.resolving import RawConfig
 from cbandit.experiment.configs.schema import schema_text
 
 
@@ -16,7 +16,7 @@ def editor():
 
 @pytest.mark.parametrize("path", bundled_configs().values(), ids=bundled_configs())
 def test_it_admits_every_bundled_config(editor, path):
-    editor.validate(Draft.read(path).content)
+    editor.validate(RawConfig.read(path).content)
 
 
 @pytest.mark.parametrize(

@@ -13,12 +13,12 @@ TRIALS = 500
 MARGIN = 3 * np.sqrt(0.05 * 0.95 / TRIALS)
 
 
-def problem(label, uniform=100.0, marks=(), **regrets):
+def problem(label, uniform=100.0, oracles=(), **regrets):
     grids = {name: own if isinstance(own, dict) else {"": own} for name, own in regrets.items()}
     grids = {name: {s: np.array(r, float) for s, r in grid.items()} for name, grid in grids.items()}
     n = len(next(iter(next(iter(grids.values())).values())))
     return Problem(
-        label, "regret", grids, np.array([np.broadcast_to(uniform, n), np.full(n, 25.0)]), set(marks)
+        label, "regret", grids, np.array([np.broadcast_to(uniform, n), np.full(n, 25.0)]), set(oracles)
     )
 
 
@@ -41,7 +41,7 @@ def test_a_score_is_the_geometric_mean_of_shares_with_a_floor():
 def test_a_scores_standard_error_is_the_jackknifes():
     problems = list(noisy(np.random.default_rng(0), {"a": 20}, [200] * 3))
     own, uniform = (
-        np.array(x) for x in zip(*((p.regrets["a"][""], p.yardstick) for p in problems), strict=True)
+        np.array(x) for x in zip(*((p.regrets["a"][""], p.reference_regrets) for p in problems), strict=True)
     )
     left_out = [
         np.log(np.delete(own, r, 1).sum(1) / np.delete(uniform, r, 1).sum(1)).mean() for r in range(200)
@@ -90,7 +90,7 @@ def test_wins_count_the_environments_that_a_pair_shares_and_marks_have_none():
     low, high, mixed = [10, 12, 11, 13], [50, 53, 50, 55], [5, 20, 8, 15]
     standings = Standings(
         [
-            problem("x", marks=["oracle"], a=low, b=high, last=[90, 91, 93, 92], oracle=[0] * 4),
+            problem("x", oracles=["oracle"], a=low, b=high, last=[90, 91, 93, 92], oracle=[0] * 4),
             problem("y", a=high, b=low),
             problem("z", a=low, b=mixed),
         ]

@@ -13,7 +13,7 @@ import yaml
 import cbandit
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
-from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.configs.resolving import RawConfig
 from cbandit.experiment.planning.defaults import sized_plan
 from cbandit.problems.table.settings import TableSpec
 from cbandit.tables.columns import numbers
@@ -134,7 +134,7 @@ def test_a_run_on_a_frame_keeps_its_hash_and_no_rows(run, cli, write):
 def test_the_hash_follows_the_content_and_workers_get_the_rows():
     frame = customers()
     frames = [frame, frame.copy(), frame[::-1], frame.rename(columns={"x": "z"}), frame.assign(town="Hof")]
-    plans = [sized_plan(Draft(config(each)), print) for each in frames]
+    plans = [sized_plan(RawConfig(config(each)), print) for each in frames]
     digests = [plan.config.environment.data.frame for plan in plans]
     assert [digests.index(digest) for digest in digests] == [0, 0, 2, 3, 4]
     assert b"example.org" not in pickle.dumps(plans[0].config.environment.data)

@@ -15,7 +15,7 @@ from scipy import stats
 import cbandit
 from cbandit.core.offers import Catalogue, Offers, Rounds
 from cbandit.experiment import runner
-from cbandit.experiment.configs.drafts import Draft, resolve
+from cbandit.experiment.configs.resolving import RawConfig, resolve
 from cbandit.experiment.configs.schema import schema_text
 from cbandit.problems.table import loading
 from cbandit.regret.scorecard import uniform_regret
@@ -190,17 +190,17 @@ def test_released_runs_are_summarized_beside_new_ones(run, cli):
 
 def test_set_reaches_a_grid_every_environment_and_the_folder_of_data(tables, tmp_path):
     table = tables["a"] | {"data": "t.csv"}
-    draft = Draft({"environments": {"one": table, "two": "wheel"}, "policies": POLICIES})
+    raw_config = RawConfig({"environments": {"one": table, "two": "wheel"}, "policies": POLICIES})
     settings = {
         "data_folder": str(tmp_path / "b"),
         "environment.T": 40,
         "policies.tuned.grid.rule.alpha": [1, 2, 3],
     }
-    config, cells = resolve(draft.changed(settings))
+    config, cells = resolve(raw_config.changed(settings))
     assert config.environments["one"].data == Path(tables["b"]["data"])
     assert {cell.config.environment.T for cell in cells} == {40}
     assert [cell.config.policies["tuned"].rule.alpha for cell in cells[:3]] == [1, 2, 3]
-    assert resolve(draft.changed(settings | {"policies.tuned.rule.alpha": 5}))[0].grids == {}
+    assert resolve(raw_config.changed(settings | {"policies.tuned.rule.alpha": 5}))[0].grids == {}
 
 
 @pytest.mark.parametrize(

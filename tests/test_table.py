@@ -13,7 +13,7 @@ from cbandit.core.streams import Streams
 from cbandit.experiment.configs.config import Config
 from cbandit.problems.base import CHUNK
 from cbandit.problems.table.settings import TableSpec
-from cbandit.tables.arm_features import read_items
+from cbandit.tables.arm_features import read_arm_features
 
 
 @pytest.fixture
@@ -262,15 +262,15 @@ def test_unused_columns_stay_out_of_the_notes(write, roles, unused):
     ],
 )
 def test_arm_features_are_matched_by_name(write, text, arms):
-    items = read_items(write("arms.csv", text), arms)
+    items = read_arm_features(write("arms.csv", text), arms)
     assert (items.features.tolist(), items.by_position) == ([[1], [2], [3]], False)
 
 
 def test_arm_features_by_position_are_told(run, write):
     with pytest.raises(InputError, match="'product' must name each arm once, and 'rum' is not"):
-        read_items(write("arms.csv", "product,price\ntea,3\nrun,2\n"), ("rum", "tea"))
+        read_arm_features(write("arms.csv", "product,price\ntea,3\nrun,2\n"), ("rum", "tea"))
     path = write("arms.csv", "price\n2\n1\n")
-    assert read_items(path, ("1", "2")).features.tolist() == [[2], [1]]
+    assert read_arm_features(path, ("1", "2")).features.tolist() == [[2], [1]]
     model = {"kind": "linear", "features": "arm_features", "arm_features": path}
     config = quick({"data": pd.DataFrame({"y": ["tea", "rum"] * 6}), "target": "y"})
     folder = run(config | {"policies": {"p": {"model": model, "rule": "ucb"}}}).folder

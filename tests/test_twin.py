@@ -310,3 +310,16 @@ def test_a_logs_propensities_undo_a_choice_that_the_features_do_not_explain(tmp_
     log["y"] = 2 * is_keen - 0.3 * treated + rng.normal(0, 0.2, 3000)
     spec = spec_for(log, tmp_path, action="arm", reward="y", propensity="p")
     assert np.diff(draw(spec, Cache(1)).expected.mean(axis=0)) == pytest.approx(-0.3, abs=0.15)
+
+
+def test_a_run_on_the_twin_of_a_log_trains_its_policy_on_the_log(run):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"x": rng.normal(size=200), "arm": rng.choice(["low", "high"], 200)})
+    log["y"] = np.where(log.arm == "high", log.x, -log.x)
+    twin = {"kind": "twin", "data": log, "action": "arm", "reward": "y", "T": 50}
+    policy = run({"replications": 1, "environment": twin, "policies": ["linucb"]}).policy("linucb")
+    assert (policy.rounds, policy.choose({"x": 1}).action, policy.choose({"x": -1}).action) == (
+        200,
+        "high",
+        "low",
+    )

@@ -217,14 +217,14 @@ def test_a_segment_that_never_gets_an_arm_is_closed_to_it(rng, spec, split, prop
     assert "'b' in" in found.caveats[0]
     made, cache = spec(frame, **settings), Cache(1)
     new = made.log(cache).encoder.encode(pd.DataFrame({"age": [30, 30], "vip": [0, 1]}))
-    assert made.support(cache).closed(new).tolist() == [[False, False], [False, True]]
+    assert made.support(cache).unsupported(new).tolist() == [[False, False], [False, True]]
 
 
 def test_a_segment_may_have_a_slanting_edge(rng, spec):
     x = rng.normal(size=(2000, 3))
     barred = x.sum(axis=1) > 2
     made, cache = spec(two_arms(rng, np.where(barred, 0, 0.5), 0, u=x[:, 0], v=x[:, 1], w=x[:, 2])), Cache(1)
-    allowed = ~made.support(cache).closed(made.log(cache).contexts)
+    allowed = ~made.support(cache).unsupported(made.log(cache).contexts)
     assert allowed[:, 0].all()
     assert allowed[~barred, 1].mean() > 0.99
     assert allowed[barred, 1].mean() < 0.3
@@ -256,7 +256,7 @@ def test_an_arm_launched_late_is_closed_before_then_and_open_for_new_rows(rng, s
     day = np.sort(rng.integers(0, 20, 1000))
     frame = two_arms(rng, np.where(day < 8, 0, 0.5), 0, day=dates(day))
     np.testing.assert_array_equal(split(frame).offered[:, 1], day >= 8)
-    assert not spec(frame).support(Cache(1)).closed(np.zeros((1, 1))).any()
+    assert not spec(frame).support(Cache(1)).unsupported(np.zeros((1, 1))).any()
 
 
 @pytest.mark.parametrize("propensity", [None, 0.5])

@@ -12,7 +12,7 @@ from cbandit.agents.transforms import Identity, Transform
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, play_part
 from cbandit.core.offers import Catalogue, Logged, Offers
-from cbandit.core.prediction import Needs, Prediction, Rule, click_chances
+from cbandit.core.prediction import Needs, Prediction, Rule, probabilities_from_log_odds
 from cbandit.core.state import Plain, Shape, Sizes, Stateful, plain, rebuilt
 from cbandit.models.base import Model
 
@@ -229,7 +229,7 @@ class ModelAgent(Agent):
         """Return the expected rewards on the reward's own scale, or NaN if the model does not estimate them."""
         if not self.model.estimates_rewards:
             return np.full(prediction.mean.shape, np.nan)
-        return click_chances(prediction.mean) if prediction.log_odds else prediction.mean
+        return probabilities_from_log_odds(prediction.mean) if prediction.log_odds else prediction.mean
 
     def decide_row(
         self, context: Floats, offered: list[int] | None = None

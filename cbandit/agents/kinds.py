@@ -12,6 +12,7 @@ from cbandit.agents.agent import Agent, ModelAgent
 from cbandit.agents.initial_pulls import InitialPulls
 from cbandit.agents.leaves import leaf_table
 from cbandit.agents.oracle import OracleAgent
+from cbandit.agents.protocol import RoundCount
 from cbandit.agents.rules.basic import (
     DecayingEpsilonSpec,
     EpsilonGreedySpec,
@@ -96,7 +97,7 @@ class PolicyBase(Spec):
 
     transform: TransformSpec = Field(default_factory=PlainTransformSpec)
     """How the contexts are transformed before the policy sees them."""
-    initial_pulls: Annotated[int, Field(ge=0, le=10**12)] = 0
+    initial_pulls: RoundCount = 0
     """Try every arm this many times before the policy chooses. Rewards from training count."""
     carry: Literal["none", "all", "learned"] = "none"
     """What the policy takes into the next task: nothing, all that it knows, or a prior learned from earlier tasks."""
@@ -148,7 +149,7 @@ class PolicyBase(Spec):
         return False
 
     @property
-    def is_mark(self) -> bool:
+    def is_oracle(self) -> bool:
         """Whether it is an oracle baseline, which is shown for reference but left out of verdicts, scores and wins."""
         return False
 
@@ -344,7 +345,7 @@ class OracleSpec(_Baseline):
         return rounds if rounds.expected is None else Rounds(rounds.offers, rounds.expected)
 
     @property
-    def is_mark(self) -> bool:
+    def is_oracle(self) -> bool:
         return True
 
 

@@ -11,7 +11,7 @@ from cbandit.core.draws import draw_marked
 from cbandit.core.errors import InputError
 from cbandit.core.offers import NO_ARM, Logged, Offers
 
-ONLY_A_MARK = (
+ORACLE_ONLY_IN_PLAY = (
     "oracle reads the environment's expected rewards, so it is only a mark for simulations and tables"
 )
 
@@ -34,4 +34,4 @@ class OracleAgent(Agent):
         """Do nothing, since the oracle has nothing to learn."""
 
     def _decide(self, offers: Offers, rounds: Ints, choices: Choices) -> NoReturn:
-        raise InputError(f"{ONLY_A_MARK}.")
+        raise InputError(f"{ORACLE_ONLY_IN_PLAY}.")

@@ -33,7 +33,7 @@ from cbandit.cli.options import (
 from cbandit.version import __version__
 
 if TYPE_CHECKING:
-    from cbandit.experiment.configs.drafts import Draft
+    from cbandit.experiment.configs.resolving import RawConfig
     from cbandit.experiment.runner import Finished, Options
 
 app = typer.Typer(cls=Commands, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -89,12 +89,12 @@ def _run_and_show(action: Callable[[Options], Finished], options: RunOptions) ->
     finished.raise_failures()
 
 
-def _run(draft: Draft, options: RunOptions, cap_rounds: bool = False) -> None:
+def _run(raw_config: RawConfig, options: RunOptions, cap_rounds: bool = False) -> None:
     """Apply the options to a config, and plan and run it. `cap_rounds` limits a large table's default length."""
     from cbandit.experiment.planning.defaults import sized_plan
 
     with spinner("Reading and preparing the data", options.quiet):
-        plan = sized_plan(options.apply(draft), options.tell, cap_rounds)
+        plan = sized_plan(options.apply(raw_config), options.tell, cap_rounds)
 
     from cbandit.experiment.runner import start  # imported late, so that bad input is refused at once
 
@@ -105,9 +105,9 @@ def _run(draft: Draft, options: RunOptions, cap_rounds: bool = False) -> None:
 @with_run_options
 def simulate(options: RunOptions, config: Config) -> None:
     """Run the experiment in a YAML file."""
-    from cbandit.experiment.configs.drafts import Draft
+    from cbandit.experiment.configs.resolving import RawConfig
 
-    _run(Draft.read(config), options)
+    _run(RawConfig.read(config), options)
 
 
 @app.command(cls=StrictCommand)
@@ -143,7 +143,7 @@ def realdata(
     keep_order: Annotated[bool, Option("--keep-order", help="Do not shuffle the rows.")] = False,
 ) -> None:
     """Play a labelled table as a bandit."""
-    from cbandit.experiment.configs.studies import table_draft
+    from cbandit.experiment.configs.studies import config_for_table
 
     count_or_edges: str | list[str] | None = bins
     if bins and not bins.isdigit():
@@ -163,8 +163,8 @@ def realdata(
         keys["reward"] = reward[0]
     else:
         keys["rewards"] = reward
-    draft = table_draft(data, keys | {"shuffle": False if keep_order else None})
-    _run(draft, options, cap_rounds=True)
+    raw_config = config_for_table(data, keys | {"shuffle": False if keep_order else None})
+    _run(raw_config, options, cap_rounds=True)
 
 
 @app.command(cls=StrictCommand)
@@ -208,7 +208,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Estimate what other policies would have earned on a log."""
-    from cbandit.experiment.configs.studies import file_draft
+    from cbandit.experiment.configs.studies import config_for_file
 
     keys = {
         "action": action,
@@ -227,7 +227,7 @@ def evaluate(
         "by": by,
         "minimize": minimize,
     }
-    _run(file_draft("log", data, keys), options)
+    _run(config_for_file("log", data, keys), options)
 
 
 @app.command(cls=StrictCommand)
@@ -262,9 +262,9 @@ def recommend(
 ) -> None:
     """Write each new row with an action and its probability."""
     from cbandit.experiment.recommendation import Source, recommend
-    from cbandit.serving.lists import list_writer
+    from cbandit.serving.lists import recommendations_writer
 
-    with messages_for_errors(), notes_on_screen(), list_writer(output) as write:
+    with messages_for_errors(), notes_on_screen(), recommendations_writer(output) as write:
         recommendations = recommend(
             Source(source, policy, explore, baseline, budget, seed, allow_code),
             new_file,
@@ -434,12 +434,14 @@ def init(
 def check(config: Config, settings: Settings = None, policy: Policies = None) -> None:
     """Validate a config and show it with every default filled in."""
     from cbandit.core.yaml_text import dump_yaml
-    from cbandit.experiment.configs.drafts import Draft
+    from cbandit.experiment.configs.resolving import RawConfig
     from cbandit.experiment.planning.defaults import sized_plan
 
     with messages_for_errors():
         with spinner("Reading and preparing the data", quiet=False):
-            plan = sized_plan(RunOptions(settings=settings, policy=policy).apply(Draft.read(config)), tell)
+            plan = sized_plan(
+                RunOptions(settings=settings, policy=policy).apply(RawConfig.read(config)), tell
+            )
         for note in plan.notes:
             tell(note)
         print(dump_yaml(plan.config.plain()), end="")

@@ -14,7 +14,7 @@ from cbandit.cli.display import messages_for_errors, tell
 from cbandit.core.errors import InputError
 
 if TYPE_CHECKING:
-    from cbandit.experiment.configs.drafts import Draft
+    from cbandit.experiment.configs.resolving import RawConfig
 
 _PANEL = "Running"  # the heading that --help lists these options under
 Out = Annotated[Path, Option(metavar="DIR", help="Where the run's folder goes.", rich_help_panel=_PANEL)]
@@ -128,11 +128,13 @@ class RunOptions:
     scheduler: Scheduler = None
     quiet: Quiet = False
 
-    def apply(self, draft: Draft) -> Draft:
+    def apply(self, raw_config: RawConfig) -> RawConfig:
         """Return the config with these options' changes. An option such as --seed overrides the same key in --set."""
         named = {"seed": self.seed, "replications": self.replications, "trace": self.trace or None}
         settings = parse_settings(self.settings)
-        return draft.changed(settings | {k: v for k, v in named.items() if v is not None}, self.policy or ())
+        return raw_config.changed(
+            settings | {k: v for k, v in named.items() if v is not None}, self.policy or ()
+        )
 
     def tell(self, message: str) -> None:
         if not self.quiet:

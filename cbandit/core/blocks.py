@@ -31,7 +31,7 @@ class Block(NamedTuple):
     probabilities: Floats  # (n, width), or (0, width) if probabilities are not wanted
 
 
-def showing(logged: Logged) -> Block:
+def reward_block(logged: Logged) -> Block:
     """Return a block that shows these logged rewards and asks for no choice. Its slots are places in the catalogue."""
     rows = np.arange(len(logged))
     n_arms = len(logged.offers.catalogue)

@@ -82,7 +82,9 @@ def _jitted(function: Callable[..., Any], **options: bool) -> Any:
     return numba.njit(nogil=True, no_cfunc_wrapper=True, **_MATH, **options)(function)
 
 
-def _in_turn(compile_or_load: Callable[[Any], Any], folder: Path, name: str, signature: Any) -> Any:
+def _compile_under_lock(
+    compile_or_load: Callable[[Any], Any], folder: Path, name: str, signature: Any
+) -> Any:
     """Compile or load a function, in one process at a time.
 
     A process that finds another compiling the same function waits and loads the result, which is quicker than
@@ -120,7 +122,7 @@ def compiled[Function: Callable[..., Any]](function: Function) -> Function:
         with suppress(RuntimeError):  # no folder can be written to, so each process compiles for itself
             jitted.enable_caching()
             jitted.compile = partial(
-                _in_turn, jitted.compile, Path(jitted.stats.cache_path), function.__qualname__
+                _compile_under_lock, jitted.compile, Path(jitted.stats.cache_path), function.__qualname__
             )
     return cast(Function, jitted)
 
@@ -144,7 +146,7 @@ def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     return inner(function, inline=True)
 
 
-def pointed_to(function: Callable[..., Any], signature: Any) -> Any:
+def as_c_function(function: Callable[..., Any], signature: Any) -> Any:
     """Build a `@compiled` function as a C function, which other compiled code can call through its `address`."""
     jitted = cast(Any, function)
     folder = jitted.stats.cache_path

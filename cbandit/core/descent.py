@@ -68,9 +68,9 @@ def require_extra(user: str) -> None:
 
 def require_training() -> None:
     """Raise unless this process can train: JAX must be installed, and must not have been started before a fork."""
-    if not _started.cache_info().currsize:
+    if not _start_jax.cache_info().currsize:
         require_extra("Training a network")
-    elif _started()[0] != os.getpid():
+    elif _start_jax()[0] != os.getpid():
         raise RunError(
             "this process was forked after its parent had trained a network, and JAX would hang in it. "
             "Start processes with multiprocessing's `spawn` or `forkserver`, or fork before training."
@@ -83,14 +83,14 @@ def descend(loss: Loss, state: Descent, batches: tuple[Array, ...], rate: float,
     `rate` is the learning rate and `decay` the weight decay. Each new loss or shape is compiled afresh.
     """
     require_training()
-    _, run = _started()
+    _, run = _start_jax()
     *arrays, steps = run(loss, state._replace(steps=np.int32(state.steps)), batches, rate, decay)  # type: ignore[arg-type]
     weights, first, second = (tuple(map(np.asarray, part)) for part in arrays)
     return Descent(weights, first, second, int(steps))
 
 
 @cache
-def _started() -> tuple[int, Callable[..., Descent]]:
+def _start_jax() -> tuple[int, Callable[..., Descent]]:
     """Start JAX on one CPU thread. Returns the id of the process that did so, and the compiled training loop."""
     import jax
     import optax

@@ -8,7 +8,7 @@ from cbandit.core.compiling import inlined
 
 @inlined
 def draw_slot(p: Floats, rng: np.random.Generator) -> int:
-    """Draw a slot with the probabilities `p`, from compiled code. Rounding never selects a slot whose `p` is 0."""
+    """Draw a slot with the probabilities `p`. Rounding never selects a slot whose `p` is 0."""
     remaining = rng.random()
     slot = 0
     for a in range(len(p)):

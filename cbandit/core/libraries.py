@@ -22,7 +22,7 @@ def installed_versions() -> dict[str, str]:
     return versions
 
 
-def versions_behind(spec: Spec) -> dict[str, str]:
+def versions_used_by(spec: Spec) -> dict[str, str]:
     """Return the versions that a spec's results depend on. JAX counts only if the spec trains a network."""
     settings = (getattr(part, key, None) for part in spec.walk() for key in ("kind", "model"))
     trains_network = any(isinstance(value, str) and value in _NEURAL_KINDS for value in settings)

@@ -37,7 +37,7 @@ def digests(spec: Spec, cache: Cache) -> dict[str, str]:
     return {str(path): cache.once(("sha256", path), partial(sha256, path)) for path in paths}
 
 
-def respelled(content: Any, names: Mapping[str, str]) -> Any:
+def with_file_names(content: Any, names: Mapping[str, str]) -> Any:
     """Return a config's content with its file names replaced as `names` maps them.
 
     A file is recognised both alone and in `file:attribute`.
@@ -45,11 +45,11 @@ def respelled(content: Any, names: Mapping[str, str]) -> Any:
     if isinstance(content, dict):
         # `params` go to the user's code as they are, so nothing would resolve a path among them.
         return {
-            key: value if "params" in str(key).split(".") else respelled(value, names)
+            key: value if "params" in str(key).split(".") else with_file_names(value, names)
             for key, value in content.items()
         }
     if isinstance(content, list):
-        return [respelled(item, names) for item in content]
+        return [with_file_names(item, names) for item in content]
     if not isinstance(content, str):
         return content
     file, _, attribute = content.rpartition(":")
@@ -59,4 +59,4 @@ def respelled(content: Any, names: Mapping[str, str]) -> Any:
 def content_key(spec: Spec, cache: Cache) -> str:
     """Return a hash of a spec's settings and of its files' content, which does not depend on where the files are."""
     file_digests = digests(spec, cache)
-    return fingerprint([respelled(spec.plain(), file_digests), list(file_digests.values())])
+    return fingerprint([with_file_names(spec.plain(), file_digests), list(file_digests.values())])

@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from cbandit.core.arrays import Floats, Ints
-from cbandit.core.compiling import compiled, inlined, pointed_to
+from cbandit.core.compiling import as_c_function, compiled, inlined
 
 
 class Needs(NamedTuple):
@@ -40,7 +40,7 @@ class Prediction(NamedTuple):
     statistics: Floats = np.zeros((0, 0, 0))  # (n, width, s): for rules that suit only this model
 
 
-def click_chances(log_odds: Floats) -> Floats:
+def probabilities_from_log_odds(log_odds: Floats) -> Floats:
     """Convert log-odds to probabilities with the logistic function, without overflow."""
     return np.asarray(np.exp(-np.logaddexp(0, -log_odds)))
 
@@ -151,7 +151,7 @@ _RULE_ARGUMENT_TYPES = tuple(
 
 @cache
 def _compile_rule(function: RuleFunction) -> Any:
-    return pointed_to(function, numba.int64(*_RULE_ARGUMENT_TYPES))
+    return as_c_function(function, numba.int64(*_RULE_ARGUMENT_TYPES))
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -16,15 +16,15 @@ from cbandit.core.errors import InputError, RunError
 from cbandit.core.files import write_file
 from cbandit.core.libraries import describe_changes, installed_versions
 from cbandit.core.memory import usable_memory
-from cbandit.core.named_files import respelled
+from cbandit.core.named_files import with_file_names
 from cbandit.core.own_code import describe_error
 from cbandit.core.yaml_text import dump_yaml
 from cbandit.experiment import file_paths
-from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.configs.resolving import RawConfig
 from cbandit.experiment.execution import executors, worker
 from cbandit.experiment.execution.interrupts import careful_interrupts
 from cbandit.experiment.execution.jobs import Outcome
-from cbandit.experiment.execution.queue import Agenda
+from cbandit.experiment.execution.queue import JobQueue
 from cbandit.experiment.planning.plan import Plan
 from cbandit.problems.sources import preload_frame
 from cbandit.report.findings import Findings
@@ -79,7 +79,7 @@ def _save_plan(folder: RunFolder, plan: Plan, started: str, looks: list[int]) ->
     `looks` has the number of replications at each earlier verdict.
     """
     names = {file: file_paths.recorded_name(folder.path, file) for file in plan.digests}
-    config = respelled(plan.config.plain(), names)
+    config = with_file_names(plan.config.plain(), names)
     versions = {"cbandit": __version__, "python": platform.python_version()}
     manifest = Manifest(
         name=plan.config.name,
@@ -142,20 +142,22 @@ def start(plan: Plan, out: Path, options: Options) -> Finished:
             return _complete_run(folder, manifest, plan, execute, options)
 
 
-def _saved_draft(folder: RunFolder, manifest: Manifest) -> Draft:
+def _saved_config(folder: RunFolder, manifest: Manifest) -> RawConfig:
     """Read a run's config, with the present paths of its files. A changed config or data file is refused."""
-    draft = Draft.read(folder.path / CONFIG)
-    if _config_digest(draft.content) != manifest.config_sha256:
+    raw_config = RawConfig.read(folder.path / CONFIG)
+    if _config_digest(raw_config.content) != manifest.config_sha256:
         raise InputError(
-            f"{draft.source} has changed since the run started. Restore it, or start a new run with: "
-            f"cbandit simulate {draft.source}"
+            f"{raw_config.source} has changed since the run started. Restore it, or start a new run with: "
+            f"cbandit simulate {raw_config.source}"
         )
-    return replace(draft, content=respelled(draft.content, file_paths.find_files(folder.path, manifest)))
+    return replace(
+        raw_config, content=with_file_names(raw_config.content, file_paths.find_files(folder.path, manifest))
+    )
 
 
 def reopen(folder: RunFolder, manifest: Manifest) -> Plan:
     """Rebuild the plan that gave a run's results. Raises InputError if its config, data or code has changed."""
-    plan = Plan(_saved_draft(folder, manifest), Cache(manifest.seed, folder.fidelities()))
+    plan = Plan(_saved_config(folder, manifest), Cache(manifest.seed, folder.fidelities()))
     for name, digest in manifest.data_sha256.items():
         if file_paths.is_code(name) and digest not in plan.digests.values():
             raise InputError(
@@ -176,18 +178,19 @@ def resume(
     folder.manifest()  # refuses a folder that is not a run, before a lock file is left in it
     with folder.locked(options.tell):
         before = folder.manifest()
-        draft = _saved_draft(folder, before)
-        wanted = draft.validate().replications if replications is None else replications
-        if wanted < before.judged:
+        raw_config = _saved_config(folder, before)
+        wanted = raw_config.validate().replications if replications is None else replications
+        if wanted < before.judged_replications:
             raise InputError(
-                f"replications = {wanted}: the run has a verdict on {before.judged}, and can only gain more."
+                f"replications = {wanted}: the run has a verdict on {before.judged_replications}, "
+                "and can only gain more."
             )
         cache = Cache(before.seed)
         for digest, grid in (frames or {}).items():
-            if digest not in json.dumps(draft.content, default=str):
+            if digest not in json.dumps(raw_config.content, default=str):
                 raise InputError(f"data: this is not the data frame that the run {path} was made from.")
             preload_frame(cache, digest, grid)
-        plan = Plan(draft.changed({"replications": wanted}), cache, before.adjustments)
+        plan = Plan(raw_config.changed({"replications": wanted}), cache, before.adjustments)
         with _executor(plan, options) as execute:
             manifest = _save_plan(folder, plan, before.started, before.looks)
             if message := _describe_outdated(before, manifest):
@@ -243,17 +246,17 @@ def _complete_run(
             folder.save_job(outcome.record)
         untallied_curves += len(outcome.record.policies)
         if is_tallied and untallied_curves >= max(MOST_CURVES, manifest.replications // 20):
-            folder.fold_jobs(manifest)
+            folder.merge_jobs_into_tallies(manifest)
             untallied_curves = 0
 
-    queue = Agenda(jobs, save, lambda: options.progress(next(counter), len(jobs)))
-    advice = f"Finished jobs are kept. {folder.ways_on(manifest)}"
+    queue = JobQueue(jobs, save, lambda: options.progress(next(counter), len(jobs)))
+    advice = f"Finished jobs are kept. {folder.resume_advice(manifest)}"
     try:
         options.progress(0, len(jobs))
         with worker.one_thread(), careful_interrupts():
             execute(queue, plan.cache)
         if is_tallied:
-            folder.fold_jobs(manifest)
+            folder.merge_jobs_into_tallies(manifest)
         manifest.failures = queue.failures
         failures = list(dict.fromkeys(queue.failures.values()))
         manifest.status = "failed" if failures else "complete"

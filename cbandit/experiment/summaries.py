@@ -11,7 +11,7 @@ from cbandit.core.errors import InputError
 from cbandit.core.messages import describe
 from cbandit.experiment.configs.dotted import set_dotted
 from cbandit.report.findings import Findings
-from cbandit.report.overview import OVERVIEW_FOLDER, Digest, find_runs, overview_findings, overview_notes
+from cbandit.report.overview import OVERVIEW_FOLDER, RunSummary, find_runs, overview_findings, overview_notes
 from cbandit.report.pages import publish, write_report, write_tables
 from cbandit.runs.appearance import PlotsSpec
 from cbandit.runs.folder import MANIFEST, Run, RunFolder
@@ -37,7 +37,7 @@ def summarize(
     digests = []
     for run in {found.resolve(): found for path in paths for found in find_runs(path)}.values():
         try:
-            digests.append(Digest.read(run))
+            digests.append(RunSummary.read(run))
         except InputError as error:
             tell(f"Passed over: {error}")
     if not digests:

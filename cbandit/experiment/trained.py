@@ -26,11 +26,12 @@ from cbandit.problems.log import LogSpec
 from cbandit.problems.table.loading import Table
 from cbandit.problems.table.long import LongTable
 from cbandit.problems.table.settings import LabelledSpec, TableSpec
+from cbandit.problems.twin.settings import TwinSpec
 from cbandit.report.run_findings import run_findings
 from cbandit.runs.folder import Run, RunFolder
 from cbandit.serving.arms import Arms, spellings_of
 from cbandit.serving.definition import define, read_settings
-from cbandit.serving.file import Saved
+from cbandit.serving.file import PolicyParts
 from cbandit.serving.history import History, fingerprints
 from cbandit.serving.policy import Policy, policy_from
 from cbandit.tables.arms import Action, ArmNames
@@ -56,7 +57,10 @@ class RunPolicy:
         plan = plan or reopen(folder, manifest)
         self._plan = plan
         problem = plan.config.environment
+        if isinstance(problem, TwinSpec) and problem.action is not None:
+            problem = problem.as_log()  # a policy for use learns from the real rows, and not from the twin's
         assert isinstance(problem, LabelledSpec | LogSpec)
+        self._problem = problem
         source = problem.log(plan.cache) if isinstance(problem, LogSpec) else problem.source(plan.cache)
         self._source = source
         self._sheet = problem.sheet(plan.cache)
@@ -93,7 +97,7 @@ class RunPolicy:
         """
         plan = self._plan
         source = self._source
-        problem = plan.config.environment
+        problem = self._problem
         is_log = isinstance(source, Log)
         # A log uses the first replication's streams, so that a tree is the one that the run printed.
         streams = Streams(plan.config.seed, 1 if is_log else 0)
@@ -130,19 +134,19 @@ class RunPolicy:
             source=f"{self._data_name}, in the run {self._run_name}",
         )
         with one_thread(), careful_interrupts(), policy_errors(self.name):
-            training = data.shown(rows, spec.wants_raw(plan.cache))
+            training = data.training_data(rows, spec.wants_raw(plan.cache))
             setup = definition.setup(plan.cache, streams, training.offers.contexts)
             trainer = Trainer(replace(setup, first=training.offers if catalogue.items else None))
             if spec.carry == "learned":
                 agent = self._train_by_task(trainer.agent(self.name, spec), streams)
             else:
                 agent = trainer.agent(self.name, spec, training)
-        return policy_from(Saved(definition, spec, agent, self._history(len(rows))), seed)
+        return policy_from(PolicyParts(definition, spec, agent, self._history(len(rows))), seed)
 
     def _arms(self, catalogue: Catalogue) -> Arms:
         """Return the policy's arms, with a log's costs. Each action keeps the type that it has in the data."""
         source = self._source
-        problem = self._plan.config.environment
+        problem = self._problem
         names = catalogue.ids
         column = (
             getattr(problem, "action", None)
@@ -182,7 +186,7 @@ class RunPolicy:
 
     def _train_by_task(self, agent: Agent, streams: Streams) -> Agent:
         """Train the agent on each of the table's tasks in turn, and leave it at the start of a new task."""
-        problem = self._plan.config.environment
+        problem = self._problem
         assert isinstance(problem, TableSpec)
         environment = problem.but(T=None).open(self._plan.cache, streams)
         rounds = Rounds.joined(list(environment.chunks))
@@ -198,14 +202,14 @@ class RunPolicy:
         The rows are shuffled, unless the policy forgets old rows or the table is played in the file's order.
         """
         source = self._source
-        problem = self._plan.config.environment
+        problem = self._problem
         if isinstance(source, Log):
             assert isinstance(problem, LogSpec)
             with one_thread():
                 split = split_log(
                     source, problem.support(self._plan.cache), problem.n_folds(source.size), streams
                 )
-            return split, split.single(oldest_first=self._spec.forgets)
+            return split, split.decisions(oldest_first=self._spec.forgets)
         rows = np.arange(len(source.contexts))
         if self._spec.forgets or (isinstance(problem, TableSpec) and not problem.shuffle):
             return source, rows

@@ -86,15 +86,3 @@ def reward_bounds(rewards: Floats) -> tuple[float, float]:
     if len(inside) == 2:  # clicks stay clicks
         return float(inside[0]), float(inside[1])
     return max(low, float(centre - reach)), min(high, float(centre + reach))
-
-
-def error_bound(errors: Floats) -> float:
-    """Errors that are often wild, and both ways, are noise.
-
-    Rare ones on one side, such as purchases, are most of the signal. Of those only one or two are drawn in.
-    """
-    (low, high), sizes = np.quantile(errors, [0.005, 0.995]), np.sort(np.abs(errors))
-    usual = float(np.quantile(sizes, 0.95))
-    if sizes[-1] < 20 * min(-low, high) and 0 < -low < 3 * high < -9 * low:
-        return usual
-    return max(float(sizes[-3]), 3.0)  # the rewards' own standard deviation is 1

@@ -24,8 +24,10 @@ def gain(evaluator: Evaluator, policy: Floats, other: Floats | None, instability
     The gain and the ends of its interval are NaN if either policy has poor overlap, or if all rows are in one group.
     """
     sample = evaluator.sample
-    scores, overlap = evaluator.robust(policy, instability)
-    other_scores, other_overlap = (evaluator.observed, overlap) if other is None else evaluator.robust(other)
+    scores, overlap = evaluator.doubly_robust_scores(policy, instability)
+    other_scores, other_overlap = (
+        (evaluator.observed, overlap) if other is None else evaluator.doubly_robust_scores(other)
+    )
     is_one_group = sample.groups is not None and not sample.groups.any()
     if overlap.fault or other_overlap.fault or is_one_group:
         return dict.fromkeys(("gain", "low", "high"), np.nan)

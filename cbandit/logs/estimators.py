@@ -85,7 +85,7 @@ class Evaluator:
         estimates = [Estimate(name, *mean, rows) for name in ESTIMATORS]
         return Assessment(estimates, Overlap(rows, 1.0, 1.0, 0.0, ""), self.observed)
 
-    def robust(self, policy: Floats, instability: float = 0.0) -> tuple[Scores, Overlap]:
+    def doubly_robust_scores(self, policy: Floats, instability: float = 0.0) -> tuple[Scores, Overlap]:
         """Return a policy's doubly robust scores, and its overlap with the log.
 
         `policy` holds probabilities, (n, K) or the same (K,) for every row, which must have been set without the
@@ -127,9 +127,9 @@ class Evaluator:
         )
 
     def assess(self, policy: Floats, instability: float = 0.0) -> Assessment:
-        """Estimate a policy's value with every estimator. The arguments are those of `robust`."""
+        """Estimate a policy's value with every estimator. The arguments are those of `doubly_robust_scores`."""
         sample = self.sample
-        dr_scores, overlap = self.robust(policy, instability)
+        dr_scores, overlap = self.doubly_robust_scores(policy, instability)
         supported_policy, direct, extrapolated, unsupported_share = self._direct_method(policy)
         r = sample.rewards
         q = self.expected[np.arange(len(self.actions)), self.actions]

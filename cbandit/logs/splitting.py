@@ -41,7 +41,7 @@ class Split:
     sample: Sample
     propensities: Floats  # as stated, or else estimated
     # The supported arms, among which trained policies choose. The columns are those of `Arms.layout`.
-    offered: Bools
+    supported: Bools
     caveats: list[str]
     models: Models
     streams: Streams
@@ -57,16 +57,20 @@ class Split:
         rng = self.streams("reward model")
         has_features = arms.catalogue.feature_names and not self.models.factors and self.counts is None
         if arms.by_slot or has_features:
-            expected = cross_fit(self.folds, self.offered.shape[1], partial(self._predict_item_rewards, rng))
+            expected = cross_fit(
+                self.folds, self.supported.shape[1], partial(self._predict_item_rewards, rng)
+            )
         else:
             expected = self.models.expected_rewards(self.sample.rewards, rng)
-        return Evaluator(self.sample, arms.taken[self.rows], self.propensities, expected, self.offered)
+        return Evaluator(self.sample, arms.taken[self.rows], self.propensities, expected, self.supported)
 
     def _predict_item_rewards(self, rng: np.random.Generator, train: Bools, test: Bools) -> Floats:
         """Predict the rewards of the `test` rows with a model that items share, since each item has few rows."""
         no_flags = np.empty(0, np.int64)
         rewards = self.sample.rewards
-        fit = learn_item_uplift(ItemRows.of(self.shown(self.single(train)), no_flags), rng, thorough=False)
+        fit = learn_item_uplift(
+            ItemRows.of(self.training_data(self.decisions(train)), no_flags), rng, thorough=False
+        )
         expected = expected_rewards(fit, self.log.offers(self.rows[test]), no_flags)
         return np.clip(expected, rewards.min(), rewards.max())
 
@@ -81,25 +85,25 @@ class Split:
 
         Their `by_arm` moves a policy's output from its slots into those columns.
         """
-        all_columns = Catalogue.of_slots(self.offered.shape[1], ())
-        return Offers(np.empty((len(split_rows), 0)), all_columns).only(self.offered[split_rows])
+        all_columns = Catalogue.of_slots(self.supported.shape[1], ())
+        return Offers(np.empty((len(split_rows), 0)), all_columns).only(self.supported[split_rows])
 
     def offers(self, split_rows: Ints | Bools, raw: bool = False) -> Offers:
         """Return what a policy sees in these split rows: the contexts, with only the supported arms on offer."""
-        return self.log.offers(self.rows[split_rows], raw).only(self.offered[split_rows])
+        return self.log.offers(self.rows[split_rows], raw).only(self.supported[split_rows])
 
-    def shown(self, split_rows: Ints, raw: bool = False) -> Logged:
+    def training_data(self, split_rows: Ints, raw: bool = False) -> Logged:
         """Return these split rows as training data. Each offers its supported arms and its logged action."""
         rows = self.rows[split_rows]
         positions = np.arange(len(split_rows))
         actions = self.log.on_offer.taken[rows]
-        offered = self.offered[split_rows]
+        offered = self.supported[split_rows]
         offered[positions, actions] = True
         slots = offered.cumsum(axis=1)[positions, actions] - 1
         offers = self.log.offers(rows, raw).only(offered)
         return Logged(offers, slots, self.log.rewards[rows], self.propensities[split_rows])
 
-    def single(self, wanted: Bools | None = None, oldest_first: bool = False) -> Ints:
+    def decisions(self, wanted: Bools | None = None, oldest_first: bool = False) -> Ints:
         """Return the `wanted` split rows, or all, as one index for each decision.
 
         A weighted row is repeated in proportion to its weight, up to a limit on the total. Unless `oldest_first`, the
@@ -145,7 +149,7 @@ def split_log(log: Log, support: Support, n_folds: int, streams: Streams) -> Spl
     draws = sample.counts * (log.draws if log.counts is None else log.draws / log.counts)[rows]
     layout = arms.layout[rows]
     available = layout != NO_ARM
-    supported = available & ~support.closed_at(contexts, layout) & (not logging_policy.follows_rule)
+    supported = available & ~support.unsupported_at(contexts, layout) & (not logging_policy.follows_rule)
     if not arms.by_slot:
         assignments = Assignments(
             actions, log.tried, draws, stated, None if arms.offered is None else available

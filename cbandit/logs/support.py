@@ -42,18 +42,18 @@ class Support:
         """Whether any arm is unsupported anywhere."""
         return bool(len(self.closes) or not self.tried.all())
 
-    def closed(self, contexts: Floats) -> Bools:
+    def unsupported(self, contexts: Floats) -> Bools:
         """Mark the unsupported arms in each row, (n, K)."""
         step = _CELLS // (self.columns.size + len(self.scores) + 1) + 1
         if len(contexts) > step:
             return np.concatenate(
-                [self.closed(contexts[i : i + step]) for i in range(0, len(contexts), step)]
+                [self.unsupported(contexts[i : i + step]) for i in range(0, len(contexts), step)]
             )
         values = np.concatenate([contexts, contexts @ self.scores], axis=1)[:, self.columns]
         inside = ((values > self.lows) & (values <= self.highs)).all(axis=2)
         return np.asarray((inside @ self.closes) | ~self.tried)
 
-    def closed_at(self, contexts: Floats, arms: Ints) -> Bools:
+    def unsupported_at(self, contexts: Floats, arms: Ints) -> Bools:
         """Mark which of these arms, (n, width), are unsupported in their row.
 
         An arm numbered K or higher is new since the log, and is never marked. Nor is an empty slot.
@@ -61,7 +61,7 @@ class Support:
         if not len(self.closes):
             return self.untried(arms)
         known = (arms >= 0) & (arms < len(self.tried))
-        return np.asarray(known & np.take_along_axis(self.closed(contexts), arms * known, axis=1))
+        return np.asarray(known & np.take_along_axis(self.unsupported(contexts), arms * known, axis=1))
 
     def untried(self, arms: Ints) -> Bools:
         """Mark which of these arms had only a few stray rows in the log, and so are unsupported everywhere."""

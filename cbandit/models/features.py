@@ -67,9 +67,9 @@ def from_function(function: Callable[[Floats, int], object], n_arms: int) -> Fea
 
 def read_arm_features(path: Path, arms: tuple[str, ...]) -> Floats:
     """Read the (K, m) features of the arms from a file that has a row for each."""
-    from cbandit.tables.arm_features import read_items
+    from cbandit.tables.arm_features import read_arm_features
 
-    return read_items(path, arms).features
+    return read_arm_features(path, arms).features
 
 
 class FeatureFunctionSpec(CodeSpec):

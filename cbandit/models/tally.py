@@ -62,7 +62,7 @@ def add_all_to_tally(tally: Floats, arms: Ints, rewards: Floats, errors: Floats,
 
 
 @inlined
-def own_variance(tally: Floats, arm: int, pooled: float) -> float:
+def arm_noise_variance(tally: Floats, arm: int, pooled: float) -> float:
     """Return the noise variance to use for an arm: the pooled one, or half the arm's own estimate if that is larger.
 
     An arm's own estimate is rough, so it takes over only once it is twice the pooled one.
@@ -71,7 +71,7 @@ def own_variance(tally: Floats, arm: int, pooled: float) -> float:
 
 
 @inlined
-def owed_bonus(tally: Floats, arm: int) -> float:
+def forced_exploration_bonus(tally: Floats, arm: int) -> float:
     """Return the bonus that forces exploration of an arm with fewer than log²(1 + rounds / K) pulls.
 
     The bonus is in the rewards' units. It is proportional to the range of all rewards, less the widest range of one
@@ -93,7 +93,7 @@ def guarded_sd(tally: Floats, arm: int, variance: float, pooled: float) -> float
     """
     if not len(tally):
         return math.sqrt(variance * pooled)
-    return math.sqrt(variance * own_variance(tally, arm, pooled)) + owed_bonus(tally, arm)
+    return math.sqrt(variance * arm_noise_variance(tally, arm, pooled)) + forced_exploration_bonus(tally, arm)
 
 
 @compiled

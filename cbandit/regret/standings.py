@@ -45,9 +45,9 @@ class Standings:
     def __init__(self, problems: Sequence[Problem]) -> None:
         self.problems = list(problems)
         self.entrants = entrants(problems)
-        self.competitors = [entrant for entrant in self.entrants if not entrant.is_mark]
+        self.competitors = [entrant for entrant in self.entrants if not entrant.is_oracle]
         # Scores divide by uniform play's regret, which is zero where every arm pays the same.
-        self.scored = [problem for problem in problems if problem.yardstick.any()]
+        self.scored = [problem for problem in problems if problem.reference_regrets.any()]
         self.look = max(problem.look for problem in problems)
 
     @cached_property
@@ -62,7 +62,7 @@ class Standings:
     def log_scores(self, entrant: Entrant, replications: slice) -> Floats:
         """Apply the module's `log_scores` to these replications of an entrant."""
         regrets = [entrant.regrets(problem)[replications] for problem in self.scored]
-        return log_scores(regrets, [problem.yardstick[replications] for problem in self.scored])
+        return log_scores(regrets, [problem.reference_regrets[replications] for problem in self.scored])
 
     @cached_property
     def scores(self) -> pd.DataFrame:

@@ -27,7 +27,7 @@ class Problem:
     measure: str  # the kind of regret
     regrets: dict[str, dict[str, Floats]] = field(default_factory=dict)  # by policy, then setting or ""
     uniform: Floats | None = None  # (2, replications): the mean and the variance of uniform play's regret
-    marks: set[str] = field(default_factory=set)  # oracle baselines, which are shown but do not compete
+    oracles: set[str] = field(default_factory=set)  # oracle baselines, which are shown but do not compete
     at_random: set[str] = field(default_factory=set)  # policies that choose uniformly at random
     look: int = 1  # which verdict on the run this is. Adding replications starts another
 
@@ -36,7 +36,7 @@ class Problem:
         return len(next(regrets for grid in self.regrets.values() for regrets in grid.values()))
 
     @property
-    def yardstick(self) -> Floats:
+    def reference_regrets(self) -> Floats:
         """The regret that scores are relative to, in each replication: that of uniform play.
 
         Runs from the first release do not record it. There a random policy stands in, or else the worst policy.
@@ -53,7 +53,7 @@ class Problem:
             with_setting(policy, setting): regrets
             for policy, grid in self.regrets.items()
             for setting, regrets in grid.items()
-            if policy not in self.marks
+            if policy not in self.oracles
         }
 
 
@@ -69,7 +69,7 @@ class Entrant:
     settings: dict[str, str]  # by the problem's label
     variant: str = ""  # what follows the policy's name, if the policy enters more than once
     is_picked: bool = False  # its settings were picked from a grid, on the PICKING replications
-    is_mark: bool = False  # an oracle baseline, which is shown but does not compete
+    is_oracle: bool = False  # an oracle baseline, which is shown but does not compete
 
     @property
     def name(self) -> str:
@@ -105,9 +105,11 @@ def _entrants_of(policy: str, played: list[Problem]) -> list[Entrant]:
     replication nothing is picked, and each setting enters on its own.
     """
     grids = {problem.label: problem.regrets[policy] for problem in played}
-    is_mark = any(policy in problem.marks for problem in played)
+    is_oracle = any(policy in problem.oracles for problem in played)
     if all(len(grid) == 1 for grid in grids.values()):
-        return [Entrant(policy, {label: next(iter(grid)) for label, grid in grids.items()}, is_mark=is_mark)]
+        return [
+            Entrant(policy, {label: next(iter(grid)) for label, grid in grids.items()}, is_oracle=is_oracle)
+        ]
     settings = list(dict.fromkeys(setting for grid in grids.values() for setting in grid))
     if min(problem.replications for problem in played) == 1:  # picking would leave none to report on
         return [
@@ -115,13 +117,13 @@ def _entrants_of(policy: str, played: list[Problem]) -> list[Entrant]:
                 policy,
                 {label: setting for label, grid in grids.items() if setting in grid},
                 variant=with_setting("", setting),
-                is_mark=is_mark,
+                is_oracle=is_oracle,
             )
             for setting in settings
         ]
 
     def total_log_share(setting: str) -> float:
-        pairs = [(grids[p.label][setting][PICKING].sum(), p.yardstick[PICKING].sum()) for p in played]
+        pairs = [(grids[p.label][setting][PICKING].sum(), p.reference_regrets[PICKING].sum()) for p in played]
         return float(
             sum(np.log(max(regret / uniform, LEAST_SHARE)) for regret, uniform in pairs if uniform > 0)
         )
@@ -131,9 +133,9 @@ def _entrants_of(policy: str, played: list[Problem]) -> list[Entrant]:
     }
     common = [setting for setting in settings if all(setting in grid for grid in grids.values())]
     if len(played) == 1 or not common:
-        return [Entrant(policy, best_by_problem, is_picked=True, is_mark=is_mark)]
+        return [Entrant(policy, best_by_problem, is_picked=True, is_oracle=is_oracle)]
     best_overall = min(common, key=total_log_share)
     return [
-        Entrant(policy, dict.fromkeys(grids, best_overall), is_picked=True, is_mark=is_mark),
-        Entrant(policy, best_by_problem, " (per environment)", is_picked=True, is_mark=is_mark),
+        Entrant(policy, dict.fromkeys(grids, best_overall), is_picked=True, is_oracle=is_oracle),
+        Entrant(policy, best_by_problem, " (per environment)", is_picked=True, is_oracle=is_oracle),
     ]

@@ -44,7 +44,7 @@ def find_runs(path: Path) -> Iterator[Path]:
 
 
 @dataclass(frozen=True)
-class Digest:
+class RunSummary:
     """The small part of a run that a summary needs. It comes from the CSV files, since the job files are large."""
 
     path: Path
@@ -52,7 +52,7 @@ class Digest:
     finals: dict[str, Finals]  # by key
 
     @classmethod
-    def read(cls, path: Path) -> Digest:
+    def read(cls, path: Path) -> RunSummary:
         manifest = RunFolder(path).finished_manifest()
         if manifest.failures:
             raise InputError(
@@ -102,7 +102,7 @@ def _read_finals(path: Path, manifest: Manifest) -> dict[str, Finals]:
     return finals
 
 
-def _labelled(digests: Sequence[Digest]) -> dict[str, Digest]:
+def _labelled(digests: Sequence[RunSummary]) -> dict[str, RunSummary]:
     """Label each run with its name. Runs that share a name are numbered: "name #1", "name #2"."""
     name_counts = Counter(digest.manifest.name for digest in digests)
     last_number = Counter[str]()
@@ -116,7 +116,7 @@ def _labelled(digests: Sequence[Digest]) -> dict[str, Digest]:
     return labelled
 
 
-def _runs_table(runs: dict[str, Digest], out: Path, detail: bool) -> TextTable:
+def _runs_table(runs: dict[str, RunSummary], out: Path, detail: bool) -> TextTable:
     """Tabulate each run's verdict, with a link to its page wherever a relative path from `out` can reach it."""
     rows = [[label, run.path.name, run.manifest.verdict or ""] for label, run in runs.items()]
     pages = {(row, 0): (run.path / "report.html").resolve() for row, run in enumerate(runs.values())}
@@ -129,17 +129,17 @@ def _runs_table(runs: dict[str, Digest], out: Path, detail: bool) -> TextTable:
     return TextTable("Each run's verdict", frame, labels=3, detail=detail, links=links)
 
 
-def _caveats(runs: dict[str, Digest]) -> list[str]:
+def _caveats(runs: dict[str, RunSummary]) -> list[str]:
     return [f"{label}: {caveat}" for label, run in runs.items() for caveat in run.manifest.caveats]
 
 
-def overview_notes(digests: Sequence[Digest]) -> list[str]:
+def overview_notes(digests: Sequence[RunSummary]) -> list[str]:
     """Return every run's notes on the rows used and on what was done to its columns, each with the run's label."""
     runs = _labelled(digests).items()
     return [f"{label}: {note}" for label, run in runs for note in run.manifest.rows_used + run.manifest.notes]
 
 
-def _policy_lines(runs: dict[str, Digest]) -> dict[str, str]:
+def _policy_lines(runs: dict[str, RunSummary]) -> dict[str, str]:
     """Return a line on each policy. If runs describe one name differently, the line holds every description."""
     lines: dict[str, dict[str, None]] = {}
     for run in runs.values():
@@ -148,7 +148,7 @@ def _policy_lines(runs: dict[str, Digest]) -> dict[str, str]:
     return {name: " In other runs: ".join(variants) for name, variants in lines.items()}
 
 
-def overview_findings(digests: Sequence[Digest], out: Path, appearance: PlotsSpec) -> Findings:
+def overview_findings(digests: Sequence[RunSummary], out: Path, appearance: PlotsSpec) -> Findings:
     """Compare the policies across runs, for a page in the folder `out`. Runs on logs just list their verdicts."""
     runs = _labelled(digests)
     title = f"Summary of {counted(len(digests), 'run')}"
@@ -202,7 +202,7 @@ def _overview(standings: Standings) -> pd.DataFrame:
 
 def _curve_pictures(
     standings: Standings,
-    runs: dict[str, Digest],
+    runs: dict[str, RunSummary],
     sources: dict[ResultId, tuple[str, str]],
     appearance: PlotsSpec,
 ) -> list[Picture]:

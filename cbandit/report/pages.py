@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from cbandit.core.errors import InputError
 from cbandit.core.files import write_file
-from cbandit.core.named_files import respelled
+from cbandit.core.named_files import with_file_names
 from cbandit.core.yaml_text import dump_yaml, parse_yaml
 from cbandit.report.findings import Findings
 from cbandit.report.latex import latex_table
@@ -97,4 +97,4 @@ def _shown_config(run: Run) -> str:
     origin = Path(run.manifest.folder or run.folder.path.resolve())
     full = {name: os.path.normpath(origin / name) for name in run.manifest.data_sha256}
     short = short_paths(full.values())
-    return dump_yaml(respelled(content, {name: short[path] for name, path in full.items()}))
+    return dump_yaml(with_file_names(content, {name: short[path] for name, path in full.items()}))

@@ -58,7 +58,7 @@ def problems_of(
             problem = problems.setdefault(
                 label, Problem(label, result.measure, uniform=result.uniform, look=manifest.look)
             )
-            problem.marks.update(cell.marks)
+            problem.oracles.update(cell.marks)
             problem.at_random.update(cell.uniform if result.uniform is not None else {"random"} & {name})
             if (label, key) not in result_ids:
                 setting = describe(cell.policy_values(name))

@@ -77,7 +77,7 @@ class _RegretReport:
         standings = self.standings
         verdict, verdict_tables = self._verdict()
         entrants = self._every_setting() if self.is_one_problem else standings.entrants
-        warning = worse_than_random(self.problems, [entrant for entrant in entrants if not entrant.is_mark])
+        warning = worse_than_random(self.problems, [entrant for entrant in entrants if not entrant.is_oracle])
         frames = result_frames(manifest, self.curves) | suite_frames(standings)
         frames["comparisons"] = (
             standings.comparisons if manifest.suite else cell_comparisons(manifest, self.curves)
@@ -162,15 +162,15 @@ class _RegretReport:
                 f"Replications were added, so this is look {manifest.look} at the results. "
                 "The verdict allows for that."
             )
-        if oracles := list(dict.fromkeys(e.policy for e in self.standings.entrants if e.is_mark)):
+        if oracles := list(dict.fromkeys(e.policy for e in self.standings.entrants if e.is_oracle)):
             notes.append(f"Shown for reference, and left out of the verdict: {joined(oracles)}.")
         return notes if self.is_one_problem else notes + suite_notes(self.standings)
 
     def _every_setting(self) -> list[Entrant]:
         """Return an entrant for every setting of every policy in the run's only problem, with no setting picked."""
-        oracles = self.problems[0].marks
+        oracles = self.problems[0].oracles
         return [
-            Entrant(policy, {label: setting}, with_setting("", setting), is_mark=policy in oracles)
+            Entrant(policy, {label: setting}, with_setting("", setting), is_oracle=policy in oracles)
             for label, policy, setting in self.keys
         ]
 
@@ -187,7 +187,7 @@ class _RegretReport:
             for other in other_measures:
                 row[other] = figure(curves.finals[other].mean())
             rows.append(row)
-        lowest = [(row, 1) for row, entrant in enumerate(entrants) if not entrant.is_mark][:1]
+        lowest = [(row, 1) for row, entrant in enumerate(entrants) if not entrant.is_oracle][:1]
         return TextTable("Totals, averaged over replications", pd.DataFrame(rows), bold=frozenset(lowest))
 
     def _gap_tables(self, comparisons: pd.DataFrame) -> list[TextTable]:

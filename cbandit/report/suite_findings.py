@@ -71,7 +71,7 @@ def suite_notes(standings: Standings) -> list[str]:
             f"No score for {joined(unscored)}: a policy needs to have run in every environment. Wins and losses "
             "count the environments that each pair shares."
         )
-    if flat := [problem.label for problem in problems if not problem.yardstick.any()]:
+    if flat := [problem.label for problem in problems if not problem.reference_regrets.any()]:
         notes.append(f"Scores leave out {joined(flat)}, where every arm pays the same.")
     if unrecorded := [problem for problem in problems if problem.uniform is None and not problem.at_random]:
         notes.append(
@@ -91,7 +91,7 @@ class SuiteViews:
         if len({problem.measure for problem in standings.problems}) > 1:
             self._measure = "regret (pseudo-regret where it is known)"
         rest = [entrant for entrant in standings.entrants if entrant not in standings.ranked]
-        self._order = standings.ranked + sorted(rest, key=lambda entrant: entrant.is_mark)
+        self._order = standings.ranked + sorted(rest, key=lambda entrant: entrant.is_oracle)
 
     def _name(self, entrant: Entrant) -> str:
         return self._appearance.shown(entrant.policy) + entrant.variant
@@ -114,7 +114,7 @@ class SuiteViews:
             rows.append(
                 [self._appearance.shown(problem.label), *(cells.get(e.name, "") for e in self._order)]
             )
-            means = standings.means.iloc[row][[e.name for e in present if not e.is_mark]]
+            means = standings.means.iloc[row][[e.name for e in present if not e.is_oracle]]
             bold |= {(row, n) for n, e in enumerate(self._order, 1) if means.get(e.name) == means.min()}
         if scores := dict(zip(standings.scores["policy"], standings.scores["score"], strict=True)):
             bold.add((len(rows), 1))
@@ -133,7 +133,7 @@ class SuiteViews:
         for entrant, (score, low, high), record in zip(
             self._order, scores.to_numpy(), totals.to_numpy(), strict=True
         ):
-            if not entrant.is_mark:
+            if not entrant.is_oracle:
                 rows.append(
                     [self._name(entrant), figure(score), span(low, high), *(f"{n:,}" for n in record)]
                 )
@@ -144,7 +144,7 @@ class SuiteViews:
         """Return the table of head-to-head records, and a table of every setting for each policy with a picked one."""
         standings = self._standings
         shown = self._appearance.shown
-        rivals = [entrant for entrant in self._order if not entrant.is_mark]
+        rivals = [entrant for entrant in self._order if not entrant.is_oracle]
         records = {(a, b): f"{w}–{lost}–{t}" for a, b, w, lost, t in standings.wins.itertuples(index=False)}
         rows = [[self._name(a), *(records.get((a.name, b.name), "") for b in rivals)] for a in rivals]
         wins = pd.DataFrame(rows if records else [], columns=["policy", *map(self._name, rivals)])
@@ -184,7 +184,7 @@ class SuiteViews:
         drawing, ax = plots.rows_figure([self._name(entrant) for entrant in drawn])
         style = styles(entrant.name for entrant in standings.entrants)
         scores = standings.scores.set_index("policy")
-        uniform = pd.Series({problem.label: problem.yardstick.mean() for problem in standings.scored})
+        uniform = pd.Series({problem.label: problem.reference_regrets.mean() for problem in standings.scored})
         shares = standings.means.loc[uniform.index].div(uniform, axis=0).clip(lower=LEAST_SHARE)
         ax.set_xscale("log")
         ax.axvline(1, color="#555555", linewidth=0.8, linestyle=":")

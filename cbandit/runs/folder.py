@@ -113,14 +113,16 @@ class RunFolder:
         """Read the manifest, and refuse a run that is unfinished."""
         manifest = self.manifest()
         if manifest.status == "running":
-            raise InputError(f"{self.path} is unfinished. {self.ways_on(manifest)}")
+            raise InputError(f"{self.path} is unfinished. {self.resume_advice(manifest)}")
         return manifest
 
-    def ways_on(self, manifest: Manifest) -> str:
+    def resume_advice(self, manifest: Manifest) -> str:
         """Return advice on how to resume the run, or to take back the replications added since its last verdict."""
         advice = f"Carry on with: cbandit resume {self.path}"
-        if 0 < manifest.judged < manifest.replications:
-            advice += f"\nOr go back with: cbandit resume {self.path} --replications {manifest.judged}"
+        if 0 < manifest.judged_replications < manifest.replications:
+            advice += (
+                f"\nOr go back with: cbandit resume {self.path} --replications {manifest.judged_replications}"
+            )
         return advice
 
     def save_manifest(self, manifest: Manifest) -> None:
@@ -198,7 +200,7 @@ class RunFolder:
                     tallies[key].add(job, key)
         return tallies
 
-    def fold_jobs(self, manifest: Manifest) -> None:
+    def merge_jobs_into_tallies(self, manifest: Manifest) -> None:
         """Merge the job files into tallies, and delete the files that this makes redundant.
 
         The tally at the last verdict is kept as well, because replications added since then can be taken back.
@@ -219,7 +221,7 @@ class RunFolder:
             if tally:
                 write_file(self.path / "tallies" / file_name(key) / f"{len(tally)}.json", tally.to_bytes())
             for replications, path in self._tally_files(key).items():
-                if replications not in (len(tally), manifest.judged):
+                if replications not in (len(tally), manifest.judged_replications):
                     redundant.append(path)
         for path in redundant:
             path.unlink()

@@ -107,7 +107,7 @@ class Manifest(_Record):
         return len({*self.looks, self.replications} - {1}) or 1
 
     @property
-    def judged(self) -> int:
+    def judged_replications(self) -> int:
         """The number of replications at the last verdict, or 0. Any added since then can be taken back."""
         return max(self.looks, default=0)
 

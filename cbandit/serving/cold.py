@@ -20,7 +20,7 @@ from cbandit.core.outline import ItemsOutline, Outline
 from cbandit.core.streams import Streams
 from cbandit.serving.arms import Arms
 from cbandit.serving.definition import define, read_settings
-from cbandit.serving.file import Saved
+from cbandit.serving.file import PolicyParts
 from cbandit.serving.history import History
 from cbandit.serving.items import item_frame
 from cbandit.tables.arm_features import KEY_NAME
@@ -28,7 +28,7 @@ from cbandit.tables.columns import find_column
 from cbandit.tables.encoding.column import ID_NAME
 from cbandit.tables.encoding.encoder import Encoder
 from cbandit.tables.encoding.items import ItemEncoding
-from cbandit.tables.offered import unasked_available
+from cbandit.tables.offered import find_available_column
 from cbandit.tables.options import require_filled
 from cbandit.tables.reading.frames import as_pandas
 from cbandit.tables.reading.notation import notation_of
@@ -48,7 +48,7 @@ def cold_start(
     horizon: int | None,
     items: Any = None,
     item: str | None = None,
-) -> Saved:
+) -> PolicyParts:
     """Check the arguments of `Policy`, and build a policy that has learned nothing."""
     streams = Streams(seed, 0)
     item_encoding = item_features = None
@@ -100,7 +100,7 @@ def cold_start(
         item_features=item_features,
     )
     agent = Trainer(definition.setup(cache, streams, sample)).agent(name, spec)
-    return Saved(definition, spec, agent, History())
+    return PolicyParts(definition, spec, agent, History())
 
 
 def _read_items(
@@ -180,9 +180,9 @@ def _fit_encoder(example: Any, arms: Arms, rng: np.random.Generator) -> tuple[En
         if isinstance(example, str | os.PathLike)
         else sheet_from_frame(as_pandas(example))
     )
-    available = unasked_available(sheet.grid.cells, arms.finder)
+    available = find_available_column(sheet.grid.cells, arms.finder)
     frame = sheet.frame.drop(columns=available or [])
-    encoder = Encoder.fit_listing(frame, lambda name: not ID_NAME.search(name))
+    encoder = Encoder.fit_allowing_unique(frame, lambda name: not ID_NAME.search(name))
     encoder = encoder.with_notation(notation_of(sheet))
     if len(frame) < _FEWEST_EXAMPLES or not encoder.columns:
         raise InputError(

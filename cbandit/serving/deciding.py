@@ -44,7 +44,7 @@ def supported(support: Support | None, options: Options, available: Offers) -> O
         return available
     filled = available.arms != NO_ARM
     places = options.places_in_policy(available.arms)
-    kept = filled & ~support.closed_at(available.contexts, places)
+    kept = filled & ~support.unsupported_at(available.contexts, places)
     for fallback in (filled & ~support.untried(places), filled):
         kept = np.where(kept.any(axis=1, keepdims=True), kept, fallback)
     return available.only(kept)

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from cbandit.agents.agent import Agent
 from cbandit.agents.kinds import ComposedSpec, PolicyBase
-from cbandit.agents.oracle import ONLY_A_MARK
+from cbandit.agents.oracle import ORACLE_ONLY_IN_PLAY
 from cbandit.agents.presets import PolicySpec
 from cbandit.core.arrays import Floats
 from cbandit.core.budget import Budget
@@ -109,8 +109,8 @@ def define(
 
     Also returns the spec with any arm features written into it, so that it needs no file but the user's code.
     """
-    if spec.is_mark:
-        raise InputError(f"{name}: {ONLY_A_MARK}. It cannot be trained, saved or served.")
+    if spec.is_oracle:
+        raise InputError(f"{name}: {ORACLE_ONLY_IN_PLAY}. It cannot be trained, saved or served.")
     if isinstance(spec, ComposedSpec):
         arms = replace(arms, needs_binary=spec.model.binary(cache))
         has_items = other_fields.get("items")

@@ -39,7 +39,7 @@ class Origin(NamedTuple):
     sha256: str
 
 
-class Saved(NamedTuple):
+class PolicyParts(NamedTuple):
     """The parts that make up a served policy. All but `origin` are written to its file, or rebuilt from it."""
 
     definition: Definition
@@ -49,7 +49,7 @@ class Saved(NamedTuple):
     origin: Origin | None = None
 
 
-def write_policy(file: PathOrBuffer, policy: Saved, overwrite: bool) -> Origin | None:
+def write_policy(file: PathOrBuffer, policy: PolicyParts, overwrite: bool) -> Origin | None:
     """Save a policy. Returns its origin, with a new checksum if the file that it came from was replaced.
 
     Unless `overwrite` is set, that file is not replaced if another process has saved there since.
@@ -76,7 +76,7 @@ def write_policy(file: PathOrBuffer, policy: Saved, overwrite: bool) -> Origin |
         return Origin(path.resolve(), sha256(path)) if is_own_file else origin
 
 
-def read_policy(file: PathOrBuffer, allow_code: bool) -> Saved:
+def read_policy(file: PathOrBuffer, allow_code: bool) -> PolicyParts:
     """Load a policy, migrating an older format. Raises InputError if the file is damaged or is not a policy."""
     path = Path(file) if isinstance(file, str | os.PathLike) else None
     name = str(path or "The buffer")
@@ -98,13 +98,13 @@ def read_policy(file: PathOrBuffer, allow_code: bool) -> Saved:
         # The transform's saved arrays are not checked against the number of features, so try it on a row.
         probe = np.zeros((1, len(definition.encoder.features)))
         require(agent.transform(probe).shape == probe.shape)
-    return Saved(definition, spec, agent, history, origin)
+    return PolicyParts(definition, spec, agent, history, origin)
 
 
 def is_frozen_file(path: Path) -> bool:
     """Return whether the file holds a frozen policy. One that cannot be read does not."""
-    with suppress(InputError), _opened(path) as stream:
-        return bool(read_archive(stream, str(path)).get("definition", {}).get("frozen"))
+    with suppress(InputError, LookupError, TypeError), _opened(path) as stream:
+        return bool(read_archive(stream, str(path))["definition"]["frozen"])
     return False
 
 

@@ -9,7 +9,7 @@ from cbandit.agents.agent import Agent
 from cbandit.core.arrays import Floats
 from cbandit.core.errors import InputError, note
 from cbandit.core.offers import Catalogue, Offers
-from cbandit.serving.file import Saved
+from cbandit.serving.file import PolicyParts
 from cbandit.serving.history import History
 from cbandit.tables.encoding.category import PERSONAL
 
@@ -19,7 +19,7 @@ _COMPARED_ROWS = 2000  # the most training rows on which the choices are compare
 _COMPARED_ITEMS = 20  # the most items that each of those rows is offered
 
 
-def frozen_copy(policy: Saved) -> Saved:
+def frozen_copy(policy: PolicyParts) -> PolicyParts:
     """Return a copy of the policy without its training rows, or raise InputError if too many choices would change.
 
     The agreement is the mean, over training rows, of Σ min(p, q), where p and q are an arm's probabilities before and

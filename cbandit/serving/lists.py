@@ -31,7 +31,7 @@ CELL_CHARACTERS = 32_767
 
 
 @contextmanager
-def list_writer(path: Path | None) -> Iterator[Callable[[pd.DataFrame], None]]:
+def recommendations_writer(path: Path | None) -> Iterator[Callable[[pd.DataFrame], None]]:
     """Yield a function that writes recommendations to a new file, or to standard output if `path` is None.
 
     In the second case, anything else that is printed meanwhile goes to standard error.

@@ -21,7 +21,7 @@ from cbandit.serving.deciding import Decisions, decide, decide_one, decide_withi
 from cbandit.serving.definition import Definition
 from cbandit.serving.description import describe_policy
 from cbandit.serving.familiarity import ContextWatch
-from cbandit.serving.file import Origin, Saved, read_policy, write_policy
+from cbandit.serving.file import Origin, PolicyParts, read_policy, write_policy
 from cbandit.serving.forking import ForkSafeLock
 from cbandit.serving.freezing import frozen_copy
 from cbandit.serving.history import History
@@ -102,7 +102,7 @@ class Policy:
         )
         self._adopt(parts, seed)
 
-    def _adopt(self, parts: Saved, seed: Seed) -> None:
+    def _adopt(self, parts: PolicyParts, seed: Seed) -> None:
         """Initialise the policy from its parts. `seed` is as for `load`."""
         self._definition: Definition = parts.definition
         self._spec: PolicyBase = parts.spec
@@ -510,7 +510,7 @@ class Policy:
             ['a', 'b']
         """
         with self._lock:
-            parts = Saved(self._definition, self._spec, self._agent, self._history, self._origin)
+            parts = PolicyParts(self._definition, self._spec, self._agent, self._history, self._origin)
             if frozen and not self._definition.frozen:
                 parts = frozen_copy(parts)
             self._origin = write_policy(path, parts, overwrite)
@@ -574,7 +574,7 @@ class Policy:
             )
 
 
-def policy_from(parts: Saved, seed: int | None) -> Policy:
+def policy_from(parts: PolicyParts, seed: int | None) -> Policy:
     """Make a `Policy` from an agent that has been trained elsewhere."""
     policy = Policy.__new__(Policy)
     policy._adopt(parts, seed)

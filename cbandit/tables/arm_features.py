@@ -26,7 +26,7 @@ class ArmFeatures(NamedTuple):
     by_position: bool  # no column names the arms, so the rows were matched to them in order
 
 
-def read_items(path: Path, arms: tuple[str, ...]) -> ArmFeatures:
+def read_arm_features(path: Path, arms: tuple[str, ...]) -> ArmFeatures:
     """Read the arms' features from a file.
 
     Rows are matched to arms by a column that names them, or else by position. Columns that name arms, and a saved

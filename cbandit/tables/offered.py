@@ -73,7 +73,7 @@ def refuse_unoffered(
         refuse_rows(column, unoffered, f"the action {action!r} was not on offer", remedy)
 
 
-def unasked_available(cells: pd.DataFrame, names: ArmNames) -> str | None:
+def find_available_column(cells: pd.DataFrame, names: ArmNames) -> str | None:
     """Find a column called `available` that lists arms, for use when no setting names such a column.
 
     A run's trace has one, and so do recommendations for rows that had one. The first 200 filled cells decide.

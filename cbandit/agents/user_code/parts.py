@@ -10,11 +10,12 @@ import numpy as np
 from pydantic import Field
 
 from cbandit.agents.rules.basic import Generators, RuleBase
-from cbandit.agents.user_code.policy import CANNOT_FREEZE, check_class, draw_from, instantiate, read_choice
+from cbandit.agents.user_code.policy import CANNOT_FREEZE, check_class, instantiate, read_choice
 from cbandit.agents.user_code.state import restore_attributes, saved_attributes
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.cache import Cache
 from cbandit.core.code import CodeSpec, signature_of
+from cbandit.core.draws import draw_slot
 from cbandit.core.errors import InputError
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
@@ -156,7 +157,7 @@ class UserRule(Rule):
         if isinstance(choice, int):
             return choice, math.nan
         if choice is not None:
-            return draw_from(choice, self._rng), choice
+            return draw_slot(choice, self._rng), choice
         raise ValueError(
             f"the rule returned {answer!r}. Allowed: an integer from 0 to {count - 1}, "
             f"or {count} probabilities that sum to 1."

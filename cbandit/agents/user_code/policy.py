@@ -14,6 +14,7 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block
 from cbandit.core.cache import Cache
 from cbandit.core.code import CodeSpec, signature_of
+from cbandit.core.draws import draw_slot
 from cbandit.core.errors import InputError, RunError
 from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.core.state import Plain
@@ -104,12 +105,6 @@ def read_choice(answer: object, count: int) -> int | Floats | None:
         if chances.shape == (count,) and chances.min() >= 0 and abs(chances.sum() - 1) < 1e-6:
             return chances
     return None
-
-
-def draw_from(chances: Floats, rng: np.random.Generator) -> int:
-    """Draw an index with these probabilities."""
-    cumulative = chances.cumsum()
-    return int(cumulative.searchsorted(rng.random() * cumulative[-1], side="right"))
 
 
 def instantiate(setup: Setup, user_class: type, params: dict[str, Any], rng: np.random.Generator) -> Any:
@@ -236,7 +231,7 @@ class UserAgent(Agent):
             answer = answer[offered] if answer[offered].any() else np.ones(len(offered))
             answer /= answer.sum()
         chances[: len(answer)] = answer
-        return draw_from(answer, self.rng)
+        return draw_slot(answer, self.rng)
 
     def _read_answer(self, answer: object, ids: tuple[str, ...]) -> int | Floats:
         """Read what `choose` returned as an index into `ids`, or as a probability for each."""

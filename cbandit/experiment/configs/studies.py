@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cbandit.experiment.configs.bundled import bundled_config
-from cbandit.experiment.configs.drafts import Draft
+from cbandit.experiment.configs.resolving import RawConfig
 from cbandit.problems.data import BUNDLED_TARGETS
 
 
@@ -19,7 +19,7 @@ def _without_unset(keys: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def file_draft(kind: str, data: object, keys: dict[str, Any]) -> Draft:
+def config_for_file(kind: str, data: object, keys: dict[str, Any]) -> RawConfig:
     """Return a config that runs the default policies, with no training rounds, on a table or a log.
 
     `data` is as in a config, and `keys` are the environment's other settings. The run is named after the first file.
@@ -28,12 +28,12 @@ def file_draft(kind: str, data: object, keys: dict[str, Any]) -> Draft:
     file = str(first) if isinstance(first, str | PathLike) else ""
     name = Path(re.sub(r"(?i)\.(gz|bz2|xz|zst|zip)$", "", file)).stem or kind
     environment = {"kind": kind, "data": data} | _without_unset(keys)
-    return Draft({"name": name, "environment": environment}, source="")
+    return RawConfig({"name": name, "environment": environment}, source="")
 
 
-def table_draft(data: str, keys: dict[str, Any]) -> Draft:
+def config_for_table(data: str, keys: dict[str, Any]) -> RawConfig:
     """Return the config of `realdata`: the paper's study for a bundled table, and the defaults for a file."""
     if data not in BUNDLED_TARGETS:
-        return file_draft("table", data, keys)
-    study = Draft(Draft.read(bundled_config(data)).content, source=data)
+        return config_for_file("table", data, keys)
+    study = RawConfig(RawConfig.read(bundled_config(data)).content, source=data)
     return study.changed({f"environment.{key}": value for key, value in _without_unset(keys).items()})

@@ -144,7 +144,7 @@ class _Evaluation:
                 tasks["future", number] = partial(trials.answer, train=past, scored=future, probe=future)
             if entry.policy.is_tree:
                 tasks["rules"] = trials.rules
-        has_choice = (self._split.offered.sum(axis=1) > 1).any()
+        has_choice = (self._split.supported.sum(axis=1) > 1).any()
         budget = self._log.budget
         is_rationed = budget and budget.binds
         learns_online = entry.protocol.learn and not entry.policy.batch

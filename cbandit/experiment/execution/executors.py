@@ -14,10 +14,10 @@ from cbandit.core.errors import InputError, RunError
 from cbandit.core.settings import preload
 from cbandit.experiment.execution import worker
 from cbandit.experiment.execution.jobs import Job
-from cbandit.experiment.execution.queue import Agenda
+from cbandit.experiment.execution.queue import JobQueue
 from cbandit.experiment.planning.cached_rows import switch_rows
 
-Executor = Callable[[Agenda, Cache], None]
+Executor = Callable[[JobQueue, Cache], None]
 Tell = Callable[[str], None]
 
 _WORKER_START_SECONDS = 0.5  # a run that is over sooner starts no workers
@@ -34,7 +34,7 @@ class _Workers:
     thread, which then meets and reports the error, unless it occurs only in workers.
     """
 
-    def __init__(self, count: int, queue: Agenda, cache: Cache, tell: Tell) -> None:
+    def __init__(self, count: int, queue: JobQueue, cache: Cache, tell: Tell) -> None:
         self._count = count
         self._queue = queue
         self._cache = cache
@@ -85,7 +85,7 @@ class _Workers:
 def on_this_machine(processes: int, tell: Tell) -> Executor:
     """Return an executor that uses this process and `processes` - 1 workers. A lone job may use all the cores."""
 
-    def execute(queue: Agenda, cache: Cache) -> None:
+    def execute(queue: JobQueue, cache: Cache) -> None:
         spare_cores = processes - 1 if len(queue) == 1 else 0
         workers = _Workers(processes - 1, queue, cache.copy(), tell) if processes > 1 else None
         try:
@@ -112,7 +112,7 @@ def on_cluster(address: str, tell: Tell) -> Iterator[Executor]:
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(f"--scheduler {address}: no Dask scheduler answers there ({error}).") from error
 
-    def feed(queue: Agenda, cache: Cache) -> None:
+    def feed(queue: JobQueue, cache: Cache) -> None:
         if not client.nthreads():
             tell(f"The scheduler at {address} has no workers yet. Waiting for one.")
         pool = client.get_executor(pure=False)
@@ -142,7 +142,7 @@ def on_cluster(address: str, tell: Tell) -> Iterator[Executor]:
 
         queue.feed(submit, slots)
 
-    def execute(queue: Agenda, cache: Cache) -> None:
+    def execute(queue: JobQueue, cache: Cache) -> None:
         try:
             feed(queue, cache)
         except (dask.KilledWorker, ImportError) as error:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from cbandit.experiment.execution.jobs import Job, Outcome
 
 
-class Agenda:
+class JobQueue:
     """A thread-safe queue of jobs. A policy that has failed is left out of the later jobs.
 
     `save` is called with each job's outcome. `advance` is called once for each job that is finished or skipped.

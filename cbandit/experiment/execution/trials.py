@@ -79,7 +79,7 @@ class Trials:
         parts = split.log.encoder.parts  # one for each source column
         importances = np.zeros(len(parts))
         if parts and isinstance(agent, ModelAgent) and self.entry.policy.contextual:
-            rows = split.single(scored)[: max(_SHUFFLED_ROWS // len(parts), _FEWEST_SHUFFLED)]
+            rows = split.decisions(scored)[: max(_SHUFFLED_ROWS // len(parts), _FEWEST_SHUFFLED)]
             offers = split.offers(rows)
             columns = split.columns(rows)
             unshuffled = _apply_budget(budget, *_decide(agent, offers, columns))
@@ -106,7 +106,7 @@ class Trials:
         split = self.split
         log = split.log
         streams = split.streams
-        usable = split.single(log.tried[log.actions[split.rows]])
+        usable = split.decisions(log.tried[log.actions[split.rows]])
         thinned = usable[thin(split.propensities[usable], streams("thinning"))]
         groups = None if log.groups is None else log.groups[split.rows[thinned]]
         order, is_scored, is_revealed = replay_schedule(len(thinned), groups, streams("groups"))
@@ -125,13 +125,13 @@ class Trials:
 
     def _trained_agent(self, stopwatch: Stopwatch, train: Bools | None) -> Agent:
         """Return an agent that is trained on the `train` rows, or with None on all of them."""
-        return self._agent(stopwatch, self.split.single(train, self.entry.policy.forgets), trained=True)
+        return self._agent(stopwatch, self.split.decisions(train, self.entry.policy.forgets), trained=True)
 
     def _agent(self, stopwatch: Stopwatch, rows: Ints, trained: bool) -> Agent:
         """Return an agent, trained on these rows if `trained` is set. The first rows are its sample of contexts."""
         split = self.split
         spec = self.entry.policy
-        training = split.shown(rows, spec.wants_raw(self.cache)) if trained else None
+        training = split.training_data(rows, spec.wants_raw(self.cache)) if trained else None
         first = split.offers(rows[: max(sample_rows(spec, len(rows) if trained else 0))])
         features = split.log.encoder.features
         setup = Setup(first.catalogue, first.contexts, features, None, self.cache, split.streams, first)

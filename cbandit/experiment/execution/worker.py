@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from cbandit.core.cache import Cache
 from cbandit.core.errors import RunError
-from cbandit.core.libraries import describe_changes, versions_behind
+from cbandit.core.libraries import describe_changes, versions_used_by
 from cbandit.experiment.execution.jobs import Job, Outcome
 from cbandit.experiment.execution.pools import process_pool
 from cbandit.experiment.planning.cached_rows import switch_rows
@@ -64,9 +64,9 @@ def _unpack(packed: bytes) -> Cache:
 
 def versions_for(job: Job) -> dict[str, str]:
     """Return this process's versions of cbandit and of the libraries that a job's results depend on."""
-    versions = {"cbandit": __version__} | versions_behind(job.environment)
+    versions = {"cbandit": __version__} | versions_used_by(job.environment)
     for entry in job.entries:
-        versions |= versions_behind(entry.policy)
+        versions |= versions_used_by(entry.policy)
     return versions
 
 

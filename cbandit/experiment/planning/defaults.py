@@ -8,7 +8,7 @@ from cbandit.core.errors import InputError
 from cbandit.core.offers import MAX_ARMS
 from cbandit.core.outline import Outline
 from cbandit.experiment.configs.config import Config
-from cbandit.experiment.configs.drafts import Draft, resolve
+from cbandit.experiment.configs.resolving import RawConfig, resolve
 from cbandit.experiment.planning.cached_rows import switch_rows
 from cbandit.experiment.planning.plan import Plan
 from cbandit.problems.sources import detach_frames, preload_frame
@@ -22,34 +22,34 @@ EXACT_GP_ITEM_ROUNDS = 1000
 LINEAR_WORK = 2e10  # the highest `_linear_work` at which linucb stays among the defaults for a log
 
 
-def sized_plan(draft: Draft, tell: Callable[[str], None], cap_rounds: bool = False) -> Plan:
+def sized_plan(raw_config: RawConfig, tell: Callable[[str], None], cap_rounds: bool = False) -> Plan:
     """Plan a run, with its defaults adjusted to the size of the data.
 
     Only settings that the user left out are changed, and `tell` is called with a sentence on each change. With
     `cap_rounds`, a table with no `T` plays at most ROUND_CAP rounds.
     """
-    content, frames = detach_frames(draft.content)
-    draft = replace(draft, content=content)
-    config, cells = resolve(draft)
+    content, frames = detach_frames(raw_config.content)
+    raw_config = replace(raw_config, content=content)
+    config, cells = resolve(raw_config)
     cache = Cache(config.seed)
     environment = config.environment
     for digest, grid in frames.items():
         preload_frame(cache, digest, grid)
     plays_whole_table = isinstance(environment, TableSpec) and "T" not in environment.model_fields_set
     sweeps_policies = any(key.startswith("policies") for key in config.sweep)
-    default_policies = "policies" not in draft.content and not sweeps_policies
+    default_policies = "policies" not in raw_config.content and not sweeps_policies
     if not (cap_rounds or default_policies):  # nothing to adjust, so avoid reading a suite's tables twice
-        return Plan(draft, cache)
+        return Plan(raw_config, cache)
     try:
         outlines = [_outline(cell.config, cache) for cell in cells]
     except InputError as error:
-        raise draft.refusal(error) from error
+        raise raw_config.refusal(error) from error
 
     rounds = max(outline.rounds for outline in outlines)
 
     changes = []
     if cap_rounds and plays_whole_table and "environment.T" not in config.sweep and rounds > ROUND_CAP:
-        draft = draft.changed({"environment.T": ROUND_CAP})
+        raw_config = raw_config.changed({"environment.T": ROUND_CAP})
         unit = "rounds" if getattr(environment, "round", None) else "rows"
         changes.append(
             f"To save time, each replication plays {ROUND_CAP:,} of the {rounds:,} {unit}. --rounds sets that."
@@ -57,20 +57,22 @@ def sized_plan(draft: Draft, tell: Callable[[str], None], cap_rounds: bool = Fal
         rounds = ROUND_CAP
     most_gp_rounds = EXACT_GP_ITEM_ROUNDS if any(outline.items for outline in outlines) else EXACT_GP_ROUNDS
     if default_policies and "gp_thompson" in config.policies and rounds > most_gp_rounds:
-        draft = draft.changed({}, [name for name in config.policies if name != "gp_thompson"])
+        raw_config = raw_config.changed({}, [name for name in config.policies if name != "gp_thompson"])
         changes.append(
             f"Over {rounds:,} rounds an exact GP would be very slow, so the defaults leave out gp_thompson."
         )
     has_too_many_arms = any(len(outline.ids) > MAX_ARMS for outline in outlines)
     if default_policies and "tree" in config.policies and has_too_many_arms:
-        draft = draft.changed({}, [name for name in config.policies if name != "tree"])
+        raw_config = raw_config.changed({}, [name for name in config.policies if name != "tree"])
         changes.append(f"A tree can choose among at most {MAX_ARMS} items, so the defaults leave it out.")
     if default_policies and environment.kind == "log" and max(map(_linear_work, outlines)) > LINEAR_WORK:
-        draft = draft.changed({}, [name for name in resolve(draft)[0].policies if name != "linucb"])
+        raw_config = raw_config.changed(
+            {}, [name for name in resolve(raw_config)[0].policies if name != "linucb"]
+        )
         changes.append(
             "With so many features of rows and items linucb would be slow, so the defaults leave it out."
         )
-    plan = Plan(draft, cache, changes)  # first, so that a refusal is the only message
+    plan = Plan(raw_config, cache, changes)  # first, so that a refusal is the only message
     for change in changes:
         tell(change)
     return plan

@@ -67,9 +67,9 @@ def arm_feature_notes(config: Config, outline: Outline) -> Iterator[str]:
         given = spec.arm_features if isinstance(spec, FeaturesSpec) else None
         # A simulator's arms are numbered, so the order of a list in the config needs no note.
         if isinstance(given, Path) or (isinstance(given, tuple) and config.environment.kind != "copula"):
-            from cbandit.tables.arm_features import order_note, read_items
+            from cbandit.tables.arm_features import order_note, read_arm_features
 
             if not isinstance(given, Path):
                 yield order_note("arm_features", outline.arms)
-            elif read_items(given, outline.arms).by_position:
+            elif read_arm_features(given, outline.arms).by_position:
                 yield f"{order_note(given.name, outline.arms)} To match them by name, add a column `arm`."

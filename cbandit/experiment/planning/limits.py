@@ -1,7 +1,7 @@
 """Estimates a run's memory, and refuses a run that is too large or whose parts do not fit together."""
 
 from cbandit.agents.kinds import ComposedSpec, PolicyBase
-from cbandit.agents.oracle import ONLY_A_MARK
+from cbandit.agents.oracle import ORACLE_ONLY_IN_PLAY
 from cbandit.agents.training import SAMPLE_ROWS
 from cbandit.copulas.vine import FEWEST_VINE_ROWS
 from cbandit.core.cache import Cache
@@ -84,8 +84,8 @@ def check_policy(name: str, config: Config, outline: Outline, cache: Cache) -> f
     policy = config.policies[name]
     trained = _training_rounds(config, outline)
     scored = outline.rounds - trained
-    if policy.is_mark and config.environment.kind == "log":
-        raise InputError(f"policies.{name}: {ONLY_A_MARK}. A log shows one arm's reward a row.")
+    if policy.is_oracle and config.environment.kind == "log":
+        raise InputError(f"policies.{name}: {ORACLE_ONLY_IN_PLAY}. A log shows one arm's reward a row.")
     if name in getattr(config.environment, "candidates", ()):
         raise InputError(
             f"environment.candidates.{name}: a policy has that name. Give the candidate another."

@@ -8,13 +8,13 @@ from itertools import groupby, product
 from cbandit.agents.kinds import RandomSpec
 from cbandit.core.cache import Cache, fingerprint
 from cbandit.core.errors import InputError
-from cbandit.core.libraries import versions_behind
+from cbandit.core.libraries import versions_used_by
 from cbandit.core.memory import refuse_beyond_memory
 from cbandit.core.named_files import content_key, digests
 from cbandit.core.outline import Outline
 from cbandit.core.settings import Spec, preload
 from cbandit.experiment.configs.config import Config
-from cbandit.experiment.configs.drafts import Cell, Draft, resolve
+from cbandit.experiment.configs.resolving import Cell, RawConfig, resolve
 from cbandit.experiment.execution.jobs import Entry, Job
 from cbandit.experiment.planning import limits
 from cbandit.experiment.planning.cached_rows import sources_of, switch_rows
@@ -46,9 +46,11 @@ class Plan:
     results that are still valid.
     """
 
-    def __init__(self, draft: Draft, cache: Cache | None = None, adjustments: Sequence[str] = ()) -> None:
+    def __init__(
+        self, raw_config: RawConfig, cache: Cache | None = None, adjustments: Sequence[str] = ()
+    ) -> None:
         """Check the config. `adjustments` are sentences on how its defaults were adjusted to the data."""
-        self.config, cells = resolve(draft)
+        self.config, cells = resolve(raw_config)
         self.cache = cache or Cache(self.config.seed)
         self.adjustments = list(adjustments)
         self.digests: dict[str, str] = {}  # the SHA-256 of each file of data or code, by its full path
@@ -70,7 +72,7 @@ class Plan:
                 len(self.entries), self.config.replications, max(c.rounds for c in self.cells)
             )
         except InputError as error:
-            raise draft.refusal(error) from error
+            raise raw_config.refusal(error) from error
         if self._has_many_tables:
             self.cache.forget_rows()
 
@@ -95,7 +97,7 @@ class Plan:
         if isinstance(dependence, FittedSpec):
             likelihoods = dependence.fit(self.cache).likelihoods
             fitted = {model: round(value, 3) for model, value in likelihoods.items()}
-        return fingerprint([content_key(spec, self.cache), fitted, versions_behind(spec)])
+        return fingerprint([content_key(spec, self.cache), fitted, versions_used_by(spec)])
 
     def _add(self, cell: Cell) -> CellRecord:
         """Add a cell to the plan. In a suite, an error names the cell's environment."""
@@ -154,7 +156,7 @@ class Plan:
             rounds=outline.rounds - config.protocol.training_rounds(outline.rounds),
             arms=list(outline.arms) if len(outline.arms) <= MOST_ARMS_NAMED else [],
             policies=keys,
-            marks=[name for name, policy in config.policies.items() if policy.is_mark],
+            marks=[name for name, policy in config.policies.items() if policy.is_oracle],
             uniform=[name for name, policy in config.policies.items() if isinstance(policy, RandomSpec)],
         )
 

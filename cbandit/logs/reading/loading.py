@@ -26,7 +26,7 @@ from cbandit.tables.columns import find_column
 from cbandit.tables.encoding.category import Category
 from cbandit.tables.encoding.column import LeftOut
 from cbandit.tables.encoding.encoder import Encoder
-from cbandit.tables.offered import unasked_available
+from cbandit.tables.offered import find_available_column
 from cbandit.tables.outcomes import OPTION, TRACE_COLUMNS, read_weights
 from cbandit.tables.reading.sheet import Sheet
 
@@ -174,7 +174,7 @@ def _detect_available(sheet: Sheet, action: str, spoken_for: Sequence[str]) -> s
     if not named or "available" in map(fold, spoken_for):
         return None
     actions = sheet.labels(find_column(sheet.frame, action, "environment.action"))
-    return unasked_available(sheet.grid.cells[named], ArmNames(actions.dropna().unique()))
+    return find_available_column(sheet.grid.cells[named], ArmNames(actions.dropna().unique()))
 
 
 def _weighted_rows(sheet: Sheet, roles: Roles) -> tuple[Sheet, Ints]:

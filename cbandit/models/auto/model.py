@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints, Singles
-from cbandit.core.blocks import Block, showing
+from cbandit.core.blocks import Block, reward_block
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import NO_CHOOSER, Chooser, Needs, Prediction, Rule
@@ -87,7 +87,7 @@ class AutoModel(Model):
             np.array(one.arms, order="C"),
             Prediction(*np.zeros((2, 1, setup.n_arms))),
         )
-        self._shown_row = showing(Logged(one, np.zeros(1, np.int64), np.zeros(1)))
+        self._shown_row = reward_block(Logged(one, np.zeros(1, np.int64), np.zeros(1)))
 
     def _start(self, scaler: Scaler, variances: Floats) -> None:
         n_arms, d = len(self.catalogue), len(variances)
@@ -140,7 +140,10 @@ class AutoModel(Model):
         for start in range(0, len(logged), self.block_size):
             rows = slice(start, start + self.block_size)
             self._play(
-                scaled[rows], showing(logged[rows]), NO_CHOOSER, None if weights is None else weights[rows]
+                scaled[rows],
+                reward_block(logged[rows]),
+                NO_CHOOSER,
+                None if weights is None else weights[rows],
             )
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:

@@ -26,7 +26,7 @@ from cbandit.models.auto.gp import CappedGP, add_to_gp, gp_mean, gp_sd, gp_sd_bo
 from cbandit.models.auto.history import History, remember
 from cbandit.models.auto.linear import MEMORIES, Ridge, add_to_linear, linear_mean, linear_sd, read_context
 from cbandit.models.auto.tails import Tails, tail_mean, tail_sd
-from cbandit.models.tally import NOISE, PULLS, add_to_tally, owed_bonus, own_variance
+from cbandit.models.tally import NOISE, PULLS, add_to_tally, arm_noise_variance, forced_exploration_bonus
 
 SMOOTH, LINEAR = ROOT + 1, ROOT + 2  # the experts after the forest's four. Each memory has a linear one
 N_EXPERTS = LINEAR + len(MEMORIES)
@@ -101,9 +101,9 @@ def _mix(
             mean[slot] += weights[e] * means[e, a]
         if not needs.sd:
             continue
-        noise, root = math.sqrt(own_variance(tally, a, experts.noise * experts.noise)), sds[ROOT, a]
+        noise, root = math.sqrt(arm_noise_variance(tally, a, experts.noise * experts.noise)), sds[ROOT, a]
         # These count whatever the weights, so that no arm is starved.
-        sd[slot] = _ROOT_OPTIMISM * noise * root + owed_bonus(tally, a) / span
+        sd[slot] = _ROOT_OPTIMISM * noise * root + forced_exploration_bonus(tally, a) / span
         sd[slot] += tail_sd(tails, a, pulls, root * math.sqrt(pulls) - 1)
         sds[SMOOTH, a] = gp_sd_bound(gp, a)
         for e in range(LINEAR):

@@ -21,7 +21,7 @@ from cbandit.core.arrays import Floats
 from cbandit.core.blocks import Block, shown_by
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
-from cbandit.core.prediction import Needs, Prediction, Rule, click_chances
+from cbandit.core.prediction import Needs, Prediction, Rule, probabilities_from_log_odds
 from cbandit.core.state import Plain, Shape, Stateful
 from cbandit.learn.mixture import Mixture, reweigh
 from cbandit.models.base import Model, Setup
@@ -71,7 +71,7 @@ def _as_rewards(prediction: Prediction) -> tuple[Floats, Floats]:
     """Return a prediction's means and standard deviations as rewards. Log-odds are converted by the delta method."""
     if not prediction.log_odds:
         return prediction.mean, prediction.sd
-    p = click_chances(prediction.mean)
+    p = probabilities_from_log_odds(prediction.mean)
     return p, p * (1 - p) * prediction.sd
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from cbandit.core.arrays import Floats, Ints
-from cbandit.core.blocks import Block, showing
+from cbandit.core.blocks import Block, reward_block
 from cbandit.core.errors import InputError
 from cbandit.core.offers import Logged, Offers, Rounds
 from cbandit.core.outline import Outline
@@ -192,7 +192,7 @@ class GaussianProcess(Model):
     def update(self, logged: Logged) -> None:
         for start in range(0, len(logged), self.block_size):
             part = logged[start : start + self.block_size]
-            self._condition(part.contexts, showing(part), NO_CHOOSER, np.unique(part.arms).tolist())
+            self._condition(part.contexts, reward_block(part), NO_CHOOSER, np.unique(part.arms).tolist())
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
         if chooser := fast_chooser(offers, block, rule):

@@ -49,7 +49,7 @@ def new_effects(log_odds: bool = False) -> Effects:
     return Effects(np.full(2, NO_KEY), np.zeros((2, 2)), evidence, np.array([0, 0, usual]))
 
 
-def with_room(effects: Effects, more: int) -> Effects:
+def with_capacity(effects: Effects, more: int) -> Effects:
     """Return the effects in a table with space for `more` new ids, which is the same table if it is large enough."""
     wanted = 2 * (int(effects.counts[_IDS]) + more)
     if wanted < len(effects.keys):
@@ -98,7 +98,7 @@ def effect(effects: Effects, key: int) -> tuple[float, float]:
 def add_error(effects: Effects, key: int, error: float, variance: float) -> None:
     """Update an id's effect, and the choice of τ², with what the features missed of one reward.
 
-    The table must have space for a new id: see `with_room`.
+    The table must have space for a new id: see `with_capacity`.
     """
     if key == NO_KEY:
         return

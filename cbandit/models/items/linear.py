@@ -12,7 +12,7 @@ from cbandit.core.state import Shape, require
 from cbandit.models.base import Model, Setup
 from cbandit.models.features import FeatureFunctionSpec
 from cbandit.models.items.bilinear import Factors, Posterior, play_rounds, predict_rounds
-from cbandit.models.items.effects import new_effects, with_room
+from cbandit.models.items.effects import new_effects, with_capacity
 from cbandit.models.items.keys import flagged_keys, keys_of, with_flags
 from cbandit.models.linear.model import LinearSpec, LogisticSpec
 from cbandit.models.prior import fixed, new_prior
@@ -125,7 +125,7 @@ class ItemLinearModel(Model):
         posterior = self.state.posterior
         factors = self._checked_factors(offers)
         most_new_ids = min(len(offers), len(factors.keys))
-        posterior = posterior._replace(effects=with_room(posterior.effects, most_new_ids))
+        posterior = posterior._replace(effects=with_capacity(posterior.effects, most_new_ids))
         self.state = self.state._replace(posterior=posterior)
         play_rounds(posterior, factors, block, importance, chooser)
 

@@ -20,7 +20,7 @@ from cbandit.models.items.effects import (
     add_errors,
     effects_at,
     new_effects,
-    with_room,
+    with_capacity,
 )
 from cbandit.models.items.keys import flagged_keys, keys_of, with_flags
 
@@ -89,7 +89,7 @@ class SharedRegression(Model):
     def _add_errors(self, rows: Logged, keys: Ints) -> None:
         """Update the ids' effects with the inner model's errors on these rows, which it must not have learned."""
         errors = rows.rewards - self.model.predict(rows.offers, Needs()).mean[:, 0]
-        self.state = self.state._replace(effects=with_room(self.state.effects, len(rows)))
+        self.state = self.state._replace(effects=with_capacity(self.state.effects, len(rows)))
         add_errors(self.state.effects, keys, errors, 1 / rows.weights)
 
     def fit(self, logged: Logged) -> None:

@@ -10,7 +10,7 @@ from cbandit.core.blocks import Block
 from cbandit.core.cache import Cache
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
-from cbandit.core.prediction import Needs, Prediction, Rule, click_chances
+from cbandit.core.prediction import Needs, Prediction, Rule, probabilities_from_log_odds
 from cbandit.models.base import Model, Setup, fast_chooser
 from cbandit.models.features import FeatureMap, FeaturesSpec, RandomArmFeaturesSpec
 from cbandit.models.linear.potter import RIDGE, Design, Posterior, learn_rows, play_block, predict_first_row
@@ -198,7 +198,7 @@ class LinearModel(Model):
             if len(root):
                 root[rows] = f[..., :-2]
         if logistic and not needs.sd:
-            mean = click_chances(mean)
+            mean = probabilities_from_log_odds(mean)
         sd = guarded_sds(tally if needs.joint else NO_TALLY, variance.copy(), prior[VARIANCE])
         if len(root):  # rescale the covariance's root to match the guarded standard deviations
             root = offers.by_slot(root * (sd / np.sqrt(np.where(variance > 0, variance, 1)))[..., None])

@@ -67,10 +67,10 @@ class Table:
         """Yield one replication's rounds in chunks. With `raw`, they also carry the values from before encoding."""
         rng = streams("noise")
         for rows in order.chunks(len(self.contexts), CHUNK, streams):
-            rounds = self.shown(rows, raw)
+            rounds = self.training_data(rows, raw)
             yield replace(rounds, rewards=self.payoffs.draw(rows, rng)) if self.payoffs else rounds
 
-    def shown(self, rows: Ints, raw: bool = False) -> Rounds:
+    def training_data(self, rows: Ints, raw: bool = False) -> Rounds:
         """Return these rows as rounds, each with every arm's reward."""
         values = raw_rows_of(self.encoder, self.frame.iloc[rows]) if raw else None
         offers = Offers(self.contexts[rows], Catalogue(self.arms), raw=values)

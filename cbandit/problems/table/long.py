@@ -77,9 +77,9 @@ class LongTable:
         """Yield one replication's rounds in chunks. With `raw`, they also carry the values from before encoding."""
         size = rounds_in_chunk(self.width, self.catalogue.n_features)
         for rounds in order.chunks(len(self.contexts), size, streams):
-            yield self.shown(rounds, raw)
+            yield self.training_data(rounds, raw)
 
-    def shown(self, rounds: Ints, raw: bool = False) -> Rounds:
+    def training_data(self, rounds: Ints, raw: bool = False) -> Rounds:
         """Return these rounds, each with every option's reward. Shorter rounds are padded with NO_ARM."""
         first, end = self.starts[rounds, None], self.starts[rounds + 1, None]
         rows = first + np.arange((end - first).max())

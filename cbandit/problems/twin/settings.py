@@ -56,11 +56,11 @@ class TwinSpec(ChangeSpec, LabelledSpec):
             return dict.fromkeys(LOG_KEYS, "this key is for a log, so name its `action` column too.")
         return dict.fromkeys(TABLE_KEYS, "this key is for a labelled table, and `action` is for a log.")
 
-    def _log_spec(self) -> LogSpec:
+    def as_log(self) -> LogSpec:
         return LogSpec(**{key: getattr(self, key) for key in (*DataSpec.model_fields, *LOG_KEYS, "features")})
 
     def source(self, cache: Cache) -> Table | Log:
-        return self.table(cache) if self.action is None else self._log_spec().log(cache)
+        return self.table(cache) if self.action is None else self.as_log().log(cache)
 
     def _key(self, cache: Cache) -> str:
         """Return the name of the fit. Specs that differ only in T or in change over time share one."""
@@ -101,7 +101,7 @@ class TwinSpec(ChangeSpec, LabelledSpec):
             )
             outline = table.outline(cache)
         else:
-            outline = self._log_spec().outline(cache)
+            outline = self.as_log().outline(cache)
         return replace(outline, rounds=self.T, notes=outline.notes + sentences(self.fidelity(cache)))
 
     def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:

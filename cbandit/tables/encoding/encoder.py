@@ -77,7 +77,7 @@ class Encoder:
         return cls(tuple(parts), reasons, tuple(notes))
 
     @classmethod
-    def fit_listing(cls, frame: pd.DataFrame, is_no_id: Callable[[str], bool]) -> Self:
+    def fit_allowing_unique(cls, frame: pd.DataFrame, is_no_id: Callable[[str], bool]) -> Self:
         """Fit to rows that may list each value only once, such as a catalogue of items.
 
         `fit` takes a column with no repeats for ids, and leaves it out. Here such a column is kept if `is_no_id`

@@ -33,7 +33,7 @@ class ItemEncoding:
             named_as_id = ID_NAME.search(name) or SERIAL_NAME.search(name) or UNNAMED.fullmatch(name)
             return pd.api.types.is_numeric_dtype(frame[name]) and not named_as_id
 
-        return cls(key, Encoder.fit_listing(frame, is_measured))
+        return cls(key, Encoder.fit_allowing_unique(frame, is_measured))
 
 
 def check_ids(ids: pd.Series[Any], source: str) -> None:

@@ -15,7 +15,7 @@ from scipy.special import expit
 from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.state import Shape, require
 from cbandit.learn.cholesky import factorise
-from cbandit.learn.tails import error_bound
+from cbandit.learn.tails import reward_bounds
 from cbandit.models.items.auto.bases import LEVEL, N_GROUPS, OPTION, Basis, Points
 from cbandit.models.items.effects import (
     Effects,
@@ -23,7 +23,7 @@ from cbandit.models.items.effects import (
     effects_at,
     new_effects,
     prior_variance,
-    with_room,
+    with_capacity,
 )
 
 _USUAL = np.array(
@@ -116,7 +116,7 @@ def updated(
     spread = features @ regression.covariance
     between = spread @ features.T
     gain = np.linalg.inv(between + np.diag(1 / precisions + held.own_variance / regression.noise)) @ spread
-    effects = with_room(regression.effects, len(keys))
+    effects = with_capacity(regression.effects, len(keys))
     add_errors(effects, keys, errors + held.own, 1 / precisions + between.diagonal())
     regression.weights[:] += errors @ gain
     blas.dgemm(
@@ -178,7 +178,7 @@ def fitted(basis: Basis, sample: Sample, old: Regression | None) -> tuple[Regres
             targets, curvatures = _linearised(predictor, rewards)
             precisions = importance * curvatures
         elif step and n >= _FEWEST_CLIPPED:
-            reach = max(error_bound(rewards - predictor), 1e-3)
+            reach = max(*map(abs, reward_bounds(rewards - predictor)), 1e-3)
             targets = predictor + (rewards - predictor).clip(-reach, reach)
         if logistic or not step:
             ids = _Ids(places, id_variance, precisions)
@@ -195,7 +195,7 @@ def fitted(basis: Basis, sample: Sample, old: Regression | None) -> tuple[Regres
         fits = features @ weights.astype(np.float32)
         move = fits + ids.effects(targets - fits) - predictor
         predictor = predictor + (move.clip(-_LONGEST_STEP, _LONGEST_STEP) if logistic else move)
-    effects = with_room(new_effects(logistic), len(distinct))
+    effects = with_capacity(new_effects(logistic), len(distinct))
     add_errors(effects, keys, targets - fits, 1 / precisions)
     regression = Regression(basis, centre, weights, root @ root.T, variances, noise, reach, effects, logistic)
     shared = features @ (weights * (groups < OPTION)).astype(np.float32) + effects_at(effects, keys)[0]

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from cbandit.core.code import CodeSpec
 from cbandit.core.errors import InputError
 from cbandit.core.messages import describe
-from cbandit.core.named_files import respelled
+from cbandit.core.named_files import with_file_names
 from cbandit.core.yaml_text import parse_yaml, unshared
 from cbandit.experiment.configs.config import Config, Grid
 from cbandit.experiment.configs.overrides import override, select_policies, set_key
@@ -24,7 +24,7 @@ MOST_CELLS = 10_000  # in one run
 
 
 @dataclass(frozen=True)
-class Draft:
+class RawConfig:
     """A config as it was written: not yet validated, and with no defaults filled in."""
 
     content: dict[str, Any]
@@ -32,7 +32,7 @@ class Draft:
     folder: Path = Path()  # where its relative paths start
 
     @classmethod
-    def read(cls, path: Path) -> Draft:
+    def read(cls, path: Path) -> RawConfig:
         """Read a YAML config. Unless it has a `name`, it is named after the file."""
         try:
             content = parse_yaml(path.read_bytes(), str(path))
@@ -44,14 +44,14 @@ class Draft:
             raise InputError(f"{path}: a config is a mapping with keys such as `environment` and `policies`.")
         return cls({"name": path.stem} | content, str(path), path.parent)
 
-    def changed(self, settings: Mapping[str, Any], policies: Sequence[str] = ()) -> Draft:
+    def changed(self, settings: Mapping[str, Any], policies: Sequence[str] = ()) -> RawConfig:
         """Return a copy with these dotted keys set and, if any `policies` are named, with only those."""
         content = unshared(self.content)
         for key, value in settings.items():
             override(content, key, value)
         if policies:
             select_policies(content, policies)
-        return Draft(content, self.source, self.folder)
+        return RawConfig(content, self.source, self.folder)
 
     def refusal(self, reason: object) -> InputError:
         """Return an InputError whose message starts with the config's source."""
@@ -75,12 +75,12 @@ class Cell:
     config: Config
 
 
-def resolve(draft: Draft) -> tuple[Config, list[Cell]]:
+def resolve(raw_config: RawConfig) -> tuple[Config, list[Cell]]:
     """Validate a config. Returns it with every default and path filled in, and its cells."""
-    config = draft.validate()
+    config = raw_config.validate()
     if not (config.sweep or config.is_suite):
         return config, [Cell({}, config)]
-    _check_sweep_and_grids(draft, config)
+    _check_sweep_and_grids(raw_config, config)
     # Cells start from the resolved config, so that a run's config.yaml gives the same ones.
     base = config.but(sweep={}, environments={}, plots=PlotsSpec()).with_grids({}).plain(defaults=False)
     suite = config.environments or {config.name: config.environment}
@@ -91,19 +91,19 @@ def resolve(draft: Draft) -> tuple[Config, list[Cell]]:
         problem = _at_point(problem, config.sweep, sweep_point)
         for policies, grid, grid_point in _policies_of_cells(config, problem):
             content = _at_point(problem | {"policies": policies}, grid, grid_point)
-            source = [draft.source or "config"]
+            source = [raw_config.source or "config"]
             if config.environments:
                 source.append(f"in {label}")
             if sweep_point:
                 source.append("in its sweep")
             if grid:
                 source.append("in a grid")
-            cell_configs.append(Draft(content, ", ".join(source), draft.folder).validate())
+            cell_configs.append(RawConfig(content, ", ".join(source), raw_config.folder).validate())
             coordinates.append((label, sweep_point | grid_point))
 
     files = _named_files(cell_configs)
-    grids = {name: _with_full_paths(grid, draft.folder, files) for name, grid in config.grids.items()}
-    config = config.but(sweep=_with_full_paths(config.sweep, draft.folder, files)).with_grids(grids)
+    grids = {name: _with_full_paths(grid, raw_config.folder, files) for name, grid in config.grids.items()}
+    config = config.but(sweep=_with_full_paths(config.sweep, raw_config.folder, files)).with_grids(grids)
     varied = dict(config.sweep)
     for name in grids:
         varied |= _policy_grid(config, name)
@@ -122,25 +122,25 @@ def _policy_grid(config: Config, name: str) -> Grid:
     return {f"policies.{name}.{key}": values for key, values in config.grids[name].items()}
 
 
-def _check_sweep_and_grids(draft: Draft, config: Config) -> None:
+def _check_sweep_and_grids(raw_config: RawConfig, config: Config) -> None:
     """Refuse a value that is listed twice, a swept key that clashes with a grid, and too many cells."""
     lists = {f"sweep.{key}": values for key, values in config.sweep.items()}
     for name, grid in config.grids.items():
         lists |= {f"policies.{name}.grid.{key}": values for key, values in grid.items()}
     for key, values in lists.items():
         if len(values) <= MOST_CELLS and any(value in values[:i] for i, value in enumerate(values)):
-            raise draft.refusal(f"{key} = {values}: a value is listed twice.")
+            raise raw_config.refusal(f"{key} = {values}: a value is listed twice.")
     for key in config.sweep:
         if config.grids and (key == ENVIRONMENT or key.startswith("policies")):
             advice = (
                 "these under `environments`" if key == ENVIRONMENT else "its values in its policy's `grid`"
             )
-            raise draft.refusal(f"sweep.{key}: this key cannot be swept beside a grid. List {advice}.")
+            raise raw_config.refusal(f"sweep.{key}: this key cannot be swept beside a grid. List {advice}.")
     n_grid_points = sum(prod(map(len, grid.values())) for grid in config.grids.values()) or 1
     size = prod(map(len, config.sweep.values())) * (len(config.environments) or 1) * n_grid_points
     if size > MOST_CELLS:
         key = "sweep" if config.sweep else "policies"
-        raise draft.refusal(f"{key}: the grid has {size:,} cells. At most {MOST_CELLS:,} are allowed.")
+        raise raw_config.refusal(f"{key}: the grid has {size:,} cells. At most {MOST_CELLS:,} are allowed.")
 
 
 def _grid_points(grid: Grid) -> list[dict[str, int]]:
@@ -212,7 +212,7 @@ def labels(values: Sequence[Any]) -> list[Label]:
     by that file alone.
     """
     names = short_paths(text for text in _strings_in(list(values)) if PurePath(text).is_absolute())
-    short = [respelled(value, names) for value in values]
+    short = [with_file_names(value, names) for value in values]
     files = [value.get("data") if isinstance(value, dict) else None for value in short]
     if all(isinstance(file, str) for file in files) and len(set(files)) == len(files):
         short = files
