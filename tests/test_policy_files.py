@@ -165,12 +165,22 @@ def test_train_and_inspect_say_which_rows_a_file_holds(cli):
     assert all(part in whole for part in ("call, mail, none", "age", "300 rows from log.csv"))
 
 
-@pytest.mark.parametrize("path", sorted(FORMAT_1.glob("*.cbandit")), ids=lambda path: path.stem)
-def test_policies_of_format_1_choose_as_they_did_and_go_on_learning(path):
+def test_a_deleted_experts_weight_goes_to_the_others():
+    """In this file of format 1, some of the weight is on a linear expert that auto does not have."""
+    policy = Policy.load(FORMAT_1 / "auto-drifting.cbandit", seed="saved")
+    before = json.loads((FORMAT_1 / "choices.json").read_text())["auto-drifting"]
+    assert np.mean(policy.choose_many(people(200, 5)).action.str[0] == list(before)) >= 0.9
+    assert policy._agent.model.state.experts.mixture.weights.sum() == pytest.approx(1)
+    policy.update_many(log(1000))
+    assert policy.rounds == 3600
+
+
+@pytest.mark.parametrize("name", json.loads((FORMAT_1 / "scores.json").read_text()))
+def test_policies_of_format_1_choose_as_they_did_and_go_on_learning(name):
     """The scores and choices were recorded by the version that wrote the files."""
-    scores, choices = (
-        json.loads((FORMAT_1 / f"{name}.json").read_text())[path.stem] for name in ("scores", "choices")
-    )
+    path = FORMAT_1 / f"{name}.cbandit"
+    scores = json.loads((FORMAT_1 / "scores.json").read_text())[name]
+    choices = json.loads((FORMAT_1 / "choices.json").read_text())[name]
     policy = Policy.load(path, seed="saved")
     made = [action[0] for action in policy.choose_many(people(200, 5)).action]
     assert "".join(made) == choices

@@ -86,10 +86,21 @@ def _model(old: Plain) -> Plain:
 
 
 def _auto_experts(old: Plain) -> Plain:
+    """Drop the scratch space, and the middle one of the three linear experts, whose weight the other two share."""
+    linear = _without(old["linear"], "z", "spread")
+    for name in ("weights", "covariances", "drifts", "idle"):
+        longest_memory, _, shortest_memory = np.split(linear[name], 3)
+        linear[name] = np.concatenate([longest_memory, shortest_memory])
+    mixture = old["mixture"]
+    weights = np.delete(mixture["weights"], -2)
+    weights[-2:] += mixture["weights"][-2] / 2
+    products = np.delete(np.delete(mixture["products"], -2, axis=0), -2, axis=1)
     return old | {
         "forest": old["forest"] | {"candidates": {}},
         "gp": _without(old["gp"], "k", "v", "r2"),
-        "linear": _without(old["linear"], "z", "spread"),
+        "linear": linear,
+        "mixture": mixture
+        | {"weights": weights, "products": products, "prior": np.delete(mixture["prior"], -2)},
     }
 
 

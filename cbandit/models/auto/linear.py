@@ -15,7 +15,7 @@ from cbandit.core.compiling import inner
 from cbandit.core.state import SCRATCH, Shape, Within
 from cbandit.models.auto.history import History
 
-MEMORIES = (math.inf, 1500.0, 250.0)  # in rounds
+MEMORIES = (math.inf, 250.0)  # in rounds
 MOST_COLUMNS = 200  # a fit costs their cube
 
 _RIDGES = 4.0 ** np.arange(-3, 11)  # for slopes

@@ -35,8 +35,8 @@ _IMPORTANCE = 0.7  # the power of a feature's importance to the forest that weig
 
 # The prior variance of each expert's weight: the leaf, the small node, the large node, the root, the GP, and the
 # linear model at each memory.
-_BINARY_PRIOR = np.array([1.5, 0.3, 0.07, 0.07, 1.1, 0.25, 0.03, 0.03])  # a line fits 0s and 1s badly
-_GRADED_PRIOR = np.array([0.7, 0.15, 0.07, 0.1, 0.7, 3.0, 0.03, 0.03])
+_BINARY_PRIOR = np.array([1.5, 0.3, 0.07, 0.07, 1.1, 0.25, 0.03])  # a line fits 0s and 1s badly
+_GRADED_PRIOR = np.array([0.7, 0.15, 0.07, 0.1, 0.7, 3.0, 0.03])
 _CAUTION = 0.35  # see `reweigh`
 
 
