@@ -1,1 +1,1 @@
-"""Learning algorithms that models share. Arrays go in and arrays come out: they know no arms' names or files."""
+"""Learning algorithms that the models share. They work on plain arrays, and know nothing of arms' names or files."""

@@ -1,23 +1,25 @@
 """Detects a sudden fall in rewards, by a one-sided CUSUM of prediction errors (Page 1954).
 
-The detector is an array of two numbers: the cumulative sum, and the rows since that was last 0. Those rows are
-the likeliest to have come after the change.
+A detector is an array of two numbers: the cumulative sum, and the number of rows since that sum was last 0. Those
+rows are the likeliest to have come after the change.
 """
 
 from cbandit.core.arrays import Floats
 from cbandit.core.compiling import compiled, inlined
 
-EVIDENCE, ROWS = range(2)
-ALARM = 20.0  # with normal errors, a false alarm takes over e²⁰ rounds on average
+EVIDENCE, ROWS = range(2)  # the positions of a detector's two numbers
+ALARM = 20.0
+"""The cumulative sum that signals a change. With normal errors, a false alarm takes over e²⁰ rounds on average."""
 
-_SLACK = 0.5  # a smaller shortfall, in standard deviations, is not worth starting again for
-_LARGEST = 3.0  # errors are clipped to this, so that a few outliers cannot raise an alarm
+_SLACK = 0.5  # in standard deviations. A smaller fall than this is not worth restarting a model for
+_ERROR_LIMIT = 3.0  # errors are clipped to this size, so that a few outliers cannot raise an alarm
 
 
 @inlined
 def add_error(detector: Floats, error: float) -> None:
-    """Take in one reward less its prediction, in standard deviations."""
-    detector[EVIDENCE] = max(detector[EVIDENCE] - min(max(error, -_LARGEST), _LARGEST) - _SLACK, 0.0)
+    """Update the detector in place with one error: a reward minus its prediction, in standard deviations."""
+    clipped = min(max(error, -_ERROR_LIMIT), _ERROR_LIMIT)
+    detector[EVIDENCE] = max(detector[EVIDENCE] - clipped - _SLACK, 0.0)
     detector[ROWS] = detector[ROWS] + 1 if detector[EVIDENCE] else 0.0
 
 

@@ -1,4 +1,4 @@
-"""A Cholesky factor that grows by rows without being copied."""
+"""Factorises kernel matrices, and stores a Cholesky factor so that rows can be added without copying it."""
 
 from dataclasses import dataclass
 from itertools import accumulate
@@ -11,11 +11,11 @@ from cbandit.core.arrays import Floats
 from cbandit.core.errors import RunError
 from cbandit.core.state import Shape, require
 
-_PANEL_ROWS = 96
+_PANEL_ROWS = 96  # a panel with fewer rows than this is merged with the next one
 
 
 def factorise(matrix: Floats) -> Floats:
-    """The lower Cholesky factor of a symmetric C-ordered matrix, which is overwritten."""
+    """Return the lower Cholesky factor of a symmetric C-ordered matrix. The matrix is overwritten."""
     upper, failed = lapack.dpotrf(matrix.T, lower=0, clean=1, overwrite_a=1)
     if failed:
         raise RunError("the kernel matrix is singular to rounding error. Raise the model's nugget.")
@@ -23,15 +23,16 @@ def factorise(matrix: Floats) -> Floats:
 
 
 class Panel(NamedTuple):
-    left: Annotated[Floats, Shape("m", "k")]  # m rows of L, up to the diagonal block
-    inverse: Annotated[
-        Floats, Shape("m", "m")
-    ]  # that block's inverse, since BLAS multiplies by a triangle faster than it solves
+    """A run of m rows of a Cholesky factor L, which starts at row k."""
+
+    left: Annotated[Floats, Shape("m", "k")]  # the entries to the left of the diagonal block
+    # The inverse of the diagonal block, since BLAS multiplies by a triangular matrix faster than it solves with one.
+    inverse: Annotated[Floats, Shape("m", "m")]
 
 
 @dataclass(frozen=True, eq=False)
 class Cholesky:
-    """A lower triangle L, in panels of rows. It is never changed, so arms with the same rows share one."""
+    """A lower triangular factor L, stored as panels of rows. It is immutable, so arms with the same rows share one."""
 
     panels: tuple[Panel, ...] = ()
 
@@ -39,12 +40,13 @@ class Cholesky:
         return sum(len(panel.inverse) for panel in self.panels)
 
     def check(self) -> None:
+        """Require that each panel starts at the row where the previous one ends."""
         starts = accumulate((len(panel.inverse) for panel in self.panels), initial=0)
         require(all(panel.left.shape[1] == start for panel, start in zip(self.panels, starts, strict=False)))
 
     def solve(self, columns: Floats) -> Floats:
         """Overwrite a C-ordered (n, b) array with L⁻¹ times it, by blocked forward substitution."""
-        v = columns.T  # BLAS sees the transpose, in which a run of rows is contiguous
+        v = columns.T  # BLAS is column-major, so it takes the transpose, and slices of it, without a copy
         for left, inverse in self.panels:
             m, k = left.shape
             if k:
@@ -53,22 +55,23 @@ class Cholesky:
         return columns
 
     def extended(self, left: Floats, corner: Floats) -> Cholesky:
-        """The factor [[L, 0], [left, corner]]."""
+        """Return the larger factor [[L, 0], [left, corner]], where `corner` is lower triangular."""
         panels = list(self.panels)
         for start in range(0, len(corner), _PANEL_ROWS):
             rows = slice(start, start + _PANEL_ROWS)
             inverse = lapack.dtrtri(corner[rows, rows].T, lower=0)[0].T
             panel = Panel(np.hstack([left[rows], corner[rows, :start]]), inverse)
-            short = panels and len(panels[-1].inverse) < _PANEL_ROWS
-            panels.append(_merge(panels.pop(), panel) if short else panel)
+            last_is_short = panels and len(panels[-1].inverse) < _PANEL_ROWS
+            panels.append(_merge(panels.pop(), panel) if last_is_short else panel)
         return Cholesky(tuple(panels))
 
 
 def _merge(top: Panel, bottom: Panel) -> Panel:
-    """[[A, 0], [B, C]]⁻¹ = [[A⁻¹, 0], [-C⁻¹ B A⁻¹, C⁻¹]]."""
+    """Join two consecutive panels, using [[A, 0], [B, C]]⁻¹ = [[A⁻¹, 0], [-C⁻¹ B A⁻¹, C⁻¹]]."""
     m, k = top.left.shape
     size = m + len(bottom.inverse)
     inverse = np.zeros((size, size))
-    inverse[:m, :m], inverse[m:, m:] = top.inverse, bottom.inverse
+    inverse[:m, :m] = top.inverse
+    inverse[m:, m:] = bottom.inverse
     inverse[m:, :m] = -bottom.inverse @ bottom.left[:, k:] @ top.inverse
     return Panel(np.vstack([top.left, bottom.left[:, :k]]), inverse)

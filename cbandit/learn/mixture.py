@@ -1,4 +1,7 @@
-"""Stacking: the convex mixture of the experts that best predicted the payoffs before they were shown."""
+"""Stacks experts online: it tracks the convex mixture of them that has best predicted the rewards so far.
+
+Each error comes from a prediction that was made before the reward was shown, so an expert gains nothing by overfitting.
+"""
 
 from typing import Annotated, NamedTuple
 
@@ -8,31 +11,40 @@ from cbandit.core.arrays import Floats
 from cbandit.core.compiling import compiled
 from cbandit.core.state import Shape
 
-_LEAST_WEIGHT = 0.1
+_LEAST_WEIGHT = 0.1  # an expert with less weight is not worth the time that its predictions take
 
 
 class Mixture(NamedTuple):
+    """The experts' weights, which sum to 1, and the record of errors from which they are fitted."""
+
     weights: Annotated[Floats, Shape("experts")]
-    products: Annotated[Floats, Shape("experts", "experts")]  # Σ e eᵀ, for the experts' errors e
-    prior: Annotated[
-        Floats, Shape("experts")
-    ]  # added to that diagonal. Alone, it gives weights in proportion to 1 / prior
-    caution: float = 0.0  # how much each expert's own squared error counts, beside the mixture's
+    products: Annotated[
+        Floats, Shape("experts", "experts")
+    ]  # Σ e eᵀ, where e holds the experts' errors in a round
+    # A ridge penalty, added to the diagonal of `products`. With no errors, it gives weights in proportion to 1 / prior.
+    prior: Annotated[Floats, Shape("experts")]
+    caution: float = 0.0  # how much each expert's separate squared error counts, relative to the mixture's
 
 
 def leading_weights(mixture: Mixture) -> Floats:
-    """With 0 for an expert that has too little to be worth asking. Its record goes on."""
+    """Return the weights, with the small ones set to 0 and the rest rescaled to sum to 1.
+
+    The mixture is not changed, so an expert that is left out keeps its record and can regain its weight.
+    """
     weights = np.where(mixture.weights < _LEAST_WEIGHT, 0, mixture.weights)
     return np.asarray(weights / weights.sum())
 
 
 @compiled
 def reweigh(mixture: Mixture, errors: Floats) -> None:
-    """Add one round's errors, and move towards the least wᵀ (Σ e eᵀ + prior) w + caution × w · Σ e².
+    """Record one round's errors e, and update the weights w in place.
 
-    The last term is Q-aggregation (Dai, Rigollet and Zhang, 2012). Without it, an expert that only fits noise
-    keeps a small weight by luck, and that is enough to swamp small differences between arms.
-    One sweep of exact line searches between pairs of weights is enough, as the optimum moves slowly.
+    The weights move towards the minimum of wᵀ (Σ e eᵀ + diag(prior)) w + caution × w · Σ e². The last term is
+    Q-aggregation (Dai, Rigollet and Zhang 2012). Without it, an expert that only fits noise keeps a small weight by
+    luck, and that is enough to swamp small differences between arms.
+
+    Each step shifts weight between two experts, by an exact line search. One sweep over the pairs is enough, since the
+    optimum moves slowly.
     """
     w, products, prior, caution = mixture
     for i in range(len(w)):

@@ -1,7 +1,7 @@
-"""Nyström features: a kernel's correlations with a few centres stand in for a whole Gaussian process.
+"""Approximates a Gaussian process by Nyström features, which are built from a row's correlations with a few centres.
 
-Centres start as training rows. `group_averages` and `KernelMap.moved_to` replace them with averages of rows, so that
-a frozen policy holds none.
+The centres start as training rows. A frozen policy must hold no training row, so `group_averages` and
+`KernelMap.moved_to` replace the centres with averages of several rows.
 """
 
 from typing import Annotated, Any, NamedTuple, Self
@@ -15,13 +15,13 @@ from cbandit.learn.cholesky import factorise
 from cbandit.learn.kernels import PROFILES
 
 Points = Floats | Singles
-"""Rows in units of the kernel's length scale. They are computed with in their own precision."""
+"""Rows in units of the kernel's length scale. Calculations keep their precision, single or double."""
 
 FEWEST_AVERAGED = 3
-"""An average stands for at least this many rows."""
-_MOST_AVERAGED_ROWS = 6000
-_MOST_PROBES = 3000
-_BLUR = 0.25  # the share of the way to another row by which each further probe is moved
+"""The fewest training rows that `group_averages` puts into one average."""
+_MOST_AVERAGED_ROWS = 6000  # grouping takes quadratic time, so more rows than this are sampled
+_MOST_PROBES = 3000  # the most rows that `probes_near` samples
+_PROBE_SHIFT = 0.25  # a shifted probe lies this fraction of the way from one row to another
 
 
 def squared_distances(a: Points, b: Points) -> Any:
@@ -32,14 +32,14 @@ def squared_distances(a: Points, b: Points) -> Any:
 
 
 def correlations(profile: str, a: Points, b: Points) -> Any:
-    """The (len(a), len(b)) kernel matrix."""
+    """Return the (len(a), len(b)) kernel matrix. `profile` is a key of `kernels.PROFILES`."""
     matrix = squared_distances(a, b)
     PROFILES[profile](matrix.reshape(-1))
     return matrix
 
 
 class KernelMap(NamedTuple):
-    """z ↦ k(z, centres) @ weights."""
+    """The function z ↦ k(z, centres) @ weights. Its outputs are Nyström features, or a regression's predictions."""
 
     profile: str
     centres: Annotated[Points, Shape("centres", "D")]
@@ -52,34 +52,45 @@ class KernelMap(NamedTuple):
         return correlations(self.profile, z, self.centres) @ self.weights
 
     def moved_to(self, averages: Points, rows: Points) -> Self:
-        """The map through some of these averages that is closest to this one near these rows."""
-        centres = _like(self.centres, nearest_distinct(self.centres, averages))
+        """Return an approximation of this map whose centres are taken from `averages`.
+
+        Each centre moves to a nearby average. The weights are refitted to reproduce this map's outputs near `rows`.
+        """
+        centres = _cast_like(self.centres, nearest_distinct(self.centres, averages))
         probes = probes_near(rows)
         target = correlations(self.profile, probes, self.centres.astype(float)) @ self.weights
         weights = least_squares(correlations(self.profile, probes, centres.astype(float)), target)
-        return self._replace(centres=centres, weights=_like(self.weights, weights))
+        return self._replace(centres=centres, weights=_cast_like(self.weights, weights))
 
 
 def nystrom_features(profile: str, centres: Points, jitter: float) -> KernelMap:
-    """φ(z) = L⁻¹ k(Z, z), where L Lᵀ = k(Z, Z) + jitter I (Williams and Seeger 2001). Then φ(z) · φ(z') ≈ k(z, z')."""
+    """Return the Nyström feature map φ for these centres Z (Williams and Seeger 2001).
+
+    φ(z) = L⁻¹ k(Z, z), where L Lᵀ = k(Z, Z) + jitter I. Then φ(z) · φ(z') ≈ k(z, z').
+    """
     if not len(centres):
-        return KernelMap(profile, centres, _like(centres, np.zeros((0, 0))))
+        return KernelMap(profile, centres, _cast_like(centres, np.zeros((0, 0))))
     exact = centres.astype(float)
     lower = factorise(correlations(profile, exact, exact) + jitter * np.eye(len(centres)))
-    return KernelMap(profile, centres, _like(centres, lapack.dtrtri(lower.T, lower=0)[0]))
+    return KernelMap(profile, centres, _cast_like(centres, lapack.dtrtri(lower.T, lower=0)[0]))
 
 
 def group_averages(rows: Points, counts: Ints | None = None) -> Floats:
-    """The means of disjoint groups of neighbouring rows (microaggregation). `counts` says how many each stands for."""
+    """Return the means of small disjoint groups of neighbouring rows (microaggregation).
+
+    `counts` says how many training rows each row stands for, by default one. Each group stands for at least
+    FEWEST_AVERAGED, and the last rows are dropped if they are too few to make a group.
+    """
     order = np.random.default_rng(0).permutation(len(rows))[:_MOST_AVERAGED_ROWS]
     points = rows[order].astype(float)
     weights = np.ones(len(order)) if counts is None else counts[order]
-    is_free, averages = np.ones(len(points), bool), []
-    squares = np.einsum("ij,ij->i", points, points)
+    is_free = np.ones(len(points), bool)
+    averages = []
+    squared_norms = np.einsum("ij,ij->i", points, points)
     for seed in np.argsort(weights, kind="stable"):
         if is_free[seed] and weights[is_free].sum() >= FEWEST_AVERAGED:
             free = np.flatnonzero(is_free)
-            nearest = free[np.argsort((squares - 2 * points @ points[seed])[free])[:FEWEST_AVERAGED]]
+            nearest = free[np.argsort((squared_norms - 2 * points @ points[seed])[free])[:FEWEST_AVERAGED]]
             group = nearest[: weights[nearest].cumsum().searchsorted(FEWEST_AVERAGED) + 1]
             averages.append(np.average(points[group], axis=0, weights=weights[group]))
             is_free[group] = False
@@ -87,8 +98,9 @@ def group_averages(rows: Points, counts: Ints | None = None) -> Floats:
 
 
 def nearest_distinct(centres: Points, averages: Points) -> Floats:
-    """For each centre in turn, the nearest of the averages that is left, until either runs out."""
-    distances, taken = squared_distances(centres.astype(float), averages.astype(float)), []
+    """Give each centre in turn the nearest average that is not yet taken, until either runs out. Returns those."""
+    distances = squared_distances(centres.astype(float), averages.astype(float))
+    taken = []
     for row in distances[: len(averages)]:
         taken.append(int(row.argmin()))
         distances[:, taken[-1]] = np.inf
@@ -96,19 +108,22 @@ def nearest_distinct(centres: Points, averages: Points) -> Floats:
 
 
 def probes_near(rows: Points) -> Floats:
-    """Some of the rows, and as many points between rows, which stand for new contexts."""
+    """Return points at which to compare two fits.
+
+    They are a sample of the rows, and as many points between rows, which stand for new contexts.
+    """
     rng = np.random.default_rng(0)
-    some = rows[rng.permutation(len(rows))[:_MOST_PROBES]].astype(float)
-    return np.vstack([some, some + _BLUR * (rng.permutation(some) - some)])
+    sample = rows[rng.permutation(len(rows))[:_MOST_PROBES]].astype(float)
+    return np.vstack([sample, sample + _PROBE_SHIFT * (rng.permutation(sample) - sample)])
 
 
 def least_squares(design: Floats, target: Floats) -> Floats:
-    """With a slight ridge, so that single precision does not magnify the weights' rounding."""
+    """Solve a least-squares problem. A slight ridge keeps the weights small enough to round to single precision."""
     gram = design.T @ design
     ridge = 1e-8 * (gram.trace() / max(len(gram), 1) or 1.0)
     return np.asarray(np.linalg.solve(gram + ridge * np.eye(len(gram)), design.T @ target))
 
 
-def _like(pattern: Points, values: Floats) -> Any:
-    """The values in the pattern's precision."""
+def _cast_like(pattern: Points, values: Floats) -> Any:
+    """Return the values as a contiguous array with the dtype of `pattern`."""
     return np.ascontiguousarray(values, pattern.dtype)

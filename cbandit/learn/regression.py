@@ -1,9 +1,12 @@
-"""The one regression that every expert solves: find g, with a value for each arm, to minimise
+"""Defines the weighted regression that every expert solves, whether it is a ridge, a forest or a sparse model.
+
+The task is to find a function g of the features z, with one output for each arm, that minimises
 
     Σ w (y - (e_a - q) · g(z))²,
 
-where e_a marks the row's arm. With q the logger's probabilities and y the reward less its main effect, this is
-the R-loss of Nie and Wager (2021). With q = 0 it is a regression for each arm, and with one arm a plain one.
+where e_a is the one-hot vector of the row's arm. If q holds the logging policy's probabilities and y is the reward
+minus its main effect, this is the R-loss of Nie and Wager (2021). If q = 0 it is a separate regression for each arm,
+and if there is also only one arm it is an ordinary regression.
 """
 
 from dataclasses import dataclass, replace
@@ -17,14 +20,17 @@ from cbandit.core.arrays import Bools, Floats, Ints, Singles
 
 @dataclass(frozen=True)
 class RegressionTask:
-    z: Singles  # (n, d)
-    arms: Ints  # (n,)
-    q: Floats  # (n, K)
-    y: Floats  # (n,), with a mean near 0 in each arm
-    w: Floats  # (n,), with a mean near 1
+    """The data of one regression, in the letters of the loss above."""
+
+    z: Singles  # (n, d): the features
+    arms: Ints  # (n,): each row's arm, a
+    q: Floats  # (n, K): the logging policy's probabilities, or 0
+    y: Floats  # (n,): the target, with a mean near 0 in each arm
+    w: Floats  # (n,): the rows' weights, with a mean near 1
 
     @classmethod
     def plain(cls, z: Singles, y: Floats, w: Floats) -> RegressionTask:
+        """Make an ordinary weighted regression of y on z, with one output."""
         return cls(z, np.zeros(len(y), np.int64), np.zeros((len(y), 1)), y, w)
 
     def __len__(self) -> int:
@@ -36,31 +42,38 @@ class RegressionTask:
 
     @cached_property
     def design(self) -> Floats:
-        """(n, K): e_a - q."""
+        """The (n, K) vectors e_a - q, by which the loss multiplies g."""
         design = -self.q
         design[np.arange(len(self)), self.arms] += 1
         return design
 
     @cached_property
     def information(self) -> Floats:
-        """(n,): how much each row tells about g."""
+        """How much each row tells about g: w |e_a - q|², (n,). It is 0 where the row's arm was certain."""
         return np.asarray(self.w * np.einsum("nk,nk->n", self.design, self.design))
 
     @cached_property
     def components(self) -> tuple[Floats, Floats]:
-        """The eigenvalues (R,) and eigenvectors (K, R) of the arms' Hessian, for each unit of information.
+        """The R combinations of arms that the data can estimate, as eigenvalues (R,) and eigenvectors (K, R).
 
-        Taking the whole Hessian as (features) ⊗ (arms) makes each of these components a regression of its own.
+        They are the positive part of the spectrum of Σ w (e_a - q)(e_a - q)ᵀ / Σ information. The experts approximate
+        the loss's Hessian by the Kronecker product of this matrix and the features' Gram matrix. Then g's component
+        along each eigenvector can be fitted as a separate regression.
         """
-        strengths, axes = np.linalg.eigh((self.design.T * self.w) @ self.design / self.information.sum())
-        return strengths[kept := strengths > 1e-9], np.ascontiguousarray(axes[:, kept])
+        eigenvalues, axes = np.linalg.eigh((self.design.T * self.w) @ self.design / self.information.sum())
+        positive = eigenvalues > 1e-9
+        return eigenvalues[positive], np.ascontiguousarray(axes[:, positive])
 
     def noise(self, y: Floats) -> float:
-        """The variance that, in an unweighted regression, would give these weighted sums their true spread."""
+        """Return the effective noise variance of residuals y: Σ information × w y² / Σ information, or 1 if that is 0.
+
+        It is a sandwich estimate. With it, the formulas for an unweighted regression give the weighted sums
+        Σ w y (e_a - q) their true variance.
+        """
         return float((self.information * self.w) @ y**2 / self.information.sum()) or 1.0
 
     def explained(self, g: Floats) -> Floats:
-        """(n,): the part of y that an (n, K) g accounts for."""
+        """Return (e_a - q) · g for each row, (n,). This is the prediction of y from the (n, K) values of g."""
         return np.asarray(np.einsum("nk,nk->n", self.design, g))
 
     def take(self, rows: Bools) -> RegressionTask:
@@ -71,5 +84,7 @@ class RegressionTask:
 
 
 class Fitted[Model](NamedTuple):
-    fitted: Model  # from every row
-    held_out: Floats  # (n, K): g at each row, from a fit that did not see it
+    """A model of g, with its held-out predictions for the rows of its task."""
+
+    fitted: Model  # trained on all the rows
+    held_out: Floats  # (n, K): g at each row, from a fit that did not see that row

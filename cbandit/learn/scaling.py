@@ -1,4 +1,4 @@
-"""Ways to put columns on a common scale. Each is fitted once to a sample of the rows."""
+"""Puts feature columns on a common scale. Each scaler is fitted once, to a sample of the rows."""
 
 from statistics import NormalDist
 from typing import Annotated, NamedTuple
@@ -9,51 +9,58 @@ from cbandit.core.arrays import Floats, Singles
 from cbandit.core.compiling import compiled
 from cbandit.core.state import Shape
 
-_FAR = 10.0  # in standard deviations
-_GRID = np.linspace(-3, 3, 49)
-_LEVELS = np.array([NormalDist().cdf(z) for z in _GRID])
-_STRAIGHT, _FARTHEST = 0.93, 6.0  # the least R² of a line that may stand for the scores, and its reach
+_FAR = 10.0  # `Scaler` compresses values that lie more than this many standard deviations from the mean
+_GRID = np.linspace(-3, 3, 49)  # the normal scores at which `NormalScores` puts its knots
+_QUANTILES = np.array([NormalDist().cdf(z) for z in _GRID])
+# A straight line replaces a column's normal scores if its R² is above the first, and its values stay within the second.
+_LEAST_R_SQUARED = 0.93
+_LARGEST_LINEAR_SCORE = 6.0
 
 
 class NormalScores(NamedTuple):
-    """Maps each column to the normal scores of its ranks, so that no unit, skew or wild value matters.
+    """Maps each column to the normal scores of its ranks, so that units, skew and outliers do not matter.
 
-    The map is piecewise linear, and flat beyond its ends.
+    The map is piecewise linear, and constant beyond the sample's range. A column whose scores are nearly linear in its
+    values is only rescaled.
     """
 
-    values: Annotated[Floats, Shape("d", len(_GRID) + 2)]  # in order
-    scores: Annotated[Floats, Shape("d", len(_GRID) + 2)]
+    values: Annotated[Floats, Shape("d", len(_GRID) + 2)]  # the knots: the minimum, quantiles and maximum
+    scores: Annotated[Floats, Shape("d", len(_GRID) + 2)]  # what each knot maps to
 
     @classmethod
     def fit(cls, contexts: Floats) -> NormalScores:
         values, scores = np.empty((2, contexts.shape[1], len(_GRID) + 2))
-        for column, own in enumerate(contexts.T):
-            own = np.sort(own)
-            values[column] = own[np.r_[0, (_LEVELS * len(own)).astype(int), -1]]
+        for column, x in enumerate(contexts.T):
+            x = np.sort(x)
+            values[column] = x[np.r_[0, (_QUANTILES * len(x)).astype(int), -1]]
             # Tied values share the middle of their ranks.
-            middle = (own.searchsorted(values[column]) + own.searchsorted(values[column], "right")) / 2
-            scores[column] = np.interp(middle / len(own), _LEVELS, _GRID)
-            if own[0] < own[-1]:
-                scores[column] = _straightened(values[column], scores[column])
+            ranks = (x.searchsorted(values[column]) + x.searchsorted(values[column], "right")) / 2
+            scores[column] = np.interp(ranks / len(x), _QUANTILES, _GRID)
+            if x[0] < x[-1]:
+                scores[column] = _linear_if_close(values[column], scores[column])
         return cls(values, scores)
 
     def __call__(self, contexts: Floats) -> Singles:
         return _interpolate(np.ascontiguousarray(contexts), self.values, self.scores)
 
 
-def _straightened(values: Floats, scores: Floats) -> Floats:
-    """The nearest straight line, if it is near: ranks would only add their own noise to such a column."""
+def _linear_if_close(values: Floats, scores: Floats) -> Floats:
+    """Return the least-squares line of the scores on the values if it fits well, and otherwise the scores.
+
+    A column that the line fits is already close to normal, so ranks would only add their sampling noise to it.
+    """
     values = (values - values[0]) / (values[-1] - values[0])
     density = np.exp(-(np.pad(_GRID, 1, "edge") ** 2) / 2)
-    (spread, shared), (_, own) = np.cov(values, scores, aweights=density)
-    line = np.average(scores, weights=density) + shared / spread * (
-        values - np.average(values, weights=density)
-    )
-    return line if shared**2 > _STRAIGHT * spread * own and np.abs(line).max() < _FARTHEST else scores
+    (value_variance, covariance), (_, score_variance) = np.cov(values, scores, aweights=density)
+    slope = covariance / value_variance
+    line = np.average(scores, weights=density) + slope * (values - np.average(values, weights=density))
+    fits_well = covariance**2 > _LEAST_R_SQUARED * value_variance * score_variance
+    return line if fits_well and np.abs(line).max() < _LARGEST_LINEAR_SCORE else scores
 
 
 @compiled
 def _interpolate(x: Floats, values: Floats, scores: Floats) -> Singles:
+    """Map each column of x from its row of `values` to its row of `scores`, by linear interpolation."""
     z = np.empty(x.shape, np.float32)
     for i in range(len(x)):
         for j in range(x.shape[1]):
@@ -66,16 +73,16 @@ def _interpolate(x: Floats, values: Floats, scores: Floats) -> Singles:
                 while high - low > 1:
                     middle = (low + high) // 2
                     low, high = (middle, high) if values[j, middle] <= x[i, j] else (low, middle)
-                share = (x[i, j] - values[j, low]) / (values[j, high] - values[j, low])
-                z[i, j] = scores[j, low] + share * (scores[j, high] - scores[j, low])
+                fraction = (x[i, j] - values[j, low]) / (values[j, high] - values[j, low])
+                z[i, j] = scores[j, low] + fraction * (scores[j, high] - scores[j, low])
     return z
 
 
 class Scaler(NamedTuple):
     """Centres each column, and divides it by its standard deviation, or by its range if it has two values.
 
-    Standardising the flag of a rare category would put its rows far from every other. Outliers are drawn in
-    by a logarithm, which keeps their order for the trees.
+    Standardising the 0/1 flag of a rare category would put its rows far from all the others. Outliers are compressed
+    by a logarithm and not clipped, so that trees still see their order.
     """
 
     centre: Annotated[Floats, Shape("d")]
@@ -84,12 +91,14 @@ class Scaler(NamedTuple):
     @classmethod
     def fit(cls, sample: Floats) -> Scaler:
         low, high = sample.min(axis=0), sample.max(axis=0)
-        spread = np.where(((sample == low) | (sample == high)).all(axis=0), high - low, sample.std(axis=0))
+        two_valued = ((sample == low) | (sample == high)).all(axis=0)
+        spread = np.where(two_valued, high - low, sample.std(axis=0))
         return cls(sample.mean(axis=0), np.where(spread == 0, 1.0, spread))
 
     def __call__(self, contexts: Floats) -> Singles:
         z = (contexts - self.centre) / self.spread
-        if (far := np.abs(z) > _FAR).any():
+        far = np.abs(z) > _FAR
+        if far.any():
             z[far] = np.sign(z[far]) * (_FAR + np.log1p(np.abs(z[far]) - _FAR))
         return np.ascontiguousarray(z, np.float32)
 
@@ -101,7 +110,11 @@ class Scaler(NamedTuple):
 
 
 class RobustScaler(NamedTuple):
-    """Inputs of about unit size. Long tails are drawn in, so that they neither swamp a column nor flatten it."""
+    """Scales each column to about unit size, by its median and the range between its 10th and 90th percentiles.
+
+    An arcsinh then compresses long tails. So outliers neither dominate a column nor squash its other values together.
+    A column of 0s and 1s is not centred or rescaled.
+    """
 
     centre: Annotated[Floats, Shape("d")]
     spread: Annotated[Floats, Shape("d")]
@@ -110,7 +123,8 @@ class RobustScaler(NamedTuple):
     def fit(cls, sample: Floats) -> RobustScaler:
         low, median, high = np.quantile(sample, [0.1, 0.5, 0.9], axis=0)
         flags = np.isin(sample, (0, 1)).all(axis=0)
-        spread = np.where(high > low, (high - low) / 2.56, np.ptp(sample, axis=0))  # a normal's sd
+        # In a normal distribution, these two percentiles are 2.56 standard deviations apart.
+        spread = np.where(high > low, (high - low) / 2.56, np.ptp(sample, axis=0))
         return cls(np.where(flags, 0.0, median), np.where(flags | (spread == 0), 1.0, spread))
 
     def __call__(self, contexts: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""A weighted sum of experts, with weights from their held-out loss."""
+"""Stacks experts that were fitted to one `RegressionTask`, with weights chosen by their held-out loss."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
@@ -13,14 +13,17 @@ from cbandit.learn.ridge import KernelRegression, Linear
 from cbandit.learn.sparse import Sparse
 
 FEWEST_ROWS = 30
-"""With fewer, no expert is fitted."""
-_DRAWS, _MOST_WEIGHT = 8000, 1.3
+"""With fewer rows than this, callers fit a constant and no expert."""
+_PRIOR_DRAWS = 8000  # the size of the importance sample in `posterior_mean_weights`
+_MOST_TOTAL_WEIGHT = 1.3  # under its prior, the experts' weights sum to at most this
 
 
 class Stack(NamedTuple):
+    """The function g(z) = levels + Σ weight × expert(z), with K outputs."""
+
     experts: Annotated[tuple[Sparse | Linear | KernelRegression | Forest, ...], Shape("experts")]
     weights: Annotated[Floats, Shape("experts")]
-    levels: Annotated[Floats, Shape("K")]
+    levels: Annotated[Floats, Shape("K")]  # the intercept of each output
 
     def __call__(self, z: Singles) -> Floats:
         g = np.tile(self.levels, (len(z), 1))
@@ -29,54 +32,59 @@ class Stack(NamedTuple):
         return g
 
     def without_rows(self, averages: Singles, rows: Singles) -> Stack:
-        """The same stack, with any kernel's centres moved from training rows to these averages of them."""
-        experts = tuple(
-            own._replace(kernel=own.kernel.moved_to(averages * own.stretch, rows * own.stretch))
-            if isinstance(own, KernelRegression)
-            else own
-            for own in self.experts
-        )
-        return self._replace(experts=experts)
+        """Return nearly the same stack, with any kernel's centres moved from the training `rows` to their averages."""
+        experts = []
+        for expert in self.experts:
+            if isinstance(expert, KernelRegression):
+                kernel = expert.kernel.moved_to(averages * expert.stretch, rows * expert.stretch)
+                expert = expert._replace(kernel=kernel)
+            experts.append(expert)
+        return self._replace(experts=tuple(experts))
 
 
 def constant(levels: Floats) -> Stack:
+    """Return a stack with no experts, which always predicts `levels`."""
     return Stack((), np.zeros(0), levels)
 
 
 def stacked(
-    task: RegressionTask, answers: Sequence[Fitted[Any]], weights: Floats, levels: Floats
+    task: RegressionTask, experts: Sequence[Fitted[Any]], weights: Floats, levels: Floats
 ) -> Fitted[Stack]:
+    """Combine fitted experts, and their held-out predictions, into a stack. Experts of weight 0 are dropped."""
     used = np.flatnonzero(weights).tolist()
-    held_out = sum((weights[j] * answers[j].held_out for j in used), np.tile(levels, (len(task), 1)))
-    return Fitted(Stack(tuple(answers[j].fitted for j in used), weights[used], levels), held_out)
+    held_out = sum((weights[j] * experts[j].held_out for j in used), np.tile(levels, (len(task), 1)))
+    return Fitted(Stack(tuple(experts[j].fitted for j in used), weights[used], levels), held_out)
 
 
-def _moments(task: RegressionTask, answers: Sequence[Fitted[Any]]) -> tuple[Floats, Floats]:
-    """H and s, where weights β have the held-out log-likelihood β·s - βᵀHβ / 2."""
-    parts = np.array([task.explained(answer.held_out) for answer in answers])
-    weighted = parts * task.w
-    # Experts are loudest where rewards are noisiest, so the noise is measured there.
-    loudness = (weighted * parts).sum(axis=0)
-    noise = (loudness * task.w) @ task.y**2 / (loudness.sum() or 1.0) or 1.0
-    return weighted @ parts.T / noise, weighted @ task.y / noise
+def _quadratic_likelihood(task: RegressionTask, experts: Sequence[Fitted[Any]]) -> tuple[Floats, Floats]:
+    """Return H and s such that the held-out log-likelihood of weights β is β·s - βᵀHβ / 2, up to a constant."""
+    predictions = np.array([task.explained(expert.held_out) for expert in experts])
+    weighted = predictions * task.w
+    # The experts' predictions are largest where rewards are noisiest, so the noise is measured mostly in those rows.
+    influence = (weighted * predictions).sum(axis=0)
+    noise = (influence * task.w) @ task.y**2 / (influence.sum() or 1.0) or 1.0
+    return weighted @ predictions.T / noise, weighted @ task.y / noise
 
 
-def best_weights(task: RegressionTask, answers: Sequence[Fitted[Any]]) -> Floats:
-    """Non-negative least squares, with a standard normal prior."""
+def best_weights(task: RegressionTask, experts: Sequence[Fitted[Any]]) -> Floats:
+    """Return the weights' posterior mode: non-negative least squares, with a standard normal prior."""
     from scipy.optimize import nnls
 
-    hessian, scores = _moments(task, answers)
+    hessian, scores = _quadratic_likelihood(task, experts)
     root = np.linalg.cholesky(hessian + np.eye(len(scores)))
     return np.asarray(nnls(root.T, np.linalg.solve(root, scores))[0])
 
 
-def likely_weights(task: RegressionTask, answers: Sequence[Fitted[Any]], rng: np.random.Generator) -> Floats:
-    """The weights' posterior mean, which is steadier than the best ones where the signal is weak.
+def posterior_mean_weights(
+    task: RegressionTask, experts: Sequence[Fitted[Any]], rng: np.random.Generator
+) -> Floats:
+    """Return the weights' posterior mean, which varies less than `best_weights` where the signal is weak.
 
-    The prior is a Dirichlet over the experts and no expert at all. Experts shrink themselves, and may find
-    different things, so their weights may add up to more than 1.
+    It is computed by importance sampling from the prior. That is a Dirichlet over the experts and one more, which
+    predicts 0. The prior is scaled up so that the weights can sum to more than 1, because each expert already shrinks
+    its predictions, and different experts may find different effects.
     """
-    hessian, scores = _moments(task, answers)
-    draws = _MOST_WEIGHT * rng.dirichlet(np.full(len(answers) + 1, 0.5), _DRAWS)[:, :-1]
-    evidence = draws @ scores - np.einsum("dm,dm->d", draws @ hessian, draws) / 2
-    return np.asarray(np.average(draws, axis=0, weights=np.exp(evidence - evidence.max())))
+    hessian, scores = _quadratic_likelihood(task, experts)
+    draws = _MOST_TOTAL_WEIGHT * rng.dirichlet(np.full(len(experts) + 1, 0.5), _PRIOR_DRAWS)[:, :-1]
+    log_likelihood = draws @ scores - np.einsum("dm,dm->d", draws @ hessian, draws) / 2
+    return np.asarray(np.average(draws, axis=0, weights=np.exp(log_likelihood - log_likelihood.max())))

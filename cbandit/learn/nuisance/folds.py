@@ -1,4 +1,4 @@
-"""Splitting a log so that no row is scored by anything that was trained on it."""
+"""Splits a log into folds for cross-fitting, so that no row is scored by a model or policy that was trained on it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,13 +8,16 @@ from numpy.typing import NDArray
 
 from cbandit.core.arrays import Bools, Floats, Ints
 
-_PROBE_ROWS = 500
+_PROBE_ROWS = 500  # the most rows that `probe_rows` picks
 SINGLE_ROWS = 20_000
-"""Policies learn from single rows. Weighted rows are written out as this many, unless the file has more."""
+"""Policies learn from unweighted rows, so a weighted log is expanded into at most this many.
+
+If the file itself has more rows, its length is the limit.
+"""
 
 
 def assign_folds(actions: Ints, groups: Ints | None, count: int, rng: np.random.Generator) -> Ints:
-    """A fold for each row. A group stays together; without groups each arm is spread evenly."""
+    """Give each row one of `count` random folds. A group stays together. Without groups, each arm is spread evenly."""
     if groups is not None:
         names, members = np.unique(groups, return_inverse=True)
         return rng.permutation(len(names))[members] % count
@@ -24,7 +27,10 @@ def assign_folds(actions: Ints, groups: Ints | None, count: int, rng: np.random.
 
 
 def single_rows(counts: Ints, most: int | None = None) -> Ints:
-    """Each row as often as its count or, beyond `most` rows in all, in proportion to it: a systematic sample."""
+    """Expand weighted rows into unweighted ones. Returns each row's index, repeated as often as its count.
+
+    If that would make more than `most` rows, it returns a systematic sample of that size, in proportion to the counts.
+    """
     ends = np.cumsum(counts)
     size = min(int(ends[-1]), most or max(SINGLE_ROWS, len(counts)))
     return np.asarray(np.searchsorted(ends, (np.arange(size) + 0.5) * (ends[-1] / size)))
@@ -33,27 +39,28 @@ def single_rows(counts: Ints, most: int | None = None) -> Ints:
 def deal(
     actions: Ints, groups: Ints | None, counts: Ints | None, n_folds: int, rng: np.random.Generator
 ) -> tuple[Ints, Ints | None, Ints]:
-    """The log in pieces that each lie in one fold: their rows, their counts unless all are 1, and their folds.
+    """Split a log into folds, and divide each weighted row among them unless it belongs to a group.
 
-    The decisions that a weighted row stands for fall into the folds at random, as they would if written out.
-    An even split would show each fold's own noise to the policy that it scores.
+    Returns three arrays with an entry for each resulting row: the row of the log that it comes from, its count (None
+    if all are 1), and its fold.
+
+    The decisions that a weighted row stands for fall into the folds at random, as they would if each had its own row.
+    An even split would give every fold the same noise, so a policy would be scored on the noise that it had learned.
     """
     rows = np.arange(len(actions))
     if counts is not None and counts.sum() <= max(SINGLE_ROWS, len(counts)):
-        rows, counts = single_rows(counts), None
+        rows = single_rows(counts)
+        counts = None
     if counts is None or groups is not None:
-        return (
-            rows,
-            counts,
-            assign_folds(actions[rows], None if groups is None else groups[rows], n_folds, rng),
-        )
-    dealt = rng.multinomial(counts, np.full(n_folds, 1 / n_folds))
-    rows, folds = np.nonzero(dealt)
-    return rows, dealt[rows, folds], folds
+        folds = assign_folds(actions[rows], None if groups is None else groups[rows], n_folds, rng)
+        return rows, counts, folds
+    counts_by_fold = rng.multinomial(counts, np.full(n_folds, 1 / n_folds))
+    rows, folds = np.nonzero(counts_by_fold)
+    return rows, counts_by_fold[rows, folds], folds
 
 
 def cross_fit(folds: Ints, n_arms: int, predict: Callable[[Bools, Bools], Floats]) -> Floats:
-    """(n, K): for each fold, what `predict(training rows, that fold's rows)` gives."""
+    """Return (n, K) held-out predictions, by calling `predict(training rows, held-out rows)` for each fold."""
     predictions = np.empty((len(folds), n_arms))
     for fold in np.unique(folds):
         held_out = folds == fold
@@ -62,24 +69,31 @@ def cross_fit(folds: Ints, n_arms: int, predict: Callable[[Bools, Bools], Floats
 
 
 def probe_rows(n: int) -> Bools:
-    """A few rows that every fold's policy is asked about, besides its own."""
+    """Pick a few evenly spaced rows, the *probe*, on which the folds' policies can be compared.
+
+    Each fold's policy is asked about the probe as well as about the rows of its fold.
+    """
     return np.asarray(np.arange(n) % -(-n // _PROBE_ROWS) == 0)
 
 
-def gathered(folds: Sequence[Bools], probe: Bools, answers: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    """Each row's answer from its own fold. An answer covers the fold's rows and the probe's, in order."""
-    whole = np.empty((len(probe), *answers[0].shape[1:]), answers[0].dtype)
-    for fold, answer in zip(folds, answers, strict=True):
-        whole[fold] = answer[fold[fold | probe]]
-    return whole
+def gathered(folds: Sequence[Bools], probe: Bools, outputs: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Join the outputs of the folds' policies into one array, in which each row has the output for its fold.
+
+    A fold's output has an entry for each row that is in the fold or in the probe, in the log's order.
+    """
+    joined = np.empty((len(probe), *outputs[0].shape[1:]), outputs[0].dtype)
+    for fold, output in zip(folds, outputs, strict=True):
+        joined[fold] = output[fold[fold | probe]]
+    return joined
 
 
 def instability_of(folds: Sequence[Bools], probe: Bools, probabilities: Sequence[Floats]) -> float:
-    """From 0 to 1: the jackknife variance of the probabilities on the probe, as a share of their square.
+    """Measure how far the folds' policies disagree, from 0 to 1.
 
-    Each fold helps to train the policy that the others score, so where training follows noise the folds'
-    errors go together, and plain intervals are too narrow.
+    It is the jackknife variance of their probabilities on the probe, divided by the mean squared probability. Each
+    fold helps to train the policies that the other folds score. So where training follows noise, the folds' errors
+    are correlated and ordinary intervals are too narrow.
     """
-    probed = [answer[probe[fold | probe]] for fold, answer in zip(folds, probabilities, strict=True)]
+    probed = [output[probe[fold | probe]] for fold, output in zip(folds, probabilities, strict=True)]
     variance = (len(probed) - 1) * np.var(probed, axis=0).mean()
     return min(1.0, float(variance / np.square(probed).mean()))

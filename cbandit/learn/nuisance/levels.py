@@ -1,4 +1,4 @@
-"""Columns with many levels, such as a store's id or the day, in the models of a log."""
+"""Adjusts the nuisance models for factors: categorical columns with many levels, such as a store's id or the day."""
 
 from collections.abc import Sequence
 
@@ -7,38 +7,44 @@ from scipy import sparse
 
 from cbandit.core.arrays import Bools, Floats, Ints
 
-_SWEEPS = 12
+_SWEEPS = 12  # of backfitting. With a single factor, one sweep is exact
 
 
 def fixed_effects(factors: Sequence[Ints], values: Floats, counts: Floats, train: Bools) -> Floats:
-    """(n, m): for every row, the sum of its levels' effects on `values` (training rows, m), by backfitting.
+    """Fit an additive effect of each factor's levels to each column of `values`, by backfitting.
 
-    The effects are not shrunk. Shrinking would leave part of a confounder's sway in the residuals, as bias.
+    `values` is (training rows, m), and `counts` weights the rows. Returns the sum of the effects for every row, (n, m).
+    The effects are not shrunk, since that would leave part of a confounder's influence in the residuals, as bias.
     """
     fitted = np.zeros((len(train), values.shape[1]))
-    shares = []
+    averagers = []  # for each factor, the matrix that takes the weighted mean of each level's training rows
     for levels in factors:
         sizes = np.bincount(levels[train], counts[train], minlength=levels.max() + 1)
-        cells = (counts[train] / sizes[levels[train]], (levels[train], np.arange(len(values))))
-        shares.append(sparse.csr_array(cells, shape=(len(sizes), len(values))))
+        entries = (counts[train] / sizes[levels[train]], (levels[train], np.arange(len(values))))
+        averagers.append(sparse.csr_array(entries, shape=(len(sizes), len(values))))
     for _ in range(_SWEEPS if len(factors) > 1 else 1):
-        for levels, share in zip(factors, shares, strict=True):
-            fitted += np.asarray(share @ (values - fitted[train]))[levels]
+        for levels, averager in zip(factors, averagers, strict=True):
+            fitted += np.asarray(averager @ (values - fitted[train]))[levels]
     return fitted
 
 
-def arm_leanings(
+def encode_by_arm_shares(
     levels: Ints, actions: Ints, n_arms: int, counts: Floats, folds: Ints, train: Bools
 ) -> Floats:
-    """(n, K): the log of each arm's share in the row's level over its share in all, from the training rows of
-    other folds than the row's own. Each level starts with two rows' worth of the overall shares."""
+    """Target-encode a factor for a classifier of the actions.
+
+    Returns log(each arm's share in the row's level / its share overall), (n, K). A level's shares are counted in the
+    training rows outside the row's fold, so that they do not reveal its action. They are smoothed by adding two rows'
+    worth of the overall shares.
+    """
     overall = (np.bincount(actions[train], counts[train], n_arms) + 1) / (counts[train].sum() + n_arms)
-    leanings = np.empty((len(levels), n_arms))
+    log_ratios = np.empty((len(levels), n_arms))
     for fold in np.unique(folds):
-        own, others = folds == fold, train & (folds != fold)
-        cells = np.bincount(
+        in_fold = folds == fold
+        others = train & ~in_fold
+        table = np.bincount(
             levels[others] * n_arms + actions[others], counts[others], (levels.max() + 1) * n_arms
         )
-        seen = cells.reshape(-1, n_arms)[levels[own]] + 2 * overall
-        leanings[own] = np.log(seen / seen.sum(axis=1, keepdims=True) / overall)
-    return leanings
+        smoothed = table.reshape(-1, n_arms)[levels[in_fold]] + 2 * overall
+        log_ratios[in_fold] = np.log(smoothed / smoothed.sum(axis=1, keepdims=True) / overall)
+    return log_ratios

@@ -1,7 +1,7 @@
-"""Cross-fitted models of the reward and of the logging policy."""
+"""Cross-fits a log's nuisance models: a regression of the rewards, and a classifier that estimates the propensities."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -15,199 +15,254 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.learn.nuisance.folds import assign_folds, cross_fit
-from cbandit.learn.nuisance.levels import arm_leanings, fixed_effects
+from cbandit.learn.nuisance.levels import encode_by_arm_shares, fixed_effects
 
-_PENALTIES = np.logspace(0, 7, 8)
-_ROWS_FOR_A_LINE = 20
-_ROWS_FOR_TREES = 500
+_PENALTIES = np.logspace(0, 7, 8)  # the ridge penalties that cross-validation compares
+_ROWS_FOR_ARM_RIDGE = 20  # an arm with fewer training rows gets no regression of its own
+_ROWS_FOR_TREES = 500  # with fewer training rows, the reward model has no trees
 _MOST_ROWS = 60_000  # for trees and classifiers, whose time grows faster than their rows
-_TREES = {"max_leaf_nodes": 15, "learning_rate": 0.2, "l2_regularization": 1.0, "n_iter_no_change": 5}
-_ROW_WEIGHT = 0.3  # in logistic regression. It sets the penalty, whose keyword differs between versions
-_MOST_PRODUCTS = 600  # arms times columns squared
-_EVIDENCE = 3.0
-"""The held-out log-likelihood that a model of the logging policy must gain over the arms' plain shares."""
-_STILL_LEARNING = 1.25
-"""A logger is taken for a rule if a quarter of the rows leave its model with this many times the loss."""
+_BOOSTING = {"max_leaf_nodes": 15, "learning_rate": 0.2, "l2_regularization": 1.0, "n_iter_no_change": 5}
+# Logistic regression's penalty is set by this weight on every row, since its keyword differs between versions.
+_ROW_WEIGHT = 0.3
+_MOST_PRODUCTS = 600  # products of features are tried only if arms × features² is at most this
+_LEAST_GAIN = 3.0
+"""The held-out log-likelihood that a model of the logging policy must gain over the arms' overall shares."""
+_RULE_LOSS_RATIO = 1.25
+"""The logging policy counts as deterministic if training on a quarter of the rows multiplies the loss by over this."""
 
 
 class Logger(NamedTuple):
     """An estimate of the logging policy."""
 
     propensities: Floats  # (n,): the logged action's probability
-    chances: Floats | None  # (n, K), held out and not calibrated. None if no model beats the arms' shares
-    follows_rule: bool
+    # (n, K): every arm's held-out probability, before calibration. None if no model beats the arms' overall shares.
+    chances: Floats | None
+    follows_rule: bool  # whether the policy seems to be deterministic
 
 
 @dataclass(frozen=True)
 class Models:
-    """Predictions for each row of a log, from the rows of the other folds."""
+    """A log's nuisance models. Each row is predicted by models that were trained on the other folds."""
 
     contexts: Floats  # (n, d)
     actions: Ints  # (n,)
     n_arms: int
-    groups: Ints | None
+    groups: Ints | None  # (n,): the rows of a group are held out together
     folds: Ints  # (n,)
-    factors: Sequence[Ints] = ()  # each (n,): further columns to adjust for, with many levels
+    factors: Sequence[Ints] = ()  # each (n,): further columns to adjust for, which have many levels
     counts: Ints | None = None  # (n,): how many identical rows each stands for
 
     def expected_rewards(self, rewards: Floats, rng: np.random.Generator) -> Floats:
-        """(n, K): ridge regression shared by the arms, then for each arm, then trees on what is left."""
+        """Predict every arm's reward in each row, (n, K).
+
+        The model has three stages, each fitted to the residuals of the last: a ridge regression that the arms share, a
+        ridge regression for each arm, and boosted trees.
+        """
         scale = rewards.std() or 1.0
         predict = partial(self._regress, rewards / scale, rng)
         predictions = scale * cross_fit(self.folds, self.n_arms, predict)
-        # A level's effect is noisy and unbiased, which clipping would undo.
+        # The factors' fixed effects are noisy but unbiased, and clipping would bias them.
         return predictions if self.factors else np.clip(predictions, rewards.min(), rewards.max())
 
     def propensities(self, rng: np.random.Generator) -> Floats:
         return self.logger(rng).propensities
 
     def logger(self, rng: np.random.Generator) -> Logger:
-        """The best on held-out rows: the arms' shares, logistic regression with or without products, or trees."""
+        """Estimate the logging policy with the model that best predicts held-out actions.
+
+        The candidates are the arms' overall shares, logistic regression with or without products of features, and
+        boosted trees.
+        """
+        context_free = Logger(self._shares, None, follows_rule=False)
         if not self.contexts.shape[1] and not self.factors:
-            return Logger(self._shares, None, False)
-        classifiers = [partial(self._classify, self.x, rng, trees) for trees in (False, True)]
+            return context_free
+        classifiers = [partial(self._classify, self.x, rng, use_trees) for use_trees in (False, True)]
         if 0 < self.n_arms * self.contexts.shape[1] ** 2 <= _MOST_PRODUCTS:
-            # They are many times the size of the log, so they are not kept.
+            # The products take many times the memory of the log, so they are not cached.
             products = np.clip(PolynomialFeatures(include_bias=False).fit_transform(self.x), -12, 12)
             classifiers.append(partial(self._classify, products, rng, False))
-        candidates = [cross_fit(self.folds, self.n_arms, partial(each, 1.0)) for each in classifiers]
-        losses = [self._loss(chances) for chances in candidates]
-        best, plain = int(np.argmin(losses)), -self.weights @ np.log(self._shares)
-        if plain - losses[best] < _EVIDENCE:
-            return Logger(self._shares, None, False)
-        # A model of a random logger stops gaining from more rows. One of a rule goes on gaining, and what it
-        # takes for chance is only its own ignorance. With fewer rows it could always fall back on the shares.
-        follows_rule = plain > _STILL_LEARNING * losses[best] and (
-            min(self._loss(cross_fit(self.folds, self.n_arms, partial(each, 0.25))) for each in classifiers)
-            > _STILL_LEARNING * losses[best]
-        )
-        return Logger(self._calibrate(candidates[best]), candidates[best], bool(follows_rule))
+
+        def held_out(classifier: Callable[[float, Bools, Bools], Floats], share: float) -> Floats:
+            return cross_fit(self.folds, self.n_arms, partial(classifier, share))
+
+        candidates = [held_out(classifier, 1.0) for classifier in classifiers]
+        losses = [self._log_loss(probabilities) for probabilities in candidates]
+        best = int(np.argmin(losses))
+        context_free_loss = -self.weights @ np.log(self._shares)
+        if context_free_loss - losses[best] < _LEAST_GAIN:
+            return context_free
+        # A model of a random policy stops gaining from more rows. A model of a deterministic rule goes on gaining,
+        # because what it takes for chance is only its ignorance of the rule. A model with fewer rows could always fall
+        # back on the shares, so their loss must be over the threshold too.
+        threshold = _RULE_LOSS_RATIO * losses[best]
+        follows_rule = False
+        if context_free_loss > threshold:
+            loss_on_quarter = min(self._log_loss(held_out(classifier, 0.25)) for classifier in classifiers)
+            follows_rule = loss_on_quarter > threshold
+        return Logger(self._calibrate(candidates[best]), candidates[best], follows_rule)
 
     @cached_property
     def weights(self) -> Floats:
+        """How many decisions each row stands for, (n,)."""
         return np.ones(len(self.actions)) if self.counts is None else self.counts.astype(np.float64)
 
     @cached_property
     def _shares(self) -> Floats:
+        """The share of the log that has each row's action, (n,)."""
         return np.asarray(np.bincount(self.actions, self.weights)[self.actions] / self.weights.sum())
 
     @cached_property
     def x(self) -> Floats:
+        """The standardised contexts, or one column of zeros if there are no features."""
         if not self.contexts.shape[1]:
             return np.zeros((len(self.contexts), 1))
-        # One wild value would otherwise make a line's prediction wild.
+        # Without clipping, one outlying feature would give a linear model an outlying prediction.
         return np.asarray(np.clip(StandardScaler().fit_transform(self.contexts), -6, 6))
 
     def _regress(self, y: Floats, rng: np.random.Generator, train: Bools, test: Bools) -> Floats:
-        x, weights, actions = self.x, self.weights[train], self.actions[train]
-        seen, wanted = x[train], x[test]
-        columns = np.column_stack([seen, np.eye(self.n_arms)[actions], y[train]])
-        columns -= (centre := np.average(columns, axis=0, weights=weights))
-        # With the levels' means taken out of both sides, the line is that of the joint fit (Frisch and Waugh).
+        """Fit the reward model to the `train` rows, and predict every arm in the `test` rows."""
+        weights = self.weights[train]
+        actions = self.actions[train]
+        x_train, x_test = self.x[train], self.x[test]
+        columns = np.column_stack([x_train, np.eye(self.n_arms)[actions], y[train]])
+        centre = np.average(columns, axis=0, weights=weights)
+        columns -= centre
+        # Removing the fixed effects from both the inputs and y gives the slopes of the joint fit (Frisch and Waugh).
         effects = fixed_effects(self.factors, columns, self.weights, train)
         columns -= effects[train]
-        shared = self._line(columns[:, :-1], columns[:, -1], weights)
-        left = columns[:, -1] - shared.predict(columns[:, :-1])
-        slopes, levels = np.split(shared.coef_, [x.shape[1]])
-        base = shared.intercept_ + (centre + effects[test]) @ np.append(-shared.coef_, 1)
-        predictions: Floats = (base + wanted @ slopes)[:, None] + levels
+        shared = self._fit_ridge(columns[:, :-1], columns[:, -1], weights)
+        residuals = columns[:, -1] - shared.predict(columns[:, :-1])
+        slopes, arm_effects = np.split(shared.coef_, [self.x.shape[1]])
+        intercepts = shared.intercept_ + (centre + effects[test]) @ np.append(-shared.coef_, 1)
+        predictions: Floats = (intercepts + x_test @ slopes)[:, None] + arm_effects
 
         for arm in range(self.n_arms):
             rows = actions == arm
-            if weights[rows].sum() >= _ROWS_FOR_A_LINE:
-                own = self._line(seen[rows], left[rows], weights[rows])
-                left[rows] -= own.predict(seen[rows])
-                predictions[:, arm] += own.predict(wanted)
+            if weights[rows].sum() >= _ROWS_FOR_ARM_RIDGE:
+                arm_ridge = self._fit_ridge(x_train[rows], residuals[rows], weights[rows])
+                residuals[rows] -= arm_ridge.predict(x_train[rows])
+                predictions[:, arm] += arm_ridge.predict(x_test)
 
         if weights.sum() >= _ROWS_FOR_TREES and self.contexts.shape[1]:
-            trees = HistGradientBoostingRegressor(categorical_features=[0], **_TREES)
-            some = _capped(train, rng)
-            inputs = np.column_stack([self.actions[some], x[some]])
-            counts = self.weights[some]
-            if (watched := self._watched(some, counts, rng)).any():
-                self._grow(trees, inputs, left[some[train]], counts, watched, rng)
+            trees = HistGradientBoostingRegressor(categorical_features=[0], **_BOOSTING)
+            sampled = _subsample(train, rng)
+            inputs = np.column_stack([self.actions[sampled], self.x[sampled]])
+            counts = self.weights[sampled]
+            validation_counts = self._validation_counts(sampled, counts, rng)
+            if validation_counts.any():
+                self._fit_trees(trees, inputs, residuals[sampled[train]], counts, validation_counts, rng)
+                # A score is minus the validation loss, so the trees are used if they cut that loss by 0.5%.
                 if max(trees.validation_score_) > trees.validation_score_[0] * 0.995:
                     for arm in range(self.n_arms):
-                        predictions[:, arm] += trees.predict(
-                            np.column_stack([np.full(len(wanted), arm), wanted])
-                        )
+                        arm_inputs = np.column_stack([np.full(len(x_test), arm), x_test])
+                        predictions[:, arm] += trees.predict(arm_inputs)
         return predictions
 
-    def _line(self, x: Floats, y: Floats, weights: Floats) -> Any:
+    def _fit_ridge(self, x: Floats, y: Floats, weights: Floats) -> Any:
+        """Fit a ridge regression. Unless the rows have counts, its penalty is chosen by leave-one-out error."""
         if self.counts is None:
             return RidgeCV(_PENALTIES).fit(x, y)
-        # Leaving one row out would leave out all that it stands for. So many rows need little shrinking.
+        # Leaving out one weighted row would leave out every decision that it stands for. A log with so many decisions
+        # needs little shrinkage, so a small fixed penalty will do.
         return Ridge(_PENALTIES[1], solver="svd").fit(x, y, weights)
 
     def _classify(
-        self, columns: Floats, rng: np.random.Generator, trees: bool, share: float, train: Bools, test: Bools
+        self,
+        columns: Floats,
+        rng: np.random.Generator,
+        use_trees: bool,
+        share: float,
+        train: Bools,
+        test: Bools,
     ) -> Floats:
-        """From a share of the training rows."""
-        train, weights = _capped(train, rng), self.weights
+        """Fit a classifier of the actions to a random `share` of the `train` rows, and predict the `test` rows.
+
+        It is boosted trees or a logistic regression. An arm that it never saw gets probability 0, and so does every
+        arm if it saw only one.
+        """
+        train = _subsample(train, rng)
+        weights = self.weights
         if share < 1:
             weights = rng.binomial(weights.astype(np.int64), share).astype(np.float64)
             train = train & (weights > 0)
-        actions, counts = self.actions[train], weights[train]
-        chances = np.zeros((test.sum(), self.n_arms))
+        actions = self.actions[train]
+        counts = weights[train]
+        probabilities = np.zeros((test.sum(), self.n_arms))
         if len(np.unique(actions)) < 2:
-            return chances
-        # Halves stand in for the folds where only one fold trains.
-        parts = self.folds if self.folds.max() > 1 else self.folds + 2 * rng.integers(2, size=len(train))
-        leanings = [arm_leanings(f, self.actions, self.n_arms, weights, parts, train) for f in self.factors]
-        x = np.hstack([columns, *leanings])
-        watched = self._watched(train, counts, rng)
-        watched *= np.isin(actions, actions[watched < counts])
-        if trees and watched.any():
-            model = HistGradientBoostingClassifier(**_TREES)
-            self._grow(model, x[train], actions, counts, watched, rng)
+            return probabilities
+        # Target encoding needs two folds among the training rows. If they have only one, each fold is halved at random.
+        folds = self.folds if self.folds.max() > 1 else self.folds + 2 * rng.integers(2, size=len(train))
+        encoded_factors = [
+            encode_by_arm_shares(levels, self.actions, self.n_arms, weights, folds, train)
+            for levels in self.factors
+        ]
+        x = np.hstack([columns, *encoded_factors])
+        validation_counts = self._validation_counts(train, counts, rng)
+        # An arm whose rows would all go to validation is trained on instead.
+        validation_counts *= np.isin(actions, actions[validation_counts < counts])
+        if use_trees and validation_counts.any():
+            model = HistGradientBoostingClassifier(**_BOOSTING)
+            self._fit_trees(model, x[train], actions, counts, validation_counts, rng)
         else:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 model = LogisticRegression().fit(x[train], actions, _ROW_WEIGHT * counts)
-        chances[:, model.classes_] = model.predict_proba(x[test])
-        return chances
+        probabilities[:, model.classes_] = model.predict_proba(x[test])
+        return probabilities
 
-    def _watched(self, train: Bools, counts: Floats, rng: np.random.Generator) -> Floats:
-        """How much of each training row's count is kept back to decide when trees stop growing."""
+    def _validation_counts(self, train: Bools, counts: Floats, rng: np.random.Generator) -> Floats:
+        """Set aside a fifth of the training data for early stopping. Returns how much of each row's count that is."""
         if self.counts is not None and self.groups is None:
             return rng.binomial(counts.astype(np.int64), 0.2).astype(np.float64)
         groups = None if self.groups is None else self.groups[train]
         return counts * np.equal(assign_folds(self.actions[train], groups, 5, rng), 1)
 
-    def _grow(
+    def _fit_trees(
         self,
         trees: Any,
         x: Floats,
         y: Floats | Ints,
         counts: Floats,
-        watched: Floats,
+        validation_counts: Floats,
         rng: np.random.Generator,
     ) -> None:
+        """Fit boosted trees in place, with early stopping on the part of each row's count that is set aside."""
         trees.set_params(early_stopping=True, random_state=int(rng.integers(2**31)))
-        fit, watch, weights = watched < counts, watched > 0, {}
+        train = validation_counts < counts
+        validation = validation_counts > 0
+        weights = {}
         if self.counts is not None:
             trees.set_params(min_samples_leaf=int(np.ceil(trees.min_samples_leaf / counts.mean())))
-            weights = {"sample_weight": (counts - watched)[fit], "sample_weight_val": watched[watch]}
-        trees.fit(x[fit], y[fit], X_val=x[watch], y_val=y[watch], **weights)
+            weights = {
+                "sample_weight": (counts - validation_counts)[train],
+                "sample_weight_val": validation_counts[validation],
+            }
+        trees.fit(x[train], y[train], X_val=x[validation], y_val=y[validation], **weights)
 
-    def _loss(self, chances: Floats) -> float:
-        """An arm with a single row is unknown to the model that scores it. That row counts as under the shares."""
-        own = chances[np.arange(len(chances)), self.actions]
-        return float(-self.weights @ np.log(np.where(own > 0, own, self._shares)))
+    def _log_loss(self, probabilities: Floats) -> float:
+        """Return the total log loss of the logged actions.
 
-    def _calibrate(self, chances: Floats) -> Floats:
-        """Isotonic regression of each arm on its held-out chance, so that an arm's weights add up to the rows
-        in which it is ever seen."""
+        An arm with a single row is unknown to the model that predicts that row, and gets probability 0. Such a row is
+        scored by its arm's overall share instead.
+        """
+        propensities = probabilities[np.arange(len(probabilities)), self.actions]
+        return float(-self.weights @ np.log(np.where(propensities > 0, propensities, self._shares)))
+
+    def _calibrate(self, probabilities: Floats) -> Floats:
+        """Return the logged actions' propensities, calibrated by an isotonic regression for each arm.
+
+        Then an arm's inverse propensities sum to the number of rows in which its calibrated probability is above 0.
+        """
         calibrated = np.empty(len(self.actions))
         for arm in np.unique(self.actions):
             taken = self.actions == arm
             rates = IsotonicRegression().fit_transform(
-                chances[:, arm], 1.0 * taken, sample_weight=self.weights
+                probabilities[:, arm], 1.0 * taken, sample_weight=self.weights
             )
             calibrated[taken] = rates[taken]
         return calibrated
 
 
-def _capped(rows: Bools, rng: np.random.Generator) -> Bools:
-    """At most about _MOST_ROWS of the rows, at random."""
+def _subsample(rows: Bools, rng: np.random.Generator) -> Bools:
+    """Return the rows or, if there are more than _MOST_ROWS, a random sample of about that many."""
     count = int(rows.sum())
     return rows if count <= _MOST_ROWS else rows & (rng.random(len(rows)) < _MOST_ROWS / count)

@@ -1,7 +1,8 @@
-"""What the logger did, as a policy q(a | x) and a weight for each row.
+"""Estimates the logging policy as a distribution q(a | x) over all the arms, with an importance weight for each row.
 
-A log states only the probability p of the arm that was taken. Rows weighted by q / p look as if q had logged
-them, whatever q is. So a poor q costs precision and brings no bias, and a good one leaves the weights near 1.
+A log states only the probability p of the arm that was taken, but the R-loss needs every arm's. Rows weighted by q / p
+look as if q had logged them, whatever q is. So a poor q costs precision but adds no bias, and a good one leaves the
+weights near 1.
 """
 
 from typing import Any
@@ -17,66 +18,77 @@ from cbandit.learn.stacking import FEWEST_ROWS, best_weights, stacked
 from cbandit.models.uplift.rows import Rows
 
 _TREES = 24
-_EVEN = 0.05  # the standard deviation of log p within arms, below which the logger is taken to ignore x
-_ROWS_TO_CLASSIFY = 100
+# The logging policy counts as context-free unless the standard deviation of log p within arms is above this.
+_CONTEXT_FREE_SD = 0.05
+_ROWS_TO_CLASSIFY = 100  # with fewer rows that lack a propensity, no classifier is fitted to them
 _FOLDS = 3
-_FLOORS = np.geomspace(
-    0.01, 0.8, 20
-).tolist()  # shares of uniform exploration, of which the likeliest is taken
+_EPSILONS = np.geomspace(0.01, 0.8, 20).tolist()  # the candidates for the share of uniform exploration
 
 
 def fit_logger(rows: Rows, z: Singles, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """q (n, K) and the weights (n,). Rows with no stated p are taken to depend on x alone, and weigh 1."""
-    q, weights, chosen = rows.offered.astype(np.float64), np.ones(rows.size), rows.offered.sum(axis=1) > 1
-    known, unknown = chosen & ~np.isnan(rows.propensities), chosen & np.isnan(rows.propensities)
+    """Return the estimated logging policy q, (n, K), and the weights q / p, (n,).
+
+    Where p is not stated, the arm is assumed to depend only on the features z, and the weight is 1.
+    """
+    q = rows.offered.astype(np.float64)
+    weights = np.ones(rows.size)
+    had_choice = rows.offered.sum(axis=1) > 1
+    known = had_choice & ~np.isnan(rows.propensities)
+    unknown = had_choice & np.isnan(rows.propensities)
     if known.any():
-        own = rows.take(known)
-        q[known] = stated = _from_propensities(own, z[known], rng)
-        weights[known] = stated[np.arange(own.size), own.arms] / own.propensities
+        known_rows = rows.take(known)
+        q[known] = known_q = _regress_propensities(known_rows, z[known], rng)
+        weights[known] = known_q[np.arange(known_rows.size), known_rows.arms] / known_rows.propensities
     if unknown.any():
-        q[unknown] = _from_arms(rows.arms[unknown], rows.offered[unknown], z[unknown], rng)
+        q[unknown] = _classify_arms(rows.arms[unknown], rows.offered[unknown], z[unknown], rng)
     return q, weights
 
 
-def _among(offered: Bools, odds: Floats) -> Floats:
+def _normalise_over(offered: Bools, odds: Floats) -> Floats:
+    """Return probabilities in proportion to the odds, among each row's offered arms."""
     odds = np.where(offered, odds, 0.0)
     return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 
-def _from_propensities(rows: Rows, z: Singles, rng: np.random.Generator) -> Floats:
-    n, taken = rows.size, np.eye(rows.n_arms, dtype=bool)[rows.arms]
-    if (rows.offered.sum(axis=1) <= 2).all():
-        return _among(
-            rows.offered, np.where(taken, rows.propensities[:, None], 1 - rows.propensities[:, None])
-        )
-    # Where fewer arms are open, each has more. That much is known without a model.
-    counts, logs = taken.sum(axis=0), np.log(rows.propensities * rows.offered.sum(axis=1))
-    levels = np.bincount(rows.arms, logs, rows.n_arms) / np.maximum(counts, 1)
-    task = RegressionTask(z, rows.arms, np.zeros(taken.shape), logs - levels[rows.arms], np.ones(n))
-    if task.y.std() > _EVEN and z.shape[1] and n >= FEWEST_ROWS:
-        answers: list[Fitted[Any]] = [
+def _regress_propensities(rows: Rows, z: Singles, rng: np.random.Generator) -> Floats:
+    """Estimate q from stated propensities, by regressing log p on the features for each arm."""
+    n = rows.size
+    taken = np.eye(rows.n_arms, dtype=bool)[rows.arms]
+    n_offered = rows.offered.sum(axis=1)
+    if (n_offered <= 2).all():  # the other arm's probability is exactly 1 - p
+        p = rows.propensities[:, None]
+        return _normalise_over(rows.offered, np.where(taken, p, 1 - p))
+    # p is taken relative to a uniform choice, so that the model need not learn that fewer arms have more each.
+    log_ratios = np.log(rows.propensities * n_offered)
+    counts = taken.sum(axis=0)
+    arm_means = np.bincount(rows.arms, log_ratios, rows.n_arms) / np.maximum(counts, 1)
+    task = RegressionTask(z, rows.arms, np.zeros(taken.shape), log_ratios - arm_means[rows.arms], np.ones(n))
+    predicted = arm_means
+    if task.y.std() > _CONTEXT_FREE_SD and z.shape[1] and n >= FEWEST_ROWS:
+        experts: list[Fitted[Any]] = [
             ridge_by_arm(task, task.z),
             fit_kernel_ridge(task, ridge_by_arm, rng),
             fit_forest(task, rng, _TREES),
         ]
-        levels = stacked(task, answers, best_weights(task, answers), levels).held_out.clip(
-            logs.min(), logs.max()
-        )
-    return _among(rows.offered & (counts > 0), np.exp(levels))
+        stack = stacked(task, experts, best_weights(task, experts), arm_means)
+        predicted = stack.held_out.clip(log_ratios.min(), log_ratios.max())
+    return _normalise_over(rows.offered & (counts > 0), np.exp(predicted))
 
 
-def _from_arms(arms: Ints, offered: Bools, z: Singles, rng: np.random.Generator) -> Floats:
-    """The model of the logging policy that a log's estimates use, shared out among each row's available arms."""
+def _classify_arms(arms: Ints, offered: Bools, z: Singles, rng: np.random.Generator) -> Floats:
+    """Estimate q from the logged arms alone, with the classifier that off-policy evaluation uses."""
     n_arms = offered.shape[1]
-    chances = shares = np.bincount(arms, minlength=n_arms) / len(arms)
+    probabilities = shares = np.bincount(arms, minlength=n_arms) / len(arms)
     if len(arms) >= _ROWS_TO_CLASSIFY and np.ptp(arms):
         from cbandit.learn.nuisance.models import Models  # here, since scikit-learn is slow to import
 
         folds = assign_folds(arms, None, _FOLDS, rng)
-        if (found := Models(z.astype(float), arms, n_arms, None, folds).logger(rng).chances) is not None:
-            # A classifier's chances fall towards 0 where a logger that explores has a floor.
-            own = found[np.arange(len(arms)), arms]
-            floor = max(_FLOORS, key=lambda floor: np.log(floor / n_arms + (1 - floor) * own).sum())
-            chances = floor / n_arms * (shares > 0) + (1 - floor) * found
-    # An arm that is seldom available is seldom taken, which says nothing of its chance where it is.
-    return _among(offered, chances / np.maximum(offered.sum(axis=0), 1))
+        predicted = Models(z.astype(float), arms, n_arms, None, folds).logger(rng).chances
+        if predicted is not None:
+            # A classifier's probabilities fall towards 0, but those of a policy that explores have a floor.
+            # So they are mixed with uniform exploration, whose share is chosen by maximum likelihood.
+            p = predicted[np.arange(len(arms)), arms]
+            epsilon = max(_EPSILONS, key=lambda epsilon: np.log(epsilon / n_arms + (1 - epsilon) * p).sum())
+            probabilities = epsilon / n_arms * (shares > 0) + (1 - epsilon) * predicted
+    # An arm that is seldom offered is seldom taken, however likely it is when offered. The division corrects for that.
+    return _normalise_over(offered, probabilities / np.maximum(offered.sum(axis=0), 1))

@@ -1,4 +1,7 @@
-"""The reward that a row would have whatever its arm. The more of it is known, the less noise hides the effects."""
+"""Fits the main effect: the part of the reward that depends on the context but not on the arm.
+
+The more of it is predicted and taken out, the less noise there is to hide the arms' effects.
+"""
 
 from typing import Any
 
@@ -10,22 +13,24 @@ from cbandit.learn.ridge import joint_ridge
 from cbandit.learn.sparse import fit_sparse
 from cbandit.learn.stacking import FEWEST_ROWS, Stack, best_weights, constant, stacked
 
-_SLOTS = 30
-_STRONG = 0.3  # the share of the variance, beyond which the terms found may have hidden weaker ones
+_SLOTS = 30  # the most terms in each sparse regression
+# If the first fit explains more than this share of the variance, its strong terms may have hidden weaker ones.
+# A second sparse regression then looks for those in its residuals.
+_STRONG_FIT = 0.3
 
 
 def fit_main_effect(z: Singles, y: Floats, w: Floats, rng: np.random.Generator) -> Fitted[Stack]:
-    """Fit a stack of a sparse regression and a ridge regression. Forests and kernels add nothing to it."""
+    """Regress y on z with weights w, by stacking a sparse and a ridge regression. Forests and kernels add nothing."""
     level = np.array([np.average(y, weights=w)])
     if len(y) < FEWEST_ROWS or not np.ptp(z, axis=0).any() or not np.ptp(y):
         return Fitted(constant(level), np.tile(level, (len(y), 1)))
     task = RegressionTask.plain(z, y - level, w)
-    answers: list[Fitted[Any]] = [fit_sparse(task, rng, _SLOTS), joint_ridge(task, task.z)]
+    experts: list[Fitted[Any]] = [fit_sparse(task, rng, _SLOTS), joint_ridge(task, task.z)]
 
-    def blend() -> Fitted[Stack]:
-        return stacked(task, answers, best_weights(task, answers), level)
+    def stack_experts() -> Fitted[Stack]:
+        return stacked(task, experts, best_weights(task, experts), level)
 
-    rest = task.with_target(y - blend().held_out[:, 0])
-    if rest.y.var() < (1 - _STRONG) * y.var():
-        answers.append(fit_sparse(rest, rng, _SLOTS))
-    return blend()
+    residual_task = task.with_target(y - stack_experts().held_out[:, 0])
+    if residual_task.y.var() < (1 - _STRONG_FIT) * y.var():
+        experts.append(fit_sparse(residual_task, rng, _SLOTS))
+    return stack_experts()

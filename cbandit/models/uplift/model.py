@@ -1,4 +1,4 @@
-"""The batch models `uplift` and `tree`, which keep their rows and are fitted to all of them at once."""
+"""Defines the batch models `uplift` and `tree`, which store their rows and are fitted to all of them at once."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -24,25 +24,29 @@ from cbandit.models.uplift.residuals import most_rows
 from cbandit.models.uplift.rows import ItemRows, Rows
 from cbandit.models.uplift.tree import PolicyTree, learn_tree
 
-REFIT_GROWTH = 0.1
-FEWEST_NEW_ROWS = 20
-_DICTIONARY_BYTES = 2000  # for each row: two copies of every term
+REFIT_GROWTH = 0.1  # a fit is stale once the rows have grown by this share
+FEWEST_NEW_ROWS = 20  # and by at least this many
+_DICTIONARY_BYTES = 2000  # the sparse regression's memory for each row: two copies of every candidate term
 
 Learner = Callable[[Any, np.random.Generator], Any]
+"""A function that fits `Rows` or `ItemRows`, and returns an `Uplift`, a `PolicyTree` or an `ItemUplift`."""
 
 
 class _BatchSpec(ModelSpec):
+    """What the settings of `uplift` and `tree` have in common."""
+
     is_batch: ClassVar[bool] = True
     handles_items: ClassVar[bool] = True
 
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
         d, n_arms = len(outline.features), len(outline.arms)
-        fitted = min(rewards, most_rows(d, n_arms))
-        return 8.0 * rewards * (2 * d + n_arms + 8) + fitted * (_DICTIONARY_BYTES + 32.0 * (d + 3 * n_arms))
+        stored_bytes = 8.0 * rewards * (2 * d + n_arms + 8)
+        fitting_bytes = min(rewards, most_rows(d, n_arms)) * (_DICTIONARY_BYTES + 32.0 * (d + 3 * n_arms))
+        return stored_bytes + fitting_bytes
 
 
 class UpliftSpec(_BatchSpec):
-    """Each arm's effect, from a stack of regressions that allow for the logging policy."""
+    """A blend of regressions that learns each arm's effect, allowing for how the log chose its arms."""
 
     kind: Literal["uplift"] = "uplift"
 
@@ -53,11 +57,11 @@ class UpliftSpec(_BatchSpec):
 
 
 class TreeSpec(_BatchSpec):
-    """A few rules that can be read, from doubly robust scores."""
+    """A small decision tree, whose few rules say which arm to give."""
 
     kind: Literal["tree"] = "tree"
     depth: Annotated[int, Field(ge=1, le=3)] = 3
-    """The most conditions that lead to a leaf."""
+    """The tree's greatest depth, which is the most conditions that one rule can have."""
 
     def check(self, outline: Outline, cache: Cache) -> None:
         if outline.items and len(outline.items.ids) > MAX_ARMS:
@@ -67,76 +71,85 @@ class TreeSpec(_BatchSpec):
             )
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Model:
-        model = ListedItems if setup.catalogue.items else BatchModel
+        model = ItemsAsFixedArms if setup.catalogue.items else BatchModel
         return model(setup, partial(learn_tree, self.depth), PolicyTree, rng)
 
 
 @dataclass
 class BatchState:
+    """What a batch model saves: its rows as well as its fit, so that it can be refitted later."""
+
     rows: Rows | ItemRows
-    waiting: Annotated[int, Within(0, "n + 1")]  # the latest rows, which the fit has not seen
-    seed: Annotated[int, Within(0)]
+    waiting: Annotated[int, Within(0, "n + 1")]  # how many of the latest rows the fit has not seen
+    seed: Annotated[int, Within(0)]  # every refit starts from it, so the same rows give the same fit
     fit: Uplift | PolicyTree | ItemUplift | None
-    flagged: Annotated[Ints, Shape("flags")]  # of items: see `flagged_keys`
+    flagged: Annotated[Ints, Shape("flags")]  # the keys of the items that have a one-hot feature
 
 
 class BatchModel(Model):
-    """`update` only keeps its rows. The next `refit` learns from them."""
+    """A model that is fitted to all its rows at once. `update` only stores rows, and `refit` learns from them."""
 
     reads_propensities = True
 
-    def __init__(self, setup: Setup, learn: Learner, kind: type, rng: np.random.Generator) -> None:
-        """`kind` is the type of what `learn` returns."""
+    def __init__(self, setup: Setup, learn: Learner, fit_type: type, rng: np.random.Generator) -> None:
+        """`fit_type` is the type that `learn` returns, against which a saved fit is checked."""
         super().__init__(setup.catalogue, d=setup.n_features, flags=0)
         self._learn = learn
-        self._kind = kind
+        self._fit_type = fit_type
         self._seed = int(rng.integers(2**63))
         self._flagged = np.zeros(0, np.int64)
-        self._batches: list[Any] = [Rows.none(setup.n_features, setup.n_arms)]
-        self._n_fitted = self._waiting = 0
+        self._batches: list[Any] = [Rows.empty(setup.n_features, setup.n_arms)]
+        self._n_fitted = self._n_new = 0
         self.fitted: Any = None
 
     def _rows_of(self, logged: Logged) -> Any:
         return Rows.of(logged)
 
-    def _expected(self, offers: Offers) -> Floats:
+    def _expected_rewards(self, offers: Offers) -> Floats:
         return np.ascontiguousarray(offers.by_slot(self.fitted.predict(offers.contexts)))
 
     def fit(self, logged: Logged) -> None:
         self._batches = [self._rows_of(logged)]
-        self._waiting = len(logged)
+        self._n_new = len(logged)
         self.refit()
 
     def update(self, logged: Logged) -> None:
-        self._batches.append(
-            self._rows_of(logged).take(np.arange(len(logged)))
-        )  # a copy, safe from the caller
-        self._waiting += len(logged)
+        # `take` makes a copy, since the caller may reuse its arrays.
+        self._batches.append(self._rows_of(logged).take(np.arange(len(logged))))
+        self._n_new += len(logged)
 
     def refit(self, only_if_stale: bool = False) -> None:
-        """A fit is stale once its rows have grown by a share, so that refits cost a constant time for each row."""
-        if self._waiting >= (max(REFIT_GROWTH * self._n_fitted, FEWEST_NEW_ROWS) if only_if_stale else 1):
+        """Fit all the rows again, if some are new.
+
+        With `only_if_stale`, it waits until they have grown by a fixed share, so the amortised cost of a row is
+        constant.
+        """
+        rows_needed = max(REFIT_GROWTH * self._n_fitted, FEWEST_NEW_ROWS) if only_if_stale else 1
+        if self._n_new >= rows_needed:
             rows = self._rows()
             with threadpool_limits(1):  # so that a fit is the same on any number of cores
                 self.fitted = self._learn(rows, np.random.default_rng(self._seed))
-            self._n_fitted, self._waiting = rows.size, 0
+            self._n_fitted = rows.size
+            self._n_new = 0
 
     def _rows(self) -> Any:
+        """Join the stored batches into one, and return it."""
         if len(self._batches) > 1:
             self._batches = [self._batches[0]._make(map(np.concatenate, zip(*self._batches, strict=True)))]
         return self._batches[0]
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
-        nothing = np.zeros((len(offers), offers.width))
-        return Prediction(nothing if self.fitted is None else self._expected(offers), nothing)
+        zeros = np.zeros((len(offers), offers.width))
+        return Prediction(zeros if self.fitted is None else self._expected_rewards(offers), zeros)
 
     def to_state(self) -> BatchState:
-        return BatchState(self._rows(), self._waiting, self._seed, self.fitted, self._flagged)
+        return BatchState(self._rows(), self._n_new, self._seed, self.fitted, self._flagged)
 
     def adopt(self, state: BatchState) -> None:
-        require(type(state.rows) is type(self._batches[0]) and isinstance(state.fit, self._kind | None))
+        require(type(state.rows) is type(self._batches[0]) and isinstance(state.fit, self._fit_type | None))
         self._batches = [state.rows]
-        self._n_fitted, self._waiting = state.rows.size - state.waiting, state.waiting
+        self._n_fitted = state.rows.size - state.waiting
+        self._n_new = state.waiting
         self._seed = state.seed
         self._flagged = state.flagged
         self.fitted = state.fit
@@ -149,11 +162,11 @@ class BatchModel(Model):
         if self.fitted is not None:
             self.fitted = self.fitted.without_rows(rows)
         self._batches = [rows.take(np.arange(0))]
-        self._waiting = 0
+        self._n_new = 0
 
 
 class ItemUpliftModel(BatchModel):
-    """`uplift` where the arms are items, which it knows by their features and ids."""
+    """The `uplift` model where the arms are items, which it knows by their features and ids."""
 
     def __init__(self, setup: Setup, rng: np.random.Generator) -> None:
         super().__init__(setup, learn_item_uplift, ItemUplift, rng)
@@ -167,20 +180,26 @@ class ItemUpliftModel(BatchModel):
     def _rows_of(self, logged: Logged) -> ItemRows:
         return ItemRows.of(logged, self._flagged)
 
-    def _expected(self, offers: Offers) -> Floats:
+    def _expected_rewards(self, offers: Offers) -> Floats:
         return expected_rewards(self.fitted, offers, self._flagged)
 
 
-class ListedItems(BatchModel):
-    """A model of fixed arms, used on items. A new item gets the mean score, and its outcomes are not learned."""
+class ItemsAsFixedArms(BatchModel):
+    """A batch model that treats the items of its first catalogue as fixed arms.
 
-    def _places(self, offers: Offers) -> Ints:
-        own = [self.catalogue.places.get(name, NO_ARM) for name in offers.catalogue.ids]
-        return np.asarray(np.append(own, NO_ARM)[offers.arms])
+    Any other item is predicted by the mean over those arms, and rows in which it was chosen are not learned from.
+    """
+
+    def _arms_of(self, offers: Offers) -> Ints:
+        """Return the fixed arm of each offered item, (n, width). It is NO_ARM for a new item or an empty slot."""
+        arms = [self.catalogue.places.get(name, NO_ARM) for name in offers.catalogue.ids]
+        return np.asarray(np.append(arms, NO_ARM)[offers.arms])
 
     def _known(self, logged: Logged) -> Logged:
-        logged = logged[self._places(logged.offers)[np.arange(len(logged)), logged.slots] != NO_ARM]
-        return replace(logged, offers=Offers(logged.contexts, self.catalogue, self._places(logged.offers)))
+        """Keep the rows whose chosen item is a fixed arm, and express their offers in those arms."""
+        chosen = self._arms_of(logged.offers)[np.arange(len(logged)), logged.slots]
+        logged = logged[chosen != NO_ARM]
+        return replace(logged, offers=Offers(logged.contexts, self.catalogue, self._arms_of(logged.offers)))
 
     def fit(self, logged: Logged) -> None:
         super().fit(self._known(logged))
@@ -189,6 +208,8 @@ class ListedItems(BatchModel):
         super().update(self._known(logged))
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
-        every = super().predict(Offers(offers.contexts, self.catalogue), needs).mean
-        mean = np.take_along_axis(np.column_stack([every, every.mean(axis=1)]), self._places(offers), axis=1)
+        by_arm = super().predict(Offers(offers.contexts, self.catalogue), needs).mean
+        # NO_ARM is -1, so it picks the extra last column.
+        with_fallback = np.column_stack([by_arm, by_arm.mean(axis=1)])
+        mean = np.take_along_axis(with_fallback, self._arms_of(offers), axis=1)
         return Prediction(mean, np.zeros(mean.shape))

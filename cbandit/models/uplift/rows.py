@@ -1,4 +1,4 @@
-"""A log as a batch model keeps it."""
+"""Holds a log's rows in the form in which `uplift` and `tree` store them and learn from them."""
 
 from typing import Annotated, NamedTuple
 
@@ -11,6 +11,8 @@ from cbandit.models.items.keys import keys_of, with_flags
 
 
 class Rows(NamedTuple):
+    """The rows of a log with a fixed set of arms."""
+
     contexts: Annotated[Floats, Shape("n", "d")]
     arms: Annotated[Ints, Shape("n"), Within(0, "K")]
     rewards: Annotated[Floats, Shape("n")]
@@ -19,7 +21,8 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, logged: Logged) -> Rows:
-        offers, n = logged.offers, len(logged)
+        offers = logged.offers
+        n = len(logged)
         offered = np.ones((n, len(offers.catalogue)), bool)
         if offers.offered is not None:
             offered = offers.by_arm(np.ones((n, offers.width))) > 0
@@ -27,7 +30,7 @@ class Rows(NamedTuple):
         return cls(logged.contexts, logged.arms, logged.rewards, propensities, offered)
 
     @classmethod
-    def none(cls, n_features: int, n_arms: int) -> Rows:
+    def empty(cls, n_features: int, n_arms: int) -> Rows:
         nothing = np.empty(0)
         return cls(
             np.empty((0, n_features)), np.empty(0, np.int64), nothing, nothing, np.empty((0, n_arms), bool)
@@ -42,30 +45,32 @@ class Rows(NamedTuple):
         return int(self.offered.shape[1])
 
     def take(self, rows: Index) -> Rows:
-        return Rows._make(part[rows] for part in self)
+        return Rows._make(field[rows] for field in self)
 
 
 class ItemRows(NamedTuple):
+    """The rows of a log of items. Each keeps only the item that was chosen, and not the others on offer."""
+
     contexts: Annotated[Floats, Shape("n", "d")]
     options: Annotated[Floats, Shape("n", "m")]  # the chosen item's features
-    keys: Annotated[Ints, Shape("n")]
+    keys: Annotated[Ints, Shape("n")]  # the hash of the chosen item's id
     rewards: Annotated[Floats, Shape("n")]
     propensities: Annotated[Floats, Shape("n"), NOT_FINITE]  # NaN where unknown
 
     @classmethod
     def of(cls, logged: Logged, flagged: Ints) -> ItemRows:
+        """Convert logged rows. `flagged` holds the keys of the ids that get a one-hot feature."""
         chosen = logged.chosen().offers
         propensities = (
             np.full(len(logged), np.nan) if logged.propensities is None else logged.propensities.copy()
         )
         keys = keys_of(chosen.catalogue)[logged.arms]
-        return cls(
-            chosen.contexts, with_flags(chosen, flagged)[:, 0], keys, logged.rewards.copy(), propensities
-        )
+        options = with_flags(chosen, flagged)[:, 0]
+        return cls(chosen.contexts, options, keys, logged.rewards.copy(), propensities)
 
     @property
     def size(self) -> int:
         return len(self.keys)
 
     def take(self, rows: Ints) -> ItemRows:
-        return ItemRows._make(part[rows] for part in self)
+        return ItemRows._make(field[rows] for field in self)
