@@ -1,6 +1,7 @@
 """Migrates a saved policy from format 1, which versions 0.2.0 and 0.2.1 wrote. No other module knows that format.
 
-It works on plain data, before any of it is checked. A model of format 1 is known by the names of its fields.
+It works on plain data, before any of it is checked. Each helper takes one part of a policy as format 1 stored it,
+`old`, and returns that part in the current format.
 """
 
 import math
@@ -15,9 +16,10 @@ from cbandit.serving.history import History
 
 
 def migrate(content: Plain) -> Plain:
-    old = content["blueprint"]
+    """Return the content of a policy file of format 1 in the current format."""
+    old = content["blueprint"]  # format 1's name for the definition
     terms = old["terms"]
-    arms = _picked(terms, "actions", "costs", "sign") | {"needs_binary": terms["binary"], "spellings": []}
+    arms = _only(terms, "actions", "costs", "sign") | {"needs_binary": terms["binary"], "spellings": []}
     definition = _without(old, "terms", "taught") | {
         "arms": arms,
         "encoder": _encoder(old["encoder"]),
@@ -31,7 +33,7 @@ def migrate(content: Plain) -> Plain:
     return {"definition": definition, "history": history, "agent": _agent(content["state"])}
 
 
-def _picked(old: Plain, *names: str) -> Plain:
+def _only(old: Plain, *names: str) -> Plain:
     return {name: old[name] for name in names}
 
 
@@ -44,10 +46,11 @@ def _encoder(old: Plain) -> Plain:
 
 
 def _agent(old: Plain) -> Plain:
-    state = _picked(old, "transform", "clock", "generators")
-    if "attributes" in old:
+    """Migrate an agent, together with the agent or model inside it."""
+    state = _only(old, "transform", "clock", "generators")
+    if "attributes" in old:  # a user's own policy
         return {"state": state | {"own": old["attributes"]}}
-    if "pulls" in old:
+    if "pulls" in old:  # the wrapper that gives each arm its initial pulls
         return {
             "state": state | {"own": {"ids": old["ids"], "counts": old["pulls"]}},
             "agent": _agent(old["agent"]),
@@ -57,6 +60,7 @@ def _agent(old: Plain) -> Plain:
 
 
 def _model(old: Plain) -> Plain:
+    """Migrate a model, together with any models inside it. Its kind is recognised by the names of its fields."""
     match old:
         case [kernel, inducing, posterior]:  # the sparse GP
             basis = InducingBasis.through(rebuilt(Kernel, kernel), inducing, np.ones(len(inducing), np.int64))
@@ -65,20 +69,20 @@ def _model(old: Plain) -> Plain:
             return {"state": {"shared": _without(old, "places"), "places": np.array(places, np.int64)}}
         case {"model": inner}:  # a model that is refitted, or is shared by items
             return {"state": _without(old, "model"), "model": _model(inner)}
-        case {"last_layer": inner}:
+        case {"last_layer": inner}:  # a neural network with a linear model as its last layer
             return {"state": _without(old, "last_layer"), "last_layer": _model(inner)}
-        case {"models": models}:
+        case {"models": models}:  # `auto` for fixed arms that have features
             parts = {f"model {place}": _model(inner) for place, inner in enumerate(models)}
             return {"state": _without(old, "models")} | parts
-        case {"departure": departure}:
+        case {"departure": departure}:  # the model that is carried from task to task
             parts = {name: _model(old[name]) for name in ("fresh", "pooled", "prior")}
             parts["departure"] = {"state": departure["state"], "ridge": _model(departure["ridge"])}
             return {"state": old["state"] | {"cold": _model(old["cold"])}} | parts
-        case {"waiting": _}:  # uplift or a tree
+        case {"waiting": _}:  # an uplift model or a policy tree
             return {"state": {"flagged": np.zeros(0, np.int64)} | old | {"fit": _batch_fit(old["fit"])}}
-        case {"window": _}:
+        case {"window": _}:  # `auto`
             return {"state": old | {"experts": _auto_experts(old["experts"])}}
-        case {"context_scaler": _}:
+        case {"context_scaler": _}:  # `auto` for items
             history = old["history"] | {"weights": np.ones(len(old["history"]["keys"]))}
             experts = old["experts"] and _item_experts(old["experts"])
             return {"state": old | {"history": history, "experts": experts, "change": np.zeros(2)}}
@@ -86,7 +90,11 @@ def _model(old: Plain) -> Plain:
 
 
 def _auto_experts(old: Plain) -> Plain:
-    """Drop the scratch space, and the middle one of the three linear experts, whose weight the other two share."""
+    """Migrate the experts of `auto`, dropping the scratch arrays that format 1 saved.
+
+    Format 1 has three linear experts, which come last in the mixture. The one with the middle length of memory is
+    dropped, and its weight is shared equally between the other two.
+    """
     linear = _without(old["linear"], "z", "spread")
     for name in ("weights", "covariances", "drifts", "idle"):
         longest_memory, _, shortest_memory = np.split(linear[name], 3)
@@ -95,26 +103,30 @@ def _auto_experts(old: Plain) -> Plain:
     weights = np.delete(mixture["weights"], -2)
     weights[-2:] += mixture["weights"][-2] / 2
     products = np.delete(np.delete(mixture["products"], -2, axis=0), -2, axis=1)
+    prior = np.delete(mixture["prior"], -2)
     return old | {
         "forest": old["forest"] | {"candidates": {}},
         "gp": _without(old["gp"], "k", "v", "r2"),
         "linear": linear,
-        "mixture": mixture
-        | {"weights": weights, "products": products, "prior": np.delete(mixture["prior"], -2)},
+        "mixture": mixture | {"weights": weights, "products": products, "prior": prior},
     }
 
 
 def _batch_fit(old: Plain) -> Plain:
+    """Migrate the stacks of experts in an uplift model's fit. A policy tree has none, and an unfitted model is None."""
     stacks = {"main", "effects", "offset", "pairs"} & set(old or ())
     return old and old | {
-        name: old[name] | {"experts": list(map(_expert, old[name]["experts"]))} for name in stacks
+        name: old[name] | {"experts": list(map(_stack_expert, old[name]["experts"]))} for name in stacks
     }
 
 
-def _expert(old: Plain) -> Plain:
+def _stack_expert(old: Plain) -> Plain:
+    """Migrate one expert of an uplift model's stack."""
     if "terms" in old:
+        # A sparse regression. Each term holds the column and the shape of each of its two factors.
         return {"columns": old["terms"][:, ::2], "shapes": old["terms"][:, 1::2], "sizes": old["sizes"]}
-    if "heights" in old:  # its kernel was exp(-r²), and is now exp(-r² / 2)
+    if "heights" in old:
+        # A kernel ridge regression. Format 1's kernel is exp(-r²) and "rbf" is exp(-r² / 2), so distances grow by √2.
         kernel = {
             "profile": "rbf",
             "centres": old["centres"] * math.sqrt(2),
@@ -129,26 +141,30 @@ def _expert(old: Plain) -> Plain:
 
 
 def _item_experts(old: Plain) -> Plain:
-    def smooth(old: Plain) -> Plain:
+    """Migrate the experts of `auto` for items: two regressions and a forest."""
+
+    def kernel_features(old: Plain) -> Plain:
         features = {"profile": "matern32", "centres": old["centres"], "weights": old["whitening"]}
         return {"stretch": old["stretch"], "features": features}
 
     def regression(old: Plain) -> Plain:
-        return old | {
-            "basis": old["basis"]
-            | {name: smooth(old["basis"][name]) for name in ("context_smooth", "smooth")}
-        }
+        kernels = {name: kernel_features(old["basis"][name]) for name in ("context_smooth", "smooth")}
+        return old | {"basis": old["basis"] | kernels}
 
     regressions = {name: regression(old[name]) for name in ("plain", "adapted")}
     return old | regressions | {"slants": old["forest"]["slants"], "forest": _flat_forest(old["forest"])}
 
 
 def _flat_forest(old: Plain) -> dict[str, Any]:
-    """The items' forest had a row for each tree, and one array for both thresholds and leaves' values."""
+    """Migrate the items' forest to flat arrays over all the trees' nodes.
+
+    Format 1 has a row for each tree, and one array that holds both the splits' thresholds and the leaves' values.
+    """
     trees, nodes = old["features"].shape
     roots = nodes * np.arange(trees, dtype=np.int32)
-    own_places = np.arange(trees * nodes, dtype=np.int32).reshape(trees, nodes)
-    children = np.where(old["features"] < 0, own_places, old["links"] + roots[:, None])
+    flat_indices = np.arange(trees * nodes, dtype=np.int32).reshape(trees, nodes)
+    # For a leaf, `children` gives its row of `values`, which here is the leaf's own index.
+    children = np.where(old["features"] < 0, flat_indices, old["links"] + roots[:, None])
     values = old["values"].ravel()
     return {
         "roots": roots,

@@ -1,1 +1,1 @@
-"""`auto`: a forest, a GP and a linear model, mixed by their record. See docs/auto.md."""
+"""The `auto` model, which mixes a forest, a GP and linear models by how well each has predicted. See docs/auto.md."""

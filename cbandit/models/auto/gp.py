@@ -1,7 +1,7 @@
-"""A GP for each arm, on a bounded set of the rows that told it something new.
+"""Fits a Gaussian process for each arm, to a bounded set of the rows at which it was uncertain or wrong.
 
-The covariance is a Matérn 3/2 plus a constant. Callers ask for `gp_mean` first: the other functions use the
-covariances that it leaves.
+The kernel is a Matérn 3/2 of unit variance, plus a constant. Call `gp_mean` first for a context and an arm, because
+`gp_sd`, `gp_sd_bound` and `add_to_gp` reuse the covariances that it leaves in `k`.
 """
 
 import math
@@ -15,96 +15,104 @@ from cbandit.core.state import SCRATCH, Shape, Within
 from cbandit.learn.kernels import matern32
 from cbandit.learn.nystrom import correlations, group_averages, least_squares, nearest_distinct, probes_near
 
-CONSTANT, NUGGET = 0.1, 0.02
+CONSTANT = 0.1  # the kernel's constant term, which is the prior variance of an arm's intercept
+NUGGET = 0.02  # the noise variance
 
-_MOST_POINTS = 500  # for an arm
-_MOST_ENTRIES = 1 << 21  # in all arms' factors
+_MOST_POINTS = 500  # for one arm
+_MOST_ENTRIES = 1 << 21  # in all arms' inverse Cholesky factors together
 
 
 class CappedGP(NamedTuple):
-    points: Annotated[Singles, Shape("K", "d", "points")]
-    payoffs: Annotated[Floats, Shape("K", "points")]
-    sizes: Annotated[Ints, Shape("K"), Within(0, "points + 1")]
-    inverses: Annotated[
-        Singles, Shape("K", "points", "points")
-    ]  # L⁻¹, where L Lᵀ is the points' covariance with the nugget
+    """Each arm's exact GP posterior on the points that it has kept. An arm stops learning once its arrays are full."""
+
+    points: Annotated[Singles, Shape("K", "d", "points")]  # the contexts that were kept
+    payoffs: Annotated[Floats, Shape("K", "points")]  # the points' payoffs, without winsorising
+    sizes: Annotated[Ints, Shape("K"), Within(0, "points + 1")]  # the number of points in use
+    # L⁻¹, where L Lᵀ is the points' covariance matrix with the nugget on its diagonal.
+    inverses: Annotated[Singles, Shape("K", "points", "points")]
     duals: Annotated[Floats, Shape("K", "points")]  # (L Lᵀ)⁻¹ (payoffs - prior_mean)
-    k: Annotated[
-        Singles, Shape("K", "points"), SCRATCH
-    ]  # the points' covariances with the context last given to `gp_mean`
+    # The points' covariances with the context last given to `gp_mean` for that arm.
+    k: Annotated[Singles, Shape("K", "points"), SCRATCH]
     v: Annotated[Singles, Shape("points"), SCRATCH]  # L⁻¹ k, for the arm last given to `gp_sd`
-    r2: Annotated[Floats, Shape("points"), SCRATCH]  # scratch
-    metric: Annotated[Singles, Shape("d")]  # 1 / ℓ² for each feature
+    r2: Annotated[Floats, Shape("points"), SCRATCH]  # squared distances, which `matern32` overwrites
+    metric: Annotated[Singles, Shape("d")]  # 1 / ℓ² for each feature, where ℓ is its length scale
     prior_mean: float
 
 
-def gp_room(n_arms: int) -> int:
-    """The most points for each arm."""
+def gp_capacity(n_arms: int) -> int:
+    """Return the most points that each arm can keep."""
     return min(_MOST_POINTS, math.isqrt(_MOST_ENTRIES // n_arms))
 
 
 def new_gp(n_arms: int, metric: Floats, prior_mean: float) -> CappedGP:
-    room = gp_room(n_arms)
+    """Return a GP with no points."""
+    capacity = gp_capacity(n_arms)
     return CappedGP(
-        np.zeros((n_arms, len(metric), room), np.float32),
-        np.zeros((n_arms, room)),
+        np.zeros((n_arms, len(metric), capacity), np.float32),
+        np.zeros((n_arms, capacity)),
         np.zeros(n_arms, np.int64),
-        np.zeros((n_arms, room, room), np.float32),
-        np.zeros((n_arms, room)),
-        np.zeros((n_arms, room), np.float32),
-        np.zeros(room, np.float32),
-        np.zeros(room),
+        np.zeros((n_arms, capacity, capacity), np.float32),
+        np.zeros((n_arms, capacity)),
+        np.zeros((n_arms, capacity), np.float32),
+        np.zeros(capacity, np.float32),
+        np.zeros(capacity),
         metric.astype(np.float32),
         prior_mean,
     )
 
 
 def refitted_gp(old: CappedGP, metric: Floats, prior_mean: float) -> CappedGP:
-    """A GP on another's points, with their payoffs drawn in to [0, 1]."""
+    """Fit a GP with a new metric and prior mean to the points of `old`, with their payoffs winsorised to [0, 1]."""
     gp = new_gp(len(old.sizes), metric, prior_mean)
     for arm, size in enumerate(old.sizes):
         _add_points(gp, arm, old.points[arm, :, :size].T.copy(), old.payoffs[arm].clip(0, 1))
-    gp.payoffs[:] = old.payoffs  # a later refit may find the extremes real
+    # Keep the extreme payoffs whole, since a later refit may widen the range to include them.
+    gp.payoffs[:] = old.payoffs
     return gp
 
 
 def gp_without_rows(old: CappedGP, rows: Singles) -> CappedGP:
-    """A GP on averages of these rows, with about the same posterior near them. It cannot learn.
+    """Return a GP whose points are averages of these rows, so that a frozen policy holds no training row.
 
-    Least squares gives M, for which k(x, old points) ≈ k(x, new points) M. The duals and L⁻¹ then absorb M.
+    It has about the same posterior as `old` near the rows, but cannot learn. Least squares gives the matrix M for
+    which k(x, old points) ≈ k(x, new points) M, and M is then multiplied into the duals and L⁻¹.
     """
-    gp, root = (
-        new_gp(len(old.sizes), old.metric.astype(float), old.prior_mean),
-        np.sqrt(old.metric, dtype=float),
-    )
-    averages, probes = group_averages(rows * root), probes_near(rows * root)
+    gp = new_gp(len(old.sizes), old.metric.astype(float), old.prior_mean)
+    inverse_lengths = np.sqrt(old.metric, dtype=float)
+    averages = group_averages(rows * inverse_lengths)
+    probes = probes_near(rows * inverse_lengths)
     for arm, size in enumerate(old.sizes):
-        before = old.points[arm, :, :size].T * root
-        after = nearest_distinct(before, averages)
+        old_points = old.points[arm, :, :size].T * inverse_lengths
+        new_points = nearest_distinct(old_points, averages)
         M = least_squares(
-            *(correlations("matern32", probes, points) + CONSTANT for points in (after, before))
+            correlations("matern32", probes, new_points) + CONSTANT,
+            correlations("matern32", probes, old_points) + CONSTANT,
         )
-        n = gp.sizes[arm] = len(after)
-        gp.points[arm, :, :n] = (after / np.where(root > 0, root, 1)).T
+        n = gp.sizes[arm] = len(new_points)
+        gp.points[arm, :, :n] = (new_points / np.where(inverse_lengths > 0, inverse_lengths, 1)).T
         gp.duals[arm, :n] = M @ old.duals[arm, :size]
-        # A QR factorisation, backwards, gives the lower triangle that has the same norms as L⁻¹ Mᵀ.
-        gp.inverses[arm, :n, :n] = np.linalg.qr((old.inverses[arm, :size, :size] @ M.T)[:, ::-1], "r")[
-            ::-1, ::-1
-        ]
+        # `gp_sd` needs a lower triangle T with |T k| = |L⁻¹ Mᵀ k| for every k. QR on the reversed columns gives it.
+        product = old.inverses[arm, :size, :size] @ M.T
+        gp.inverses[arm, :n, :n] = np.linalg.qr(product[:, ::-1], "r")[::-1, ::-1]
     return gp
 
 
 @inner
 def gp_mean(gp: CappedGP, arm: int, x: Singles) -> float:
-    points, k, duals, n = gp.points, gp.k, gp.duals, gp.sizes[arm]
+    """Return an arm's posterior mean at `x`, and leave its points' covariances with `x` in `gp.k`."""
+    points = gp.points
+    k = gp.k
+    duals = gp.duals
+    n = gp.sizes[arm]
     r2 = gp.r2[:n]
     for i in range(n):
         k[arm, i] = 0
     for j in range(len(x)):
-        weight, value = gp.metric[j], x[j]
+        weight = gp.metric[j]
+        value = x[j]
         for i in range(n):
-            step = points[arm, j, i] - value
-            k[arm, i] += weight * step * step
+            difference = points[arm, j, i] - value
+            k[arm, i] += weight * difference * difference
     for i in range(n):
         r2[i] = k[arm, i]
     matern32(r2)
@@ -117,8 +125,14 @@ def gp_mean(gp: CappedGP, arm: int, x: Singles) -> float:
 
 @inner
 def gp_sd(gp: CappedGP, arm: int) -> float:
-    """The posterior standard deviation, for a Matérn part of unit variance."""
-    inverses, k, v, variance = gp.inverses, gp.k, gp.v, 1 + CONSTANT
+    """Return an arm's posterior standard deviation at the context last given to `gp_mean`, and leave L⁻¹ k in `gp.v`.
+
+    It is in units of the Matérn part's prior standard deviation.
+    """
+    inverses = gp.inverses
+    k = gp.k
+    v = gp.v
+    variance = 1 + CONSTANT
     for i in range(gp.sizes[arm]):
         total = np.float32(0)
         for j in range(i + 1):
@@ -130,8 +144,9 @@ def gp_sd(gp: CappedGP, arm: int) -> float:
 
 @inner
 def gp_sd_bound(gp: CappedGP, arm: int) -> float:
-    """What the nearest point alone would leave of the standard deviation: an upper bound that costs n, not n²."""
-    k, nearest = gp.k, np.float32(0)
+    """Return an upper bound on `gp_sd` in O(n), not O(n²): the standard deviation given only the nearest point."""
+    k = gp.k
+    nearest = np.float32(0)  # the nearest point's covariance with the context
     for i in range(gp.sizes[arm]):
         nearest = max(nearest, k[arm, i])
     return math.sqrt(1 + CONSTANT - nearest * nearest / (1 + CONSTANT + NUGGET))
@@ -139,24 +154,28 @@ def gp_sd_bound(gp: CappedGP, arm: int) -> float:
 
 @inner
 def add_to_gp(gp: CappedGP, arm: int, x: Singles, payoff: float, mean: float, least_sd: float) -> None:
-    """Keep a point if there is room, and the standard deviation there reaches `least_sd`.
+    """Add a point to an arm's GP, unless that is full or its standard deviation at `x` is below `least_sd`.
 
-    L⁻¹ gains the row (-vᵀL⁻¹, 1) / s, where s² is the variance of the payoff about `mean`.
+    `mean` is what `gp_mean` returned for `x`. L⁻¹ gains the row (-vᵀL⁻¹, 1) / s, where s² is the predictive variance
+    of the payoff.
     """
-    inverses, n = gp.inverses, gp.sizes[arm]
+    inverses = gp.inverses
+    n = gp.sizes[arm]
     if n == len(gp.v):
         return
     sd = gp_sd(gp, arm)
     if sd < least_sd:
         return
-    s, new = math.sqrt(sd * sd + NUGGET), inverses[arm, n]
+    s = math.sqrt(sd * sd + NUGGET)
+    new_row = inverses[arm, n]
     for i in range(n):
-        row, factor = inverses[arm, i], np.float32(-gp.v[i] / s)
+        row = inverses[arm, i]
+        factor = np.float32(-gp.v[i] / s)
         for j in range(i + 1):
-            new[j] += factor * row[j]
-    new[n] = 1 / s
+            new_row[j] += factor * row[j]
+    new_row[n] = 1 / s
     for j in range(n + 1):
-        gp.duals[arm, j] += new[j] * (payoff - mean) / s
+        gp.duals[arm, j] += new_row[j] * (payoff - mean) / s
     for j in range(len(x)):
         gp.points[arm, j, n] = x[j]
     gp.payoffs[arm, n] = payoff

@@ -1,4 +1,9 @@
-"""The model. It learns in stretches, and refits its experts between them."""
+"""Defines the `auto` model, and decides when and how its experts are refitted.
+
+The compiled loops in rounds.py update the experts with each reward. They hand back to this module when the history is
+full, when a reward lies far outside the known range, or when a change is detected. It then refits the experts, or
+starts again from the rows since the change, and resumes the loops.
+"""
 
 import math
 from dataclasses import dataclass
@@ -16,28 +21,29 @@ from cbandit.learn.change import ALARM, EVIDENCE, ROWS
 from cbandit.learn.mixture import Mixture
 from cbandit.learn.scaling import Scaler
 from cbandit.models.auto.forest import forest_bytes, forest_without_rows, new_forest
-from cbandit.models.auto.gp import gp_room, gp_without_rows, new_gp, refitted_gp
-from cbandit.models.auto.history import History, conversion, new_history
+from cbandit.models.auto.gp import gp_capacity, gp_without_rows, new_gp, refitted_gp
+from cbandit.models.auto.history import History, new_history, payoff_conversion
 from cbandit.models.auto.linear import MEMORIES, MOST_COLUMNS, Moments, new_ridge, screened_columns
 from cbandit.models.auto.rounds import N_EXPERTS, Experts, play_events, predict_rows
 from cbandit.models.auto.tails import new_tails
 from cbandit.models.base import Model, ModelSpec, Setup, fast_chooser
 from cbandit.models.tally import NOISE, add_all_to_tally, new_tally
 
-_WINDOW = 1 << 15  # the rows that a refit keeps for the forest, unless `fit` was given more
+_WINDOW = 1 << 15  # the most rows that a refit keeps in the history, unless `fit` was given more
 _GROWTH = 0.5  # the share by which the rows grow between refits
-_FADING = 0.8  # the share of the experts' record that survives a refit
-_FEWEST_SCORED = 4096  # of the rows given to `fit`
-_WIDEST = 0.5  # the standard deviation of payoffs in [0, 1] is at most this
-_UNTRIED_WINS = 0.6  # how often an untried arm wins, beside one that was chosen somewhere unfamiliar
-_LENGTHSCALE = 0.85  # over the root mean square distance between two contexts
-_IMPORTANCE = 0.7  # the power of a feature's importance to the forest that weighs it in the GP
+_FADING = 0.8  # the discount on the experts' past errors at a refit. One that comes early discounts less
+_FEWEST_SCORED = 4096  # `fit` learns at least this many rows one by one, or all of them if there are fewer
+_LARGEST_SD = 0.5  # the largest standard deviation that payoffs in [0, 1] can have
+# With binary payoffs: how often an untried arm is expected to win, relative to one chosen in an unfamiliar context.
+_BINARY_PRIOR_MEAN_FACTOR = 0.6
+_LENGTHSCALE = 0.85  # the GP's length scale, as a multiple of the root mean square distance between contexts
+_IMPORTANCE_POWER = 0.7  # the GP weights a feature by this power of its importance to the forest
 
-# The prior variance of each expert's weight: the leaf, the small node, the large node, the root, the GP, and the
-# linear model at each memory.
-_BINARY_PRIOR = np.array([1.5, 0.3, 0.07, 0.07, 1.1, 0.25, 0.03])  # a line fits 0s and 1s badly
-_GRADED_PRIOR = np.array([0.7, 0.15, 0.07, 0.1, 0.7, 3.0, 0.03])
-_CAUTION = 0.35  # see `reweigh`
+# The prior variance of each expert's weight in the mixture: the leaf, the small node, the large node, the root, the GP,
+# the linear expert that never forgets, and the one that forgets. A linear model fits 0s and 1s badly.
+_BINARY_PRIOR = np.array([1.5, 0.3, 0.07, 0.07, 1.1, 0.25, 0.03])
+_NON_BINARY_PRIOR = np.array([0.7, 0.15, 0.07, 0.1, 0.7, 3.0, 0.03])
+_CAUTION = 0.35  # how much each expert's own squared error counts in Q-aggregation: see `reweigh`
 
 
 class AutoSpec(ModelSpec):
@@ -49,11 +55,12 @@ class AutoSpec(ModelSpec):
         return AutoModel(setup, rng)
 
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
-        """At a refit, when the old experts and the new are both held."""
-        d, n_arms = len(outline.features), len(outline.arms)
+        """Estimate the peak memory in bytes. The peak is at a refit, when both the old experts and the new are held."""
+        d = len(outline.features)
+        n_arms = len(outline.arms)
         rows = 1.5 * max(min(rewards, _WINDOW), trained * n_arms) + 4
         linear = 8 * (7 + 3 * len(MEMORIES)) * n_arms * (min(d, MOST_COLUMNS) + 2) ** 2
-        points = gp_room(n_arms)
+        points = gp_capacity(n_arms)
         gp = 2 * 4 * n_arms * points * (d + points)
         forest = 2 * forest_bytes(int(rows), n_arms)
         history = 2 * rows * (4 * d + 32) + 2 * 8 * rows * min(d, MOST_COLUMNS)
@@ -62,35 +69,41 @@ class AutoSpec(ModelSpec):
 
 @dataclass
 class AutoState:
-    scaler: Scaler
+    """What an `AutoModel` has learned."""
+
+    scaler: Scaler  # for the contexts
     variances: Annotated[Floats, Shape("d")]  # of the scaled features
-    dropped: Moments  # of the rows that have left the window
+    dropped: Moments  # the sufficient statistics of the rows that have left the history
     experts: Experts
-    window: int
-    refitted: int = 0  # the rows in the history just after the last refit
-    scored: float = 0.0  # the rounds in the experts' record, faded like it
+    window: int  # the most rows that a refit keeps in the history
+    refitted: int = 0  # the number of rows in the history just after the last refit
+    scored: float = 0.0  # the number of rounds in the mixture's sums of errors, discounted as those are
 
 
 class AutoModel(Model):
+    """Predicts each arm's reward by a weighted mixture of experts: four from a forest, a GP and two linear models."""
+
     state: AutoState
 
     def __init__(self, setup: Setup, rng: np.random.Generator) -> None:
-        d, points = setup.n_features, gp_room(setup.n_arms)
+        d = setup.n_features
+        points = gp_capacity(setup.n_arms)
         super().__init__(
             setup.catalogue, d=d, p=min(d, MOST_COLUMNS), points=points, M=len(MEMORIES), experts=N_EXPERTS
         )
-        self._rng, scaler = rng, Scaler.fit(setup.sample)
-        self._start(scaler, scaler(setup.sample).var(axis=0, dtype=np.float64))
-        # What one row at a time would otherwise make anew.
-        one = Offers(setup.sample[:1], setup.catalogue)
-        self._every_arm, self._row = (
-            np.array(one.arms, order="C"),
-            Prediction(*np.zeros((2, 1, setup.n_arms))),
-        )
-        self._shown_row = reward_block(Logged(one, np.zeros(1, np.int64), np.zeros(1)))
+        self._rng = rng
+        scaler = Scaler.fit(setup.sample)
+        self._reset(scaler, scaler(setup.sample).var(axis=0, dtype=np.float64))
+        # `predict_row` and `update_row` reuse these, to save allocating them on every call.
+        one_row = Offers(setup.sample[:1], setup.catalogue)
+        self._every_arm = np.array(one_row.arms, order="C")
+        self._row_prediction = Prediction(*np.zeros((2, 1, setup.n_arms)))
+        self._row_block = reward_block(Logged(one_row, np.zeros(1, np.int64), np.zeros(1)))
 
-    def _start(self, scaler: Scaler, variances: Floats) -> None:
-        n_arms, d = len(self.catalogue), len(variances)
+    def _reset(self, scaler: Scaler, variances: Floats) -> None:
+        """Set the state to that of a model that has seen no rewards."""
+        n_arms = len(self.catalogue)
+        d = len(variances)
         history = new_history(np.zeros((0, d), np.float32), np.empty(0, np.int64), np.empty(0), 0, [0.0])
         columns = screened_columns(history)
         dropped = Moments(np.zeros((n_arms, len(columns) + 2, len(columns) + 2)))
@@ -107,36 +120,45 @@ class AutoModel(Model):
             ),
             tally=new_tally(n_arms),
             tails=new_tails(history.arms, history.payoffs, n_arms, 0),
-            scale=_WIDEST,
-            noise=_WIDEST,
+            scale=_LARGEST_SD,
+            noise=_LARGEST_SD,
             novel=np.zeros(2),
             change=np.zeros(2),
         )
         self.state = AutoState(scaler, variances, dropped, experts, _WINDOW)
 
     def fit(self, logged: Logged) -> None:
-        """Fit to most rows at once, and take the rest one by one, which scores the experts on unseen rows."""
+        """Fit to a log from scratch, in random order.
+
+        Up to three quarters of the rows are fitted at once. The rest are learned one by one, which scores the experts
+        on rows that they have not seen and so sets the mixture's weights.
+        """
         if self.state.experts.history.size[0]:
-            self._start(self.state.scaler, self.state.variances)
-        if not len(logged := logged[logged.weights > 0]):
+            self._reset(self.state.scaler, self.state.variances)
+        logged = logged[logged.weights > 0]
+        if not len(logged):
             return
-        state, total = self.state, len(logged)
+        state = self.state
+        total = len(logged)
         logged = logged[self._rng.permutation(total)]
         weights = logged.weights / logged.weights.mean()
         state.window = max(_WINDOW, total)
-        if (n := max(min(total * 3 // 4, total - _FEWEST_SCORED), 0)) > 0:
-            part, coming = logged[:n], logged.rewards[n:].tolist()
+        n = max(min(total * 3 // 4, total - _FEWEST_SCORED), 0)  # the rows that are fitted at once
+        if n > 0:
+            batch = logged[:n]
+            next_rewards = logged.rewards[n:].tolist()
             history = new_history(
-                state.scaler(part.contexts), part.arms, part.rewards, total - n, coming, weights[:n]
+                state.scaler(batch.contexts), batch.arms, batch.rewards, total - n, next_rewards, weights[:n]
             )
-            add_all_to_tally(state.experts.tally, part.arms, part.rewards, np.zeros(n), weights)
+            add_all_to_tally(state.experts.tally, batch.arms, batch.rewards, np.zeros(n), weights)
             self._refit(history, logged.arms, logged.rewards)
-        self._show(state.scaler(logged.contexts[n:]), logged[n:], weights[n:])
+        self._learn(state.scaler(logged.contexts[n:]), logged[n:], weights[n:])
 
     def update(self, logged: Logged) -> None:
-        self._show(self.state.scaler(logged.contexts), logged)
+        self._learn(self.state.scaler(logged.contexts), logged)
 
-    def _show(self, scaled: Singles, logged: Logged, weights: Floats | None = None) -> None:
+    def _learn(self, scaled: Singles, logged: Logged, weights: Floats | None = None) -> None:
+        """Learn logged rows one by one. `scaled` holds their scaled contexts, and `weights` is as in `_play`."""
         for start in range(0, len(logged), self.block_size):
             rows = slice(start, start + self.block_size)
             self._play(
@@ -148,20 +170,22 @@ class AutoModel(Model):
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
         mean, sd = np.zeros((2, len(offers), offers.width))
-        contexts, arms = self.state.scaler(offers.contexts), np.array(offers.arms, order="C")
+        contexts = self.state.scaler(offers.contexts)
+        arms = np.array(offers.arms, order="C")
         predict_rows(self.state.experts, contexts, arms, needs, mean, sd)
         return Prediction(mean, sd)
 
     def predict_row(self, context: Floats, needs: Needs) -> Prediction:
-        row = self._row
+        row = self._row_prediction
         predict_rows(
             self.state.experts, self.state.scaler(context[None]), self._every_arm, needs, row.mean, row.sd
         )
         return row
 
     def update_row(self, context: Floats, arm: int, reward: float) -> None:
-        block = self._shown_row
-        block.slots[0], block.rewards[0, arm] = arm, reward
+        block = self._row_block
+        block.slots[0] = arm
+        block.rewards[0, arm] = reward
         self._play(self.state.scaler(context[None]), block, NO_CHOOSER)
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
@@ -171,50 +195,62 @@ class AutoModel(Model):
             super().play(offers, block, rule)
 
     def _play(self, scaled: Singles, block: Block, chooser: Chooser, weights: Floats | None = None) -> None:
-        """`weights` are those of a shuffled log, whose rows are shown in order and can hold no change."""
+        """Play a block's events in the compiled loop, and refit or restart whenever that stops early.
+
+        `weights` is given only by `fit`, whose blocks hold one reward for each row, in order. Its rows are shuffled and
+        so cannot show a change over time, which is why an alarm is then ignored.
+        """
         index = 0
         while True:
             experts = self.state.experts
             if weights is not None:
-                coming = experts.history.weights[experts.history.size[0] :][: len(weights) - index]
-                coming[:] = weights[index : index + len(coming)]
+                # The loop reads a row's weight from the history, so write the next rows' weights there in advance.
+                next_weights = experts.history.weights[experts.history.size[0] :][: len(weights) - index]
+                next_weights[:] = weights[index : index + len(next_weights)]
             index = play_events(experts, block, scaled, index, chooser, self._rng)
             if index == len(block.events):
                 return
             if experts.change[EVIDENCE] <= ALARM:
                 row = ~block.events[index]
-                self._make_room(block.slots[row], block.rewards[row, block.slots[row]])
+                self._refit_to_admit(block.slots[row], block.rewards[row, block.slots[row]])
             elif weights is None:
-                self._start_again()
+                self._restart_after_change()
             else:
                 experts.change[:] = 0
 
-    def _start_again(self) -> None:
-        """The world has changed: keep only the rows since payoffs began to fall short."""
-        history, since = self.state.experts.history, int(self.state.experts.change[ROWS])
-        # Without the first of them, each new start has fewer rows than the last.
-        rows = slice(max(history.size[0] - since, 0) + 1, history.size[0])
+    def _restart_after_change(self) -> None:
+        """Reset the experts, and relearn only the rows since payoffs began to fall short of their predictions."""
+        history = self.state.experts.history
+        rows_since_change = int(self.state.experts.change[ROWS])
+        # Relearning may raise the alarm again. Leaving out the first row makes each restart shorter, so that this ends.
+        rows = slice(max(history.size[0] - rows_since_change, 0) + 1, history.size[0])
         scaled = history.contexts[rows]
-        self._start(self.state.scaler, self.state.variances)
-        self._show(
+        self._reset(self.state.scaler, self.state.variances)
+        self._learn(
             scaled,
             Logged(Offers(scaled.astype(float), self.catalogue), history.arms[rows], history.rewards[rows]),
         )
 
-    def _make_room(self, arm: int, reward: float) -> None:
-        """Refit on a history with room for this reward, and units that suit it. Running sums change units too."""
-        state, experts = self.state, self.state.experts
-        old, n = experts.history, int(experts.history.size[0])
-        kept, room = slice(max(n - state.window, 0), n), int(_GROWTH * min(n, state.window)) + 4
+    def _refit_to_admit(self, arm: int, reward: float) -> None:
+        """Refit on a new history that can take this reward: it has spare rows, and a range computed with the reward.
+
+        Rows beyond the window are moved into `dropped`. Sums that outlast a refit are converted to the new payoffs.
+        """
+        state = self.state
+        experts = state.experts
+        old = experts.history
+        n = int(old.size[0])
+        kept = slice(max(n - state.window, 0), n)
+        spare_rows = int(_GROWTH * min(n, state.window)) + 4
         new = new_history(
-            old.contexts[kept], old.arms[kept], old.rewards[kept], room, [reward], old.weights[kept]
+            old.contexts[kept], old.arms[kept], old.rewards[kept], spare_rows, [reward], old.weights[kept]
         )
 
-        factor, shift = conversion(old, new)
+        factor, shift = payoff_conversion(old, new)
         state.dropped.add(old, slice(kept.start), experts.linear.columns).convert(factor, shift)
         fading = _FADING ** ((n - state.refitted) / max(len(old.arms) - state.refitted, 1))
         state.scored = fading * (state.scored + n - state.refitted)
-        # The range narrows when an extreme is drawn in, and then the errors that it caused are not enlarged.
+        # The range narrows (factor > 1) when an extreme reward is winsorised. The errors that it caused must not grow.
         experts.mixture.products[:] *= fading * min(factor, 1) ** 2
         experts.gp.payoffs[:] = factor * experts.gp.payoffs + shift
         experts.novel[1] = np.clip(factor * experts.novel[1] + shift * experts.novel[0], 0, experts.novel[0])
@@ -222,39 +258,50 @@ class AutoModel(Model):
         self._refit(new, np.append(old.arms[kept], arm), np.append(old.rewards[kept], reward))
 
     def _refit(self, history: History, arms: Ints, rewards: Floats) -> None:
-        """`arms` and `rewards` are those of all the rows that the history admits."""
-        state, old, n_arms = self.state, self.state.experts, len(self.catalogue)
+        """Refit every expert to this history. The mixture keeps its weights and its sums of errors.
+
+        `arms` and `rewards` cover all the rows that the history's range was computed from, including those that are
+        yet to be appended.
+        """
+        state = self.state
+        old = state.experts
+        n_arms = len(self.catalogue)
         n = state.refitted = int(history.size[0])
-        # A row at each extreme keeps the prior mean and the scale away from zero.
+        # An extra payoff at each end of the range keeps the prior mean and the scale away from zero.
         payoffs = np.append(history.payoffs[:n], [0.0, 1.0])
-        # What an untried arm is expected to pay: about what pulls in unfamiliar places have paid.
+        # An untried arm is expected to pay about what arms have paid in contexts where they had few pulls.
         prior_mean = float((old.novel[1] + payoffs.mean()) / (old.novel[0] + 1))
         if history.high == history.low:
             prior_mean = 0.0
         elif history.binary:
-            prior_mean *= _UNTRIED_WINS
-        scale = min(float(np.sqrt(np.mean((payoffs - prior_mean) ** 2))), _WIDEST)
-        squares = max(float(old.mixture.weights @ old.mixture.products @ old.mixture.weights), 0.0)
+            prior_mean *= _BINARY_PRIOR_MEAN_FACTOR
+        scale = min(float(np.sqrt(np.mean((payoffs - prior_mean) ** 2))), _LARGEST_SD)
+        squared_error = max(float(old.mixture.weights @ old.mixture.products @ old.mixture.weights), 0.0)
         forest = new_forest(history, n_arms, self._rng)
-        forest.dropped[:] = state.dropped.sums[:, -2, -2:].T
-        # Dropped rows are known only in the columns of their time.
+        forest.dropped[:] = state.dropped.sums[:, -2, -2:].T  # each arm's Σ w and Σ w × payoff
+        # Once rows have been dropped the columns must stay the same, since `dropped` has sums for no others.
         columns = old.linear.columns if forest.dropped.any() else screened_columns(history)
         excess = (rewards - rewards.clip(history.low, history.high)) / (history.high - history.low or 1.0)
-        prior = _BINARY_PRIOR if history.binary else _GRADED_PRIOR
+        prior = _BINARY_PRIOR if history.binary else _NON_BINARY_PRIOR
         state.experts = old._replace(
             history=history,
             forest=forest,
-            gp=refitted_gp(old.gp, self._metric(forest.gains, n), prior_mean),
+            gp=refitted_gp(old.gp, self._gp_metric(forest.gains, n), prior_mean),
             linear=new_ridge(history, state.dropped, columns, prior_mean),
             mixture=old.mixture._replace(prior=scale**2 / prior),
             tails=new_tails(arms, excess, n_arms, len(arms) + forest.dropped[0].sum()),
             scale=scale,
-            noise=math.sqrt((squares + scale**2) / (state.scored + 1)),
+            noise=math.sqrt((squared_error + scale**2) / (state.scored + 1)),
         )
 
-    def _metric(self, gains: Floats, n: int) -> Floats:
-        """The GP's 1 / ℓ² for each feature: equal at first, and later as the forest finds them useful."""
-        importance = (n * len(gains) * gains / (gains.sum() or 1.0) + 20) ** _IMPORTANCE
+    def _gp_metric(self, gains: Floats, n: int) -> Floats:
+        """Return the GP's 1 / ℓ² for each feature, from the forest's `gains` on `n` rows.
+
+        The features start with equal weights. As the rows grow, those whose splits removed more error get more.
+        """
+        # The first term averages n over the features, so the 20 acts as a prior of 20 rows on equal importance.
+        importance = (n * len(gains) * gains / (gains.sum() or 1.0) + 20) ** _IMPORTANCE_POWER
+        # The mean of the weighted squared distance between two contexts is 2 × importance · variances.
         return np.asarray(importance / (2 * _LENGTHSCALE**2 * importance @ self.state.variances or 1.0))
 
     def training_rows(self) -> Floats:

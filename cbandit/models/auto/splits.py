@@ -1,8 +1,8 @@
-"""Where a tree splits a node.
+"""Chooses where a tree of `auto`'s forest splits a node: the best of a few random splits, by squared error.
 
-A good policy's payoffs are nearly all wins, which leave no variance to split on. So with binary payoffs a
-win also counts as a loss for the other arms, which keeps apart the regions where different arms win. That
-shapes the trees only: their estimates use each arm's own pulls.
+Under a good policy nearly all binary payoffs are wins (1s), which leaves no variance to split on. So with binary
+payoffs, a win for one arm also counts as a loss for the others, which separates the regions where different arms win.
+That affects only the shape of the trees. Their estimates use each arm's own pulls.
 """
 
 from typing import Annotated, NamedTuple
@@ -15,9 +15,10 @@ from cbandit.core.compiling import compiled, inner
 from cbandit.core.state import SCRATCH, Shape
 from cbandit.models.auto.history import History
 
-PULLS, PAID = range(2)  # the rows of a node's (2, K) counts
+# The rows of a node's (2, K) counts: each arm's pulls and the sum of its payoffs, both weighted by the rows' weights.
+PULLS, PAYOFFS = range(2)
 
-_CANDIDATES = 16
+_CANDIDATES = 16  # the most splits that are tried at one node
 
 
 class Candidates(NamedTuple):
@@ -25,7 +26,7 @@ class Candidates(NamedTuple):
 
     features: Annotated[NDArray[np.uint32], Shape(_CANDIDATES), SCRATCH]
     thresholds: Annotated[Singles, Shape(_CANDIDATES), SCRATCH]
-    below: Annotated[Singles, Shape(_CANDIDATES), SCRATCH]  # whether the row in hand goes left
+    below: Annotated[Singles, Shape(_CANDIDATES), SCRATCH]  # 1 if the current row goes left, else 0
     left: Annotated[Singles, Shape("K", 2, _CANDIDATES), SCRATCH]  # the left child's counts
 
 
@@ -36,12 +37,16 @@ def new_candidates(n_arms: int) -> Candidates:
 
 
 @inner
-def stands_out(counts: Singles, arm: int, payoff: float, binary: bool) -> bool:
-    """Whether a row disagrees with some other in its node. The counts include it."""
-    differs = abs(payoff - counts[PAID, arm] / counts[PULLS, arm]) > 1e-6
+def disagrees_with_node(counts: Singles, arm: int, payoff: float, binary: bool) -> bool:
+    """Return whether a row makes its node impure, given counts that include the row.
+
+    It does if its payoff differs from its arm's mean in the node, or if it is a binary win and another arm has won
+    there too.
+    """
+    differs = abs(payoff - counts[PAYOFFS, arm] / counts[PULLS, arm]) > 1e-6
     if binary and payoff:
         for a in range(counts.shape[1]):
-            differs |= a != arm and counts[PAID, a] > 0
+            differs |= a != arm and counts[PAYOFFS, a] > 0
     return bool(differs)
 
 
@@ -49,52 +54,72 @@ def stands_out(counts: Singles, arm: int, payoff: float, binary: bool) -> bool:
 def best_split(
     history: History, rows: Ints, counts: Singles, candidates: Candidates, rng: np.random.Generator
 ) -> tuple[int, float, float]:
-    """The feature and threshold of the best of some random splits, and the squared error that it removes.
+    """Return the feature and threshold of the best of some random splits, and the squared error that it removes.
 
-    Each candidate parts a random row from one that disagrees with it. The feature is -1 if none was found.
+    Each candidate separates a random row from one that disagrees with it, if there is one. It takes a random feature
+    in which the two differ, and a random threshold in the middle 60% of the gap between them. The feature that is
+    returned is -1 if no candidate was found.
     """
-    contexts, arms, payoffs, binary = history.contexts, history.arms, history.payoffs, history.binary
+    contexts = history.contexts
+    arms = history.arms
+    payoffs = history.payoffs
+    binary = history.binary
     features, thresholds, below, left = candidates
-    n, d, n_arms, found = len(rows), contexts.shape[1], counts.shape[1], 0
+    n, d = len(rows), contexts.shape[1]
+    n_arms = counts.shape[1]
+    n_found = 0
     for _ in range(min(_CANDIDATES, (n - 1) * (n - 1))):
         i = j = rows[int(rng.random() * n)]
         start = int(rng.random() * n)
+        # Negative indices wrap, so this goes round all the rows, beginning at `start`.
         for index in range(start - n, start):
             j = rows[index]
-            if payoffs[i] != payoffs[j] if arms[i] == arms[j] else binary and payoffs[i] + payoffs[j] == 2:
+            if arms[i] == arms[j]:
+                if payoffs[i] != payoffs[j]:
+                    break
+            elif binary and payoffs[i] + payoffs[j] == 2:  # two different arms both won
                 break
         for _ in range(3 * d):
             f = int(rng.random() * d)
             low, high = min(contexts[i, f], contexts[j, f]), max(contexts[i, f], contexts[j, f])
             if low < high:
                 threshold = np.float32(low + (high - low) * (0.2 + 0.6 * rng.random()))
-                features[found], thresholds[found] = f, threshold if threshold < high else low
-                found += 1
+                features[n_found] = f
+                # A threshold that was rounded up to `high` would send both rows left.
+                thresholds[n_found] = threshold if threshold < high else low
+                n_found += 1
                 break
-    if not found:
+    if not n_found:
         return -1, 0.0, 0.0
 
     left.fill(0)
     for i in rows:
         arm = np.uint64(arms[i])  # unsigned indices need no check for wrapping
-        weight, paid = np.float32(history.weights[i]), np.float32(history.weights[i] * payoffs[i])
-        for c in range(found):
+        weight = np.float32(history.weights[i])
+        weighted_payoff = np.float32(history.weights[i] * payoffs[i])
+        for c in range(n_found):
             below[c] = contexts[np.uint64(i), features[c]] <= thresholds[c]
         for c in range(len(below)):
             left[arm, PULLS, c] += below[c] * weight
-            left[arm, PAID, c] += below[c] * paid
+            left[arm, PAYOFFS, c] += below[c] * weighted_payoff
 
     best, best_gain = 0, 0.0
-    for c in range(found):
-        wins, left_wins, gain = 0.0, 0.0, 0.0
+    for c in range(n_found):
+        wins = 0.0
+        left_wins = 0.0
+        gain = 0.0
         for a in range(n_arms):
-            wins, left_wins = wins + counts[PAID, a], left_wins + left[a, PAID, c]
+            wins += counts[PAYOFFS, a]
+            left_wins += left[a, PAYOFFS, c]
         for a in range(n_arms):
-            paid, left_paid = counts[PAID, a], left[a, PAID, c]
-            if paid:
-                pulls = counts[PULLS, a] + binary * (wins - paid)
-                left_pulls = left[a, PULLS, c] + binary * (left_wins - left_paid)
-                excess = left_paid - paid * left_pulls / pulls
+            total = counts[PAYOFFS, a]
+            left_total = left[a, PAYOFFS, c]
+            if total:
+                # With binary payoffs, the other arms' wins count as pulls of this arm that paid 0.
+                pulls = counts[PULLS, a] + binary * (wins - total)
+                left_pulls = left[a, PULLS, c] + binary * (left_wins - left_total)
+                # The fall in this arm's squared error is excess² × pulls / (left pulls × right pulls).
+                excess = left_total - total * left_pulls / pulls
                 gain += excess * excess * pulls / max(left_pulls * (pulls - left_pulls), 1.0)
         if gain > best_gain:
             best, best_gain = c, gain

@@ -1,1 +1,1 @@
-"""`auto` for items: Bayesian regressions on bases that are learned again as rewards arrive."""
+"""The `auto` model for items: two Bayesian regressions and a forest, which are refitted as rewards arrive."""

@@ -1,4 +1,4 @@
-"""Models that take rewards in small batches, so that NumPy's overhead is shared between rounds."""
+"""Defines the base class of models that learn in small batches, which shares NumPy's overhead between rounds."""
 
 from abc import abstractmethod
 
@@ -9,40 +9,50 @@ from cbandit.core.offers import Logged, Offers
 from cbandit.core.prediction import Rule
 from cbandit.models.base import Model
 
-_SHARE = 1 / 40
-_LARGEST, _LARGEST_WITH_IDS = 32, 12  # a new item keeps its bonus until its batch ends
+_BATCH_SHARE = 1 / 40  # a batch's size, as a share of the rewards learned so far
+_LARGEST_BATCH = 32
+# Batches are smaller where items have ids, because a new item keeps its exploration bonus until its batch ends.
+_LARGEST_BATCH_WITH_IDS = 12
 
 
 class Batched(Model):
+    """A model that stores rewards until a batch is full, and changes its predictions only then."""
+
     def batch_size(self, learned: int) -> int:
-        """After this many rewards."""
-        return int(min(max(learned * _SHARE, 1), _LARGEST if self.catalogue.anonymous else _LARGEST_WITH_IDS))
+        """Return the size of the batch that starts once `learned` rewards have been learned."""
+        largest = _LARGEST_BATCH if self.catalogue.anonymous else _LARGEST_BATCH_WITH_IDS
+        return int(min(max(learned * _BATCH_SHARE, 1), largest))
 
     @property
     @abstractmethod
-    def until_batch_ends(self) -> int: ...
+    def until_batch_ends(self) -> int:
+        """The number of rows that the current batch still lacks."""
 
     @abstractmethod
-    def hold(self, logged: Logged) -> None:
-        """Keep rows that fit in the batch."""
+    def add_to_batch(self, logged: Logged) -> None:
+        """Store these rows without learning from them. There are at most `until_batch_ends` of them."""
 
     @abstractmethod
-    def learn_batch(self) -> None: ...
+    def learn_batch(self) -> None:
+        """Learn from the rows of the current batch, and start a new one."""
 
     def update(self, logged: Logged) -> None:
         while logged:
             n = self.until_batch_ends
-            self.hold(logged[:n])
+            self.add_to_batch(logged[:n])
             logged = logged[n:]
             if not self.until_batch_ends:
                 self.learn_batch()
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
-        """Nothing changes within a batch, so its choices are made together."""
-        ends, start, shown = np.flatnonzero(block.events < 0) + 1, 0, 0
+        """Play a block a batch at a time. Predictions are fixed within a batch, so its choices are made together."""
+        after_rewards = np.flatnonzero(block.events < 0) + 1  # the position just after each reward's event
+        start = 0
+        n_rewards = 0
         while start < len(block.events):
-            shown += self.until_batch_ends
-            stop = ends[shown - 1] if shown <= len(ends) else len(block.events)
-            events, start = block.events[start:stop], stop
+            n_rewards += self.until_batch_ends
+            stop = after_rewards[n_rewards - 1] if n_rewards <= len(after_rewards) else len(block.events)
+            events = block.events[start:stop]
             self.choose(offers, block._replace(events=events), rule)
             self.update(shown_by(offers, block, events))
+            start = stop
