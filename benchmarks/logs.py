@@ -14,7 +14,7 @@ from benchmarks.measure import command, show
 from cbandit.core.cache import Cache
 from cbandit.core.streams import Streams
 from cbandit.learn.nuisance.folds import assign_folds
-from cbandit.learn.nuisance.models import Models
+from cbandit.learn.nuisance.models import NuisanceModels
 from cbandit.logs.estimators import Evaluator
 from cbandit.logs.intervals import Sample
 from cbandit.problems.log import LogSpec
@@ -33,7 +33,7 @@ class Tally:
     def add(self, contexts, actions, rewards, propensities, policies, rng) -> None:
         """`policies` maps each name to its probabilities and its true value."""
         n_arms = len(next(iter(policies.values()))[0])
-        models = Models(contexts, actions, n_arms, None, assign_folds(actions, None, 5, rng))
+        models = NuisanceModels(contexts, actions, n_arms, None, assign_folds(actions, None, 5, rng))
         evaluator = Evaluator(
             Sample(rewards, None), actions, propensities, models.expected_rewards(rewards, rng)
         )

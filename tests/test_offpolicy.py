@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from cbandit.learn.nuisance.folds import assign_folds, gathered, instability_of, probe_rows
-from cbandit.learn.nuisance.models import Models
+from cbandit.learn.nuisance.folds import assign_folds, instability_of, join_fold_outputs, probe_rows
+from cbandit.learn.nuisance.models import NuisanceModels
 from cbandit.logs.comparisons import Study
 from cbandit.logs.estimators import Evaluator, replay_estimate, thin
 from cbandit.logs.intervals import Sample, Scores, reward_limits
@@ -36,7 +36,7 @@ def by_name(assessment):
 
 
 def models(contexts, actions, rng):
-    return Models(contexts, actions, actions.max() + 1, None, assign_folds(actions, None, 5, rng))
+    return NuisanceModels(contexts, actions, actions.max() + 1, None, assign_folds(actions, None, 5, rng))
 
 
 def check_coverage(rows, truth):
@@ -170,7 +170,7 @@ def test_on_pure_noise_few_runs_declare_anything_better_than_the_log():
         folds, probe = assign_folds(actions, None, 5, rng) == np.arange(5)[:, None], probe_rows(n)
         answers = [greedy(~fold, fold | probe) for fold in folds]
         trained = study.trained(
-            "greedy", gathered(folds, probe, answers), instability_of(folds, probe, answers)
+            "greedy", join_fold_outputs(folds, probe, answers), instability_of(folds, probe, answers)
         )
         comparisons = [c for report in [trained, *study.baselines.values()] for c in report["comparisons"]]
         # Corrected for four policies, a claim needs a p-value under 0.05 / 4.
@@ -228,10 +228,10 @@ def test_the_reward_model_finds_what_a_line_cannot():
 def test_estimated_propensities_find_the_logger_or_else_the_shares():
     rng = np.random.default_rng(10)
     x, _, actions, propensities, _ = confounded(6000, rng)
-    estimated = models(x[:, None], actions, rng).propensities(rng)
+    estimated = models(x[:, None], actions, rng).logging_policy(rng).propensities
     assert np.median(np.abs(np.log(estimated / propensities))) < 0.05
     assert np.mean((actions == 1) / estimated) == pytest.approx(1, abs=0.03)
-    unrelated = models(rng.normal(size=(6000, 3)), actions, rng).propensities(rng)
+    unrelated = models(rng.normal(size=(6000, 3)), actions, rng).logging_policy(rng).propensities
     np.testing.assert_allclose(unrelated, np.bincount(actions)[actions] / 6000)
 
 

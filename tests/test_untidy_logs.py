@@ -12,7 +12,7 @@ from scipy.special import expit
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
 from cbandit.core.streams import Streams
-from cbandit.learn.nuisance.folds import deal, single_rows
+from cbandit.learn.nuisance.folds import expand_counts, split_into_folds
 from cbandit.learn.nuisance.levels import fixed_effects
 from cbandit.logs.reading.association import agreement, dependence_of_arms
 from cbandit.logs.splitting import split_log
@@ -213,7 +213,7 @@ def test_a_segment_that_never_gets_an_arm_is_closed_to_it(rng, spec, split, prop
     frame = two_arms(rng, np.where(vip, 0, 0.5), 0, vip=1 * vip, p=np.where(vip, 1, 0.5))
     settings = {"propensity": propensity, "features": ["age", "vip"]}
     found = split(frame, **settings)
-    np.testing.assert_array_equal(found.offered, np.c_[np.ones(1500, bool), ~vip])
+    np.testing.assert_array_equal(found.supported, np.c_[np.ones(1500, bool), ~vip])
     assert "'b' in" in found.caveats[0]
     made, cache = spec(frame, **settings), Cache(1)
     new = made.log(cache).encoder.encode(pd.DataFrame({"age": [30, 30], "vip": [0, 1]}))
@@ -233,14 +233,14 @@ def test_a_segment_may_have_a_slanting_edge(rng, spec):
 def test_a_propensity_of_one_closes_its_row_whatever_the_features(rng, split):
     held = rng.random(600) < 0.1
     found = split(two_arms(rng, np.where(held, 0, 0.5), 0, p=np.where(held, 1, 0.5)), propensity="p")
-    np.testing.assert_array_equal(found.offered[:, 1], ~held)
+    np.testing.assert_array_equal(found.supported[:, 1], ~held)
 
 
 def test_one_slip_does_not_open_a_segment(rng, split):
     member = rng.random(4000) < 0.5
     frame = two_arms(rng, 0.5 * member, 0, member=1 * member)
     frame.loc[np.flatnonzero(~member)[0], "arm"] = "b"
-    np.testing.assert_array_equal(split(frame).offered[:, 1], member)
+    np.testing.assert_array_equal(split(frame).supported[:, 1], member)
 
 
 @pytest.mark.parametrize("known", [True, False])
@@ -249,13 +249,13 @@ def test_a_chance_that_only_fades_closes_nothing(rng, split, known):
     frame = two_arms(rng, chance := expit(2 * x), x, x=x)
     if known:
         frame["p"] = np.where(frame.arm == "b", chance, 1 - chance)
-    assert split(frame, propensity="p" if known else None).offered.all()
+    assert split(frame, propensity="p" if known else None).supported.all()
 
 
 def test_an_arm_launched_late_is_closed_before_then_and_open_for_new_rows(rng, spec, split):
     day = np.sort(rng.integers(0, 20, 1000))
     frame = two_arms(rng, np.where(day < 8, 0, 0.5), 0, day=dates(day))
-    np.testing.assert_array_equal(split(frame).offered[:, 1], day >= 8)
+    np.testing.assert_array_equal(split(frame).supported[:, 1], day >= 8)
     assert not spec(frame).support(Cache(1)).unsupported(np.zeros((1, 1))).any()
 
 
@@ -263,7 +263,7 @@ def test_an_arm_launched_late_is_closed_before_then_and_open_for_new_rows(rng, s
 def test_before_against_after_judges_nothing(rng, load, split, propensity):
     day = np.repeat(np.arange(20), 30)
     frame = two_arms(rng, day >= 10, day / 10, day=dates(day))
-    assert (split(frame, propensity=propensity).offered.sum(axis=1) == 1).all()
+    assert (split(frame, propensity=propensity).supported.sum(axis=1) == 1).all()
     assert "'day' all but settles the action" in load(frame, propensity=propensity).caveats[0]
 
 
@@ -271,7 +271,7 @@ def test_before_against_after_judges_nothing(rng, load, split, propensity):
 def test_a_rule_is_caught_without_propensities(rng, split, rule):
     x = rng.normal(size=(1000, 3))
     found = split(two_arms(rng, rule(x), 0, u=x[:, 0], v=x[:, 1], w=x[:, 2]))
-    assert (found.offered.sum(axis=1) == 1).all()
+    assert (found.supported.sum(axis=1) == 1).all()
     assert "fixed rule" in found.caveats[0]
 
 
@@ -280,7 +280,7 @@ def test_a_stray_arm_is_closed_and_spoils_nothing(rng, split, propensity):
     frame = fair(rng, 400)
     frame.loc[17, "arm"] = "test"
     found = split(frame, propensity=propensity)
-    assert (found.offered == [True, True, False]).all()
+    assert (found.supported == [True, True, False]).all()
     assert found.evaluator.assess(np.eye(3)[1]).overlap.fault == ""
 
 
@@ -368,10 +368,10 @@ def test_a_short_weighted_log_is_the_log_written_out(rng, split):
 
 def test_weighted_rows_fall_into_folds_by_chance_and_are_sampled_in_proportion(rng):
     counts = np.full(400, 10_000)
-    rows, dealt, _ = deal(np.zeros(400, int), None, counts, 4, rng)
+    rows, dealt, _ = split_into_folds(np.zeros(400, int), None, counts, 4, rng)
     np.testing.assert_array_equal(np.bincount(rows, dealt), counts)
     assert dealt.var() == pytest.approx(10_000 * 0.25 * 0.75, rel=0.15)
-    assert np.bincount(single_rows(np.array([10**6, 3 * 10**6]), 400)).tolist() == [100, 300]
+    assert np.bincount(expand_counts(np.array([10**6, 3 * 10**6]), 400)).tolist() == [100, 300]
 
 
 def test_a_weighted_average_is_pointed_out(load):

@@ -20,7 +20,7 @@ from cbandit.learn.regression import RegressionTask
 from cbandit.learn.ridge import joint_ridge, ridge_by_arm
 from cbandit.models.uplift import residuals
 from cbandit.models.uplift.learner import learn_uplift
-from cbandit.models.uplift.logging_policy import fit_logger
+from cbandit.models.uplift.logging_policy import fit_logging_policy
 from cbandit.models.uplift.rows import Rows
 from cbandit.models.uplift.tree import LEAF, best_split, learn_tree
 from cbandit.tables.encoding.encoder import Encoder
@@ -107,7 +107,7 @@ def test_a_rare_loss_that_recurs_counts_against_its_arm(name):
 def test_a_few_clicks_are_not_taken_for_outliers():
     clicks = 1.0 * (np.arange(10_000) < 20)
     size = tails.tail_size(clicks, np.zeros(10_000, int))
-    np.testing.assert_array_equal(tails.drawn_in(clicks, size), clicks)
+    np.testing.assert_array_equal(tails.winsorise(clicks, size), clicks)
 
 
 @both
@@ -123,7 +123,7 @@ def test_weighted_rows_look_as_if_the_fitted_logger_had_logged_them():
     x, means, logger = confounded(4000)
     logger[x[:, 2] > 1, 2] = 0
     rows = log_of(x, means, logger / logger.sum(axis=1, keepdims=True))
-    q, w = fit_logger(rows, x.astype(np.float32), rng())
+    q, w = fit_logging_policy(rows, x.astype(np.float32), rng())
     assert not q[~rows.offered].any() and np.mean(w**2) < 1.15
     imbalance = (w * x[:, 0] ** 2) @ (np.eye(3)[rows.arms] - q) / 4000
     np.testing.assert_allclose(imbalance, 0, atol=0.04)

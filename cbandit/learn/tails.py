@@ -32,14 +32,14 @@ def _bound(y: Floats, size: int) -> float:
     return float(np.partition(np.abs(y), -size - 1)[-size - 1])
 
 
-def drawn_in(y: Floats, size: int) -> Floats:
+def winsorise(y: Floats, size: int) -> Floats:
     """Winsorise y: clip the `size` values farthest from 0 to the magnitude of the next farthest."""
     bound = _bound(y, size)
     return y.clip(-bound, bound)
 
 
 def clip_outliers(y: Floats, size: int) -> Floats:
-    """Winsorise only the gross outliers of y, with a bound several times as wide as that of `drawn_in`."""
+    """Winsorise only the gross outliers of y, with a bound several times as wide as that of `winsorise`."""
     bound = _OUTLIER_FACTOR * _bound(y, size)
     return y.clip(-bound, bound)
 
@@ -50,8 +50,8 @@ def huber_pseudo_values(y: Floats, size: int) -> Floats | None:
     They are y with a tenth of its values winsorised, divided by the share that is not. With such tails they give a far
     more precise fit than y does. With one heavy tail they would bias it.
     """
-    lightly_clipped = drawn_in(y, size)
-    pseudo = drawn_in(y, int(_HUBER_SHARE * len(y))) / (1 - _HUBER_SHARE)
+    lightly_clipped = winsorise(y, size)
+    pseudo = winsorise(y, int(_HUBER_SHARE * len(y))) / (1 - _HUBER_SHARE)
     if not pseudo.any():
         return None
     has_two_tails = min(np.mean(pseudo == pseudo.max()), np.mean(pseudo == pseudo.min())) > _HUBER_SHARE / 3
@@ -71,7 +71,7 @@ def _recurring_excess(excess: Floats, arms: Ints, threshold: float) -> Floats:
     kept = np.zeros(len(excess))
     for arm in np.unique(arms[excess != 0]):
         rows = np.flatnonzero((arms == arm) & (excess != 0))
-        e = drawn_in(excess[rows], 1) if len(rows) > 1 else np.zeros(1)
+        e = winsorise(excess[rows], 1) if len(rows) > 1 else np.zeros(1)
         if e.sum() ** 2 > threshold * e @ e:
             kept[rows] = e * (1 - threshold * e @ e / e.sum() ** 2)
     return kept

@@ -10,8 +10,8 @@ from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers
 from cbandit.core.streams import Streams
 from cbandit.core.wording import listing
 from cbandit.learn.nuisance.choices import ChoiceModel
-from cbandit.learn.nuisance.folds import SINGLE_ROWS, cross_fit, deal, single_rows
-from cbandit.learn.nuisance.models import Logger, Models
+from cbandit.learn.nuisance.folds import MOST_EXPANDED_ROWS, cross_fit, expand_counts, split_into_folds
+from cbandit.learn.nuisance.models import LoggingPolicy, NuisanceModels
 from cbandit.logs.estimators import Evaluator
 from cbandit.logs.intervals import Sample
 from cbandit.logs.reading.log import Log
@@ -43,7 +43,7 @@ class Split:
     # The supported arms, among which trained policies choose. The columns are those of `Arms.layout`.
     supported: Bools
     caveats: list[str]
-    models: Models
+    models: NuisanceModels
     streams: Streams
 
     def __getstate__(self) -> dict[str, object]:
@@ -112,7 +112,7 @@ class Split:
         split_rows = np.arange(len(self.rows)) if wanted is None else np.flatnonzero(wanted)
         if self.counts is not None:
             split_rows = split_rows[
-                single_rows(self.counts[split_rows], max(SINGLE_ROWS, len(self.log.actions)))
+                expand_counts(self.counts[split_rows], max(MOST_EXPANDED_ROWS, len(self.log.actions)))
             ]
         if oldest_first:
             return split_rows[np.argsort(np.argsort(self.log.order)[self.rows[split_rows]], kind="stable")]
@@ -128,7 +128,7 @@ def split_log(log: Log, support: Support, n_folds: int, streams: Streams) -> Spl
     # Items are not stratified. Spreading a rare item's rows evenly would tell each fold's policy which items the
     # held-out rows have.
     strata = np.zeros_like(log.actions) if arms.catalogue.items else log.actions
-    rows, counts, folds = deal(strata, log.groups, log.counts, n_folds, streams("folds"))
+    rows, counts, folds = split_into_folds(strata, log.groups, log.counts, n_folds, streams("folds"))
     actions = log.actions[rows]
     rewards = log.rewards[rows]
     groups = None if log.groups is None else log.groups[rows]
@@ -138,12 +138,12 @@ def split_log(log: Log, support: Support, n_folds: int, streams: Streams) -> Spl
     if log.propensities is None:
         stated = None
         factors = [levels[rows] for levels in log.confounders.factors]
-        models = Models(with_dates, actions, len(log.arms), groups, folds, factors, counts)
+        models = NuisanceModels(with_dates, actions, len(log.arms), groups, folds, factors, counts)
         logging_policy = _estimate_logging_policy(log, rows, models, streams("propensities"))
     else:
         stated = log.propensities[rows]
-        models = Models(contexts, actions, len(log.arms), groups, folds, (), counts)
-        logging_policy = Logger(stated, None, follows_rule=False)
+        models = NuisanceModels(contexts, actions, len(log.arms), groups, folds, (), counts)
+        logging_policy = LoggingPolicy(stated, None, follows_rule=False)
 
     sample = Sample(rewards, groups, counts=counts)
     draws = sample.counts * (log.draws if log.counts is None else log.draws / log.counts)[rows]
@@ -155,7 +155,7 @@ def split_log(log: Log, support: Support, n_folds: int, streams: Streams) -> Spl
             actions, log.tried, draws, stated, None if arms.offered is None else available
         )
         supported = assignments.supported_in_log(
-            supported, with_dates if dates.size else dates, logging_policy.chances
+            supported, with_dates if dates.size else dates, logging_policy.probabilities
         )
     supported = restrict_to_random_rows(supported, arms.taken[rows], stated)
     caveats = (
@@ -166,17 +166,19 @@ def split_log(log: Log, support: Support, n_folds: int, streams: Streams) -> Spl
     )
 
 
-def _estimate_logging_policy(log: Log, rows: Ints, models: Models, rng: np.random.Generator) -> Logger:
+def _estimate_logging_policy(
+    log: Log, rows: Ints, models: NuisanceModels, rng: np.random.Generator
+) -> LoggingPolicy:
     """Estimate the logging policy.
 
     A classifier of the arms does not know what was on offer. So where the offers vary, its log-probabilities are only
     an input to a choice model. With too many items for a column each, the choice model is used alone.
     """
     arms = log.on_offer
-    classifier = Logger(np.empty(0), None, False) if arms.by_slot else models.logger(rng)
+    classifier = LoggingPolicy(np.empty(0), None, False) if arms.by_slot else models.logging_policy(rng)
     if arms.offered is None and not arms.by_slot:
         return classifier
-    hints = None if classifier.chances is None else np.log(classifier.chances + 1e-4)
+    hints = None if classifier.probabilities is None else np.log(classifier.probabilities + 1e-4)
     features = np.empty((len(log.arms), 0)) if arms.catalogue.features is None else arms.catalogue.features
     choices = ChoiceModel(
         models.x,

@@ -70,12 +70,12 @@ class LogSpec(LogSettings, DataSpec):
 
     def leaks(self, cache: Cache) -> list[Leak]:
         """Return the features that almost determine the action or the reward."""
-        from cbandit.learn.nuisance.folds import single_rows
+        from cbandit.learn.nuisance.folds import expand_counts
         from cbandit.logs.leaks import find_leaks
 
         def find() -> list[Leak]:
             log = self.log(cache)
-            rows = slice(None) if log.counts is None else single_rows(log.counts)
+            rows = slice(None) if log.counts is None else expand_counts(log.counts)
             propensities = None if log.propensities is None else log.propensities[rows]
             groups = None if log.groups is None else log.groups[rows]
             return find_leaks(
@@ -85,11 +85,11 @@ class LogSpec(LogSettings, DataSpec):
         return cache.once(("leaks", self.model_dump(exclude={"folds"})), find)
 
     def outline(self, cache: Cache) -> Outline:
-        from cbandit.learn.nuisance.folds import single_rows
+        from cbandit.learn.nuisance.folds import expand_counts
 
         log = self.log(cache)
         notes = (*log.notes, *(leak.note for leak in self.leaks(cache)))
-        rounds = len(log.actions if log.counts is None else single_rows(log.counts))
+        rounds = len(log.actions if log.counts is None else expand_counts(log.counts))
         catalogue = log.on_offer.catalogue
         items = None
         if catalogue.items:

@@ -11,7 +11,7 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError, UnfamiliarWarning, note, warn
 from cbandit.core.named_files import sha256
 from cbandit.core.wording import counted, fold
-from cbandit.learn.nuisance.folds import single_rows
+from cbandit.learn.nuisance.folds import expand_counts
 from cbandit.serving.batches import Batch
 from cbandit.serving.definition import Definition
 from cbandit.serving.familiarity import way_to_allow
@@ -184,7 +184,7 @@ class NewRows:
             note(
                 f"The weights are large, so each {1 / history.rows_per_weight:,.3g} decisions are learned as one row."
             )
-        copies = single_rows(weights, max(round(weights.sum() * history.rows_per_weight), 1))
+        copies = expand_counts(weights, max(round(weights.sum() * history.rows_per_weight), 1))
         copy_number = np.arange(len(copies)) - copies.searchsorted(copies)
         position = (copy_number + 0.5) / np.bincount(copies)[copies]  # from 0 to 1 along the result
         return self.rows[copies[np.argsort(position, kind="stable")]]

@@ -16,7 +16,7 @@ from cbandit.core.stopwatch import Stopwatch
 from cbandit.experiment.execution.jobs import Entry, Job, Outcome
 from cbandit.experiment.execution.sharing import SharedTasks
 from cbandit.experiment.execution.trials import Answer, Trials
-from cbandit.learn.nuisance.folds import gathered, instability_of, probe_rows
+from cbandit.learn.nuisance.folds import instability_of, join_fold_outputs, probe_rows
 from cbandit.logs import breakdown
 from cbandit.logs.comparisons import Study
 from cbandit.logs.estimators import replay_estimate
@@ -181,7 +181,7 @@ class _Evaluation:
         split = self._split
         log = self._log
         answers: list[Answer] = [outputs["fold", number] for number in range(len(self._folds))]
-        join_folds = partial(gathered, self._folds, self._probe)
+        join_folds = partial(join_fold_outputs, self._folds, self._probe)
         policy = join_folds([answer.probabilities for answer in answers])
         instability = instability_of(self._folds, self._probe, [answer.probabilities for answer in answers])
         trained_on_past = np.zeros(policy.shape)

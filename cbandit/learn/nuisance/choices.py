@@ -16,7 +16,7 @@ from sklearn.isotonic import IsotonicRegression
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.offers import NO_ARM
 from cbandit.learn.nuisance.folds import cross_fit
-from cbandit.learn.nuisance.models import Logger
+from cbandit.learn.nuisance.models import LoggingPolicy
 
 _MOST_CELLS = 600_000  # a log with more rows × columns than this is subsampled for fitting
 _LEAST_GAIN = 3.0  # the held-out log-likelihood that a model must gain over a simpler one
@@ -59,7 +59,7 @@ class ChoiceModel:
     hints: Floats | None  # (n, columns): h, from a classifier that was not trained on the row
     counts: Floats  # (n,): how many decisions each row stands for
 
-    def estimate(self, folds: Ints, rng: np.random.Generator) -> Logger:
+    def estimate(self, folds: Ints, rng: np.random.Generator) -> LoggingPolicy:
         """Estimate the logging policy by cross-fitting.
 
         It starts from a uniform choice among the options, and moves to a more complex variant only if that predicts
@@ -88,14 +88,14 @@ class ChoiceModel:
                 if loss(probabilities) < loss(best) - _LEAST_GAIN:
                     best = probabilities
         if best is uniform:
-            return Logger(uniform[rows, self.taken], None, follows_rule=False)
+            return LoggingPolicy(uniform[rows, self.taken], None, follows_rule=False)
         # A model of a deterministic rule errs only near ties. A policy that explores also departs from the model's
         # favourite where the model is surest.
         confidence = best.max(axis=1)
         sure = has_choice & (confidence >= np.quantile(confidence[has_choice], _NEAR_TIE_SHARE))
         misses = self.counts[sure] @ (best.argmax(axis=1) != self.taken)[sure]
         if misses <= min(_MOST_MISSES, self.counts[sure].sum() / 200):
-            return Logger(np.ones(len(rows)), best, follows_rule=True)
+            return LoggingPolicy(np.ones(len(rows)), best, follows_rule=True)
         # Calibrate by an isotonic regression of whether each option was taken on its probability. Then the inverse
         # propensities sum to the number of options that were offered.
         was_taken = np.arange(available.shape[1]) == self.taken[:, None]
@@ -104,7 +104,7 @@ class ChoiceModel:
         curve = IsotonicRegression(out_of_bounds="clip")
         curve.fit(best[available][has_rival], 1.0 * was_taken[available][has_rival], weights[has_rival])
         propensities = np.where(has_choice, curve.predict(best[rows, self.taken]), 1.0)
-        return Logger(propensities, best, follows_rule=False)
+        return LoggingPolicy(propensities, best, follows_rule=False)
 
     def _fit(self, train: Bools, test: Bools, variant: _Variant) -> Floats:
         """Fit a variant's posterior mode to the `train` rows, and return its probabilities for the `test` rows."""

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cbandit.core.arrays import Bools, Floats, Ints
 
 _PROBE_ROWS = 500  # the most rows that `probe_rows` picks
-SINGLE_ROWS = 20_000
+MOST_EXPANDED_ROWS = 20_000
 """Policies learn from unweighted rows, so a weighted log is expanded into at most this many.
 
 If the file itself has more rows, its length is the limit.
@@ -26,17 +26,17 @@ def assign_folds(actions: Ints, groups: Ints | None, count: int, rng: np.random.
     return folds
 
 
-def single_rows(counts: Ints, most: int | None = None) -> Ints:
+def expand_counts(counts: Ints, most: int | None = None) -> Ints:
     """Expand weighted rows into unweighted ones. Returns each row's index, repeated as often as its count.
 
     If that would make more than `most` rows, it returns a systematic sample of that size, in proportion to the counts.
     """
     ends = np.cumsum(counts)
-    size = min(int(ends[-1]), most or max(SINGLE_ROWS, len(counts)))
+    size = min(int(ends[-1]), most or max(MOST_EXPANDED_ROWS, len(counts)))
     return np.asarray(np.searchsorted(ends, (np.arange(size) + 0.5) * (ends[-1] / size)))
 
 
-def deal(
+def split_into_folds(
     actions: Ints, groups: Ints | None, counts: Ints | None, n_folds: int, rng: np.random.Generator
 ) -> tuple[Ints, Ints | None, Ints]:
     """Split a log into folds, and divide each weighted row among them unless it belongs to a group.
@@ -48,8 +48,8 @@ def deal(
     An even split would give every fold the same noise, so a policy would be scored on the noise that it had learned.
     """
     rows = np.arange(len(actions))
-    if counts is not None and counts.sum() <= max(SINGLE_ROWS, len(counts)):
-        rows = single_rows(counts)
+    if counts is not None and counts.sum() <= max(MOST_EXPANDED_ROWS, len(counts)):
+        rows = expand_counts(counts)
         counts = None
     if counts is None or groups is not None:
         folds = assign_folds(actions[rows], None if groups is None else groups[rows], n_folds, rng)
@@ -76,7 +76,7 @@ def probe_rows(n: int) -> Bools:
     return np.asarray(np.arange(n) % -(-n // _PROBE_ROWS) == 0)
 
 
-def gathered(folds: Sequence[Bools], probe: Bools, outputs: Sequence[NDArray[Any]]) -> NDArray[Any]:
+def join_fold_outputs(folds: Sequence[Bools], probe: Bools, outputs: Sequence[NDArray[Any]]) -> NDArray[Any]:
     """Join the outputs of the folds' policies into one array, in which each row has the output for its fold.
 
     A fold's output has an entry for each row that is in the fold or in the probe, in the log's order.

@@ -31,17 +31,17 @@ _RULE_LOSS_RATIO = 1.25
 """The logging policy counts as deterministic if training on a quarter of the rows multiplies the loss by over this."""
 
 
-class Logger(NamedTuple):
+class LoggingPolicy(NamedTuple):
     """An estimate of the logging policy."""
 
     propensities: Floats  # (n,): the logged action's probability
     # (n, K): every arm's held-out probability, before calibration. None if no model beats the arms' overall shares.
-    chances: Floats | None
+    probabilities: Floats | None
     follows_rule: bool  # whether the policy seems to be deterministic
 
 
 @dataclass(frozen=True)
-class Models:
+class NuisanceModels:
     """A log's nuisance models. Each row is predicted by models that were trained on the other folds."""
 
     contexts: Floats  # (n, d)
@@ -64,16 +64,13 @@ class Models:
         # The factors' fixed effects are noisy but unbiased, and clipping would bias them.
         return predictions if self.factors else np.clip(predictions, rewards.min(), rewards.max())
 
-    def propensities(self, rng: np.random.Generator) -> Floats:
-        return self.logger(rng).propensities
-
-    def logger(self, rng: np.random.Generator) -> Logger:
+    def logging_policy(self, rng: np.random.Generator) -> LoggingPolicy:
         """Estimate the logging policy with the model that best predicts held-out actions.
 
         The candidates are the arms' overall shares, logistic regression with or without products of features, and
         boosted trees.
         """
-        context_free = Logger(self._shares, None, follows_rule=False)
+        context_free = LoggingPolicy(self._shares, None, follows_rule=False)
         if not self.contexts.shape[1] and not self.factors:
             return context_free
         classifiers = [partial(self._classify, self.x, rng, use_trees) for use_trees in (False, True)]
@@ -99,7 +96,7 @@ class Models:
         if context_free_loss > threshold:
             loss_on_quarter = min(self._log_loss(held_out(classifier, 0.25)) for classifier in classifiers)
             follows_rule = loss_on_quarter > threshold
-        return Logger(self._calibrate(candidates[best]), candidates[best], follows_rule)
+        return LoggingPolicy(self._calibrate(candidates[best]), candidates[best], follows_rule)
 
     @cached_property
     def weights(self) -> Floats:

@@ -18,7 +18,7 @@ from cbandit.learn.ridge import fit_kernel_ridge, joint_ridge, ridge_by_arm
 from cbandit.learn.scaling import NormalScores
 from cbandit.learn.sparse import fit_sparse
 from cbandit.learn.stacking import FEWEST_ROWS, Stack, best_weights, constant, posterior_mean_weights, stacked
-from cbandit.learn.tails import drawn_in
+from cbandit.learn.tails import winsorise
 from cbandit.models.uplift.residuals import Residuals, fit_levels, residuals
 from cbandit.models.uplift.rows import Rows
 
@@ -80,10 +80,10 @@ class UpliftWithHeldOut(NamedTuple):
 
 
 def learn_uplift(rows: Rows, rng: np.random.Generator) -> Uplift:
-    return checked_uplift(rows, rng).model
+    return learn_uplift_with_held_out(rows, rng).model
 
 
-def checked_uplift(rows: Rows, rng: np.random.Generator) -> UpliftWithHeldOut:
+def learn_uplift_with_held_out(rows: Rows, rng: np.random.Generator) -> UpliftWithHeldOut:
     """Fit the model to a log, and return it with its held-out predictions."""
     log = residuals(rows, rng)
     task = log.task
@@ -114,7 +114,7 @@ def _fit_effects(log: Residuals, z: Singles, rng: np.random.Generator) -> Fitted
     only_levels = Fitted(constant(log.levels), np.tile(log.levels, (len(log.task), 1)))
     if had_choice.sum() < FEWEST_ROWS or not np.ptp(log.task.z, axis=0).any():
         return only_levels
-    task = replace(log.task, z=z, y=drawn_in(log.task.y, log.tail_size)).take(had_choice)
+    task = replace(log.task, z=z, y=winsorise(log.task.y, log.tail_size)).take(had_choice)
     # Winsorising moves each arm's mean, so the target is centred again.
     y = task.y - task.design @ fit_levels(task)
     task = task.with_target(y - np.average(y, weights=task.w))

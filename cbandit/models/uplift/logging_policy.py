@@ -25,7 +25,7 @@ _FOLDS = 3
 _EPSILONS = np.geomspace(0.01, 0.8, 20).tolist()  # the candidates for the share of uniform exploration
 
 
-def fit_logger(rows: Rows, z: Singles, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def fit_logging_policy(rows: Rows, z: Singles, rng: np.random.Generator) -> tuple[Floats, Floats]:
     """Return the estimated logging policy q, (n, K), and the weights q / p, (n,).
 
     Where p is not stated, the arm is assumed to depend only on the features z, and the weight is 1.
@@ -80,10 +80,12 @@ def _classify_arms(arms: Ints, offered: Bools, z: Singles, rng: np.random.Genera
     n_arms = offered.shape[1]
     probabilities = shares = np.bincount(arms, minlength=n_arms) / len(arms)
     if len(arms) >= _ROWS_TO_CLASSIFY and np.ptp(arms):
-        from cbandit.learn.nuisance.models import Models  # here, since scikit-learn is slow to import
+        from cbandit.learn.nuisance.models import NuisanceModels  # here, since scikit-learn is slow to import
 
         folds = assign_folds(arms, None, _FOLDS, rng)
-        predicted = Models(z.astype(float), arms, n_arms, None, folds).logger(rng).chances
+        predicted = (
+            NuisanceModels(z.astype(float), arms, n_arms, None, folds).logging_policy(rng).probabilities
+        )
         if predicted is not None:
             # A classifier's probabilities fall towards 0, but those of a policy that explores have a floor.
             # So they are mixed with uniform exploration, whose share is chosen by maximum likelihood.

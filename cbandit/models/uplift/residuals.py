@@ -16,7 +16,7 @@ from cbandit.learn.scaling import NormalScores
 from cbandit.learn.shrinkage import shrinkage_factors
 from cbandit.learn.stacking import Stack
 from cbandit.learn.tails import clip_outliers, huber_pseudo_values, tail_size, winsorise_unless_recurring
-from cbandit.models.uplift.logging_policy import fit_logger
+from cbandit.models.uplift.logging_policy import fit_logging_policy
 from cbandit.models.uplift.main_effect import fit_main_effect
 from cbandit.models.uplift.rows import Rows
 
@@ -52,7 +52,7 @@ def residuals(rows: Rows, rng: np.random.Generator) -> Residuals:
     z = inputs(rows.contexts)
     n_extremes = tail_size(rows.rewards, rows.arms)
     origin = float(np.median(rows.rewards))
-    q, w = fit_logger(rows, z, rng)
+    q, w = fit_logging_policy(rows, z, rng)
     w = counts * np.minimum(w, np.sqrt(rows.size))  # truncated importance sampling (Ionides 2008)
     # Rewards are clipped around their arm's median. Otherwise an arm's cost could be mistaken for their spread.
     medians = np.zeros(rows.n_arms)

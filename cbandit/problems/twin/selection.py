@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from cbandit.core.arrays import Floats, Ints
-from cbandit.models.uplift.learner import checked_uplift
+from cbandit.models.uplift.learner import learn_uplift_with_held_out
 from cbandit.models.uplift.rows import Rows
 from cbandit.problems.twin.models import CLASS_LEARNERS, LEARNERS, Learner, Predictor, predict_each
 from cbandit.problems.twin.rewards import (
@@ -113,7 +113,7 @@ def fit_log(rows: Rows, rng: np.random.Generator) -> tuple[Rewards[MeanSurface],
 
     The report names the model "main" if it found no effects that depend on the context, and otherwise "uplift".
     """
-    model, seen, counts, held_out, without_effects = checked_uplift(rows, rng)
+    model, seen, counts, held_out, without_effects = learn_uplift_with_held_out(rows, rng)
     errors = seen.rewards - held_out
 
     def squared_error(predicted: Floats) -> float:
