@@ -3,7 +3,7 @@
 import pytest
 import typer.main
 
-from cbandit.cli import commands
+from cbandit.cli import experiments, logs
 from cbandit.cli.commands import app
 
 EVALUATE = ["evaluate", "log.csv", "--action", "a", "--reward", "r"]
@@ -38,6 +38,7 @@ def test_a_key_is_set_once(cli, write):
 )
 def test_options_reach_the_config(words, keys, cli, monkeypatch):
     drafts = []
-    monkeypatch.setattr(commands, "_run", lambda raw_config, *_, **__: drafts.append(raw_config))
+    for commands in (experiments, logs):
+        monkeypatch.setattr(commands, "plan_and_run", lambda raw_config, *_, **__: drafts.append(raw_config))
     cli(*words)
     assert {key: drafts[0].content["environment"][key] for key in keys} == keys

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 from typer.core import TyperCommand, TyperGroup
 
 from cbandit.cli.display import messages_for_errors, tell
@@ -15,6 +15,20 @@ from cbandit.core.errors import InputError
 
 if TYPE_CHECKING:
     from cbandit.experiment.configs.resolving import RawConfig
+
+RunPath = Annotated[Path, Argument(metavar="RUN", help="A run's folder.", show_default=False)]
+Drop = Annotated[list[str] | None, Option(metavar="COL", help="Leave this column out. Repeatable.")]
+Features = Annotated[list[str] | None, Option(metavar="COL", help="Use only these columns. Repeatable.")]
+Baseline = Annotated[str | None, Option(metavar="ARM", help="The arm that stands for doing nothing.")]
+Budget = Annotated[
+    float | None,
+    Option(metavar="SHARE", help="At most this share of the rows get another arm than the baseline."),
+]
+Available = Annotated[
+    str | None,
+    Option(metavar="COL", help="The arms on offer in each row, joined by |.", show_default="available"),
+]
+Items = Annotated[Path | None, Option(metavar="FILE", help="A row of features for each item on offer.")]
 
 _PANEL = "Running"  # the heading that --help lists these options under
 Out = Annotated[Path, Option(metavar="DIR", help="Where the run's folder goes.", rich_help_panel=_PANEL)]

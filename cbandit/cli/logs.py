@@ -1,0 +1,80 @@
+"""Defines the command that evaluates policies on a log."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cbandit.cli.options import (
+    Available,
+    Baseline,
+    Budget,
+    Drop,
+    Features,
+    Items,
+    RunOptions,
+    parse_candidates,
+    with_run_options,
+)
+from cbandit.cli.running import plan_and_run
+
+
+@with_run_options
+def evaluate(
+    options: RunOptions,
+    data: Annotated[str, Argument(metavar="FILE", help="A log: a row for each decision.")],
+    action: Annotated[str, Option(metavar="COL", help="The column of the action taken.")],
+    reward: Annotated[str, Option(metavar="COL", help="The column of its reward.")],
+    propensity: Annotated[
+        str | None,
+        Option(
+            metavar="COL", help="The action's probability: a column or a number.", show_default="estimated"
+        ),
+    ] = None,
+    drop: Drop = None,
+    feature: Features = None,
+    group: Annotated[
+        str | None,
+        Option(
+            metavar="COL",
+            help="An id whose rows belong together, or `false` for none.",
+            show_default="an id whose rows share an arm",
+        ),
+    ] = None,
+    weight: Annotated[
+        str | None, Option(metavar="COL", help="How many identical rows each one stands for.")
+    ] = None,
+    time: Annotated[str | None, Option(metavar="COL", help="When each decision was made.")] = None,
+    available: Available = None,
+    items: Items = None,
+    minimize: Annotated[bool, Option("--minimize", help="A lower reward is better.")] = False,
+    candidate: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=COL", help="Your own policy, as a column of actions. Repeatable."),
+    ] = None,
+    baseline: Baseline = None,
+    budget: Budget = None,
+    by: Annotated[
+        list[str] | None, Option(metavar="COL", help="Show the gain in each of its segments. Repeatable.")
+    ] = None,
+) -> None:
+    """Estimate what other policies would have earned on a log."""
+    from cbandit.experiment.configs.studies import config_for_file
+
+    keys = {
+        "action": action,
+        "reward": reward,
+        "propensity": propensity,
+        "drop": drop,
+        "features": feature,
+        "group": False if group and group.lower() == "false" else group,
+        "weight": weight,
+        "time": time,
+        "available": available,
+        "items": items and str(items),
+        "candidates": parse_candidates(candidate),
+        "baseline": baseline,
+        "budget": budget,
+        "by": by,
+        "minimize": minimize,
+    }
+    plan_and_run(config_for_file("log", data, keys), options)

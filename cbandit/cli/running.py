@@ -1,0 +1,39 @@
+"""Runs an experiment under a progress bar, for the commands that start or resume one."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from cbandit.cli.display import (
+    progress_bar,
+    show,
+    spinner,
+)
+from cbandit.cli.options import (
+    RunOptions,
+)
+
+if TYPE_CHECKING:
+    from cbandit.experiment.configs.resolving import RawConfig
+    from cbandit.experiment.runner import Finished, Options
+
+
+def run_and_show(action: Callable[[Options], Finished], options: RunOptions) -> None:
+    """Run `action` under a progress bar, show its findings, and then raise if any policy failed."""
+    from cbandit.experiment.runner import Options
+
+    with progress_bar(options.quiet) as progress:
+        finished = action(Options(options.jobs, options.scheduler, tell=options.tell, progress=progress))
+    show(finished.findings, finished.folder)
+    finished.raise_failures()
+
+
+def plan_and_run(raw_config: RawConfig, options: RunOptions, cap_rounds: bool = False) -> None:
+    """Apply the options to a config, and plan and run it. `cap_rounds` limits a large table's default length."""
+    from cbandit.experiment.planning.defaults import sized_plan
+
+    with spinner("Reading and preparing the data", options.quiet):
+        plan = sized_plan(options.apply(raw_config), options.tell, cap_rounds)
+
+    from cbandit.experiment.runner import start  # imported late, so that bad input is refused at once
+
+    run_and_show(lambda runner_options: start(plan, options.out, runner_options), options)
