@@ -79,8 +79,10 @@ def from_a_log(n: int, folder: Path) -> Iterator[tuple[str, Ways]]:
     policy = cbandit.Policy.load(saved)
     recommend = ["recommend", saved, folder / "new.csv", "--output", next(names)]
     yield "recommend", (recommend, partial(policy.choose_many, log[COLUMNS]))
-    update = ["update", saved, folder / "log.csv", *options(LOG), "--output", next(names)]
-    yield "update", (update, partial(policy.update_many, log, **LOG))
+    later = shop(n + 1, OFFERS)  # a policy skips the rows that it has learned already
+    later.to_csv(folder / "later.csv", index=False)
+    update = ["update", saved, folder / "later.csv", *options(LOG), "--output", next(names)]
+    yield "update", (update, partial(policy.update_many, later, **LOG))
 
 
 def played(n: int, folder: Path) -> Iterator[tuple[str, Ways]]:
