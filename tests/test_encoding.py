@@ -67,7 +67,7 @@ def test_levels_that_look_like_numbers_in_a_new_file():
 
 def test_rare_and_unseen_levels_are_pooled():
     frame = pd.DataFrame({"town": [f"t{i}" for i in range(80) for _ in range(100 - i)]})
-    encoder = Encoder.fit(frame)
+    encoder = Encoder.fit(frame).one_hot()
     assert encoder.features == (*(f"town=t{i}" for i in range(MAX_LEVELS)), "town=(other)")
     assert (encoder.encode(frame).sum(axis=1) == 1).all()
     assert encoder.encode(pd.DataFrame({"town": ["t79", "new"]}))[:, -1].tolist() == [1, 1]

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
@@ -31,6 +32,7 @@ from cbandit.agents.user_code.policy import UserAgent, check_class
 from cbandit.core.cache import Cache
 from cbandit.core.code import CodeSpec, signature_of
 from cbandit.core.errors import InputError, suggest
+from cbandit.core.features import Layout
 from cbandit.core.offers import Rounds
 from cbandit.core.outline import Outline
 from cbandit.core.settings import Spec, refuse, spell_out
@@ -105,6 +107,14 @@ class PolicyBase(Spec):
     @abstractmethod
     def build(self, setup: Setup, rng: np.random.Generator) -> Agent:
         """Build an untrained agent, whose transform the caller sets. `setup.sample` is already transformed."""
+
+    def reads_codes(self, on_items: bool) -> bool:
+        """Whether its agent takes a many-levelled category as a code. If not, its transform starts with `OneHot`."""
+        return not self.contextual
+
+    def features_seen(self, features: tuple[str, ...], on_items: bool) -> tuple[str, ...]:
+        """Return the names of the features that its agent is built on, given those of the encoded contexts."""
+        return features if self.reads_codes(on_items) else Layout.of(features).one_hot_names
 
     def _with_initial_pulls(self, agent: Agent) -> Agent:
         return InitialPulls(agent, self.initial_pulls) if self.initial_pulls else agent
@@ -246,7 +256,12 @@ class ComposedSpec(PolicyBase):
         except InputError as error:
             raise InputError(f"model = {self.model.kind}: {error}") from error
 
+    def reads_codes(self, on_items: bool) -> bool:
+        goes_straight_to_model = self.transform.kind == "none" and self.carry != "learned"
+        return goes_straight_to_model and (not self.contextual or self.model.reads_codes(on_items))
+
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
+        outline = replace(outline, features=self.features_seen(outline.features, bool(outline.items)))
         size = model_memory(self.model, outline, rewards, trained)
         return CarriedModel.memory(size, outline) if self.carry == "learned" else size
 

@@ -32,7 +32,7 @@ def leaf_table(tree: PolicyTree, encoder: Encoder, arms: Sequence[Any]) -> list[
 
 def _clauses(path: Sequence[Condition], encoder: Encoder) -> list[str]:
     """Word the conditions on the path to a leaf, with at most one clause for each feature."""
-    parts_and_names = [(part, name) for part in encoder.parts for name in part.features]
+    parts_and_names = [(part, name) for part in encoder.one_hot().parts for name in part.features]
     # Each feature's conditions, by `above`. Of two on the same side, the later is the tighter and is kept.
     sides: dict[int, dict[bool, Condition]] = {}
     for condition in path:

@@ -7,6 +7,7 @@ import numpy as np
 
 from cbandit.core.arrays import Floats, Singles
 from cbandit.core.compiling import compiled
+from cbandit.core.features import NUMBERS, Layout
 from cbandit.core.state import Shape
 
 _FAR = 10.0  # `Scaler` compresses values that lie more than this many standard deviations from the mean
@@ -21,14 +22,14 @@ class NormalScores(NamedTuple):
     """Maps each column to the normal scores of its ranks, so that units, skew and outliers do not matter.
 
     The map is piecewise linear, and constant beyond the sample's range. A column whose scores are nearly linear in its
-    values is only rescaled.
+    values is only rescaled. Given a layout, blocks are left as they are, and codes become 0.
     """
 
     values: Annotated[Floats, Shape("d", len(_GRID) + 2)]  # the knots: the minimum, quantiles and maximum
     scores: Annotated[Floats, Shape("d", len(_GRID) + 2)]  # what each knot maps to
 
     @classmethod
-    def fit(cls, contexts: Floats) -> NormalScores:
+    def fit(cls, contexts: Floats, layout: Layout = NUMBERS) -> NormalScores:
         values, scores = np.empty((2, contexts.shape[1], len(_GRID) + 2))
         for column, x in enumerate(contexts.T):
             x = np.sort(x)
@@ -38,6 +39,9 @@ class NormalScores(NamedTuple):
             scores[column] = np.interp(ranks / len(x), _QUANTILES, _GRID)
             if x[0] < x[-1]:
                 scores[column] = _linear_if_close(values[column], scores[column])
+        for block in layout.blocks:
+            scores[block] = values[block]
+        scores[list(layout.coded)] = 0
         return cls(values, scores)
 
     def __call__(self, contexts: Floats) -> Singles:
@@ -82,17 +86,19 @@ class Scaler(NamedTuple):
     """Centres each column, and divides it by its standard deviation, or by its range if it has two values.
 
     Standardising the 0/1 flag of a rare category would put its rows far from all the others. Outliers are compressed
-    by a logarithm and not clipped, so that trees still see their order.
+    by a logarithm and not clipped, so that trees still see their order. Given a layout, a block keeps its scale.
     """
 
     centre: Annotated[Floats, Shape("d")]
     spread: Annotated[Floats, Shape("d")]
 
     @classmethod
-    def fit(cls, sample: Floats) -> Scaler:
+    def fit(cls, sample: Floats, layout: Layout = NUMBERS) -> Scaler:
         low, high = sample.min(axis=0), sample.max(axis=0)
         two_valued = ((sample == low) | (sample == high)).all(axis=0)
         spread = np.where(two_valued, high - low, sample.std(axis=0))
+        for block in layout.blocks:
+            spread[block] = 1.0
         return cls(sample.mean(axis=0), np.where(spread == 0, 1.0, spread))
 
     def __call__(self, contexts: Floats) -> Singles:
@@ -113,19 +119,21 @@ class RobustScaler(NamedTuple):
     """Scales each column to about unit size, by its median and the range between its 10th and 90th percentiles.
 
     An arcsinh then compresses long tails. So outliers neither dominate a column nor squash its other values together.
-    A column of 0s and 1s is not centred or rescaled.
+    A column of 0s and 1s is not centred or rescaled. Given a layout, nor is a block.
     """
 
     centre: Annotated[Floats, Shape("d")]
     spread: Annotated[Floats, Shape("d")]
 
     @classmethod
-    def fit(cls, sample: Floats) -> RobustScaler:
+    def fit(cls, sample: Floats, layout: Layout = NUMBERS) -> RobustScaler:
         low, median, high = np.quantile(sample, [0.1, 0.5, 0.9], axis=0)
-        flags = np.isin(sample, (0, 1)).all(axis=0)
+        unscaled = np.isin(sample, (0, 1)).all(axis=0)
+        for block in layout.blocks:
+            unscaled[block] = True
         # In a normal distribution, these two percentiles are 2.56 standard deviations apart.
         spread = np.where(high > low, (high - low) / 2.56, np.ptp(sample, axis=0))
-        return cls(np.where(flags, 0.0, median), np.where(flags | (spread == 0), 1.0, spread))
+        return cls(np.where(unscaled, 0.0, median), np.where(unscaled | (spread == 0), 1.0, spread))
 
     def __call__(self, contexts: Floats) -> Floats:
         return 2 * np.arcsinh((contexts - self.centre) / (2 * self.spread))

@@ -1,13 +1,14 @@
 """Stacks experts that were fitted to one `RegressionTask`, with weights chosen by their held-out loss."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from cbandit.core.arrays import Floats, Singles
+from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.state import Shape
 from cbandit.learn.forest import Forest
+from cbandit.learn.levels import LevelEffects, fit_level_effects, held_out_residuals
 from cbandit.learn.regression import Fitted, RegressionTask
 from cbandit.learn.ridge import KernelRegression, Linear
 from cbandit.learn.sparse import Sparse
@@ -21,14 +22,21 @@ _MOST_TOTAL_WEIGHT = 1.3  # under its prior, the experts' weights sum to at most
 class Stack(NamedTuple):
     """The function g(z) = levels + Σ weight × expert(z), with K outputs."""
 
-    experts: Annotated[tuple[Sparse | Linear | KernelRegression | Forest, ...], Shape("experts")]
+    experts: Annotated[
+        tuple[Sparse | Linear | KernelRegression | Forest | LevelEffects, ...], Shape("experts")
+    ]
     weights: Annotated[Floats, Shape("experts")]
     levels: Annotated[Floats, Shape("K")]  # the intercept of each output
 
-    def __call__(self, z: Singles) -> Floats:
+    def __call__(self, z: Singles, contexts: Floats | None = None) -> Floats:
+        """Evaluate g. A stack with `LevelEffects` also needs the `contexts` that z was scaled from, for their codes."""
         g = np.tile(self.levels, (len(z), 1))
         for expert, weight in zip(self.experts, self.weights, strict=True):
-            g += weight * expert(z)
+            if isinstance(expert, LevelEffects):
+                assert contexts is not None
+                g += weight * expert(contexts)
+            else:
+                g += weight * expert(z)
         return g
 
     def without_rows(self, averages: Singles, rows: Singles) -> Stack:
@@ -54,6 +62,29 @@ def stacked(
     used = np.flatnonzero(weights).tolist()
     held_out = sum((weights[j] * experts[j].held_out for j in used), np.tile(levels, (len(task), 1)))
     return Fitted(Stack(tuple(experts[j].fitted for j in used), weights[used], levels), held_out)
+
+
+def with_level_effects(stack: Fitted[Stack], fits: Sequence[Fitted[LevelEffects]]) -> Fitted[Stack]:
+    """Add categories' effects to a stack, each with a weight of 1."""
+    experts, weights, levels = stack.fitted
+    experts += tuple(fit.fitted for fit in fits)
+    held_out = sum((fit.held_out for fit in fits), stack.held_out)
+    return Fitted(Stack(experts, np.append(weights, np.ones(len(fits))), levels), held_out)
+
+
+def around_level_effects(
+    task: RegressionTask, codes: Mapping[int, Ints], fit_stack: Callable[[RegressionTask], Fitted[Stack]]
+) -> Fitted[Stack]:
+    """Fit the effects of many-levelled categories, and a stack to what they leave, by backfitting.
+
+    `fit_stack` fits a task on its features z, which tell nothing of the categories. `codes` is as in `Layout.codes`.
+    """
+    stack = fit_stack(held_out_residuals(task, fit_level_effects(task, codes)))
+    if not codes:
+        return stack
+    # The intercepts are not part of the task's target.
+    rest = task.with_target(task.y - task.explained(stack.held_out - stack.fitted.levels))
+    return with_level_effects(stack, fit_level_effects(rest, codes))
 
 
 def _quadratic_likelihood(task: RegressionTask, experts: Sequence[Fitted[Any]]) -> tuple[Floats, Floats]:

@@ -25,7 +25,7 @@ from cbandit.serving.history import History
 from cbandit.serving.items import item_frame
 from cbandit.tables.arm_features import KEY_NAME
 from cbandit.tables.columns import find_column
-from cbandit.tables.encoding.column import ID_NAME
+from cbandit.tables.encoding.column import ID_NAME, Requests
 from cbandit.tables.encoding.encoder import Encoder
 from cbandit.tables.encoding.items import ItemEncoding
 from cbandit.tables.offered import find_available_column
@@ -182,7 +182,9 @@ def _fit_encoder(example: Any, arms: Arms, rng: np.random.Generator) -> tuple[En
     )
     available = find_available_column(sheet.grid.cells, arms.finder)
     frame = sheet.frame.drop(columns=available or [])
-    encoder = Encoder.fit_allowing_unique(frame, lambda name: not ID_NAME.search(name))
+    encoder = Encoder.fit(
+        frame, Requests(examples=[name for name in frame.columns if not ID_NAME.search(name)])
+    )
     encoder = encoder.with_notation(notation_of(sheet))
     if len(frame) < _FEWEST_EXAMPLES or not encoder.columns:
         raise InputError(

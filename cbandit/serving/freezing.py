@@ -11,7 +11,8 @@ from cbandit.core.errors import InputError, note
 from cbandit.core.offers import Catalogue, Offers
 from cbandit.serving.file import PolicyParts
 from cbandit.serving.history import History
-from cbandit.tables.encoding.category import PERSONAL
+from cbandit.tables.encoding.category import Category
+from cbandit.tables.encoding.identifiers import PERSONAL
 
 LEAST_AGREEMENT = 0.9
 """The share of a policy's choices that must stay the same when it is frozen."""
@@ -27,7 +28,7 @@ def frozen_copy(policy: PolicyParts) -> PolicyParts:
     """
     definition = policy.definition
     for part in definition.encoder.parts:
-        if any(PERSONAL.search(feature.removeprefix(f"{part.column}=")) for feature in part.features):
+        if isinstance(part, Category) and any(map(PERSONAL.search, part.levels)):
             raise InputError(
                 f"The policy holds personal details as levels of {part.column!r}. Train it again."
             )

@@ -1,15 +1,15 @@
 """One-hot encodes a categorical column, such as one of cities."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.errors import InputError
+from cbandit.core.features import Feature, Kind
 from cbandit.core.wording import fold, listing
 from cbandit.tables.encoding.column import (
     ID_NAME,
@@ -18,14 +18,17 @@ from cbandit.tables.encoding.column import (
     ColumnEncoding,
     LeftOut,
     Notation,
+    Requests,
     is_blank,
     spelt_number,
 )
+from cbandit.tables.encoding.identifiers import PERSONAL, why_no_category
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_LEVELS = 50  # the commonest levels get a feature each, and the rest are pooled
+MAX_LEVELS = 50  # the most levels that get a flag each. The rest share one
+_MOST_LEVELS_KEPT = 100_000
 # What `Category.read` returns in place of a level's index.
 UNSEEN = -1
 BLANK = -2
@@ -34,14 +37,6 @@ DATE = (
     rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?|\d\d?[- ]{MONTH}[- ]\d\d(\d\d)?"
     rf"|{MONTH} \d\d?, \d{{4}})([T ,].*)?"
 )
-_OCTET = r"(25[0-5]|2[0-4]\d|1?\d?\d)"
-PERSONAL = re.compile(
-    r"[\w.%+-]+@[\w-]+(\.[\w-]+)*\.(?!png|jpg|gif|webp|svg)[^\W\d_]{2,}"  # an e-mail address, but not logo@2x.png
-    r"|^\+\d(?:[ ().-]{0,2}\d){7,14}$|^\(?\d{3}\)?[ .-]?\d{3}[ .-]\d{4}$"  # a phone number
-    rf"|^(?=\d\d){_OCTET}(\.{_OCTET}){{3}}(?<!\.0)$"  # an IP address, but not a version such as 1.4.2.7 or 120.0.0.0
-    r"|^[A-Z]{2}\d\d ?[A-Z\d]{4}( ?\d){8,26}$|^\d{4}([ -]\d{4}){3}$|^\d{3}-\d\d-\d{4}$"  # an IBAN, a card, an SSN
-)
-"""Text that identifies a person. It never becomes a level, since saved policies hold their levels."""
 
 
 @dataclass(frozen=True)
@@ -56,36 +51,46 @@ class Category(ColumnEncoding):
     literal: bool  # the column was declared categorical, so a word such as NA is a level like any other
 
     @classmethod
-    def fit(cls, name: str, column: pd.Series) -> Self | LeftOut:
-        """Fit the encoding to a column that no other kind takes, unless it holds dates, ids or free text."""
+    def fit(cls, name: str, column: pd.Series, requests: Requests) -> Category | LeftOut:
+        """Fit the encoding to a column that no other kind takes, unless it holds dates, ids or free text.
+
+        The MAX_LEVELS commonest levels come first, in natural order. Any others follow, for a `Factor` to use.
+        """
         import pandas as pd
 
         from cbandit.tables.columns import natural_order, refuse_stray_words
         from cbandit.tables.reading.numerals import spell
 
         declared = isinstance(column.dtype, pd.CategoricalDtype)
-        is_numeric = pd.api.types.is_numeric_dtype(column)
-        text = (column.map(spell, na_action="ignore") if is_numeric else column).astype("str")
+        if pd.api.types.is_numeric_dtype(column):
+            codes, distinct = column.factorize()
+            spelt = pd.array([spell(number) for number in distinct], "str").take(codes, allow_fill=True)
+            column = pd.Series(spelt, column.index, name=column.name)
+        text = column.astype("str")
         present = text.dropna()
+        counts = present.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        is_named = name in requests.named and counts.iloc[0] > 1
+        is_example = name in requests.examples
         if not declared:
-            if present.str.fullmatch(DATE).mean() > 0.9:
+            if counts[counts.index.str.fullmatch(DATE)].sum() > 0.9 * len(present):
                 return LeftOut.DATES
             if not ID_NAME.search(name):
                 refuse_stray_words(present)
-            if _too_varied(present):
-                return LeftOut.FREE_TEXT if present.str.contains(" ").mean() > 0.2 else LeftOut.IDS
-        counts = present.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-        common = counts[counts >= min(RARE, len(text) / 100)].head(MAX_LEVELS)
+            reason = why_no_category(name, counts, is_example)
+            if reason is LeftOut.FREE_TEXT or (reason and not is_named):
+                return reason
+        fewest_rows = 1 if is_example else min(RARE, len(text) / 100)
+        common = counts[counts >= fewest_rows].head(_MOST_LEVELS_KEPT)
         personal = np.array([bool(PERSONAL.search(level)) for level in common.index], bool)
-        if 2 * common[personal].sum() > common.sum():
+        if 2 * common[personal].sum() > common.sum() or (common.empty and not declared):
             return LeftOut.IDS
-        levels = natural_order(common.index[~personal])
-        return cls(
+        levels = common.index[~personal]
+        return Category(
             column=name,
             flagged=bool(text.isna().any()),
             notation=Notation(),
-            levels=levels,
-            pooled=len(levels) < len(counts),
+            levels=(*natural_order(levels[:MAX_LEVELS]), *levels[MAX_LEVELS:]),
+            pooled=min(len(levels), MAX_LEVELS) < len(counts),
             literal=declared,
         )
 
@@ -94,14 +99,23 @@ class Category(ColumnEncoding):
         done = {"one-hot encoded": True, "rare levels pooled": self.pooled, "blanks flagged": self.flagged}
         return [step for step in done if done[step]]
 
+    @property
+    def summaries(self) -> list[str]:
+        done = {
+            "One-hot encoded": True,
+            "Numbers taken as categories": self.numbered,
+            "Rare levels pooled": self.pooled,
+        }
+        return [heading for heading in done if done[heading]]
+
     @cached_property
-    def features(self) -> tuple[str, ...]:
+    def features(self) -> tuple[Feature, ...]:
         levels = list(self.levels)
         if self.pooled:
             levels.append("(other)")
         if self.flagged:
             levels.append("(missing)")
-        return tuple(f"{self.column}={level}" for level in levels)
+        return tuple(Feature(f"{self.column}={level}", self.column, Kind.FLAG) for level in levels)
 
     @cached_property
     def numbered(self) -> bool:
@@ -181,6 +195,10 @@ class Category(ColumnEncoding):
         hot = np.array(self._feature_by_place)[self.read_column(column)]
         out[np.flatnonzero(hot >= 0), hot[hot >= 0]] = 1
 
+    def settings_by_level(self) -> dict[object, tuple[int, float]]:
+        """Return, for each level as training spelt it, the feature that it sets and the value."""
+        return {level: (place, 1.0) for place, level in enumerate(self.levels)}
+
     def tidied(self, column: pd.Series) -> pd.Series:
         if not len(column) or column.dtype == object:  # pandas cannot order levels of mixed types
             return column.mask(self.read_column(column) == BLANK)
@@ -218,12 +236,3 @@ class Category(ColumnEncoding):
 def _normalised(text: str) -> str:
     """Return the text without differences of case, spacing, Unicode form or a final period."""
     return fold(text).removesuffix(".")
-
-
-def _too_varied(text: pd.Series[str]) -> bool:
-    """Return whether text has too many distinct values to be a category, as ids and free text have."""
-    counts = text.value_counts()
-    n = counts.sum()
-    mostly_distinct = len(counts) > max(5, n / 2)
-    thinly_spread = len(counts) > n / 5 or counts.iloc[:MAX_LEVELS].sum() < n / 4
-    return bool(mostly_distinct or (len(counts) > MAX_LEVELS and thinly_spread))

@@ -5,14 +5,16 @@ A server must encode ordinary values without loading pandas, so the subclasses i
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.features import Feature
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,6 +37,20 @@ class LeftOut(StrEnum):
     DATES = "dates or times"
     FREE_TEXT = "free text"
     LISTS = "lists"
+
+
+@dataclass(frozen=True)
+class Requests:
+    """What the caller of `Encoder.fit` knows about the columns, beyond what their values show."""
+
+    named: Collection[
+        str
+    ] = ()  # columns that the user listed as features, which are used even if they are ids
+    # Columns whose rows may show each value only once, as examples or a catalogue do, and yet hold no ids.
+    examples: Collection[str] = ()
+
+
+NO_REQUESTS = Requests()
 
 
 @dataclass(frozen=True)
@@ -79,7 +95,7 @@ class ColumnEncoding(ABC):
 
     @classmethod
     @abstractmethod
-    def fit(cls, name: str, column: pd.Series) -> Self | LeftOut | None:
+    def fit(cls, name: str, column: pd.Series, requests: Requests) -> ColumnEncoding | LeftOut | None:
         """Fit the encoding to a column that is not constant.
 
         Returns a `LeftOut` if the column should be no feature, or None if it is of another kind.
@@ -87,13 +103,18 @@ class ColumnEncoding(ABC):
 
     @property
     @abstractmethod
-    def features(self) -> tuple[str, ...]:
-        """The names of its features."""
+    def features(self) -> tuple[Feature, ...]:
+        """The names and kinds of its features."""
 
     @property
     @abstractmethod
     def steps(self) -> list[str]:
         """What the encoding does to the column, as phrases for a note to the user."""
+
+    @property
+    @abstractmethod
+    def summaries(self) -> list[str]:
+        """The headings under which the notes on a whole table list this column, such as "Standardised"."""
 
     @abstractmethod
     def encode_one(self, value: Any, out: Floats) -> None:

@@ -4,7 +4,7 @@ An encoder holds only plain values, and keeps no reference to the table that it 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
@@ -14,9 +14,11 @@ import numpy as np
 
 from cbandit.core.arrays import Floats
 from cbandit.core.errors import InputError
+from cbandit.core.features import Feature, Layout
 from cbandit.core.state import SCRATCH
 from cbandit.tables.encoding.category import Category
-from cbandit.tables.encoding.column import LeftOut, Notation
+from cbandit.tables.encoding.column import NO_REQUESTS, LeftOut, Notation, Requests
+from cbandit.tables.encoding.factor import Factor
 from cbandit.tables.encoding.number import Number
 
 if TYPE_CHECKING:
@@ -26,11 +28,11 @@ MAX_VALUES = 500_000_000  # 4 GB of contexts
 _LARGEST = 1e38  # a bound that fits in a float32, so that any NumPy float can be compared with it
 
 
-AnyEncoding = Number | Category
+AnyEncoding = Number | Factor | Category
 """The kinds of column, in the order in which they are tried."""
 
 
-def fit_column(name: str, column: pd.Series) -> AnyEncoding | LeftOut:
+def fit_column(name: str, column: pd.Series, requests: Requests = NO_REQUESTS) -> AnyEncoding | LeftOut:
     """Fit the first kind of encoding that suits a column, or return the reason for leaving the column out."""
     from cbandit.tables.reading.stored import holds_lists  # not at the top, since it needs pandas
 
@@ -41,7 +43,7 @@ def fit_column(name: str, column: pd.Series) -> AnyEncoding | LeftOut:
     if holds_lists(column):
         return LeftOut.LISTS
     kinds: tuple[type[AnyEncoding], ...] = get_args(AnyEncoding)
-    return next(found for kind in kinds if (found := kind.fit(name, column)))
+    return next(found for kind in kinds if (found := kind.fit(name, column, requests)))
 
 
 @dataclass(frozen=True)
@@ -53,46 +55,30 @@ class Encoder:
     notes: Annotated[tuple[str, ...], SCRATCH] = ()  # not saved, since they may quote cells
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame) -> Self:
+    def fit(cls, frame: pd.DataFrame, requests: Requests = NO_REQUESTS) -> Self:
         """Fit an encoding to each column, with notes for the user on what was done to which."""
         parts = []
         left_out = defaultdict(list)
         for name in frame.columns:
-            if isinstance(part := fit_column(name, frame[name]), LeftOut):
+            if isinstance(part := fit_column(name, frame[name], requests), LeftOut):
                 left_out[part].append(name)
             else:
                 parts.append(part)
-        numbers = [part for part in parts if isinstance(part, Number)]
-        categories = [part for part in parts if isinstance(part, Category)]
-        columns_by_step = {
-            "Standardised": [part.column for part in numbers],
-            "One-hot encoded": [part.column for part in categories],
-            "Numbers taken as categories": [part.column for part in categories if part.numbered],
-            "Rare levels pooled": [part.column for part in categories if part.pooled],
-            "Missing values filled and flagged": [part.column for part in parts if part.flagged],
-        } | {f"Left out as {reason}": names for reason, names in left_out.items()}
+        columns_by_step = defaultdict(list)
+        for part in parts:
+            for heading in part.summaries:
+                columns_by_step[heading].append(part.column)
+        columns_by_step["Missing values filled and flagged"] = [part.column for part in parts if part.flagged]
+        columns_by_step |= {f"Left out as {reason}": names for reason, names in left_out.items()}
         notes = [f"{step}: {', '.join(names)}." for step, names in columns_by_step.items() if names]
         notes += [note for part in parts for note in part.fitting_notes(frame[part.column])]
         reasons = {name: reason for reason, names in left_out.items() for name in names}
         return cls(tuple(parts), reasons, tuple(notes))
 
-    @classmethod
-    def fit_allowing_unique(cls, frame: pd.DataFrame, is_no_id: Callable[[str], bool]) -> Self:
-        """Fit to rows that may list each value only once, such as a catalogue of items.
-
-        `fit` takes a column with no repeats for ids, and leaves it out. Here such a column is kept if `is_no_id`
-        holds for its name, by fitting again with every row doubled.
-        """
-        import pandas as pd
-
-        encoder = cls.fit(frame)
-        not_ids = [name for name, why in encoder.left_out.items() if why is LeftOut.IDS and is_no_id(name)]
-        if not not_ids:
-            return encoder
-        kept = frame[[name for name in frame.columns if name in (*encoder.columns, *not_ids)]]
-        refitted = cls.fit(pd.concat([kept, kept]))
-        still_left_out = {name: why for name, why in encoder.left_out.items() if name not in not_ids}
-        return replace(refitted, left_out=still_left_out | refitted.left_out)
+    def one_hot(self) -> Self:
+        """Return a copy that gives flags in place of each factor's code, as `OneHot` does for encoded contexts."""
+        parts = tuple(part.one_hot if isinstance(part, Factor) else part for part in self.parts)
+        return replace(self, parts=parts)
 
     def with_notation(self, notation: Notation) -> Self:
         """Return a copy that reads raw values with this decimal mark and these codes for a missing value."""
@@ -108,11 +94,16 @@ class Encoder:
         return tuple(part.column for part in self.parts)
 
     @cached_property
-    def features(self) -> tuple[str, ...]:
+    def features(self) -> tuple[Feature, ...]:
+        """The features' names, each of which also tells its column and its kind."""
         return tuple(feature for part in self.parts for feature in part.features)
 
     @cached_property
-    def _layout(self) -> tuple[tuple[AnyEncoding, int], ...]:
+    def layout(self) -> Layout:
+        return Layout(self.features)
+
+    @cached_property
+    def _starts(self) -> tuple[tuple[AnyEncoding, int], ...]:
         """Each column's encoding, and the index of its first feature."""
         starts = accumulate((len(part.features) for part in self.parts), initial=0)
         return tuple(zip(self.parts, starts, strict=False))
@@ -125,7 +116,7 @@ class Encoder:
                 f"{MAX_VALUES:,} values. Drop some columns, or use a sample of the rows."
             )
         out = np.zeros((len(frame), len(self.features)))
-        for (part, start), name in zip(self._layout, self.find(tuple(frame.columns)), strict=True):
+        for (part, start), name in zip(self._starts, self.find(tuple(frame.columns)), strict=True):
             part.encode_many(frame[name], out[:, start : start + len(part.features)])
         return out
 
@@ -149,8 +140,9 @@ class Encoder:
                 if not low <= (value := row[name]) <= high:
                     return None
                 cells[start] = (float(value) - mean) / sd
-            for name, places in self._quick_levels:
-                cells[places[row[name]]] = 1.0
+            for name, start, settings in self._quick_levels:
+                offset, value = settings[row[name]]
+                cells[start + offset] = value
         except LookupError, TypeError, ValueError, ArithmeticError:
             return None
         return out
@@ -167,7 +159,7 @@ class Encoder:
         Values from low to high need only be standardised. None is wild, unfamiliar or a code for a missing value.
         """
         entries = []
-        for part, start in self._layout:
+        for part, start in self._starts:
             if isinstance(part, Number):
                 low = max(part.floor, part.familiar_range[0], -_LARGEST)
                 high = min(part.ceiling, part.familiar_range[1], _LARGEST)
@@ -181,17 +173,17 @@ class Encoder:
         return entries
 
     @cached_property
-    def _quick_levels(self) -> list[tuple[str, dict[object, int]]]:
-        """For each categorical column: its name, and the feature's index for each level as training spelt it."""
+    def _quick_levels(self) -> list[tuple[str, int, dict[object, tuple[int, float]]]]:
+        """For each categorical column: its name, its first feature's index, and its `settings_by_level`."""
         return [
-            (part.column, {level: start + place for place, level in enumerate(part.levels)})
-            for part, start in self._layout
+            (part.column, start, part.settings_by_level())
+            for part, start in self._starts
             if isinstance(part, Category)
         ]
 
     def _encode_any_row(self, row: Mapping[str, object]) -> Floats:
         out = np.zeros(len(self.features))
-        for (part, start), name in zip(self._layout, self.find(tuple(row)), strict=False):
+        for (part, start), name in zip(self._starts, self.find(tuple(row)), strict=False):
             try:
                 part.encode_one(row[name], out[start : start + len(part.features)])
             except InputError as error:

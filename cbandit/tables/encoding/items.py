@@ -23,7 +23,7 @@ class ItemEncoding:
         """Fit an encoder to every column but `key`."""
         import pandas as pd
 
-        from cbandit.tables.encoding.column import ID_NAME, SERIAL_NAME
+        from cbandit.tables.encoding.column import ID_NAME, SERIAL_NAME, Requests
         from cbandit.tables.reading.layout import UNNAMED
 
         frame = frame.drop(columns=[key] if key in frame.columns else [])
@@ -33,7 +33,9 @@ class ItemEncoding:
             named_as_id = ID_NAME.search(name) or SERIAL_NAME.search(name) or UNNAMED.fullmatch(name)
             return pd.api.types.is_numeric_dtype(frame[name]) and not named_as_id
 
-        return cls(key, Encoder.fit_allowing_unique(frame, is_measured))
+        return cls(
+            key, Encoder.fit(frame, Requests(examples=list(filter(is_measured, frame.columns)))).one_hot()
+        )
 
 
 def check_ids(ids: pd.Series[Any], source: str) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from cbandit.core.arrays import Bools, Floats
 from cbandit.core.errors import InputError
+from cbandit.core.features import Feature, Kind
 from cbandit.core.state import NOT_FINITE
 from cbandit.tables.encoding.column import (
     ID_NAME,
@@ -19,6 +20,7 @@ from cbandit.tables.encoding.column import (
     ColumnEncoding,
     LeftOut,
     Notation,
+    Requests,
     is_blank,
 )
 from cbandit.tables.encoding.wild import fences, ordinary_values
@@ -51,7 +53,7 @@ class Number(ColumnEncoding):
     reads_numbers: ClassVar[bool] = True
 
     @classmethod
-    def fit(cls, name: str, column: pd.Series) -> Self | LeftOut | None:
+    def fit(cls, name: str, column: pd.Series, requests: Requests) -> Self | LeftOut | None:
         import pandas as pd
 
         from cbandit.tables.columns import numbers
@@ -65,7 +67,7 @@ class Number(ColumnEncoding):
         if is_unix_time and TIME_NAME.search(name):
             return LeftOut.DATES
         if (known == np.round(known)).all():
-            if _looks_like_ids(name, known):
+            if name not in requests.examples and _looks_like_ids(name, known):
                 return LeftOut.IDS
             if ID_NAME.search(name):  # numbers such as a store_id are names, so the column is a category
                 return None
@@ -114,10 +116,18 @@ class Number(ColumnEncoding):
     def steps(self) -> list[str]:
         return ["standardised"] + (["blanks filled with the median and flagged"] if self.flagged else [])
 
+    @property
+    def summaries(self) -> list[str]:
+        return ["Standardised"]
+
     @cached_property
-    def features(self) -> tuple[str, ...]:
+    def features(self) -> tuple[Feature, ...]:
         is_present = {"": self.sd > 0, "=(missing)": self.flagged, "=(wild)": self.wild_flagged}
-        return tuple(self.column + suffix for suffix in is_present if is_present[suffix])
+        return tuple(
+            Feature(self.column + suffix, self.column, Kind.FLAG if suffix else Kind.NUMBER)
+            for suffix in is_present
+            if is_present[suffix]
+        )
 
     @property
     def binary(self) -> bool:
