@@ -8,9 +8,10 @@ import numpy as np
 
 from cbandit.agents.agent import Agent
 from cbandit.agents.kinds import ComposedSpec, PolicyBase
-from cbandit.agents.transforms import Identity, Transform
+from cbandit.agents.transforms import Identity, OneHotFirst, Transform
 from cbandit.copulas.vine import FEWEST_VINE_ROWS
 from cbandit.core.arrays import Floats
+from cbandit.core.features import Layout, OneHot
 from cbandit.core.offers import Logged, Offers, Rounds
 from cbandit.core.prediction import Needs, Prediction
 from cbandit.core.stopwatch import Stopwatch
@@ -64,10 +65,13 @@ class Trainer:
         n_training = len(training or ())
         sample = self._setup.sample
         transform_rows, model_rows = sample_rows(spec, n_training)
-        account = (spec.transform, transform_rows)
-        transform = shared(account, lambda: spec.transform.fit(sample[:transform_rows]))
+        features = spec.features_seen(self._setup.feature_names, self._setup.catalogue.items)
+        account = (spec.transform, transform_rows, features)
+        transform = shared(account, lambda: self._fit_transform(spec, sample[:transform_rows], features))
         model_sample = shared((account, model_rows), lambda: transform.training(sample[:model_rows]))
-        setup = replace(self._setup, sample=model_sample, horizon=horizon or self._setup.horizon)
+        setup = replace(
+            self._setup, sample=model_sample, feature_names=features, horizon=horizon or self._setup.horizon
+        )
         rng = setup.streams(f"policy {name}")
 
         agent: Agent
@@ -88,6 +92,12 @@ class Trainer:
         if not isinstance(transform, Identity):
             agent.map_contexts = shared((account, "map"), lambda: _Memo(transform, self.stopwatch, account))
         return agent
+
+    def _fit_transform(self, spec: PolicyBase, sample: Floats, features_seen: tuple[str, ...]) -> Transform:
+        if features_seen == self._setup.feature_names:
+            return spec.transform.fit(sample)
+        one_hot = OneHot.of(Layout.of(self._setup.feature_names))
+        return OneHotFirst(one_hot, spec.transform.fit(one_hot(sample)))
 
 
 def _training_log(training: Rounds | Logged, transform: Transform) -> Logged:

@@ -17,6 +17,7 @@ from cbandit.copulas.vine_settings import VineFitSpec
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.cache import Cache
 from cbandit.core.descent import require_extra
+from cbandit.core.features import OneHot
 from cbandit.core.settings import BareWord, Spec
 from cbandit.core.state import Shape
 
@@ -156,7 +157,28 @@ class ScoreRosenblatt(_BaseTransform):
         return u
 
 
-Transform = Identity | Standardize | Ranks | Whiten | VineRosenblatt | ScoreRosenblatt
+TransformOfNumbers = Identity | Standardize | Ranks | Whiten | VineRosenblatt | ScoreRosenblatt
+
+
+@dataclass(frozen=True, eq=False)
+class OneHotFirst(_BaseTransform):
+    """Replaces the codes of many-levelled categories with flags, and then applies another transform."""
+
+    one_hot: OneHot
+    then: TransformOfNumbers
+
+    def __call__(self, contexts: Floats) -> Floats:
+        return self.then(self.one_hot(contexts))
+
+    def training(self, contexts: Floats) -> Floats:
+        return self.then.training(self.one_hot(contexts))
+
+    @property
+    def fitted(self) -> dict[str, Any]:
+        return self.then.fitted
+
+
+Transform = TransformOfNumbers | OneHotFirst
 
 
 class PlainTransformSpec(Spec):
@@ -164,7 +186,7 @@ class PlainTransformSpec(Spec):
 
     kind: Literal["none", "standardize", "ranks", "whiten"] = "none"
 
-    def fit(self, sample: Floats) -> Transform:
+    def fit(self, sample: Floats) -> TransformOfNumbers:
         if self.kind == "none":
             return Identity()
         if self.kind == "standardize":
@@ -184,7 +206,7 @@ class VineTransformSpec(VineFitSpec):
     def preload(self, cache: Cache) -> None:
         require_vines("transform = vine: a vine")
 
-    def fit(self, sample: Floats) -> Transform:
+    def fit(self, sample: Floats) -> TransformOfNumbers:
         margins = Ranks.fit(sample) if self.margins == "ranks" else NormalMargins(Standardize.fit(sample))
         # The paper also treats columns with few values as continuous. Otherwise such columns bypass the vine.
         discrete = np.zeros(sample.shape[1], bool) if self.test_rows_only else None
@@ -201,7 +223,7 @@ class ScoreTransformSpec(Spec):
         if self.kind == "flow":
             require_extra("transform = flow: a flow")
 
-    def fit(self, sample: Floats) -> Transform:
+    def fit(self, sample: Floats) -> TransformOfNumbers:
         margins = Ranks.fit(sample)
         columns = columns_to_join(sample)
         if len(columns) < 2:

@@ -7,8 +7,9 @@ known and in another if they are not.
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,15 +80,18 @@ class Assignments:
         propensities = None if self.propensities is None else self.propensities[rows]
         return Assignments(self.actions[rows], self.tried, self.draws[rows], propensities), rows
 
-    def support(self, x: Floats) -> Support:
-        """Find each arm's unsupported regions, in the features x, (n, d), and in a linear score of them."""
+    def support(self, x: Floats, coded: Sequence[int] = ()) -> Support:
+        """Find each arm's unsupported regions, in the features x, (n, d), and in a linear score of them.
+
+        The features `coded` hold the codes of categories, each of whose levels may be a region.
+        """
         arm_regions: list[tuple[int, Region]] = []
         scores = np.empty((x.shape[1], 0))
         for arm in np.flatnonzero(self.tried).tolist():
             offering, rows = self._offering(arm)
-            arm_regions += [(arm, region) for region in offering.regions(x[rows], arm)]
+            arm_regions += [(arm, region) for region in offering.regions(x[rows], arm, coded=coded)]
             if x.shape[1] > 1 and self.tried.sum() <= _MOST_ARMS_SCORED:
-                score = offering._linear_score(x[rows], arm)
+                score = offering._linear_score(x[rows] * ~np.isin(np.arange(x.shape[1]), coded), arm)
                 # Each fitted weight can keep a few more of the arm's rows out of a region, so it costs 2 nats.
                 for region in offering.regions(x[rows] @ score, arm, search_cost=2 * x.shape[1]):
                     # The score's column comes after the d features and the scores kept so far.
@@ -116,7 +120,9 @@ class Assignments:
                     supported[inside(region, columns), arm] = False
         return supported
 
-    def regions(self, x: Floats, arm: int, search_cost: float = 0.0) -> Iterator[Region]:
+    def regions(
+        self, x: Floats, arm: int, search_cost: float = 0.0, coded: Sequence[int] = ()
+    ) -> Iterator[Region]:
         """Yield the regions of x in which the arm is absent beyond chance.
 
         `search_cost` is the extra surprise to demand, in nats, if x itself was fitted to the actions.
@@ -125,7 +131,7 @@ class Assignments:
             return
         given = self.draws * (self.actions == arm)
         covered = np.zeros(len(x), bool)
-        for leaf in _leaves(self._tree(x, arm)):
+        for leaf in chain(self._levels_without(x, given, coded), _leaves(self._tree(x, arm))):
             rows = inside(leaf, x)
             exceptions = given[rows].sum()
             if exceptions > _MOST_EXCEPTIONS or covered[rows].all():
@@ -146,6 +152,15 @@ class Assignments:
             if surprise > max(needed, 50 * exceptions):
                 covered |= rows
                 yield region
+
+    def _levels_without(self, x: Floats, given: Floats, coded: Sequence[int]) -> Iterator[Region]:
+        """Yield each level of a coded feature whose rows seldom got the arm, though many should have by its share."""
+        for column in coded:
+            codes = x[:, column].astype(np.int64)
+            expected = np.bincount(codes, self.draws) * given.sum() / self.draws.sum()
+            observed = np.bincount(codes, given)
+            for code in np.flatnonzero((expected > _SURPRISE / 2) & (observed <= expected / 50)).tolist():
+                yield [Condition(column, code - 0.5, code + 0.5)]
 
     def _linear_score(self, x: Floats, arm: int) -> Floats:
         """Return the coefficients, (d, 1), of a logistic regression of getting the arm on x.

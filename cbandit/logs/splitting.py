@@ -135,14 +135,15 @@ def split_log(log: Log, support: Support, n_folds: int, streams: Streams) -> Spl
     contexts = log.contexts[rows]
     dates = log.confounders.dates[rows]
     with_dates = np.hstack([contexts, dates]) if dates.size else contexts
+    coded = log.encoder.layout.coded
     if log.propensities is None:
         stated = None
         factors = [levels[rows] for levels in log.confounders.factors]
-        models = NuisanceModels(with_dates, actions, len(log.arms), groups, folds, factors, counts)
+        models = NuisanceModels(with_dates, actions, len(log.arms), groups, folds, factors, counts, coded)
         logging_policy = _estimate_logging_policy(log, rows, models, streams("propensities"))
     else:
         stated = log.propensities[rows]
-        models = NuisanceModels(contexts, actions, len(log.arms), groups, folds, (), counts)
+        models = NuisanceModels(contexts, actions, len(log.arms), groups, folds, (), counts, coded)
         logging_policy = LoggingPolicy(stated, None, follows_rule=False)
 
     sample = Sample(rewards, groups, counts=counts)

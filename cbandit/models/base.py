@@ -23,7 +23,9 @@ class Setup:
 
     catalogue: Catalogue
     sample: Floats  # (n, d): the first contexts, for scales and inducing points
-    feature_names: tuple[str, ...]
+    feature_names: tuple[
+        str, ...
+    ]  # `Layout.of` these tells each feature's column and kind: see core/features.py
     horizon: int | None  # the rounds that it will play, where that is known
     cache: Cache
     streams: Streams
@@ -152,6 +154,10 @@ class ModelSpec(Spec):
 
     def check(self, outline: Outline, cache: Cache) -> None:
         """Raise InputError if the model does not suit the problem."""
+
+    def reads_codes(self, on_items: bool) -> bool:
+        """Whether it takes a many-levelled category in the context as a code. If not, it is given one-hot flags."""
+        return False
 
     def binary(self, cache: Cache) -> str | None:
         """Return the model's name for an error message if it takes only rewards of 0 or 1, and otherwise None."""

@@ -64,7 +64,7 @@ class LogSpec(LogSettings, DataSpec):
         def find() -> Support:
             available = log.on_offer.available
             assignments = Assignments(log.actions, log.tried, log.draws, log.propensities, available)
-            return assignments.support(log.contexts)
+            return assignments.support(log.contexts, log.encoder.layout.coded)
 
         return cache.once(("support", self.model_dump(exclude={"folds"})), find)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
+from cbandit.core.features import Layout, OneHot
 from cbandit.core.offers import NO_ARM, Catalogue, Offers, Rounds
 from cbandit.tables.outcomes import OPTION, TRACE_COLUMNS
 
@@ -19,6 +20,11 @@ class Trace:
     def __init__(self, features: Sequence[str], catalogue: Catalogue) -> None:
         from cbandit.tables.spreadsheet import guard
 
+        layout = Layout.of(features)
+        self._one_hot = (
+            OneHot.of(layout) if layout.coded else np.asarray
+        )  # a log would read a code as a number
+        features = layout.one_hot_names
         reserved = (*TRACE_COLUMNS, "available")
         self._names = [f"context {name}" if name.casefold() in reserved else guard(name) for name in features]
         self._names += [*(OPTION + name for name in catalogue.feature_names), *TRACE_COLUMNS]
@@ -38,7 +44,7 @@ class Trace:
         chosen_arms, places = np.unique(offers.arms_at(slots), return_inverse=True)
         propensities = pa.array(probabilities[rows, slots], from_pandas=True)  # an unknown one is left empty
         columns = [
-            *offers.contexts.T,
+            *self._one_hot(offers.contexts).T,
             *(offers.option_features[rows, slots].T if catalogue.feature_names else ()),
             self._rounds + 1 + rows,
             np.array([self._guard(catalogue.ids[arm]) for arm in chosen_arms])[places],

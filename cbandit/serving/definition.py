@@ -92,8 +92,9 @@ class Definition:
 
     def blank_agent(self, spec: PolicyBase) -> Agent:
         """Build an untrained agent of the right size, for saved state to be restored into."""
-        sample = np.zeros((1, len(self.encoder.features)))
-        return spec.build(self.setup(Cache(0), Streams(0, 0), sample), np.random.default_rng(0))
+        features = spec.features_seen(self.encoder.features, self.items is not None)
+        setup = self.setup(Cache(0), Streams(0, 0), np.zeros((1, len(features))))
+        return spec.build(replace(setup, feature_names=features), np.random.default_rng(0))
 
 
 def define(

@@ -97,7 +97,8 @@ def read_policy(file: PathOrBuffer, allow_code: bool) -> PolicyParts:
         agent.restore(content["agent"])
         # The transform's saved arrays are not checked against the number of features, so try it on a row.
         probe = np.zeros((1, len(definition.encoder.features)))
-        require(agent.transform(probe).shape == probe.shape)
+        features = spec.features_seen(definition.encoder.features, definition.items is not None)
+        require(agent.transform(probe).shape == (1, len(features)))
     return PolicyParts(definition, spec, agent, history, origin)
 
 

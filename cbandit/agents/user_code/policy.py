@@ -114,10 +114,10 @@ def instantiate(setup: Setup, user_class: type, params: dict[str, Any], rng: np.
         "n_features": setup.n_features,
         "rng": rng,
         "arm_names": list(setup.catalogue.ids),
-        "feature_names": list(setup.feature_names),
+        "feature_names": list(map(str, setup.feature_names)),
         "horizon": setup.horizon,
         "arm_features": deepcopy(setup.catalogue.features),
-        "option_feature_names": list(setup.catalogue.feature_names),
+        "option_feature_names": list(map(str, setup.catalogue.feature_names)),
     }
     return Call(user_class, "__init__", params)(arguments, **deepcopy(params))
 

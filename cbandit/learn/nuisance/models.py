@@ -14,6 +14,7 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.learn.levels import fit_shared_and_by_arm
 from cbandit.learn.nuisance.folds import assign_folds, cross_fit
 from cbandit.learn.nuisance.levels import encode_by_arm_shares, fixed_effects
 
@@ -51,6 +52,7 @@ class NuisanceModels:
     folds: Ints  # (n,)
     factors: Sequence[Ints] = ()  # each (n,): further columns to adjust for, which have many levels
     counts: Ints | None = None  # (n,): how many identical rows each stands for
+    coded: Sequence[int] = ()  # the columns of `contexts` that hold the codes of many-levelled categories
 
     def expected_rewards(self, rewards: Floats, rng: np.random.Generator) -> Floats:
         """Predict every arm's reward in each row, (n, K).
@@ -110,11 +112,16 @@ class NuisanceModels:
 
     @cached_property
     def x(self) -> Floats:
-        """The standardised contexts, or one column of zeros if there are no features."""
-        if not self.contexts.shape[1]:
+        """The standardised contexts without their codes, or one column of zeros if there are no other features."""
+        if self.contexts.shape[1] == len(self.coded):
             return np.zeros((len(self.contexts), 1))
         # Without clipping, one outlying feature would give a linear model an outlying prediction.
-        return np.asarray(np.clip(StandardScaler().fit_transform(self.contexts), -6, 6))
+        numbers = np.delete(self.contexts, list(self.coded), axis=1)
+        return np.asarray(np.clip(StandardScaler().fit_transform(numbers), -6, 6))
+
+    @cached_property
+    def _codes(self) -> dict[int, Ints]:
+        return {column: self.contexts[:, column].astype(np.int64) for column in self.coded}
 
     def _regress(self, y: Floats, rng: np.random.Generator, train: Bools, test: Bools) -> Floats:
         """Fit the reward model to the `train` rows, and predict every arm in the `test` rows."""
@@ -132,6 +139,11 @@ class NuisanceModels:
         slopes, arm_effects = np.split(shared.coef_, [self.x.shape[1]])
         intercepts = shared.intercept_ + (centre + effects[test]) @ np.append(-shared.coef_, 1)
         predictions: Floats = (intercepts + x_test @ slopes)[:, None] + arm_effects
+
+        if self.coded:
+            codes = {column: levels[train] for column, levels in self._codes.items()}
+            fits, residuals = fit_shared_and_by_arm(codes, actions, self.n_arms, residuals, weights)
+            predictions += sum(fit(self.contexts[test]) for fit in fits)
 
         for arm in range(self.n_arms):
             rows = actions == arm
@@ -191,7 +203,7 @@ class NuisanceModels:
         folds = self.folds if self.folds.max() > 1 else self.folds + 2 * rng.integers(2, size=len(train))
         encoded_factors = [
             encode_by_arm_shares(levels, self.actions, self.n_arms, weights, folds, train)
-            for levels in self.factors
+            for levels in (*self.factors, *self._codes.values())
         ]
         x = np.hstack([columns, *encoded_factors])
         validation_counts = self._validation_counts(train, counts, rng)

@@ -15,6 +15,7 @@ from cbandit.logs.reading.units import Unit, UnitSearch, independent_draws, kind
 from cbandit.tables.encoding.category import MAX_LEVELS
 from cbandit.tables.encoding.column import ID_NAME, LeftOut
 from cbandit.tables.encoding.encoder import Encoder
+from cbandit.tables.encoding.factor import Factor
 from cbandit.tables.outcomes import read_propensities, refuse_impossible
 from cbandit.tables.reading.sheet import Sheet
 
@@ -124,6 +125,11 @@ class Assignment:
         frame = self.sheet.frame
         ids = {name for name, why in self.encoder.left_out.items() if why in (LeftOut.IDS, LeftOut.FREE_TEXT)}
         ids |= {name for name in self.roles.features + self.roles.unused if ID_NAME.search(name)}
+        ids |= {
+            part.column
+            for part in self.encoder.parts
+            if isinstance(part, Factor) and len(part.levels) > MAX_LEVELS
+        }
         many_valued = [name for name in self.roles.unused if frame[name].nunique() > MAX_LEVELS]
         ids |= {name for name in many_valued if not pd.api.types.is_numeric_dtype(frame[name])}
         wanted = {*ids, *many_valued, *self.encoder.columns}

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
+from cbandit.core.features import Layout
 from cbandit.core.offers import MAX_ARMS, NO_ARM, Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import Needs, Prediction
@@ -53,7 +54,10 @@ class UpliftSpec(_BatchSpec):
     def build(self, setup: Setup, rng: np.random.Generator) -> Model:
         if setup.catalogue.items:
             return ItemUpliftModel(setup, rng)
-        return BatchModel(setup, learn_uplift, Uplift, rng)
+        return BatchModel(setup, partial(learn_uplift, layout=Layout.of(setup.feature_names)), Uplift, rng)
+
+    def reads_codes(self, on_items: bool) -> bool:
+        return not on_items
 
 
 class TreeSpec(_BatchSpec):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cbandit.core.arrays import Floats
+from cbandit.core.features import NUMBERS, Layout
 from cbandit.learn.regression import Fitted, RegressionTask
 from cbandit.learn.scaling import NormalScores
 from cbandit.learn.shrinkage import shrinkage_factors
@@ -45,10 +46,11 @@ class Residuals(NamedTuple):
     tail_size: int  # how many residuals may be winsorised
 
 
-def residuals(rows: Rows, rng: np.random.Generator) -> Residuals:
+def residuals(rows: Rows, rng: np.random.Generator, layout: Layout = NUMBERS) -> Residuals:
     """Take the main effect and the arms' levels out of the rewards."""
     rows, counts = _shuffled_sample(_with_consistent_offers(rows), rng)
-    inputs = NormalScores.fit(rows.contexts)
+    inputs = NormalScores.fit(rows.contexts, layout)
+    codes = layout.codes(rows.contexts)
     z = inputs(rows.contexts)
     n_extremes = tail_size(rows.rewards, rows.arms)
     origin = float(np.median(rows.rewards))
@@ -63,12 +65,12 @@ def residuals(rows: Rows, rng: np.random.Generator) -> Residuals:
     task = RegressionTask(z, rows.arms, q, clipped / unit, w / w.mean())
 
     levels = fit_levels(task.with_target(task.y - np.average(task.y, weights=w)))
-    main = fit_main_effect(z, task.y - task.design @ levels, task.w, rng)
+    main = fit_main_effect(z, task.y - task.design @ levels, task.w, rng, codes)
     errors = (rows.rewards - origin) / unit - task.design @ levels - main.held_out[:, 0]
     pseudo_errors = huber_pseudo_values(errors, n_extremes)
     if pseudo_errors is not None:  # the noise has heavy tails, so take one step of Huber's robust regression
         first_fit = main.held_out[:, 0]
-        main = fit_main_effect(z, first_fit + pseudo_errors, task.w, rng)
+        main = fit_main_effect(z, first_fit + pseudo_errors, task.w, rng, codes)
         errors += first_fit - main.held_out[:, 0]
 
     # The levels are fitted again, since there is less noise once the main effect is removed.

@@ -118,7 +118,7 @@ def load_long_table(
     by_round = source[context_columns].iloc[starts[:-1]]
     by_option = source.drop(columns=context_columns)
     encoder = Encoder.fit(by_round)
-    option_encoder = Encoder.fit(by_option)
+    option_encoder = Encoder.fit(by_option).one_hot()
     options = option_encoder.encode(by_option)
     names = option_encoder.features
     if roles.item is None:

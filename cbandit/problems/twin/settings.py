@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import model_validator
 
 from cbandit.core.cache import Cache
+from cbandit.core.features import Layout
 from cbandit.core.named_files import content_key
 from cbandit.core.offers import Catalogue
 from cbandit.core.outline import Outline
@@ -86,7 +87,15 @@ class TwinSpec(ChangeSpec, LabelledSpec):
         from cbandit.core.streams import Streams
         from cbandit.problems.twin.fitting import fit_twin
 
-        return fit_twin(self.source(cache), Streams(cache.seed, 0))
+        return fit_twin(self._one_hot_source(cache), Streams(cache.seed, 0))
+
+    def _one_hot_source(self, cache: Cache) -> Table | Log:
+        """Return the data with flags in place of codes, which the twin's models would take for numbers."""
+        source = self.source(cache)
+        if not source.encoder.layout.coded:
+            return source
+        encoder = source.encoder.one_hot()
+        return replace(source, encoder=encoder, contexts=encoder.encode(source.frame))
 
     @property
     def scope(self) -> str:
@@ -102,6 +111,7 @@ class TwinSpec(ChangeSpec, LabelledSpec):
             outline = table.outline(cache)
         else:
             outline = self.as_log().outline(cache)
+        outline = replace(outline, features=Layout.of(outline.features).one_hot_names)
         return replace(outline, rounds=self.T, notes=outline.notes + sentences(self.fidelity(cache)))
 
     def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:
@@ -113,5 +123,5 @@ class TwinSpec(ChangeSpec, LabelledSpec):
         rewards = twin.rewards
         simulator = Simulator(mixture, mixture.contexts, rewards.surface, rewards.noise, self.change())
         source = self.source(cache)
-        decode = partial(decoded_rows, source.encoder) if raw else None
+        decode = partial(decoded_rows, source.encoder.one_hot()) if raw else None
         return Environment(simulator.chunks(self.T, streams, Catalogue(source.arms), decode))
