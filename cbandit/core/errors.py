@@ -7,11 +7,15 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
+from cbandit.core.passwords import without_passwords
 from cbandit.core.wording import listing
 
 
 class InputError(ValueError):
     """The user's config, file or option cannot be used. The message names the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return without_passwords(super().__str__())
 
 
 class RunError(RuntimeError):
