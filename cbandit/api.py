@@ -15,6 +15,7 @@ from cbandit.experiment.configs.studies import config_for_file
 from cbandit.experiment.planning.defaults import sized_plan
 from cbandit.experiment.planning.plan import Plan
 from cbandit.experiment.trained import RunPolicy
+from cbandit.problems.decisions import DecisionsSpec
 from cbandit.problems.sources import FrameSpec, detach_frames
 from cbandit.report.findings import Findings
 from cbandit.report.pages import notebook_html
@@ -168,8 +169,8 @@ def run(
 def evaluate(
     data: Any,
     *,
-    action: str,
-    reward: str,
+    action: str | None = None,
+    reward: str | None = None,
     seed: int | None = None,
     replications: int | None = None,
     out: StrPath = "results",
@@ -183,7 +184,8 @@ def evaluate(
     """Estimate what other policies would have earned on a log, as `cbandit evaluate` does.
 
     Args:
-        data: The log, with a row for each decision: a data frame, a file, or a list of those.
+        data: The log, with a row for each decision: a data frame, a file, or a list of those. Or a deployment's
+            database, which needs `wait` and may take `missing_reward`, as for `update`, and needs no columns named.
         action: The column of the action that was taken.
         reward: The column of its reward.
         seed: The seed of every random stream. By default, 1.
@@ -228,7 +230,7 @@ def _run(raw_config: RawConfig, out: Path, options: runner.Options) -> Result:
     plan = sized_plan(raw_config, warnings.warn)
     finished = runner.start(plan, out, options)
     finished.raise_failures()
-    on_frame = any(isinstance(part, FrameSpec) for part in plan.config.environment.walk())
+    on_frame = any(isinstance(part, FrameSpec | DecisionsSpec) for part in plan.config.environment.walk())
     return _result(finished.folder, finished.findings, plan if on_frame else None)
 
 

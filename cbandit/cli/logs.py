@@ -11,7 +11,9 @@ from cbandit.cli.options import (
     Drop,
     Features,
     Items,
+    MissingReward,
     RunOptions,
+    Wait,
     parse_candidates,
     with_run_options,
 )
@@ -21,9 +23,13 @@ from cbandit.cli.running import plan_and_run
 @with_run_options
 def evaluate(
     options: RunOptions,
-    data: Annotated[str, Argument(metavar="FILE", help="A log: a row for each decision.")],
-    action: Annotated[str, Option(metavar="COL", help="The column of the action taken.")],
-    reward: Annotated[str, Option(metavar="COL", help="The column of its reward.")],
+    data: Annotated[
+        str, Argument(metavar="FILE", help="A log: a row for each decision. Or a database's URL.")
+    ],
+    action: Annotated[str | None, Option(metavar="COL", help="The column of the action taken.")] = None,
+    reward: Annotated[str | None, Option(metavar="COL", help="The column of its reward.")] = None,
+    wait: Wait = None,
+    missing_reward: MissingReward = None,
     propensity: Annotated[
         str | None,
         Option(
@@ -63,6 +69,8 @@ def evaluate(
     keys = {
         "action": action,
         "reward": reward,
+        "wait": wait,
+        "missing_reward": missing_reward,
         "propensity": propensity,
         "drop": drop,
         "features": feature,
@@ -75,6 +83,6 @@ def evaluate(
         "baseline": baseline,
         "budget": budget,
         "by": by,
-        "minimize": minimize,
+        "minimize": minimize or None,
     }
     plan_and_run(config_for_file("log", data, keys), options)

@@ -29,6 +29,14 @@ Available = Annotated[
     Option(metavar="COL", help="The arms on offer in each row, joined by |.", show_default="available"),
 ]
 Items = Annotated[Path | None, Option(metavar="FILE", help="A row of features for each item on offer.")]
+Wait = Annotated[
+    str | None,
+    Option(metavar="TIME", help="For a database: take the decisions that are this old, such as 12h or 3d."),
+]
+MissingReward = Annotated[
+    float | None,
+    Option(metavar="X", help="For a database: what a decision with no reward counts as.", show_default="0"),
+]
 
 _PANEL = "Running"  # the heading that --help lists these options under
 Out = Annotated[Path, Option(metavar="DIR", help="Where the run's folder goes.", rich_help_panel=_PANEL)]

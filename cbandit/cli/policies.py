@@ -15,8 +15,10 @@ from cbandit.cli.options import (
     Baseline,
     Budget,
     Items,
+    MissingReward,
     RunPath,
     Settings,
+    Wait,
     parse_read_settings,
 )
 
@@ -112,11 +114,15 @@ def inspect(
 
 def update(
     policy: Annotated[Path, Argument(help="A saved policy.", show_default=False)],
-    log: Annotated[Path, Argument(help="A list with its outcomes, oldest first.", show_default=False)],
-    reward: Annotated[str, Option(metavar="COL", help="The column of rewards.", show_default=False)],
+    log: Annotated[
+        str, Argument(help="A list with its outcomes, oldest first. Or a database's URL.", show_default=False)
+    ],
     output: Annotated[
         Path, Option(metavar="FILE", help="A new file, or the policy's own.", show_default=False)
     ],
+    reward: Annotated[str | None, Option(metavar="COL", help="The column of rewards.")] = None,
+    wait: Wait = None,
+    missing_reward: MissingReward = None,
     action: Annotated[
         str | None, Option(metavar="COL", help="The column of actions.", show_default="the list's own")
     ] = None,
@@ -146,7 +152,7 @@ def update(
         Option(metavar="FILE", help="Also write the file for servers, which holds no training rows."),
     ] = None,
 ) -> None:
-    """Teach a saved policy the outcomes of a list."""
+    """Teach a saved policy the outcomes of a list, or a deployment's decisions."""
     from cbandit.experiment.recommendation import update
 
     with messages_for_errors(), notes_on_screen():
@@ -157,6 +163,8 @@ def update(
             frozen,
             next_task,
             allow_code,
+            wait=wait,
+            missing_reward=missing_reward,
             action=action,
             reward=reward,
             propensity=propensity,

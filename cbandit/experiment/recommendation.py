@@ -10,6 +10,7 @@ import pandas as pd
 
 from cbandit.core.errors import InputError, note
 from cbandit.core.files import locked, refuse_existing, whole_file
+from cbandit.deployment.commands import update_from
 from cbandit.experiment.execution.jobs import policy_errors
 from cbandit.serving.batches import read_batch, read_options
 from cbandit.serving.file import is_frozen_file
@@ -84,7 +85,7 @@ def train(run: Path, name: str | None, output: Path, explore: float, frozen: boo
 
 def update(
     path: Path,
-    log: Path,
+    log: str,
     output: Path,
     frozen: Path | None,
     next_task: bool,
@@ -93,7 +94,7 @@ def update(
 ) -> None:
     """Update a saved policy with a log's outcomes, and save it as `output`.
 
-    If `frozen` is given, a frozen copy is saved there too. `arguments` are passed to `Policy.update_many`.
+    If `frozen` is given, a frozen copy is saved there too. `arguments` are passed to `update_from`.
     """
     if frozen and (frozen.resolve() == output.resolve() or (frozen.exists() and not is_frozen_file(frozen))):
         raise InputError(f"--frozen {frozen}: name a new file, or an earlier frozen policy to replace.")
@@ -105,7 +106,7 @@ def update(
         with policy_errors(path.name):
             policy = Policy.load(path, "saved", allow_code)
         with policy_errors(policy.name):
-            policy.update_many(log, **arguments)
+            update_from(policy, log, **arguments)
         if next_task:
             policy.next_task()
         frozen_copy = io.BytesIO()

@@ -22,6 +22,7 @@ from cbandit.experiment.planning.plan import Plan
 from cbandit.experiment.runner import reopen
 from cbandit.logs.reading.log import Log
 from cbandit.logs.splitting import Split, split_log
+from cbandit.problems.decisions import DecisionsSpec
 from cbandit.problems.log import LogSpec
 from cbandit.problems.table.loading import Table
 from cbandit.problems.table.long import LongTable
@@ -30,6 +31,7 @@ from cbandit.problems.twin.settings import TwinSpec
 from cbandit.report.run_findings import run_findings
 from cbandit.runs.folder import Run, RunFolder
 from cbandit.serving.arms import Arms, spellings_of
+from cbandit.serving.cursor import Cursor
 from cbandit.serving.definition import define, read_settings
 from cbandit.serving.file import PolicyParts
 from cbandit.serving.history import History, fingerprints
@@ -171,6 +173,8 @@ class RunPolicy:
         if not isinstance(source, Log):
             history.add_rewards(float(source.rewards.min()), float(source.rewards.max()), source.rewards.size)
             return history
+        if isinstance(database := self._problem.data, DecisionsSpec):
+            history.cursors[database.id] = Cursor(*database.cursor)
         history.rows_per_weight = rows_learned / source.size
         history.add_update(self._data_name, source.outcomes)
         row_hashes = fingerprints(

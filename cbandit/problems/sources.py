@@ -10,6 +10,7 @@ from pydantic import Field, ValidationInfo
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
 from cbandit.core.settings import Spec, beside_config
+from cbandit.problems.decisions import DecisionsSpec
 
 if TYPE_CHECKING:
     from cbandit.tables.reading.grid import Grid, ReadOptions
@@ -35,7 +36,7 @@ class FrameSpec(Spec):
         return cache.once(("frame", self.frame), refuse)
 
 
-Source = Path | FrameSpec
+Source = Path | FrameSpec | DecisionsSpec
 
 
 def detach_frames(content: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Grid]]:
@@ -79,6 +80,8 @@ def validate_sources(given: object, info: ValidationInfo) -> Source | tuple[Sour
 
 
 def _validate_source(given: object, info: ValidationInfo) -> Source:
+    if isinstance(given, DecisionsSpec) or (isinstance(given, dict) and "database" in given):
+        return DecisionsSpec.model_validate(given)
     if isinstance(given, FrameSpec) or (isinstance(given, dict) and "frame" in given):
         return FrameSpec.model_validate(given)
     if not isinstance(given, str | PathLike):
@@ -91,7 +94,7 @@ def _validate_source(given: object, info: ValidationInfo) -> Source:
 
 def source_names(sources: Sequence[Source]) -> list[str]:
     """Return a short name for each source. Sources that would share a name are numbered."""
-    names = [source.name if isinstance(source, Path) else "the data frame" for source in sources]
+    names = ["the data frame" if isinstance(source, FrameSpec) else source.name for source in sources]
     return [
         name if names.count(name) == 1 else f"{name} (number {number})"
         for number, name in enumerate(names, 1)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.state import NOT_FINITE, Within
+from cbandit.serving.cursor import Cursor
 from cbandit.tables.encoding.encoder import Encoder
 
 if TYPE_CHECKING:
@@ -76,6 +77,8 @@ class History:
     batches: list[HashedBatch] = field(default_factory=list)
     # The SHA-256 of each file, by which one that is too short for `batches` is still recognised.
     files: list[str] = field(default_factory=list)
+    # How far it has learned each database of decisions, by the database's id.
+    cursors: dict[str, Cursor] = field(default_factory=dict)
     rewards: int = 0  # the number of rewards that `lowest` and `highest` were taken over
     lowest: Annotated[float, NOT_FINITE] = np.inf
     highest: Annotated[float, NOT_FINITE] = -np.inf

@@ -60,7 +60,7 @@ def read_items(
         raise InputError(f"{source}: {error}") from None
     ids = list[Any](range(len(batch)))
     if encoding.key is not None:
-        column = batch.column(_key_column(list(batch.grid.cells.columns), encoding), source)
+        column = batch.column(key_column(list(batch.grid.cells.columns), encoding), source)
         check_ids(column, source)
         ids = (as_text(column) if is_file else column).tolist()
     return ids, encoding.encoder.encode(batch.values) if encoding.encoder.columns else None
@@ -82,7 +82,7 @@ def listed_arms(arms: Arms, items: Any, options: ReadOptions | None) -> Ints:
     )
 
 
-def _key_column(columns: Sequence[str], encoding: ItemEncoding) -> str:
+def key_column(columns: Sequence[str], encoding: ItemEncoding) -> str:
     """Find the column of ids: the one with the name that it had in training, or else the only one named like ids."""
     matches = [name for name in columns if fold(name) == fold(encoding.key or "")]
     matches = matches or [

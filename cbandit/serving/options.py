@@ -142,6 +142,8 @@ class OptionSource:
                     "items=, or with --items."
                 )
             return self._policy_options
+        if isinstance(items, Options):  # they have been read already
+            return items
         from cbandit.serving.items import listed_arms, read_items
 
         if self._encoding is None:

@@ -2,7 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple, NoReturn, Self
@@ -579,6 +580,14 @@ def policy_from(parts: PolicyParts, seed: int | None) -> Policy:
     policy = Policy.__new__(Policy)
     policy._adopt(parts, seed)
     return policy
+
+
+@contextmanager
+def parts_of(policy: Policy) -> Iterator[PolicyParts]:
+    """Yield the parts of a policy that can learn, while no other thread can use it or save it."""
+    policy._refuse_if_frozen()
+    with policy._lock:
+        yield PolicyParts(policy._definition, policy._spec, policy._agent, policy._history)
 
 
 def _as_list(given: Any) -> list[Any]:

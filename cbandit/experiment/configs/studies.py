@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from cbandit.deployment.urls import is_url
 from cbandit.experiment.configs.bundled import bundled_config
 from cbandit.experiment.configs.resolving import RawConfig
 from cbandit.problems.data import BUNDLED_TARGETS
@@ -26,6 +27,7 @@ def config_for_file(kind: str, data: object, keys: dict[str, Any]) -> RawConfig:
     """
     first = data[0] if isinstance(data, list | tuple) and data else data
     file = str(first) if isinstance(first, str | PathLike) else ""
+    file = "decisions" if is_url(file) else file  # a URL may hold a password
     name = Path(re.sub(r"(?i)\.(gz|bz2|xz|zst|zip)$", "", file)).stem or kind
     environment = {"kind": kind, "data": data} | _without_unset(keys)
     return RawConfig({"name": name, "environment": environment}, source="")

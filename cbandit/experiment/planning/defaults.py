@@ -11,6 +11,7 @@ from cbandit.experiment.configs.config import Config
 from cbandit.experiment.configs.resolving import RawConfig, resolve
 from cbandit.experiment.planning.cached_rows import switch_rows
 from cbandit.experiment.planning.plan import Plan
+from cbandit.problems.decisions import detach_decisions
 from cbandit.problems.sources import detach_frames, preload_frame
 from cbandit.problems.table.settings import TableSpec
 
@@ -28,12 +29,13 @@ def sized_plan(raw_config: RawConfig, tell: Callable[[str], None], cap_rounds: b
     Only settings that the user left out are changed, and `tell` is called with a sentence on each change. With
     `cap_rounds`, a table with no `T` plays at most ROUND_CAP rounds.
     """
-    content, frames = detach_frames(raw_config.content)
+    content, decisions = detach_decisions(raw_config.content)
+    content, frames = detach_frames(content)
     raw_config = replace(raw_config, content=content)
     config, cells = resolve(raw_config)
     cache = Cache(config.seed)
     environment = config.environment
-    for digest, grid in frames.items():
+    for digest, grid in (frames | decisions).items():
         preload_frame(cache, digest, grid)
     plays_whole_table = isinstance(environment, TableSpec) and "T" not in environment.model_fields_set
     sweeps_policies = any(key.startswith("policies") for key in config.sweep)
