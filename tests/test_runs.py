@@ -105,9 +105,9 @@ def test_a_sweep_repeats_no_work_and_each_cell_is_the_plain_run(run, monkeypatch
     config = SMALL | {"protocol": {"train": 100, "learn": False}}
     config["policies"] = {"eps": frozen | {"rule": "epsilon_greedy"}, "ts": frozen | {"rule": "thompson"}}
     result = run(config | {"sweep": {"policies.eps.rule.epsilon": [0.1, 0.5], "environment.K": [2, 3]}})
-    assert len(vines) == len(predictions) == 2 * 4
+    assert len(vines) == len(predictions) == 2 * (4 + 2)
     assert len(result.verdict.splitlines()) == 2
-    assert "Picked on half" in result.verdict
+    assert "Picked on 2 tuning replications" in result.verdict
     cell = result.summary.query("`policies.eps.rule.epsilon` == 0.1 and `environment.K` == 3")
     assert list(cell["final_regret"]) == list(run(config).summary["final_regret"])
     job = json.loads(next((result.folder / "jobs").iterdir()).read_text())
@@ -127,7 +127,7 @@ def test_a_failing_policy_is_named_costs_the_others_nothing_and_can_be_mended(an
     pd.testing.assert_frame_equal(
         cbandit.load(folder).replications, run(SMALL, policies=["lints"], out="alone").replications
     )
-    assert "incomplete" in cli("summarize", "results").stderr
+    assert "mine failed" in cli("summarize", "results").stdout
 
     kept = {path: path.stat().st_mtime_ns for path in (folder / "jobs").iterdir()}
     write("policy.py", FLAKY.format(answer=1))

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from cbandit.regret.standings import Standings, log_scores
-from cbandit.regret.suite import Problem, entrants
+from cbandit.regret.suite import Picking, Problem, entrants
 from cbandit.regret.suite_verdict import judge_suite, worse_than_random
 from cbandit.report.suite_findings import with_error
 
@@ -20,6 +20,14 @@ def problem(label, uniform=100.0, oracles=(), **regrets):
     return Problem(
         label, "regret", grids, np.array([np.broadcast_to(uniform, n), np.full(n, 25.0)]), set(oracles)
     )
+
+
+def tuned(label, uniform, reported, tuning):
+    """A problem whose one policy has a grid, and enters both ways."""
+    played = problem(label, uniform, tuned=reported)
+    played.tuning["tuned"] = {s: np.array([r, np.full(len(r), uniform)]) for s, r in tuning.items()}
+    played.picking["tuned"] = Picking(second_entry=" (per environment)")
+    return played
 
 
 def noisy(rng, means, replications):
@@ -72,15 +80,15 @@ def test_picking_among_equal_settings_flatters_none():
     """The lowest of twelve means on all replications would be a fifth too low."""
     rng, scores = np.random.default_rng(3), []
     for _ in range(100):
-        grids = [{str(s): 20 * rng.gamma(8, 1 / 8, 8) for s in range(12)} for _ in range(3)]
-        table = Standings([problem(str(n), tuned=grid) for n, grid in enumerate(grids)]).scores
+        grids = [{str(s): 20 * rng.gamma(8, 1 / 8, 8) for s in range(12)} for _ in range(6)]
+        table = Standings([tuned(str(n), 100, grids[n], grids[n + 3]) for n in range(3)]).scores
         scores.append(table.set_index("policy")["score"][["tuned", "tuned (per environment)"]])
     np.testing.assert_allclose(np.mean(scores, axis=0), 0.2, rtol=0.04)
 
 
-def test_one_setting_for_all_is_picked_by_shares_and_on_odd_replications():
-    small = problem("small", 10, tuned={"s=1": [1, 7, 1, 9], "s=2": [5, 2, 5, 2]})
-    large = problem("large", 1000, tuned={"s=1": [600, 10, 600, 30], "s=2": [500, 40, 500, 60]})
+def test_one_setting_for_all_is_picked_by_shares_and_on_tuning_replications():
+    small = tuned("small", 10, {"s=1": [7, 9], "s=2": [2, 2]}, {"s=1": [1, 1], "s=2": [5, 5]})
+    large = tuned("large", 1000, {"s=1": [10, 30], "s=2": [40, 60]}, {"s=1": [600, 600], "s=2": [500, 500]})
     standings = Standings([small, large])
     assert list(standings.picks["setting"]) == ["s=1", "s=1", "s=1", "s=2"]
     assert standings.means.to_dict("list") == {"tuned": [8, 20], "tuned (per environment)": [8, 50]}

@@ -86,8 +86,10 @@ def test_sentences(columns, words):
 
 
 def test_the_best_setting_is_reported_on_replications_that_did_not_pick_it():
-    table = pd.DataFrame({"lucky": [1, 10, 2, 12, 3, 11], "steady": [6, 6, 7, 7, 5, 5.5]})
-    verdict = pick_setting(table)
+    tuning = pd.DataFrame({"lucky": [1, 2, 3], "steady": [6, 7, 5]})
+    verdict = pick_setting(
+        pd.DataFrame({"lucky": [10, 12, 11], "steady": [6, 7, 5.5]}), "regret", 0.05, tuning
+    )
     assert verdict.winner is None
     assert re.search("replications: lucky. .* is 11.0 .* overturns", verdict.verdict)
 

@@ -112,16 +112,26 @@ def summarize(
 def resume(
     run: RunPath,
     replications: Annotated[int | None, Option(min=1, help="Add replications, up to this many.")] = None,
+    policy: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Add this preset, or a policy that --set defines. Repeatable."),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="policies.NAME=VALUE", help="Define or change an added policy. Repeatable."),
+    ] = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     quiet: Quiet = False,
 ) -> None:
-    """Finish an interrupted run, or add replications to one."""
+    """Finish an interrupted run, or add replications or policies to one."""
     from cbandit.experiment.runner import resume
 
     with messages_for_errors():
         run_and_show(
-            lambda runner_options: resume(run, replications, runner_options),
+            lambda runner_options: resume(
+                run, replications, runner_options, None, policy or (), parse_settings(settings)
+            ),
             RunOptions(jobs=jobs, scheduler=scheduler, quiet=quiet),
         )
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import platform
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -95,12 +95,18 @@ def _save_plan(folder: RunFolder, plan: Plan, started: str, looks: list[int]) ->
         adjustments=plan.adjustments,
         rows_used=plan.rows_used,
         descriptions=plan.descriptions,
+        code_sha256=plan.code_digests,
         suite=plan.config.is_suite,
+        tuning=plan.tuning if plan.tuned else None,
+        tuned=plan.tuned,
         plots=plan.config.plots,
         caveats=plan.caveats,
         cells=plan.cells,
     )
-    manifest.format = 2 if manifest.suite or manifest.is_tallied or folder.has_tallies else 1
+    if manifest.tuned:
+        manifest.format = 3
+    elif manifest.suite or manifest.is_tallied or folder.has_tallies:
+        manifest.format = 2
     folder.save_plan(manifest, dump_yaml(config), plan.cache.files)
     return manifest
 
@@ -168,17 +174,23 @@ def reopen(folder: RunFolder, manifest: Manifest) -> Plan:
 
 
 def resume(
-    path: Path, replications: int | None, options: Options, frames: Mapping[str, Grid] | None = None
+    path: Path,
+    replications: int | None,
+    options: Options,
+    frames: Mapping[str, Grid] | None = None,
+    policies: Sequence[str] = (),
+    settings: Mapping[str, Any] | None = None,
 ) -> Finished:
-    """Finish a run, or add replications. Results from other code or library versions are computed again.
+    """Finish a run, or add replications or policies. Results from other code or library versions are computed again.
 
     `frames` holds the data frames that the run was made from, by their SHA-256, since its folder has no rows.
+    `policies` names those to add. Each is a preset, or is defined by the dotted keys of `settings`.
     """
     folder = RunFolder(path)
     folder.manifest()  # refuses a folder that is not a run, before a lock file is left in it
     with folder.locked(options.tell):
         before = folder.manifest()
-        raw_config = _saved_config(folder, before)
+        raw_config = _with_policies(_saved_config(folder, before), before, policies, settings or {})
         wanted = raw_config.validate().replications if replications is None else replications
         if wanted < before.judged_replications:
             raise InputError(
@@ -198,12 +210,40 @@ def resume(
             return _complete_run(folder, manifest, plan, execute, options)
 
 
+def _with_policies(
+    raw_config: RawConfig, manifest: Manifest, names: Sequence[str], settings: Mapping[str, Any]
+) -> RawConfig:
+    """Return a run's config with the policies `names` added, after `settings` have defined or changed them.
+
+    A setting may not touch a policy that has results, unless that policy also failed somewhere.
+    """
+    if not (names or settings):
+        return raw_config
+    present = list(raw_config.content["policies"])
+    failed = {n for cell in manifest.cells for n, key in cell.policies.items() if key in manifest.failures}
+    changeable = [name for name in names if name not in present or name in failed]
+    for key in settings:
+        if not any(f"{key}.".startswith(f"policies.{name}.") for name in changeable):
+            raise InputError(
+                f"--set {key}: a run keeps its settings, except those of a policy that --policy adds or that failed."
+            )
+    # The run's own paths are already full, so only those of the settings depend on the folder.
+    changed = replace(raw_config, folder=Path()).changed(settings)
+    return changed.changed({}, list(dict.fromkeys([*present, *names])))
+
+
 def _describe_outdated(before: Manifest, now: Manifest) -> str | None:
     """Return a sentence on which saved results must be computed again and why, or None if all can be kept."""
     if (old := before.versions.get("cbandit")) != __version__:
         return f"cbandit {old} made this run, and this is {__version__}, so every job is computed again."
     old_keys = {key for cell in before.cells for key in cell.policies.values()}
-    names = {name: None for cell in now.cells for name, key in cell.policies.items() if key not in old_keys}
+    had_results = {name for cell in before.without_failures().cells for name in cell.policies}
+    names = {
+        name: None
+        for cell in now.cells
+        for name, key in cell.policies.items()
+        if key not in old_keys and name in had_results
+    }
     if not names:
         return None
     cause = "the code, the libraries or the twin behind the results has changed"

@@ -1,6 +1,6 @@
 """Summarises one policy's cumulative reward and regret over its replications, for the run's tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,6 +21,9 @@ class Curves:
     means: dict[str, Floats]  # (m,), over replications
     variances: dict[str, Floats]  # (m,), between replications
     finals: dict[str, Floats]  # (replications,): each one's total after the last round
+    measures: dict[str, Floats] = field(
+        default_factory=dict
+    )  # likewise: simple regret, and the user's metrics
 
     @property
     def measure(self) -> str:
@@ -35,7 +38,7 @@ class Curves:
     def totals(self) -> dict[str, Floats | Ints]:
         """Return the columns of a table of final rewards and regrets, with a row for each replication."""
         amounts = {name: self.finals[name] for name in _AMOUNTS if name in self.finals}
-        return {"replication": np.arange(1, len(self.regrets) + 1), **amounts}
+        return {"replication": np.arange(1, len(self.regrets) + 1), **amounts, **self.measures}
 
     def averages(self) -> dict[str, Floats | Ints]:
         """Return the columns of a table of the mean curves, with 95% intervals for the reward and the regrets."""
@@ -66,4 +69,8 @@ class Curves:
             regret_name = names[-1]
             _, low, high = mean_interval(self.finals[regret_name])
             row |= {f"final_{regret_name}_low": float(low), f"final_{regret_name}_high": float(high)}
+        for name, values in self.measures.items():
+            row |= dict(
+                zip((name, f"{name}_low", f"{name}_high"), map(float, mean_interval(values)), strict=True)
+            )
         return row

@@ -9,6 +9,7 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.offers import NO_ARM, Rounds
 
 CURVE_POINTS = 1000  # the most rounds at which a curve is recorded
+SIMPLE_REGRET = "simple_regret"  # its name in results and in CSV files
 
 
 class Scorecard:

@@ -43,7 +43,8 @@ class Standings:
     """
 
     def __init__(self, problems: Sequence[Problem]) -> None:
-        self.problems = list(problems)
+        self.planned = list(problems)  # with any in which every policy failed
+        self.problems = problems = [problem for problem in problems if problem.regrets]
         self.entrants = entrants(problems)
         self.competitors = [entrant for entrant in self.entrants if not entrant.is_oracle]
         # Scores divide by uniform play's regret, which is zero where every arm pays the same.
@@ -112,6 +113,12 @@ class Standings:
         rows = [(a, b, *(counts[a, b, outcome] for outcome in (1, -1, 0))) for a in names for b in names]
         pairs_that_met = [row for row in rows if any(row[2:])]
         return pd.DataFrame(pairs_that_met, columns=["policy", "other", "wins", "losses", "ties"])
+
+    @property
+    def never_finished(self) -> list[str]:
+        """The policies that failed wherever they played, and so have no entrant."""
+        finished = {entrant.policy for entrant in self.entrants}
+        return list(dict.fromkeys(name for p in self.planned for name in p.failed if name not in finished))
 
     @property
     def picks(self) -> pd.DataFrame:

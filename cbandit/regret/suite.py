@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -13,10 +14,16 @@ LEAST_SHARE = 0.001
 A score is a geometric mean of these shares, so without a floor one environment with no regret would decide it.
 """
 
-# Settings are picked on the odd replications, counting from 1, and reported on the even ones.
-PICKING = slice(0, None, 2)
-HELD_OUT = slice(1, None, 2)
 EVERY = slice(None)
+
+
+@dataclass(frozen=True)
+class Picking:
+    """How a policy with several settings enters a comparison."""
+
+    overall: bool = True  # with one setting for all problems
+    second_entry: str = ""  # if set, it also enters with a setting for each, and this follows its name there
+    reported: slice = EVERY  # runs of format 2 picked on some of their replications, and report on the others
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,12 @@ class Problem:
     oracles: set[str] = field(default_factory=set)  # oracle baselines, which are shown but do not compete
     at_random: set[str] = field(default_factory=set)  # policies that choose uniformly at random
     look: int = 1  # which verdict on the run this is. Adding replications starts another
+    # Arranged as `regrets`. Each is (2, tuning replications): the policy's final regret, and uniform play's.
+    tuning: dict[str, dict[str, Floats]] = field(default_factory=dict)
+    picking: dict[str, Picking] = field(default_factory=dict)  # for each policy in `tuning`
+    # Simple regret and the user's metrics in each replication, by name and then by policy and setting.
+    measures: dict[str, dict[tuple[str, str], Floats]] = field(default_factory=dict)
+    failed: dict[str, list[str]] = field(default_factory=dict)  # the settings that failed, by policy
 
     @property
     def replications(self) -> int:
@@ -47,11 +60,14 @@ class Problem:
             (r for name in self.at_random or self.regrets for r in self.regrets[name].values()), key=sum
         )
 
-    def candidates(self) -> dict[str, Floats]:
-        """Return the regrets of every setting of every competing policy, under names from `with_setting`."""
+    def candidates(self, tuning: bool = False) -> dict[str, Floats]:
+        """Return the regrets of every setting of every competing policy, under names from `with_setting`.
+
+        With `tuning`, they are those of the tuning replications.
+        """
         return {
-            with_setting(policy, setting): regrets
-            for policy, grid in self.regrets.items()
+            with_setting(policy, setting): regrets[0] if tuning else regrets
+            for policy, grid in (self.tuning if tuning else self.regrets).items()
             for setting, regrets in grid.items()
             if policy not in self.oracles
         }
@@ -68,17 +84,19 @@ class Entrant:
     policy: str
     settings: dict[str, str]  # by the problem's label
     variant: str = ""  # what follows the policy's name, if the policy enters more than once
-    is_picked: bool = False  # its settings were picked from a grid, on the PICKING replications
+    is_picked: bool = False  # its settings were picked from a grid, on the tuning replications
     is_oracle: bool = False  # an oracle baseline, which is shown but does not compete
+    reported: slice = EVERY  # see `Picking.reported`
 
     @property
     def name(self) -> str:
         return self.policy + self.variant
 
     @property
-    def reported(self) -> slice:
-        """The replications that its results are reported on: all but any that were used to pick its setting."""
-        return HELD_OUT if self.is_picked else EVERY
+    def only_setting(self) -> str | None:
+        """The setting that it has in every problem, or None if they differ."""
+        settings = set(self.settings.values())
+        return settings.pop() if len(settings) == 1 else None
 
     def regrets(self, problem: Problem) -> Floats:
         return problem.regrets[self.policy][self.settings[problem.label]]
@@ -86,7 +104,7 @@ class Entrant:
 
 def comparable_replications(one: Entrant, other: Entrant) -> slice:
     """Return the replications on which two entrants can be compared: those that picked the setting of neither."""
-    return one.reported if one.is_picked else other.reported
+    return other.reported if one.reported == EVERY else one.reported
 
 
 def entrants(problems: Sequence[Problem]) -> list[Entrant]:
@@ -98,44 +116,29 @@ def entrants(problems: Sequence[Problem]) -> list[Entrant]:
 
 
 def _entrants_of(policy: str, played: list[Problem]) -> list[Entrant]:
-    """Return one policy's entrants.
+    """Return one policy's entrants: one, unless its `Picking` asks for a second.
 
-    A policy with a grid enters twice: with one setting for all problems, and with the best setting for each. It
-    enters only in the second way if it played one problem, or if no setting played them all. With a single
-    replication nothing is picked, and each setting enters on its own.
+    It gets a setting for each problem, whatever was asked for, if no one setting played them all.
     """
     grids = {problem.label: problem.regrets[policy] for problem in played}
     is_oracle = any(policy in problem.oracles for problem in played)
-    if all(len(grid) == 1 for grid in grids.values()):
+    if not any(len(p.regrets[policy]) + len(p.failed.get(policy, ())) > 1 for p in played):
         return [
             Entrant(policy, {label: next(iter(grid)) for label, grid in grids.items()}, is_oracle=is_oracle)
         ]
-    settings = list(dict.fromkeys(setting for grid in grids.values() for setting in grid))
-    if min(problem.replications for problem in played) == 1:  # picking would leave none to report on
-        return [
-            Entrant(
-                policy,
-                {label: setting for label, grid in grids.items() if setting in grid},
-                variant=with_setting("", setting),
-                is_oracle=is_oracle,
-            )
-            for setting in settings
-        ]
+    tuning = {problem.label: problem.tuning[policy] for problem in played}
 
     def total_log_share(setting: str) -> float:
-        pairs = [(grids[p.label][setting][PICKING].sum(), p.reference_regrets[PICKING].sum()) for p in played]
+        totals = [grid[setting].sum(axis=1) for grid in tuning.values()]
         return float(
-            sum(np.log(max(regret / uniform, LEAST_SHARE)) for regret, uniform in pairs if uniform > 0)
+            sum(np.log(max(regret / uniform, LEAST_SHARE)) for regret, uniform in totals if uniform > 0)
         )
 
-    best_by_problem = {
-        label: min(grid, key=lambda s: grid[s][PICKING].mean()) for label, grid in grids.items()
-    }
-    common = [setting for setting in settings if all(setting in grid for grid in grids.values())]
-    if len(played) == 1 or not common:
-        return [Entrant(policy, best_by_problem, is_picked=True, is_oracle=is_oracle)]
-    best_overall = min(common, key=total_log_share)
-    return [
-        Entrant(policy, dict.fromkeys(grids, best_overall), is_picked=True, is_oracle=is_oracle),
-        Entrant(policy, best_by_problem, " (per environment)", is_picked=True, is_oracle=is_oracle),
-    ]
+    picking = max((problem.picking[policy] for problem in played), key=lambda each: each.reported != EVERY)
+    picked = partial(Entrant, policy, is_picked=True, is_oracle=is_oracle, reported=picking.reported)
+    best_by_problem = {label: min(grid, key=lambda s: grid[s][0].mean()) for label, grid in tuning.items()}
+    common = [s for s in grids[played[0].label] if all(s in grid for grid in grids.values())]
+    if len(played) == 1 or not common or not picking.overall:
+        return [picked(best_by_problem)]
+    overall = picked(dict.fromkeys(grids, min(common, key=total_log_share)))
+    return [overall, picked(best_by_problem, picking.second_entry)] if picking.second_entry else [overall]

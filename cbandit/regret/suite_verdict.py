@@ -10,7 +10,7 @@ from cbandit.core.conclusion import Conclusion
 from cbandit.core.wording import counted, figure, joined, span
 from cbandit.regret.paired import alpha_at_look, count_pairs, paired_test
 from cbandit.regret.standings import Standings
-from cbandit.regret.suite import Entrant, Problem, comparable_replications, with_setting
+from cbandit.regret.suite import EVERY, Entrant, Problem, comparable_replications, with_setting
 from cbandit.regret.verdict import ONE_REPLICATION, undecided
 
 _FALSE_ALARM_RATE = 0.01  # for the whole run: the chance of wrongly calling any policy worse than random play
@@ -81,16 +81,17 @@ def _name_or_count(environments: list[str]) -> str:
 
 
 def picks_sentence(standings: Standings) -> str:
-    """Say which single setting was picked from each policy's grid, or return "" if none was."""
-    picks = []
-    for entrant in standings.entrants:
-        settings = set(entrant.settings.values())
-        if entrant.is_picked and not entrant.variant and len(settings) == 1:
-            picks.append(with_setting(entrant.policy, settings.pop()))
+    """Say which setting was picked from each policy's grid, or return "" if none was."""
+    picked = [entrant for entrant in standings.entrants if entrant.is_picked and not entrant.variant]
+    picks = [
+        with_setting(entrant.policy, entrant.only_setting or "a setting for each environment")
+        for entrant in picked
+    ]
     if not picks:
         return ""
-    scope = " as one setting for all" if len(standings.problems) > 1 else ""
-    return f"Picked{scope} on the odd replications, and reported on the even ones: {'; '.join(picks)}."
+    if any(entrant.reported != EVERY for entrant in picked):
+        return f"Picked on the odd replications, and reported on the even ones: {'; '.join(picks)}."
+    return f"Picked on separate tuning replications: {'; '.join(picks)}."
 
 
 def worse_than_random(problems: Sequence[Problem], entrants: Sequence[Entrant]) -> str:

@@ -6,16 +6,14 @@ import numpy as np
 import pandas as pd
 
 from cbandit.core.conclusion import Conclusion
-from cbandit.core.wording import figure, joined, span
+from cbandit.core.wording import counted, figure, joined, span
 from cbandit.regret.paired import (
-    ALPHA,
     alpha_at_look,
     count_pairs,
     mean_interval,
     paired_test,
     replications_to_settle,
 )
-from cbandit.regret.suite import HELD_OUT, PICKING
 
 _MOST_REPLICATIONS = 10_000  # a difference that would take more than this to settle is treated as a tie
 _CLOSE_RATIO = 1.25  # a rival is close if its regret is at most this many times the lowest
@@ -88,20 +86,18 @@ def judge(
     return Conclusion(f"{opening}: {best} has the lowest {measure}, {lowest}, which is {lead}. {outlook}")
 
 
-def pick_setting(regrets: pd.DataFrame, measure: str = "regret", alpha: float = ALPHA) -> Conclusion:
-    """Pick the best of many settings on the odd replications, and report its regret and lead on the even ones.
+def pick_setting(regrets: pd.DataFrame, measure: str, alpha: float, tuning: pd.DataFrame) -> Conclusion:
+    """Pick the best of many settings on the `tuning` replications, and report its regret and lead on `regrets`.
 
-    The lowest of many noisy means is biased low, which the split avoids. The pick and the runner-up are fixed
-    before the even replications are read, so their test needs no correction for the number of settings.
+    Both tables have a row for each replication and a column for each setting. The lowest of many noisy means is biased
+    low, which the split avoids. The pick and the runner-up are fixed before `regrets` is read, so their test needs no
+    correction for the number of settings.
     """
-    if len(regrets) < 4:
-        return Conclusion(
-            "No best setting is named: picking on half and reporting on half takes 4 replications."
-        )
-    best, rival = regrets.iloc[PICKING].mean().sort_values(kind="stable").index[:2]
-    held_out = regrets.iloc[HELD_OUT]
-    mean, low, high = map(float, mean_interval(held_out[best].to_numpy()))
-    gap, gap_low, gap_high, _ = paired_test((held_out[rival] - held_out[best]).to_numpy(), alpha)
+    best, rival = tuning.mean().sort_values(kind="stable").index[:2]
+    if len(regrets) == 1:
+        return Conclusion(f"{ONE_REPLICATION} The tuning replications picked {best}.")
+    mean, low, high = map(float, mean_interval(regrets[best].to_numpy()))
+    gap, gap_low, gap_high, _ = paired_test((regrets[rival] - regrets[best]).to_numpy(), alpha)
     if gap_low > 0:
         outcome = "confirms the pick"
     elif gap_high < 0:
@@ -111,8 +107,8 @@ def pick_setting(regrets: pd.DataFrame, measure: str = "regret", alpha: float = 
     else:
         outcome = f"is not settled by {len(regrets):,} replications"
     return Conclusion(
-        f"Picked on half of the replications: {best}. On the other half its {measure} is {figure(mean)} "
-        f"(95% interval {span(low, high)}). Its lead there over the runner-up, {rival}, is {figure(gap)} "
-        f"({span(gap_low, gap_high)}), which {outcome}.",
+        f"Picked on {counted(len(tuning), 'tuning replication')}: {best}. On {len(regrets):,} others its {measure} "
+        f"is {figure(mean)} (95% interval {span(low, high)}). Its lead there over the runner-up, {rival}, is "
+        f"{figure(gap)} ({span(gap_low, gap_high)}), which {outcome}.",
         best if gap_low > 0 else None,
     )

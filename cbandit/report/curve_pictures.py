@@ -35,6 +35,15 @@ def per_round(rounds: Floats, cumulative: Floats, replications: int) -> tuple[Fl
     return rounds[ends] - (lengths - 1) / 2, np.diff(cumulative[ends], prepend=0) / lengths
 
 
+def entrant_label(entrant: Entrant, plots: PlotsSpec, problem: Problem | None = None) -> str:
+    """Return an entrant's name with the setting that was picked for it: in one problem, or else in all."""
+    name = plots.shown(entrant.policy, entrant.variant)
+    setting = entrant.settings[problem.label] if problem else entrant.only_setting
+    if setting is None and not entrant.variant:
+        setting = "tuned in each"
+    return f"{name} ({setting})" if entrant.is_picked and setting else name
+
+
 @dataclass(frozen=True)
 class CurvePictures:
     """Draws the mean curves of these entrants on these problems."""
@@ -57,8 +66,6 @@ class CurvePictures:
         }
         if not has_optimal:
             del captions["optimal-actions"]
-        if any(entrant.is_picked for entrant in self.entrants):
-            captions["regret"] += " A picked setting's curve is of all its replications."
         if len(self.problems) > _MOST_PANELS:
             captions["regret"] += f" These are the first {_MOST_PANELS} problems. metrics.csv has all."
         if len(self.problems) > _MOST_WITH_EVERY_VIEW:
@@ -72,7 +79,8 @@ class CurvePictures:
 
     def _draw(self, view: str, start: int) -> Figure:
         problems = self.problems[start : start + _PANELS_IN_A_FILE]
-        return draw_panels([self._panel(view, problem) for problem in problems], self.plots.size)
+        panels = [self._panel(view, problem) for problem in problems]
+        return draw_panels(panels, self.plots.size, self.plots.legend == "shared")
 
     def _panel(self, view: str, problem: Problem) -> Panel:
         column, y_label = {
@@ -83,11 +91,12 @@ class CurvePictures:
         lines = []
         style = styles(entrant.name for entrant in self.entrants)
         for entrant in self.entrants:
-            if entrant.policy in self.plots.hide or problem.label not in entrant.settings:
+            if self.plots.hides(entrant.policy, entrant.variant) or problem.label not in entrant.settings:
                 continue
             curves = self.averages((problem.label, entrant.policy, entrant.settings[problem.label]))
             x, mean = (np.asarray(curves[name], dtype=float) for name in ("round", column))
-            line = partial(Line, self.plots.shown(entrant.policy) + entrant.variant, style[entrant.name])
+            label = entrant_label(entrant, self.plots, None if self.plots.legend == "shared" else problem)
+            line = partial(Line, label, style[entrant.name])
             if view in ("reward-per-round", "optimal-actions"):
                 lines.append(line(*per_round(x, mean, problem.replications)))
             elif view == "regret-log-log":  # no band: one that reaches zero would fill a log axis

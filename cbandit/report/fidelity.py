@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cbandit.report.labels import shortened
 from cbandit.report.styles import BLUE, ORANGE
 
 MODEL_LABELS = {
@@ -24,7 +25,8 @@ def fidelity_figure(fidelity: dict[str, Any]) -> Figure:
     """Draw four panels from the content of a twin's fidelity.json: margins, dependence, a classifier and rewards."""
     figure = Figure(figsize=(8, 7.6), layout="constrained")
     figure.suptitle(
-        f"The twin's contexts are {fidelity['verdict']}, on {fidelity['held_out_rows']:,} held-out rows",
+        f"The twin's contexts are {fidelity['verdict']}, on {fidelity['held_out_rows']:,} held-out rows.\n"
+        f"Its reward model explains {max(fidelity['surface']['score'], 0):.0%} of the variance.",
         fontweight="bold",
     )
     for place, draw in enumerate((_margins, _taus, _classifier, _surface), start=1):
@@ -44,12 +46,11 @@ def _margins(axes: Axes, fidelity: dict[str, Any]) -> None:
     _diagonal(axes, 0, 1)
     margins = sorted(fidelity["margins"], key=lambda margin: -margin["gap"])
     lines = [axes.plot([0, *m["real"]], [0, *m["drawn"]], color=FAINT, linewidth=0.8)[0] for m in margins]
+    names = shortened((margin["name"] for margin in margins), LONGEST_NAME)
     labels = []
     for line, margin, color in zip(lines, margins, HIGHLIGHTS, strict=False):
         line.set(color=color, linewidth=1.4, zorder=3)
-        name = " ".join(margin["name"].split())
-        short = name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 1]}…"
-        labels.append(f"{margin['gap']:.2f}  {short}")
+        labels.append(f"{margin['gap']:.2f}  {' '.join(names[margin['name']].split())}")
     legend = axes.legend(lines[: len(labels)], labels, title="Largest gaps", frameon=False, loc="upper left")
     legend.set_alignment("left")
     for text in legend.get_texts():

@@ -1,12 +1,13 @@
 """Defines `Findings`: what a run found, in the one form from which the terminal's output and every page are made."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
 from cbandit.core.conclusion import Conclusion
+from cbandit.runs.appearance import PlotsSpec
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,10 +33,18 @@ class TextTable:
     title: str
     frame: pd.DataFrame  # the cells' text
     labels: int = 1  # how many columns, from the left, are names and not numbers
-    detail: bool = False  # shown only in report.html
+    detail: bool = False  # not shown in the terminal or a notebook
     bold: frozenset[Position] = frozenset()
     links: Mapping[Position, str] = field(default_factory=dict)  # paths of files, relative to the page
-    has_footer: bool = False  # whether the last row summarises the others
+    footer: int = 0  # how many rows at the foot are about the columns as a whole
+    latex_name: str = ""  # if set, it is in summary.md and summary.tex, and in a LaTeX file of its own
+
+    def transposed(self, corner: str) -> TextTable:
+        """Swap the rows and columns of a table that has one column of names. `corner` heads the new one."""
+        header, *rows = zip(self.frame.columns, *self.frame.itertuples(index=False, name=None), strict=True)
+        frame = pd.DataFrame(rows, columns=[corner, *header[1:]])
+        bold = frozenset((column - 1, row + 1) for row, column in self.bold)
+        return replace(self, frame=frame, bold=bold, footer=0)
 
     def cells(self, columns: Iterable[int] | None = None) -> list[list[Cell]]:
         """Return the cells of these columns, or of all, row by row."""
@@ -80,12 +89,15 @@ class Findings:
     title: str
     conclusion: Conclusion
     notes: list[str] = field(default_factory=list)  # the limits of the verdict
-    tables: list[TextTable] = field(default_factory=list)  # the first is also written as LaTeX
+    tables: list[TextTable] = field(
+        default_factory=list
+    )  # summary.tex has those named for it, or else the first
     frames: dict[str, pd.DataFrame] = field(default_factory=dict)  # CSV files, by name without the suffix
     pictures: list[Picture] = field(default_factory=list)
     page: str = "report.html"  # the template of its HTML page
     definitions: list[str] = field(default_factory=list)  # a sentence on each measure
     policies: dict[str, str] = field(default_factory=dict)  # a line on each policy, by name
+    appearance: PlotsSpec = field(default_factory=PlotsSpec)
 
     @property
     def verdict(self) -> str:

@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from cbandit.report.findings import TextTable
+from cbandit.report.labels import split_maths
 
 _ESCAPES = str.maketrans(
     {c: f"\\{c}" for c in "&%$#_{}"}
@@ -46,16 +47,16 @@ _GREEK = dict(
 )
 
 
-def latex_table(table: TextTable) -> str:
-    """Return the table as a `tabular` for the booktabs package."""
-    header = _row((str(name), False) for name in table.frame.columns)
-    body = [_row((cell.text, cell.is_bold) for cell in row) for row in table.cells()]
-    if table.has_footer:
-        body.insert(-1, r"\midrule")
+def latex_table(table: TextTable, formulas: Sequence[str] = ()) -> str:
+    """Return the table as a `tabular` for the booktabs package. `formulas` are typeset, and all else is text."""
+    header = _row(((str(name), False) for name in table.frame.columns), formulas)
+    body = [_row(((cell.text, cell.is_bold) for cell in row), formulas) for row in table.cells()]
+    if table.footer:
+        body.insert(-table.footer, r"\midrule")
     alignment = "l" * table.labels + "r" * (table.frame.shape[1] - table.labels)
     needs_macro = any(r"\cbanditname" in line for line in (header, *body))
     lines = [
-        "% Needs the booktabs package.",
+        "% Needs the booktabs package" + (", and amsmath and amssymb for some maths." if formulas else "."),
         *(_MACRO if needs_macro else ()),
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
@@ -68,10 +69,29 @@ def latex_table(table: TextTable) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _row(cells: Iterable[tuple[str, bool]]) -> str:
+def latex_tables(tables: Iterable[TextTable], formulas: Sequence[str]) -> str:
+    """Return several tables, one below another."""
+    return "\n\\medskip\n".join(latex_table(table, formulas) for table in tables)
+
+
+def _row(cells: Iterable[tuple[str, bool]], formulas: Sequence[str]) -> str:
     """Format a row, from each cell's text and whether it is bold."""
-    texts = (rf"\textbf{{{_escape(text)}}}" if is_bold else _escape(text) for text, is_bold in cells)
+    texts = []
+    for text, is_bold in cells:
+        parts = split_maths(text, formulas)
+        source = "".join(_maths(part) if index % 2 else _escape(part) for index, part in enumerate(parts))
+        texts.append(rf"\textbf{{{source}}}" if is_bold else source)
     return " & ".join(texts) + r" \\"
+
+
+def _maths(formula: str) -> str:
+    """Mend what matplotlib takes in a formula and pdfLaTeX does not: `&`, `#`, and characters beyond ASCII."""
+
+    def symbol(character: str) -> str:
+        return f"{{{_GREEK[character]}}}" if character in _GREEK else rf"\mbox{{{_escape(character)}}}"
+
+    one_line = " ".join(formula.split())
+    return re.sub(r"(?<!\\)[&#%]|[^ -~]", lambda found: symbol(found[0]), one_line)
 
 
 def _escape(text: str) -> str:

@@ -2,27 +2,27 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from cbandit.core.conclusion import Conclusion
 from cbandit.core.errors import InputError
 from cbandit.core.wording import counted
 from cbandit.regret.standings import Standings
-from cbandit.regret.suite import Problem
 from cbandit.regret.suite_verdict import judge_suite, picks_sentence, worse_than_random
 from cbandit.report.curve_pictures import CurvePictures
 from cbandit.report.findings import Findings, Picture, TextTable
-from cbandit.report.problems import Finals, ResultId, describe, problems_of
+from cbandit.report.joining import Joined, join_runs
+from cbandit.report.run_findings import failure_notes
+from cbandit.report.run_summary import RunSummary
 from cbandit.report.suite_findings import SCORE, SuiteViews, definitions, scopes, suite_frames, suite_notes
 from cbandit.runs.appearance import PlotsSpec
-from cbandit.runs.folder import MANIFEST, RunFolder
-from cbandit.runs.records import Manifest
+from cbandit.runs.folder import MANIFEST
+from cbandit.runs.tuning import PER_ENVIRONMENT
 
 OVERVIEW_FOLDER = "cbandit-summary"
 _MOST_PANELS = 24
@@ -41,65 +41,6 @@ def find_runs(path: Path) -> Iterator[Path]:
     for folder in folders:
         holds_runs = not folder.is_symlink() and any(folder.rglob(MANIFEST))
         yield from find_runs(folder) if holds_runs else [folder]
-
-
-@dataclass(frozen=True)
-class RunSummary:
-    """The small part of a run that a summary needs. It comes from the CSV files, since the job files are large."""
-
-    path: Path
-    manifest: Manifest
-    finals: dict[str, Finals]  # by key
-
-    @classmethod
-    def read(cls, path: Path) -> RunSummary:
-        manifest = RunFolder(path).finished_manifest()
-        if manifest.failures:
-            raise InputError(
-                f"{path} is incomplete, as a policy failed. Summarize it alone to see the others."
-            )
-        try:
-            return cls(path, manifest, {} if manifest.is_log else _read_finals(path, manifest))
-        except (OSError, KeyError, ValueError) as error:
-            raise InputError(
-                f"{path} has a replications.csv or a uniform.csv that is missing or damaged."
-            ) from error
-
-    def curves(self) -> dict[str, pd.DataFrame]:
-        """Return each key's rows of metrics.csv. Raises OSError, KeyError or ValueError if it is missing or damaged."""
-        metrics = pd.read_csv(self.path / "metrics.csv")
-        starts = ~(metrics["round"].diff() > 0)  # a new result begins wherever the round does not rise
-        keys = [key for *_, key in self.manifest.results()]
-        return dict(zip(keys, (rows for _, rows in metrics.groupby(starts.cumsum())), strict=True))
-
-
-def _read_finals(path: Path, manifest: Manifest) -> dict[str, Finals]:
-    """Read each key's final regrets from replications.csv, with uniform play's from uniform.csv if it exists.
-
-    The rows of these files are in the manifest's order, and then by replication.
-    """
-
-    def blocks(name: str, wanted: list[str], count: int) -> dict[str, Any]:
-        """Read each wanted column of a file as an array of shape (count, replications)."""
-        frame = pd.read_csv(path / name, usecols=lambda column: column in wanted, dtype=float)
-        return {
-            str(k): column.to_numpy().reshape(count, manifest.replications) for k, column in frame.items()
-        }
-
-    results = manifest.results()
-    uniform, finals = {}, {}
-    totals = blocks("replications.csv", ["regret", "pseudo_regret"], len(results))
-    if (path / "uniform.csv").exists():
-        labels = dict.fromkeys(describe(cell.setting) for cell in manifest.cells)
-        found = blocks("uniform.csv", ["regret", "variance"], len(labels))
-        uniform = dict(zip(labels, np.stack([found["regret"], found["variance"]], axis=1), strict=True))
-    for row, (cell, _, key) in enumerate(results):
-        has_pseudo_regret = "pseudo_regret" in totals and not np.isnan(totals["pseudo_regret"][row]).all()
-        measure = "pseudo_regret" if has_pseudo_regret else "regret"
-        finals[key] = Finals(measure, totals[measure][row], uniform.get(describe(cell.setting)))
-        if np.isnan(finals[key].regrets).any():
-            raise ValueError("a total is missing")
-    return finals
 
 
 def _labelled(digests: Sequence[RunSummary]) -> dict[str, RunSummary]:
@@ -133,59 +74,89 @@ def _caveats(runs: dict[str, RunSummary]) -> list[str]:
     return [f"{label}: {caveat}" for label, run in runs.items() for caveat in run.manifest.caveats]
 
 
-def overview_notes(digests: Sequence[RunSummary]) -> list[str]:
-    """Return every run's notes on the rows used and on what was done to its columns, each with the run's label."""
-    runs = _labelled(digests).items()
-    return [f"{label}: {note}" for label, run in runs for note in run.manifest.rows_used + run.manifest.notes]
+class Overview:
+    """Several runs, joined into one suite. Runs on logs only list their verdicts."""
 
+    def __init__(self, summaries: Sequence[RunSummary], passed_over: Sequence[str] = ()) -> None:
+        """`passed_over` has a sentence on each folder that could not be read."""
+        self._runs = _labelled(summaries)
+        self._passed_over = passed_over
+        self._joined = join_runs({label: run for label, run in self._runs.items() if run.finals})
 
-def _policy_lines(runs: dict[str, RunSummary]) -> dict[str, str]:
-    """Return a line on each policy. If runs describe one name differently, the line holds every description."""
-    lines: dict[str, dict[str, None]] = {}
-    for run in runs.values():
-        for name, line in run.manifest.descriptions.items():
-            lines.setdefault(name, {})[line] = None
-    return {name: " In other runs: ".join(variants) for name, variants in lines.items()}
+    def appearance(self) -> PlotsSpec:
+        """Return plot settings with the names that the runs give their policies and environments.
 
+        Where two things would get one name, each keeps its own.
+        """
+        names: dict[str, str] = {}
+        for (label, name), joined_name in self._joined.names.items():
+            if shown := self._runs[label].manifest.plots.names.get(name):
+                names.setdefault(joined_name, shown)
+        for (label, name), joined_label in self._joined.labels.items():
+            if shown := self._runs[label].manifest.plots.names.get(name):
+                names.setdefault(joined_label, shown)
+        policies, environments, _ = self.known_names()
+        uses = Counter(names.get(name, name) for name in [*policies, *environments])
+        return PlotsSpec(names={name: shown for name, shown in names.items() if uses[shown] == 1})
 
-def overview_findings(digests: Sequence[RunSummary], out: Path, appearance: PlotsSpec) -> Findings:
-    """Compare the policies across runs, for a page in the folder `out`. Runs on logs just list their verdicts."""
-    runs = _labelled(digests)
-    title = f"Summary of {counted(len(digests), 'run')}"
-    problems: list[Problem] = []
-    sources: dict[ResultId, tuple[str, str]] = {}  # each result's run label and key
-    for label, run in runs.items():
-        if not run.manifest.is_log:
-            run_problems, keys = problems_of(run.manifest, run.finals, label)
-            problems += run_problems
-            sources |= {result_id: (label, key) for result_id, key in keys.items()}
-    if not problems:
+    def known_names(self) -> tuple[list[str], list[str], list[str]]:
+        """Return the arguments of `PlotsSpec.check`: the summary's policies, environments and second entries."""
+        policies = list(dict.fromkeys(self._joined.names.values()))
+        environments = [problem.label for problem in self._joined.problems]
+        return policies, environments, [name + PER_ENVIRONMENT for name in policies]
+
+    def data_notes(self) -> list[str]:
+        """Return every run's notes on the rows used and on what was done to its columns, each with its label."""
+        runs = self._runs.items()
+        return [
+            f"{label}: {note}" for label, run in runs for note in run.manifest.rows_used + run.manifest.notes
+        ]
+
+    def _policy_lines(self) -> dict[str, str]:
+        return {
+            self._joined.names.get((label, name), name): line
+            for label, run in self._runs.items()
+            for name, line in run.manifest.descriptions.items()
+        }
+
+    def findings(self, out: Path, appearance: PlotsSpec) -> Findings:
+        """Compare the policies across the runs, for a page in the folder `out`."""
+        runs = self._runs
+        failures = [f"{label}: {note}" for label, run in runs.items() for note in failure_notes(run.manifest)]
         verdict = "These runs evaluate logs, which have no regret to compare."
-        return Findings(
-            title,
+        findings = Findings(
+            f"Summary of {counted(len(runs), 'run')}",
             Conclusion("\n".join([verdict, *_caveats(runs)])),
-            [],
-            [_runs_table(runs, out, False)],
-            policies=_policy_lines(runs),
+            [*self._joined.notes, *failures, *self._passed_over],
+            [_runs_table(runs, out, detail=False)],
+            policies=self._policy_lines(),
+            appearance=appearance,
         )
+        if not self._joined.problems:
+            return findings
 
-    standings = Standings(problems)
-    overall = judge_suite(standings)
-    views = SuiteViews(standings, appearance)
-    lines = [overall.verdict, picks_sentence(standings), worse_than_random(problems, standings.competitors)]
-    tables = views.tables()
-    # If no policies can be compared overall, the runs' own verdicts are the main result and not a detail.
-    runs_table = _runs_table(runs, out, detail=len(standings.ranked) > 1)
-    return Findings(
-        title,
-        Conclusion("\n".join([*filter(None, lines), *_caveats(runs)]), overall.winner),
-        [*scopes([c for run in digests for c in run.manifest.cells], problems), *suite_notes(standings)],
-        [*tables[:2], runs_table, *tables[2:]],
-        {"overview": _overview(standings)} | suite_frames(standings),
-        views.pictures() + _curve_pictures(standings, runs, sources, appearance),
-        definitions=[*definitions(problems), SCORE],
-        policies=_policy_lines(runs),
-    )
+        standings = Standings(self._joined.problems)
+        problems = standings.problems
+        overall = judge_suite(standings)
+        views = SuiteViews(standings, appearance)
+        lines = [
+            overall.verdict,
+            picks_sentence(standings),
+            worse_than_random(problems, standings.competitors),
+        ]
+        cells = [cell for run in runs.values() for cell in run.manifest.cells]
+        tables = views.tables()
+        # If no policies can be compared overall, the runs' own verdicts are the main result and not a detail.
+        runs_table = _runs_table(runs, out, detail=len(standings.ranked) > 1)
+        return replace(
+            findings,
+            conclusion=Conclusion("\n".join([*filter(None, lines), *_caveats(runs)]), overall.winner),
+            notes=[*findings.notes, *scopes(cells, problems), *suite_notes(standings)],
+            tables=[*(t for t in tables if not t.detail), runs_table, *(t for t in tables if t.detail)],
+            frames={"overview": _overview(standings)} | suite_frames(standings),
+            pictures=views.pictures() + _curve_pictures(standings, runs, self._joined, appearance),
+            definitions=[*definitions(problems), SCORE],
+        )
 
 
 def _overview(standings: Standings) -> pd.DataFrame:
@@ -201,18 +172,15 @@ def _overview(standings: Standings) -> pd.DataFrame:
 
 
 def _curve_pictures(
-    standings: Standings,
-    runs: dict[str, RunSummary],
-    sources: dict[ResultId, tuple[str, str]],
-    appearance: PlotsSpec,
+    standings: Standings, runs: Mapping[str, RunSummary], joined: Joined, appearance: PlotsSpec
 ) -> list[Picture]:
     """Return the picture of cumulative regret, or none if there are too many problems or the curves cannot be read."""
     if len(standings.problems) > _MOST_PANELS:
         return []
+    curves = cache(lambda label, replications: runs[label].curves(replications))
     try:
-        curves = {label: run.curves() for label, run in runs.items() if run.finals}
-    except OSError, KeyError, ValueError:
+        averages = {result: curves(label, n)[key] for result, (label, key, n) in joined.sources.items()}
+    except OSError, KeyError, ValueError, InputError:
         return []  # the tables need no curves
-    averages = {result_id: curves[label][key] for result_id, (label, key) in sources.items()}
     pictures = CurvePictures(standings.problems, standings.entrants, averages.__getitem__, appearance)
     return pictures.pictures(has_optimal=False)[:1]

@@ -5,6 +5,7 @@ import gc
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -15,9 +16,10 @@ from cbandit.core.files import write_file
 from cbandit.core.named_files import with_file_names
 from cbandit.core.yaml_text import dump_yaml, parse_yaml
 from cbandit.report.findings import Findings
-from cbandit.report.latex import latex_table
+from cbandit.report.labels import split_maths
+from cbandit.report.latex import latex_table, latex_tables
 from cbandit.report.run_findings import run_findings
-from cbandit.runs.folder import CONFIG, Run
+from cbandit.runs.folder import CONFIG, Run, file_name
 from cbandit.runs.records import short_paths
 from cbandit.tables.spreadsheet import to_csv
 
@@ -25,12 +27,17 @@ _MANY_PANELS = 12
 """After a figure with more panels than this, its memory is freed at once."""
 
 
-def _markdown(text: object) -> str:
-    """Escape text for Markdown, on one line. An underscore inside a word is harmless, so it is left as it is."""
-    return re.sub(r"[\\`*\[\]<>|$~&#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(text).split()))
+def _markdown(text: object, formulas: Sequence[str] = ()) -> str:
+    """Escape text for Markdown, on one line, except for `formulas`. An underscore inside a word is harmless."""
+    harmless = [formula for formula in formulas if not re.search(r"[<>|`\[\]]", formula)]
+    parts = split_maths(" ".join(str(text).split()), harmless)
+    parts[::2] = [
+        re.sub(r"[\\`*\[\]<>|$~&#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", part) for part in parts[::2]
+    ]
+    return "".join(parts)
 
 
-def _template(name: str) -> Template:
+def _template(name: str, formulas: Sequence[str] = ()) -> Template:
     templates = Environment(
         loader=PackageLoader("cbandit.report"),
         autoescape=name.endswith(".html"),
@@ -39,7 +46,7 @@ def _template(name: str) -> Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters["md"] = _markdown
+    templates.filters["md"] = partial(_markdown, formulas=formulas)
     templates.filters["url"] = quote
     templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return templates.get_template(name)
@@ -58,25 +65,30 @@ def write_tables(folder: Path, findings: Findings) -> None:
 
 
 def write_report(folder: Path, findings: Findings, data_notes: Sequence[str] = (), config: str = "") -> None:
-    """Write the plots, summary.md, report.html and summary.tex."""
-    from cbandit.report.plots import render
+    """Write the plots, summary.md, report.html and the LaTeX tables."""
+    from cbandit.report.plots import render, rendering_as
 
     images = {}
     for picture in findings.pictures:
-        images[picture.name] = rendered = render(picture.source)
+        with rendering_as(findings.appearance):
+            images[picture.name] = rendered = render(picture.source)
         for suffix, content in rendered.files.items():
             write_file(folder / f"{picture.name}.{suffix}", content)
         if len(rendered.tiles) > _MANY_PANELS:
             gc.collect()  # a figure has reference cycles, which keep its pixels alive
 
-    templates = {"summary.md": _template("summary.md"), "report.html": _template(findings.page)}
+    formulas = findings.appearance.formulas
+    templates = {"summary.md": _template("summary.md", formulas), "report.html": _template(findings.page)}
     for name, template in templates.items():
         write_file(
             folder / name,
             template.render(findings=findings, images=images, data_notes=data_notes, config=config),
         )
     if findings.tables:
-        write_file(folder / "summary.tex", latex_table(findings.tables[0]))
+        named = [table for table in findings.tables if table.latex_name]
+        write_file(folder / "summary.tex", latex_tables(named or findings.tables[:1], formulas))
+        for table in named if len(named) > 1 else ():
+            write_file(folder / f"table-{file_name(table.latex_name)}.tex", latex_table(table, formulas))
 
 
 def publish(run: Run, out: Path, report: bool = True) -> Findings:

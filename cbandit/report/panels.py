@@ -1,33 +1,33 @@
-"""Draws curves in a grid of equal panels, with each curve labelled at its right end.
+"""Draws curves in a grid of equal panels, with each curve labelled at its right end or in one legend.
 
-Each panel lies wholly in its own tile of the figure, so a page can also show the panels one by one.
+Each panel lies wholly in its own tile of the figure, so without a legend a page can also show the panels one by one.
 """
 
 import math
-import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
 from scipy.optimize import isotonic_regression
 
 from cbandit.core.arrays import Floats
-from cbandit.report.plots import WIDTH, Tiled, mark_log_axis, short, wrapped
+from cbandit.report.labels import fitted, has_maths, number_labels, shortened
+from cbandit.report.plots import WIDTH, TickFormatter, Tiled, mark_log_axis
 from cbandit.report.styles import Style
 
 _LABEL_POINTS = 9
 _LINE_INCHES = 0.15  # the height of a line of a label
 _LEFT, _BOTTOM = 0.72, 0.48  # a panel's margins, in inches
 _LEADER = 0.16  # the gap, in inches, for the leader line from the end of a curve to its label
+_LEGEND_KEY = 0.65  # the inches that a legend's column takes besides its label
 _BAND_MARGIN = 0.2  # how far past the means a band may stretch the axis, as a share of their range
 
 
@@ -56,58 +56,82 @@ class Panel:
     marks_points: bool = False  # x has only a few values, and each gets a tick
 
 
-def _label(line: Line) -> str:
-    return wrapped(line.label, 18)
+def _inches_wide(labels: Iterable[str]) -> float:
+    """Return the width of the widest line among these labels."""
+    font = FontProperties(size=_LABEL_POINTS)
+    texts = {text for label in labels for text in label.splitlines()}
+    return (
+        max((text_to_path.get_text_width_height_descent(t, font, has_maths(t))[0] for t in texts), default=0)
+        / 72
+    )
 
 
-def draw_panels(panels: Sequence[Panel], size: tuple[float, float] | None = None) -> Figure:
+def draw_panels(
+    panels: Sequence[Panel], size: tuple[float, float] | None = None, shared_legend: bool = False
+) -> Figure:
     """Draw the panels in a grid. `size` is the width and height of each in inches, and grows if labels need it.
 
-    Margins are set in inches, which is quicker than a layout engine and keeps every panel in its own tile.
+    Each line is labelled at its end, or with `shared_legend` once below the grid. Margins are set in inches, which is
+    quicker than a layout engine and keeps every panel in its own tile.
     """
     count = len(panels)
     columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
     rows = math.ceil(count / columns)
-    font = FontProperties(size=_LABEL_POINTS)
-    texts = {text for panel in panels for line in panel.lines for text in _label(line).splitlines()}
-    widest_label = max(
-        (text_to_path.get_text_width_height_descent(t, font, False)[0] for t in texts), default=0
-    )
-    right = _LEADER + widest_label / 72 + 0.12
+    styles = {line.label: line.style for panel in panels for line in panel.lines}
+    labels = fitted(styles, 36 if shared_legend else 18)
+    end_labels = {} if shared_legend else labels
+    right = _LEADER + _inches_wide(end_labels.values()) + 0.12
     width, height = size or ((WIDTH, 3.1) if count == 1 else (min(3.0 + right, WIDTH), 2.6))
     width = max(width, _LEFT + right + 0.8)
-    titles = [textwrap.fill(short(panel.title, 130), int(width * 10)) for panel in panels]
-    top = 0.12 + 0.18 * max(len(title.splitlines()) for title in titles)
+    titles = fitted((panel.title for panel in panels), int(width * 10), 130)
+    top = 0.12 + 0.18 * max(len(title.splitlines()) for title in titles.values())
     has_text_ticks = any(isinstance(line.x[0], str) for panel in panels for line in panel.lines)
     bottom = _BOTTOM + (0.35 if has_text_ticks else 0)
-    most_label_lines = max(sum(len(_label(line).splitlines()) for line in panel.lines) for panel in panels)
+    most_label_lines = max(
+        sum(len(end_labels.get(line.label, "").splitlines()) for line in panel.lines) for panel in panels
+    )
     height = max(height, top + bottom + max(most_label_lines * _LINE_INCHES, 0.8))
+    legend_columns, legend_height = (
+        _legend_size(labels.values(), columns * width) if shared_legend else (0, 0.0)
+    )
 
-    figure = Tiled(figsize=(columns * width, rows * height))
+    figure = Tiled(figsize=(columns * width, rows * height + legend_height))
     figure.set_layout_engine("none")
     figure.grid = (rows, columns)
-    figure.titles = [panel.title for panel in panels]
+    figure.titles = [] if shared_legend else [panel.title for panel in panels]
     inner = width - _LEFT - right, height - top - bottom
-    for index, (panel, title) in enumerate(zip(panels, titles, strict=True)):
+    for index, panel in enumerate(panels):
         x, y = index % columns * width, (rows - 1 - index // columns) * height
-        box = np.array([x + _LEFT, y + bottom, *inner]) / np.tile(figure.get_size_inches(), 2)
+        box = np.array([x + _LEFT, y + bottom + legend_height, *inner]) / np.tile(figure.get_size_inches(), 2)
         ax = figure.add_axes(tuple(box))
-        ax.text(0, 1 + 0.05 / inner[1], title, transform=ax.transAxes, va="bottom")
+        ax.text(0, 1 + 0.05 / inner[1], titles[panel.title], transform=ax.transAxes, va="bottom")
         if panel.log_y and (visible := [line for line in panel.lines if (line.mean > 0).any()]):
             # A line with no regret, such as an oracle's, cannot be shown on a log axis.
             panel = replace(panel, lines=visible)
         _draw_panel(ax, panel, inner[0])
-        _label_ends(ax, panel.lines, *inner)
+        if not shared_legend:
+            _label_ends(ax, panel.lines, labels, *inner)
+    if shared_legend and styles:
+        keys = [Line2D([], [], linewidth=1.3, markersize=3.5, **style) for style in styles.values()]
+        figure.legend(
+            keys,
+            list(labels.values()),
+            loc="lower center",
+            ncols=legend_columns,
+            fontsize=_LABEL_POINTS,
+            handlelength=2.8,
+            columnspacing=1.2,
+            borderaxespad=0.1,
+        )
     return figure
 
 
-def _tick_label(axis: Axis, value: float, _: object = None) -> str:
-    """Format a tick briefly enough for the margin, with the same suffix (k, M or G) along the whole axis."""
-    largest = np.abs(axis.get_view_interval()).max()
-    for least, scale, suffix in ((1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
-        if least <= largest < 1e12 and value and (axis.get_scale() != "log" or value >= scale):
-            return f"{value / scale:g}{suffix}".replace("-", "−")
-    return f"{value:,.5g}".replace("-", "−")
+def _legend_size(labels: Collection[str], width: float) -> tuple[int, float]:
+    """Return the number of columns and the height of a legend that is at most `width` inches wide."""
+    most_columns = max(int(width / (_inches_wide(labels) + _LEGEND_KEY)), 1)
+    rows = max(math.ceil(len(labels) / most_columns), 1)
+    most_lines = max((len(label.splitlines()) for label in labels), default=0)
+    return math.ceil(len(labels) / rows), 0.1 + rows * (most_lines * _LINE_INCHES + 0.06)
 
 
 def _marker_indices(points: int, index: int, log_x: bool) -> list[int]:
@@ -120,7 +144,11 @@ def _draw_panel(ax: Axes, panel: Panel, inches: float) -> None:
     """Draw a panel's lines, bands and ticks on axes that are `inches` wide."""
     means = np.concatenate([[], *(line.mean for line in panel.lines)])
     log_y = panel.log_y and bool((means > 0).any())
-    if panel.log_x:
+    x_values = list(dict.fromkeys(x for line in panel.lines for x in line.x)) if panel.marks_points else []
+    if panel.log_x and 0 in x_values:
+        # The axis is linear from 0 to the smallest positive value, which takes as much room as a factor of ten.
+        ax.set_xscale("symlog", linthresh=min(filter(None, x_values), default=1), linscale=0.9)
+    elif panel.log_x:
         ax.set_xscale("log")
     if log_y:
         ax.set_yscale("log", nonpositive="mask")
@@ -144,12 +172,12 @@ def _draw_panel(ax: Axes, panel: Panel, inches: float) -> None:
     if panel.lines:
         _fit_to_means(ax, means[means > 0] if log_y else means)
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(FuncFormatter(partial(_tick_label, axis)))
+        axis.set_major_formatter(TickFormatter())
     if panel.is_share:
         ax.set_ylim(0, 1.02)
         ax.yaxis.set_major_formatter(PercentFormatter(1))
-    if panel.marks_points:
-        _mark_values(ax, list(dict.fromkeys(value for line in panel.lines for value in line.x)))
+    if x_values:
+        _mark_values(ax, x_values, inches)
 
 
 def _fit_to_means(ax: Axes, means: Floats) -> None:
@@ -165,12 +193,25 @@ def _fit_to_means(ax: Axes, means: Floats) -> None:
         mark_log_axis(ax.yaxis)
 
 
-def _mark_values(ax: Axes, values: list[Any]) -> None:
-    """Put a tick at each value of x, unless they are numbers and there are more than six."""
+def _mark_values(ax: Axes, values: list[Any], inches: float) -> None:
+    """Put a tick at each value of x on axes that are `inches` wide. A number that would touch the last has no label."""
     if isinstance(values[0], str):
-        ax.set_xticks(values, [short(value, 16) for value in values], rotation=30, ha="right", fontsize=8.5)
-    elif len(values) <= 6:
-        ax.set_xticks(values, [f"{value:g}" for value in values])
+        labels = shortened(values, 16)
+        ax.set_xticks(values, [labels[value] for value in values], rotation=30, ha="right", fontsize=8.5)
+        return
+    values = sorted(values)
+    texts = number_labels(values)
+    scale = ax.xaxis.get_transform()
+    left, right = scale.transform(np.array(ax.get_xlim()))
+    centres = inches * (scale.transform(np.array(values)) - left) / (right - left)
+    taken = -np.inf  # where the last label ends
+    for index, centre in enumerate(centres):
+        half = _inches_wide([texts[index]]) / 2 + 0.03
+        if centre - half < taken:
+            texts[index] = ""
+        else:
+            taken = centre + half
+    ax.set_xticks(values, texts)
 
 
 def spread_labels(wanted: Floats, heights: Floats) -> Floats:
@@ -184,7 +225,7 @@ def spread_labels(wanted: Floats, heights: Floats) -> Floats:
     return np.asarray(stacked + np.clip(offsets, -heights[0] / 2, max(1 - heights.sum(), 0)))
 
 
-def _label_ends(ax: Axes, lines: list[Line], width: float, height: float) -> None:
+def _label_ends(ax: Axes, lines: list[Line], texts: Mapping[str, str], width: float, height: float) -> None:
     """Label each line to the right of the axes, with a leader line from its end. `width` and `height` are in inches."""
     if not lines:
         return
@@ -193,7 +234,7 @@ def _label_ends(ax: Axes, lines: list[Line], width: float, height: float) -> Non
     lines = sorted(lines, key=lambda line: line.mean[-1])
     finals = scale.transform(np.array([line.mean[-1] for line in lines]))
     ends = np.clip(np.nan_to_num((finals - bottom) / (top - bottom)), 0, 1)
-    labels = [_label(line) for line in lines]
+    labels = [texts[line.label] for line in lines]
     places = spread_labels(
         ends, np.array([len(label.splitlines()) for label in labels]) * _LINE_INCHES / height
     )

@@ -1,10 +1,11 @@
-"""Renders figures as PNG and PDF, and draws the simple ones. It avoids pyplot, so that no global state changes."""
+"""Renders figures as PNG and vector files, and draws the simple ones. It avoids pyplot's global state."""
 
 import io
 import math
-import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +17,13 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import Formatter, LogLocator, NullLocator, PercentFormatter
 from PIL import Image
 
 from cbandit.core.arrays import Floats
 from cbandit.report.fonts import MAIN_FONT, fallback_fonts
+from cbandit.report.labels import fitted, has_maths, number_labels, shortened, typesetting
+from cbandit.runs.appearance import PlotsSpec
 
 WIDTH = 4.8  # in inches. At this width, 10-point text can be read on a phone
 _DPI = 200
@@ -39,7 +42,10 @@ _STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "svg.hashsalt": "cbandit",  # otherwise its ids are random
 }
+_UNDATED: dict[str, dict[str, None]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+_vector_formats: ContextVar[Sequence[str]] = ContextVar("vector_formats", default=("pdf",))
 
 
 class Tiled(Figure):
@@ -58,21 +64,36 @@ class Rendered:
     inches: float  # the width of a tile
 
 
+@contextmanager
+def rendering_as(appearance: PlotsSpec) -> Iterator[None]:
+    """Make `render` typeset these settings' maths, and write their vector files, inside the block."""
+    token = _vector_formats.set(appearance.vector)
+    try:
+        with typesetting(appearance.formulas):
+            yield
+    finally:
+        _vector_formats.reset(token)
+
+
 def render(draw: Callable[[], Figure]) -> Rendered:
-    """Draw a figure as PNG and PDF. The bytes depend neither on the date nor on the caller's matplotlib style."""
+    """Draw a figure as PNG and vector files. They depend neither on the date nor on the caller's matplotlib style."""
     with matplotlib.style.context(_STYLE, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = draw()
-        png, pdf = io.BytesIO(), io.BytesIO()
+        png = io.BytesIO()
         characters = {c for text in figure.findobj(Text) for c in text.get_text() if not c.isascii()}
         if fonts := fallback_fonts(frozenset(characters)):
             # Type 42 can embed only TrueType outlines, which many of these fonts do not have.
             mpl.rcParams.update({"font.family": [MAIN_FONT, *fonts], "pdf.fonttype": 3})
             figure = draw()
+        for text in figure.findobj(Text):
+            text.set_parse_math(has_maths(text.get_text()))
         figure.savefig(png, format="png", dpi=_DPI, pil_kwargs={"compress_level": 3})
         figure.set_layout_engine("none")  # the layout is done
-        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    files = {"png": png.getvalue(), "pdf": pdf.getvalue()}
+        files = {"png": png.getvalue()}
+        for suffix in _vector_formats.get():
+            figure.savefig(vector := io.BytesIO(), format=suffix, metadata=_UNDATED[suffix])
+            files[suffix] = vector.getvalue()
     if isinstance(figure, Tiled) and len(figure.titles) > 1:
         return Rendered(files, list(_tiles(figure, png)), figure.get_figwidth() / figure.grid[1])
     return Rendered(files, [("", files["png"])], figure.get_figwidth())
@@ -90,20 +111,25 @@ def _tiles(figure: Tiled, png: io.BytesIO) -> Iterator[tuple[str, bytes]]:
         yield title, tile.getvalue()
 
 
-def short(name: object, width: int = 30) -> str:
-    """Shorten a name to `width` characters, keeping its start and its end."""
-    text = str(name)
-    return text if len(text) <= width else f"{text[: width - 9]}…{text[-8:]}"
+class TickFormatter(Formatter):
+    """Formats ticks briefly, with one suffix (k, M or G) along the whole axis, and so that no two read alike."""
 
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return self.format_ticks([x])[0]
 
-def wrapped(name: object, width: int) -> str:
-    """Shorten a name and wrap it to lines of `width`, breaking after a space or an underscore where there is one."""
-    lines = [""]
-    for word in re.findall(rf"[^ _]{{1,{width - 1}}}[ _]?|[ _]", short(name, 44)):
-        if lines[-1] and len(lines[-1] + word.rstrip()) > width:
-            lines.append("")
-        lines[-1] += word
-    return "\n".join(line.rstrip() for line in lines)
+    def format_ticks(self, values: list[float]) -> list[str]:
+        assert isinstance(self.axis, Axis)
+        largest = np.abs(self.axis.get_view_interval()).max()
+        plain = number_labels(values)
+        for least, scale, suffix in ((1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
+            if least <= largest < 1e12:
+                smallest = scale if self.axis.get_scale() == "log" else 0
+                scaled = number_labels([value / scale for value in values])
+                return [
+                    short + suffix if value and abs(value) >= smallest else full
+                    for value, short, full in zip(values, scaled, plain, strict=True)
+                ]
+        return plain
 
 
 def mark_log_axis(axis: Axis) -> None:
@@ -111,14 +137,16 @@ def mark_log_axis(axis: Axis) -> None:
     low, high = axis.get_view_interval()
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_major_formatter(TickFormatter())
 
 
 def rows_figure(names: Sequence[str]) -> tuple[Figure, Axes]:
     """Make a figure with a labelled row for each name, from the top down."""
-    figure = Figure(figsize=(WIDTH, 0.9 + 0.3 * len(names)))
+    labels = fitted(names, 24, 48)
+    most_lines = max((label.count("\n") + 1 for label in labels.values()), default=1)
+    figure = Figure(figsize=(WIDTH, 0.9 + 0.15 * max(most_lines, 2) * len(names)))
     ax = figure.add_subplot()
-    ax.set_yticks(range(len(names)), [wrapped(name, 24) for name in names])
+    ax.set_yticks(range(len(names)), [labels[name] for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.grid(axis="y", visible=False)
     return figure, ax
@@ -150,7 +178,8 @@ def shares(pulls: pd.DataFrame) -> Figure:
     n_arms = share.shape[1]
     image = ax.imshow(share, cmap="Blues", vmin=0, aspect="auto", interpolation="none")
     marked = range(0, n_arms, 1 if n_arms <= 16 else math.ceil(n_arms / 12))
-    names = [short(pulls.columns[arm], 24) for arm in marked]
+    labels = shortened(map(str, pulls.columns), 24)
+    names = [labels[str(pulls.columns[arm])] for arm in marked]
     crowded = len(names) * max(map(len, names)) > 40
     ax.set_xticks(marked, names, rotation=45 if crowded else 0, ha="right" if crowded else "center")
     figure.set_figheight(figure.get_figheight() + (0.5 if crowded else 0))

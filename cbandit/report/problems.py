@@ -5,13 +5,15 @@ key makes different problems.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
 from cbandit.core.arrays import Floats
-from cbandit.regret.suite import Problem
-from cbandit.runs.records import ENVIRONMENT, Label, Manifest
+from cbandit.regret.suite import Picking, Problem
+from cbandit.runs.records import Manifest, describe
+from cbandit.runs.tuning import PER_ENVIRONMENT
+from cbandit.runs.upgrades import EVEN_REPLICATIONS, odd_replications_as_tuning
 
 ResultId = tuple[str, str, str]
 """Identifies one result: a problem's label, a policy, and that policy's setting."""
@@ -19,52 +21,56 @@ ResultId = tuple[str, str, str]
 
 @dataclass(frozen=True)
 class Finals:
-    """The final regret of one result in each replication."""
+    """The totals of one result in each replication."""
 
     measure: str  # "regret" or "pseudo_regret"
     regrets: Floats
     uniform: Floats | None  # (2, replications): the mean and the variance of uniform play's regret
+    tuning: Floats | None = None  # (2, tuning replications): its regret, and uniform play's
+    measures: dict[str, Floats] = field(default_factory=dict)  # simple regret and the user's metrics
 
 
-def short_key(key: str, keys: Mapping[str, object]) -> str:
-    """Return the shortest ending of a dotted key that no other of `keys` shares. It is never just "kind"."""
-    parts = key.split(".")
-    for start in reversed(range(len(parts) - (parts[-1] == "kind"))):
-        ending = ".".join(parts[start:])
-        if sum(f".{other}".endswith(f".{ending}") for other in keys) == 1:
-            return ending
-    return key
-
-
-def describe(values: Mapping[str, Label]) -> str:
-    """Format swept values as a label, such as "wine, epsilon=0.1"."""
-    return ", ".join(f"{v}" if k == ENVIRONMENT else f"{short_key(k, values)}={v}" for k, v in values.items())
+def _picking(manifest: Manifest) -> Picking:
+    """Return how a run's policies with several settings enter its comparisons."""
+    if manifest.tuning is None:  # format 1 or 2
+        picking = Picking(second_entry=PER_ENVIRONMENT)
+        return replace(picking, reported=EVEN_REPLICATIONS) if manifest.replications > 1 else picking
+    pick = manifest.tuning.pick
+    return Picking(pick != "per_environment", PER_ENVIRONMENT if pick == "both" else "")
 
 
 def problems_of(
-    manifest: Manifest, finals: Mapping[str, Finals], prefix: str = ""
+    manifest: Manifest, finals: Mapping[str, Finals]
 ) -> tuple[list[Problem], dict[ResultId, str]]:
-    """Return a run's problems, and the key of each distinct result.
-
-    `prefix` goes into their labels, to tell them from another run's problems.
-    """
+    """Return a run's problems, and the key of each distinct result. The manifest's cells include failed policies."""
     problems: dict[str, Problem] = {}
     result_ids: dict[tuple[str, str], ResultId] = {}
     for cell in manifest.cells:
-        label = describe(cell.setting)
-        label = f"{prefix} ({label})" if prefix and label else label or prefix or manifest.name
+        label = describe(cell.setting) or manifest.name
         for name, key in cell.policies.items():
+            problem = problems.setdefault(label, Problem(label, "pseudo_regret", look=manifest.look))
+            if (label, key) in result_ids:
+                continue
+            setting = describe(cell.policy_values(name))
+            result_ids[label, key] = (label, name, setting)
+            if key in manifest.failures:
+                problem.failed.setdefault(name, []).append(setting)
+                continue
             result = finals[key]
-            problem = problems.setdefault(
-                label, Problem(label, result.measure, uniform=result.uniform, look=manifest.look)
-            )
+            problems[label] = problem = replace(problem, measure=result.measure, uniform=result.uniform)
             problem.oracles.update(cell.marks)
             problem.at_random.update(cell.uniform if result.uniform is not None else {"random"} & {name})
-            if (label, key) not in result_ids:
-                setting = describe(cell.policy_values(name))
-                result_ids[label, key] = (label, name, setting)
-                problem.regrets.setdefault(name, {})[setting] = result.regrets
-    return list(problems.values()), {result_id: key for (_, key), result_id in result_ids.items()}
+            problem.regrets.setdefault(name, {})[setting] = result.regrets
+            for measure, values in result.measures.items():
+                problem.measures.setdefault(measure, {})[name, setting] = values
+            tuning = result.tuning
+            if manifest.tuning is None:
+                tuning = odd_replications_as_tuning(result.regrets, result.uniform)
+            if tuning is not None:
+                problem.tuning.setdefault(name, {})[setting] = tuning
+                problem.picking[name] = _picking(manifest)
+    keys = {result_id: key for (_, key), result_id in result_ids.items() if key not in manifest.failures}
+    return list(problems.values()), keys
 
 
 def measure_of(problems: list[Problem]) -> str:
@@ -89,3 +95,14 @@ def uniform_frame(manifest: Manifest, finals: Mapping[str, Finals]) -> pd.DataFr
         }
         frames[describe(cell.setting)] = pd.DataFrame(columns | cell.setting)
     return pd.concat(frames.values(), ignore_index=True)
+
+
+def tuning_frame(manifest: Manifest, finals: Mapping[str, Finals]) -> pd.DataFrame | None:
+    """Build tuning.csv: each setting's regret in the tuning replications. Returns None if there were none."""
+    frames = []
+    for cell, name, key in manifest.results():
+        if (tuning := finals[key].tuning) is not None:
+            numbers = range(1, tuning.shape[1] + 1)
+            columns = {"policy": name, "replication": numbers, "regret": tuning[0], "uniform": tuning[1]}
+            frames.append(pd.DataFrame(columns | cell.values))
+    return pd.concat(frames, ignore_index=True) if frames else None

@@ -8,7 +8,6 @@ import pandas as pd
 from cbandit.core.arrays import Floats
 from cbandit.core.conclusion import Conclusion
 from cbandit.core.wording import counted, figure, joined, with_span
-from cbandit.regret.curves import Curves
 from cbandit.regret.paired import mean_interval
 from cbandit.regret.standings import Standings
 from cbandit.regret.suite import Entrant, with_setting
@@ -16,34 +15,50 @@ from cbandit.regret.suite_verdict import judge_suite, picks_sentence, worse_than
 from cbandit.report import plots
 from cbandit.report.curve_pictures import CurvePictures
 from cbandit.report.findings import Findings, Picture, TextTable
-from cbandit.report.problems import Finals, measure_of, problems_of, uniform_frame
-from cbandit.report.regret_frames import cell_comparisons, result_frames
+from cbandit.report.problems import Finals, measure_of, problems_of, tuning_frame, uniform_frame
+from cbandit.report.regret_frames import cell_comparisons, curves_of, result_frames
 from cbandit.report.styles import styles
-from cbandit.report.suite_findings import SCORE, SuiteViews, definitions, scopes, suite_frames, suite_notes
+from cbandit.report.suite_findings import (
+    FAILED,
+    SCORE,
+    SuiteViews,
+    definitions,
+    measure_title,
+    scopes,
+    suite_frames,
+    suite_notes,
+)
 from cbandit.report.sweep_findings import judge_each, sweep_pictures, sweeps_whole_problems
 from cbandit.runs.folder import Run
 from cbandit.runs.tally import Tally
+from cbandit.runs.tuning import tuning_key
 
 _MOST_SENTENCES = 8
 """A sweep with at most this many problems gets a verdict sentence for each."""
 _MOST_LINES = 12
 """With more settings than this, the plots show only each policy's picked setting."""
-
-
-def _curves(tally: Tally) -> Curves:
-    """Turn a tally's sums into the mean and the variance of each curve, with each replication's total."""
-    return Curves(
-        np.array(tally.rounds),
-        {name: total / len(tally) for name, total in tally.sums.items()},
-        {name: squares / max(len(tally) - 1, 1) for name, squares in tally.squares.items()},
-        {name: np.array(tally.totals[name], dtype=float) for name in tally.sums},
-    )
+_PAPER_COLUMNS = {
+    f"{column}_{amount}": f"{title} {amount}"
+    for column, title in (("final", "final"), ("mean_cumulative", "mean"), ("sd_cumulative", "SD"))
+    for amount in ("reward", "regret")
+}
+"""The six columns of the paper's Tables 2, 4 and 5: their names in summary.csv, and their titles."""
 
 
 def _uniform_regret(tally: Tally) -> Floats | None:
     """Return the mean and the variance of uniform play's regret, (2, replications), or None if any are missing."""
     recorded = np.array([tally.totals.get(name, []) for name in ("uniform_regret", "uniform_variance")])
     return recorded if recorded.shape[1] == len(tally) else None
+
+
+def _tuning_totals(tally: Tally | None, measure: str) -> Floats | None:
+    """Return a result's regret and uniform play's in its tuning replications, (2, replications), if it has any."""
+    return np.array([tally.totals[measure], tally.totals["uniform_regret"]]) if tally else None
+
+
+def _two_decimals(value: float) -> str:
+    """Format a number to two decimal places as the paper does, or to three digits if that shows more."""
+    return f"{value:,.2f}" if 1 <= abs(value) < 1e12 else figure(value)
 
 
 def regret_findings(run: Run) -> Findings:
@@ -61,16 +76,23 @@ class _RegretReport:
         self.run = run
         self.manifest = run.manifest
         self.shown = run.manifest.plots.shown
-        self.curves = {key: _curves(tally) for key, tally in run.tallies.items()}
+        self.curves = {key: curves_of(run.tallies[key], self.manifest.measures) for key in self.manifest.keys}
         self.finals = {
-            key: Finals(curves.measure, curves.regrets, _uniform_regret(run.tallies[key]))
+            key: Finals(
+                curves.measure,
+                curves.regrets,
+                _uniform_regret(run.tallies[key]),
+                _tuning_totals(run.tallies.get(tuning_key(key)), curves.measure),
+                curves.measures,
+            )
             for key, curves in self.curves.items()
         }
-        self.problems, self.keys = problems_of(self.manifest, self.finals)
+        planned, self.keys = problems_of(run.planned, self.finals)
+        self.standings = Standings(planned)
+        self.problems = self.standings.problems
         self.measure = measure_of(self.problems)
-        self.standings = Standings(self.problems)
         self.is_plain = not self.manifest.cells[0].values
-        self.is_one_problem = len(self.problems) == 1 and not self.manifest.suite
+        self.is_one_problem = len(planned) == 1 and not self.manifest.suite
 
     def findings(self) -> Findings:
         manifest = self.manifest
@@ -84,6 +106,8 @@ class _RegretReport:
         )
         if (uniform := uniform_frame(manifest, self.finals)) is not None:
             frames["uniform"] = uniform
+        if (tuning := tuning_frame(manifest, self.finals)) is not None:
+            frames["tuning"] = tuning
 
         drawn = entrants if len(entrants) <= _MOST_LINES else standings.entrants
         pictures = CurvePictures(
@@ -94,7 +118,11 @@ class _RegretReport:
         ).pictures(all("optimal_actions" in curves.means for curves in self.curves.values()))
         pictures[:0] = sweep_pictures(manifest, self.finals, self.measure)
         if self.is_one_problem:
-            tables = [self._totals_table(entrants), *self._gap_tables(frames["comparisons"])]
+            tables = [
+                self._totals_table(entrants),
+                self._paper_table(entrants),
+                *self._gap_tables(frames["comparisons"]),
+            ]
             if self.is_plain:
                 pictures += self._plain_pictures()
         else:
@@ -116,8 +144,8 @@ class _RegretReport:
         if self.is_plain:
             return counted(self.manifest.cells[0].rounds, "scored round")
         if self.manifest.suite:
-            return counted(len(self.problems), "environment")
-        return counted(len(self.manifest.cells), "setting")
+            return counted(len(self.standings.planned), "environment")
+        return counted(len(self.run.planned.cells), "setting")
 
     def _best(self) -> str | None:
         """Return the policy with the best score or the lowest mean regret, whether or not its lead is significant."""
@@ -182,13 +210,37 @@ class _RegretReport:
         entrants = sorted(entrants, key=lambda entrant: entrant.regrets(problem).mean())
         for entrant in entrants:
             curves = self.curves[self.keys[problem.label, entrant.policy, entrant.settings[problem.label]]]
-            row = {"policy": self.shown(entrant.policy) + entrant.variant}
+            row = {"policy": self.shown(entrant.policy, entrant.variant)}
             row[f"{self.measure} (95% interval)"] = with_span(*map(float, mean_interval(curves.regrets)))
             for other in other_measures:
                 row[other] = figure(curves.finals[other].mean())
+            for name, values in curves.measures.items():
+                row[f"{measure_title(name)} (95% interval)"] = with_span(*map(float, mean_interval(values)))
             rows.append(row)
+        rows += [dict.fromkeys(rows[0], FAILED) | {"policy": name} for name in self._failed_names()]
         lowest = [(row, 1) for row, entrant in enumerate(entrants) if not entrant.is_oracle][:1]
-        return TextTable("Totals, averaged over replications", pd.DataFrame(rows), bold=frozenset(lowest))
+        title = "Totals, averaged over replications"
+        return TextTable(title, pd.DataFrame(rows), bold=frozenset(lowest), latex_name="totals")
+
+    def _failed_names(self) -> list[str]:
+        """Return the name, with its setting, of each policy that failed in the run's only problem."""
+        failed = self.problems[0].failed
+        return [with_setting(self.shown(policy), setting) for policy in failed for setting in failed[policy]]
+
+    def _paper_table(self, entrants: list[Entrant]) -> TextTable:
+        """Tabulate the paper's six figures: the end, the mean and the SD over rounds of each mean cumulative curve."""
+        (problem,) = self.problems
+        rows = []
+        for entrant in entrants:
+            summary = self.curves[
+                self.keys[problem.label, entrant.policy, entrant.settings[problem.label]]
+            ].summary()
+            figures = (_two_decimals(summary[column]) for column in _PAPER_COLUMNS)
+            rows.append([self.shown(entrant.policy, entrant.variant), *figures])
+        rows += [[name, *[FAILED] * len(_PAPER_COLUMNS)] for name in self._failed_names()]
+        title = "Cumulative reward and regret: at the last round, and their mean and standard deviation over the rounds"
+        frame = pd.DataFrame(rows, columns=["policy", *_PAPER_COLUMNS.values()])
+        return TextTable(title, frame, detail=True, latex_name="cumulative")
 
     def _gap_tables(self, comparisons: pd.DataFrame) -> list[TextTable]:
         """Return a table of each policy's paired difference from the leader. Only a plain run has one."""

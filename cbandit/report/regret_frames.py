@@ -1,12 +1,25 @@
 """Builds the CSV tables of a run whose policies played rounds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 
 from cbandit.regret.curves import Curves
 from cbandit.regret.paired import alpha_at_look, compare, count_pairs
 from cbandit.runs.records import CellRecord, Manifest
+from cbandit.runs.tally import Tally
+
+
+def curves_of(tally: Tally, measures: Sequence[str] = ()) -> Curves:
+    """Turn a tally's sums into the mean and the variance of each curve, with each replication's totals."""
+    return Curves(
+        np.array(tally.rounds),
+        {name: total / len(tally) for name, total in tally.sums.items()},
+        {name: squares / max(len(tally) - 1, 1) for name, squares in tally.squares.items()},
+        {name: np.array(tally.totals[name], dtype=float) for name in tally.sums},
+        {name: np.array(tally.totals.get(name, [np.nan] * len(tally)), dtype=float) for name in measures},
+    )
 
 
 def result_frames(manifest: Manifest, curves: Mapping[str, Curves]) -> dict[str, pd.DataFrame]:

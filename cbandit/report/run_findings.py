@@ -14,6 +14,12 @@ from cbandit.runs.records import Manifest
 
 _FOLDER = re.compile(r"\((?:/|[A-Za-z]:\\)[^()]*[/\\](?=[^/\\]+, line \d+\))")
 """Matches "(/some/folder/" in a failure's "(/some/folder/file.py, line 3)", so that pages can leave the folder out."""
+_PHASE_TITLES = {
+    "transform_seconds": "transform",
+    "fit_seconds": "fitting",
+    "choose_seconds": "choosing",
+    "fused_seconds": "fitting and choosing in one loop",
+}
 
 
 def run_findings(run: Run) -> Findings:
@@ -26,26 +32,42 @@ def run_findings(run: Run) -> Findings:
         from cbandit.report.regret_findings import regret_findings
 
         findings = regret_findings(run)
-    timings = pd.DataFrame(
-        {"policy": name, "replication": number, "seconds": seconds, **cell.values}
-        for cell, name, key in run.manifest.results()
-        for number, seconds in enumerate(run.seconds(key), 1)
+    timings = pd.concat(
+        [
+            pd.DataFrame(
+                {"policy": name, "replication": range(1, run.manifest.replications + 1)}
+                | run.seconds(key)
+                | cell.values
+            )
+            for cell, name, key in run.manifest.results()
+        ],
+        ignore_index=True,
     )
-    seconds = timings.groupby("policy", sort=False)["seconds"].mean().map(figure).reset_index()
-    failures = dict.fromkeys(run.manifest.failures.values())
+    failures = failure_notes(run.manifest)
     verdict = ("Among the policies that did not fail: " if failures else "") + findings.verdict
     return replace(
         findings,
         conclusion=replace(findings.conclusion, verdict="\n".join([verdict, *run.manifest.caveats])),
-        notes=[*findings.notes, *(f"Left out: {_FOLDER.sub('(', failure)}" for failure in failures)],
-        tables=[
-            *findings.tables,
-            TextTable("Time in the policy, for each replication", seconds, detail=True),
-        ],
+        notes=[*findings.notes, *failures],
+        tables=[*findings.tables, _timings_table(timings, run.manifest)],
         frames=findings.frames | {"timings": timings},
         policies=_policy_lines(run.manifest) | findings.policies,
         pictures=findings.pictures + _fidelity_pictures(run),
+        appearance=run.manifest.plots,
     )
+
+
+def failure_notes(manifest: Manifest) -> list[str]:
+    """Return a sentence on each failure, without the folders on the user's machine."""
+    return [f"Left out: {_FOLDER.sub('(', failure)}" for failure in dict.fromkeys(manifest.failures.values())]
+
+
+def _timings_table(timings: pd.DataFrame, manifest: Manifest) -> TextTable:
+    """Tabulate each policy's mean time, in all and in each phase that any policy spent time in."""
+    phases = [column for column in _PHASE_TITLES if column in timings and timings[column].any()]
+    means = timings.groupby("policy", sort=False)[["seconds", *phases]].mean()
+    frame = means.map(figure).rename(index=manifest.plots.shown, columns=_PHASE_TITLES).reset_index()
+    return TextTable("CPU time in the policy, for each replication", frame, detail=True)
 
 
 def _policy_lines(manifest: Manifest) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Gives each policy a colour, a dash and a marker. They depend on its name, so that separate runs' plots agree."""
 
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -29,22 +30,26 @@ _PRESET_SLOTS = {
 def styles(names: Iterable[str]) -> dict[str, Style]:
     """Return matplotlib's line properties for each policy.
 
-    Presets have fixed styles. Any other name starts from the style that it hashes to, and moves on only if that style
-    or its colour is already in use.
+    A preset has a fixed dash and marker. Any other name starts from those that it hashes to, and moves on if they are
+    in use. A policy keeps its own colour unless another has it, and the presets choose first, in their order.
     """
-    names = sorted(set(names))
-    slots = {name: _PRESET_SLOTS[name] for name in names if name in _PRESET_SLOTS}
-    for name in (name for name in names if name not in _PRESET_SLOTS):
+    names = sorted(set(names), key=lambda name: (_PRESET_SLOTS.get(name, _SLOTS), name))
+    spare = _SLOTS - len(_PRESET_SLOTS)
+    slots: dict[str, int] = {}
+    for name in names:
         start = zlib.crc32(name.encode())
-        spare = _SLOTS - len(_PRESET_SLOTS)
-        colours = [slot % len(_COLOURS) for slot in slots.values()]
-        slots[name] = min(
-            (len(_PRESET_SLOTS) + (start + step) % spare for step in range(spare)),
-            key=lambda slot: (slot in slots.values(), colours.count(slot % len(_COLOURS))),
-        )
+        hashed = (len(_PRESET_SLOTS) + (start + step) % spare for step in range(spare))
+        taken = set(slots.values())
+        slots[name] = _PRESET_SLOTS[name] if name in _PRESET_SLOTS else min(hashed, key=taken.__contains__)
+    colours: dict[str, str] = {}
+    uses = Counter[str]()
+    for name, slot in slots.items():
+        own = _COLOURS[slot % len(_COLOURS)]
+        colours[name] = min((own, *_COLOURS), key=uses.__getitem__)
+        uses[colours[name]] += 1
     return {
         name: {
-            "color": _COLOURS[slot % len(_COLOURS)],
+            "color": colours[name],
             "linestyle": _DASHES[slot % len(_DASHES)],
             "marker": _MARKERS[slot // len(_DASHES)],
         }

@@ -1,6 +1,6 @@
 """Builds the tables and the plot that compare policies across problems, for a suite, a sweep or a summary of runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,9 +9,11 @@ from matplotlib.figure import Figure
 
 from cbandit.core.arrays import Floats
 from cbandit.core.wording import counted, figure, joined, span
+from cbandit.regret.scorecard import SIMPLE_REGRET
 from cbandit.regret.standings import Standings
-from cbandit.regret.suite import LEAST_SHARE, Entrant, Problem
+from cbandit.regret.suite import EVERY, LEAST_SHARE, Entrant, Problem
 from cbandit.report import plots
+from cbandit.report.curve_pictures import entrant_label
 from cbandit.report.findings import Picture, TextTable
 from cbandit.report.problems import measure_of
 from cbandit.report.styles import styles
@@ -26,6 +28,10 @@ _PSEUDO_REGRET = (
     "Pseudo-regret is the same for expected rewards, which leaves out the luck of the draws. It is used wherever "
     "they are known."
 )
+_SIMPLE_REGRET = (
+    "Simple regret is the mean regret in a round of the finished policy's greedy choices, on new rounds."
+)
+FAILED = "failed"
 SCORE = (
     "A score is regret as a share of uniform random play's, as a geometric mean over the environments, with each "
     f"share taken as at least {LEAST_SHARE}. Its interval covers the replications, not other environments."
@@ -35,7 +41,15 @@ SCORE = (
 def definitions(problems: list[Problem]) -> list[str]:
     """Return the sentences that define the measures of regret that these problems use."""
     has_pseudo_regret = any(problem.measure != "regret" for problem in problems)
-    return [_REGRET, _PSEUDO_REGRET] if has_pseudo_regret else [_REGRET]
+    sentences = [_REGRET, _PSEUDO_REGRET] if has_pseudo_regret else [_REGRET]
+    if any(SIMPLE_REGRET in problem.measures for problem in problems):
+        sentences.append(_SIMPLE_REGRET)
+    return sentences
+
+
+def measure_title(name: str) -> str:
+    """Return what tables call simple regret, or one of the user's metrics."""
+    return "simple regret" if name == SIMPLE_REGRET else name
 
 
 def scopes(cells: Sequence[CellRecord], problems: list[Problem]) -> list[str]:
@@ -47,7 +61,7 @@ def scopes(cells: Sequence[CellRecord], problems: list[Problem]) -> list[str]:
 def with_error(values: Floats) -> str:
     """Format the mean ± its standard error, both to the same decimal place."""
     mean = figure(values.mean())
-    if len(values) == 1:
+    if len(values) == 1 or not mean:
         return mean
     error = values.std(ddof=1) / np.sqrt(len(values))
     if "e" in mean:
@@ -70,6 +84,11 @@ def suite_notes(standings: Standings) -> list[str]:
         notes.append(
             f"No score for {joined(unscored)}: a policy needs to have run in every environment. Wins and losses "
             "count the environments that each pair shares."
+        )
+    if any(entrant.reported != EVERY for entrant in standings.entrants):
+        notes.append(
+            "An earlier release made this run, with no tuning replications. So tables have a picked setting's even "
+            "replications, and curves have all. `cbandit resume` computes it again with one set."
         )
     if flat := [problem.label for problem in problems if not problem.reference_regrets.any()]:
         notes.append(f"Scores leave out {joined(flat)}, where every arm pays the same.")
@@ -94,34 +113,89 @@ class SuiteViews:
         self._order = standings.ranked + sorted(rest, key=lambda entrant: entrant.is_oracle)
 
     def _name(self, entrant: Entrant) -> str:
-        return self._appearance.shown(entrant.policy) + entrant.variant
+        return self._appearance.shown(entrant.policy, entrant.variant)
+
+    def _name_and_setting(self, entrant: Entrant) -> str:
+        return entrant_label(entrant, self._appearance)
 
     def tables(self) -> list[TextTable]:
         return [
             table
-            for table in (self._regrets_table(), self._scores_table(), *self._detail_tables())
+            for table in (
+                self._regrets_table(),
+                self._scores_table(),
+                *self._measure_tables(),
+                *self._detail_tables(),
+            )
             if len(table.frame)
         ]
 
     def _regrets_table(self) -> TextTable:
-        """Tabulate the final regret of each entrant (column) in each environment (row), with the scores at the foot."""
+        """Tabulate the final regret of each entrant in each environment, with the scores."""
+        scores = dict(zip(self._standings.scores["policy"], self._standings.scores["score"], strict=True))
+        title = f"Final {self._measure}: mean ± standard error, with the lowest in bold"
+        return self._table_by_environment(title, "regret", Entrant.regrets, marks_lowest=True, scores=scores)
+
+    def _measure_tables(self) -> list[TextTable]:
+        """Return a table like that of regret for simple regret, and for each of the user's metrics."""
+
+        def values(name: str, entrant: Entrant, problem: Problem) -> Floats:
+            result = (entrant.policy, entrant.settings[problem.label])
+            return problem.measures.get(name, {}).get(result, np.full(problem.replications, np.nan))
+
+        return [
+            self._table_by_environment(
+                f"Mean {measure_title(name)} ± standard error",
+                name,
+                partial(values, name),
+                marks_lowest=name == SIMPLE_REGRET,  # a metric may be better high or low
+                scores={},
+            )
+            for name in dict.fromkeys(
+                name for problem in self._standings.problems for name in problem.measures
+            )
+        ]
+
+    def _table_by_environment(
+        self,
+        title: str,
+        latex_name: str,
+        values: Callable[[Entrant, Problem], Floats],
+        marks_lowest: bool,
+        scores: dict[str, float],
+    ) -> TextTable:
+        """Tabulate the mean of `values` for each environment (row) and entrant (column), or the other way round.
+
+        A picked setting is named at the foot if it is the same everywhere, and otherwise beside each figure.
+        """
         standings = self._standings
+        shown = self._appearance.shown
+        entrants = [*self._order, *(Entrant(name, {}) for name in standings.never_finished)]
         rows = []
         bold = set()
-        for row, problem in enumerate(standings.problems):
-            present = [e for e in self._order if problem.label in e.settings]
-            cells = {e.name: with_error(e.regrets(problem)[e.reported]) for e in present}
-            rows.append(
-                [self._appearance.shown(problem.label), *(cells.get(e.name, "") for e in self._order)]
-            )
-            means = standings.means.iloc[row][[e.name for e in present if not e.is_oracle]]
-            bold |= {(row, n) for n, e in enumerate(self._order, 1) if means.get(e.name) == means.min()}
-        if scores := dict(zip(standings.scores["policy"], standings.scores["score"], strict=True)):
+        for row, problem in enumerate(standings.planned):
+            cells = [shown(problem.label)]
+            means = {}  # of the competitors, by column
+            for column, entrant in enumerate(entrants, 1):
+                if problem.label not in entrant.settings:
+                    cells.append(FAILED if entrant.policy in problem.failed else "")
+                    continue
+                reported = values(entrant, problem)[entrant.reported]
+                setting = "" if entrant.only_setting is not None else entrant.settings[problem.label]
+                cells.append(with_error(reported) + (f" ({setting})" if setting else ""))
+                if marks_lowest and not entrant.is_oracle and not np.isnan(reported).any():
+                    means[column] = reported.mean()
+            rows.append(cells)
+            bold |= {(row, column) for column, mean in means.items() if mean == min(means.values())}
+        if scores:
             bold.add((len(rows), 1))
-            rows.append(["score", *(figure(scores.get(e.name, np.nan)) for e in self._order)])
-        frame = pd.DataFrame(rows, columns=["environment", *map(self._name, self._order)])
-        title = f"Final {self._measure}: mean ± standard error, with the lowest in bold"
-        return TextTable(title, frame, bold=frozenset(bold), has_footer=bool(scores))
+            rows.append(["score", *(figure(scores.get(entrant.name, np.nan)) for entrant in entrants)])
+        if any(entrant.only_setting for entrant in entrants):
+            rows.append(["setting", *(entrant.only_setting or "" for entrant in entrants)])
+        frame = pd.DataFrame(rows, columns=["environment", *map(self._name, entrants)])
+        footer = len(rows) - len(standings.planned)
+        table = TextTable(title, frame, bold=frozenset(bold), footer=footer, latex_name=latex_name)
+        return table.transposed("policy") if self._appearance.transpose else table
 
     def _scores_table(self) -> TextTable:
         """Tabulate each competitor's score, and its total wins, losses and ties."""
@@ -135,8 +209,14 @@ class SuiteViews:
         ):
             if not entrant.is_oracle:
                 rows.append(
-                    [self._name(entrant), figure(score), span(low, high), *(f"{n:,}" for n in record)]
+                    [
+                        self._name_and_setting(entrant),
+                        figure(score),
+                        span(low, high),
+                        *(f"{n:,}" for n in record),
+                    ]
                 )
+        rows += [[self._appearance.shown(name), FAILED, *[""] * 4] for name in standings.never_finished]
         title = "Score (1 is uniform play, lower is better), and paired tests against the others in each environment"
         return TextTable(title, pd.DataFrame(rows, columns=["policy", "score", "95% interval", *counts]))
 
@@ -158,22 +238,30 @@ class SuiteViews:
             grids = {
                 p.label: p.regrets[entrant.policy] for p in standings.problems if p.label in entrant.settings
             }
-            settings = list(dict.fromkeys(setting for grid in grids.values() for setting in grid))
+            failed = {p.label: p.failed.get(entrant.policy, []) for p in standings.problems}
+            settings = list(dict.fromkeys(s for each in (*grids.values(), *failed.values()) for s in each))
             rows = [
                 [
                     shown(label),
                     entrant.settings[label],
-                    *(with_error(grid[setting]) if setting in grid else "" for setting in settings),
+                    *(
+                        with_error(grid[setting])
+                        if setting in grid
+                        else FAILED
+                        if setting in failed[label]
+                        else ""
+                        for setting in settings
+                    ),
                 ]
                 for label, grid in grids.items()
             ]
-            title = f"Every setting of {shown(entrant.policy)}, on all replications. The lowest of these flatters it"
-            frame = pd.DataFrame(rows, columns=["environment", "picked there", *settings])
+            title = f"Every setting of {shown(entrant.policy)}. The lowest of these flatters it"
+            frame = pd.DataFrame(rows, columns=["environment", "picked", *settings])
             tables.append(TextTable(title, frame, labels=2, detail=True))
         return tables
 
     def pictures(self) -> list[Picture]:
-        drawn = [entrant for entrant in self._standings.ranked if entrant.policy not in self._appearance.hide]
+        drawn = [e for e in self._standings.ranked if not self._appearance.hides(e.policy, e.variant)]
         caption = (
             "Each policy's score with its 95% interval. The small dots are its shares in each environment."
         )
@@ -181,7 +269,7 @@ class SuiteViews:
 
     def _draw_scores(self, drawn: list[Entrant]) -> Figure:
         standings = self._standings
-        drawing, ax = plots.rows_figure([self._name(entrant) for entrant in drawn])
+        drawing, ax = plots.rows_figure([self._name_and_setting(entrant) for entrant in drawn])
         style = styles(entrant.name for entrant in standings.entrants)
         scores = standings.scores.set_index("policy")
         uniform = pd.Series({problem.label: problem.reference_regrets.mean() for problem in standings.scored})

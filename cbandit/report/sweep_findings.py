@@ -15,9 +15,9 @@ from cbandit.regret.suite import Problem
 from cbandit.regret.verdict import judge, pick_setting
 from cbandit.report.findings import Picture
 from cbandit.report.panels import Line, Panel, draw_panels
-from cbandit.report.problems import Finals, short_key
+from cbandit.report.problems import Finals
 from cbandit.report.styles import styles
-from cbandit.runs.records import ENVIRONMENT, Label, Manifest
+from cbandit.runs.records import ENVIRONMENT, Label, Manifest, short_key
 
 _WHOLE_PROBLEMS = (ENVIRONMENT, "environment.data")
 """Sweeping one of these keys replaces the environment or its data, and does not just vary a setting."""
@@ -28,9 +28,15 @@ def judge_each(problems: list[Problem], measure: str) -> dict[str, Conclusion]:
     tables = {problem.label: pd.DataFrame(problem.candidates()) for problem in problems}
     look = problems[0].look
     has_choices = any(len(by_setting) > 1 for problem in problems for by_setting in problem.regrets.values())
-    if has_choices and all(min(table.shape) > 1 for table in tables.values()):
+    if has_choices and all(table.shape[1] > 1 for table in tables.values()):
         alpha = alpha_at_look(look) / len(tables)
-        return {label: pick_setting(table, measure, alpha) for label, table in tables.items()}
+        reported = next(iter(problems[0].picking.values())).reported
+        return {
+            p.label: pick_setting(
+                tables[p.label].iloc[reported], measure, alpha, pd.DataFrame(p.candidates(tuning=True))
+            )
+            for p in problems
+        }
     family = sum(count_pairs(table.shape[1]) for table in tables.values())
     return {label: judge(table, measure, look, family) for label, table in tables.items()}
 
@@ -75,11 +81,13 @@ def _draw(manifest: Manifest, finals: Mapping[str, Finals], keys: list[str], mea
             x = np.array(values, dtype=float) if numeric else list(map(str, values))
             lines.append(Line(appearance.shown(name), style[name], x, mean, (low, high)))
         numbers = [float(cell.values[key]) for cell in cells] if numeric else [0]
-        # A log axis suits positive values that span a factor of 20 or more.
-        log_x = 0 < 20 * min(numbers) <= max(numbers)
+        # A log axis suits values that span a factor of 20 or more. The panel makes room on it for 0.
+        log_x = min(numbers) >= 0 and 20 * min(filter(None, numbers), default=np.inf) <= max(numbers)
         x_label = short_key(key, dict.fromkeys(keys))
         if lines:
             panels.append(
                 Panel("", lines, x_label, f"final {measure}", log_x, appearance.log_y, marks_points=True)
             )
-    return draw_panels(panels or [Panel("", [], "", f"final {measure}")], appearance.size)
+    return draw_panels(
+        panels or [Panel("", [], "", f"final {measure}")], appearance.size, appearance.legend == "shared"
+    )

@@ -184,8 +184,8 @@ class RunFolder:
     def done(self, manifest: Manifest) -> set[tuple[str, int]]:
         """Return the (key, replication) pairs whose results are already saved, in a job or in a tally."""
         done = {(key, job.replication) for _, job in self._jobs() for key in job.policies}
-        for key in manifest.keys:
-            done |= {(key, n + 1) for n in range(len(self._saved_tally(key, manifest.replications)))}
+        for key, wanted in manifest.counts().items():
+            done |= {(key, n + 1) for n in range(len(self._saved_tally(key, wanted)))}
         return done
 
     def tallies(self, manifest: Manifest) -> dict[str, Tally]:
@@ -193,10 +193,11 @@ class RunFolder:
 
         Only a run whose policies played rounds has tallies. A run on a log does not.
         """
-        tallies = {key: self._saved_tally(key, manifest.replications) for key in manifest.keys}
+        counts = manifest.counts()
+        tallies = {key: self._saved_tally(key, wanted) for key, wanted in counts.items()}
         for _, job in self._jobs():
             for key in job.policies.keys() & tallies.keys():
-                if job.replication == len(tallies[key]) + 1 <= manifest.replications:
+                if job.replication == len(tallies[key]) + 1 <= counts[key]:
                     tallies[key].add(job, key)
         return tallies
 
@@ -205,14 +206,15 @@ class RunFolder:
 
         The tally at the last verdict is kept as well, because replications added since then can be taken back.
         """
-        keys = set(manifest.keys)
+        counts = manifest.counts()
+        judged = manifest.counts(manifest.judged_replications)
         tallies: dict[str, Tally] = {}
         redundant = []
         for path, job in self._jobs():
-            for key in job.policies.keys() & keys:
+            for key in job.policies.keys() & counts.keys():
                 if key not in tallies:
-                    tallies[key] = self._saved_tally(key, manifest.replications)
-                if job.replication == len(tallies[key]) + 1 <= manifest.replications:
+                    tallies[key] = self._saved_tally(key, counts[key])
+                if job.replication == len(tallies[key]) + 1 <= counts[key]:
                     tallies[key].add(job, key)
             # A job that also holds results from another version of the code is kept, in case that version returns.
             if all(job.replication <= len(tallies.get(key, ())) for key in job.policies):
@@ -221,7 +223,7 @@ class RunFolder:
             if tally:
                 write_file(self.path / "tallies" / file_name(key) / f"{len(tally)}.json", tally.to_bytes())
             for replications, path in self._tally_files(key).items():
-                if replications not in (len(tally), manifest.judged_replications):
+                if replications not in (len(tally), judged[key]):
                     redundant.append(path)
         for path in redundant:
             path.unlink()
@@ -243,24 +245,20 @@ class RunFolder:
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run's results. Policies that failed are left out of its cells."""
+    """A finished run's results."""
 
     folder: RunFolder
-    manifest: Manifest
+    manifest: Manifest  # without the policies that failed
+    planned: Manifest  # with them
     records: dict[str, list[PolicyRecord]]  # for a run on a log: each key's record in each replication
     tallies: dict[str, Tally]  # for any other run: each key's tally
 
     @classmethod
-    def read(cls, folder: RunFolder, manifest: Manifest) -> Run:
+    def read(cls, folder: RunFolder, planned: Manifest) -> Run:
         """Read a run's results. Raises InputError if every policy failed, or if a job is missing or damaged."""
-        cells = []
-        for cell in manifest.cells:
-            policies = {name: key for name, key in cell.policies.items() if key not in manifest.failures}
-            if policies:
-                cells.append(cell.model_copy(update={"policies": policies}))
-        if not cells:
+        manifest = planned.without_failures()
+        if not manifest.cells:
             raise InputError(f"{folder.path} has no results: every policy failed.")
-        manifest = manifest.model_copy(update={"cells": cells})
         records, tallies = {}, {}
         if manifest.is_log:
             saved = folder.records()
@@ -270,11 +268,16 @@ class Run:
                 upgrade_log_results(record.results, manifest.cells[0].rounds)
         else:
             tallies = folder.tallies(manifest)
-        if min([*map(len, records.values()), *map(len, tallies.values())]) < manifest.replications:
+        if any(len((records or tallies)[key]) < wanted for key, wanted in manifest.counts().items()):
             remedy = f"Compute them again with: cbandit resume {folder.path}"
             raise InputError(f"{folder.path} has jobs that are missing or damaged. {remedy}")
-        return cls(folder, manifest, records, tallies)
+        return cls(folder, manifest, planned, records, tallies)
 
-    def seconds(self, key: str) -> list[float]:
-        """Return the time that a key's policy took in each replication."""
-        return self.tallies[key].seconds if self.tallies else [r.seconds for r in self.records[key]]
+    def seconds(self, key: str) -> dict[str, list[float]]:
+        """Return the time that a key's policy took in each replication: `seconds`, and any parts of it by name."""
+        if not self.tallies:
+            return {"seconds": [record.seconds for record in self.records[key]]}
+        tally = self.tallies[key]
+        return {"seconds": tally.seconds} | {
+            f"{phase}_seconds": times for phase, times in tally.phases.items()
+        }

@@ -1,23 +1,24 @@
 """Defines the JSON files of a run's folder: the manifest, and the results of jobs and tallies.
 
-Every later release must be able to read these. Format 2 is format 1 with suites and tallies. A run that has neither
-is still written as format 1.
+Every later release must be able to read these. Format 2 is format 1 with suites and tallies, and format 3 adds tuning
+replications. A run is written in the lowest format that can hold it.
 """
 
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat, model_validator
 
 from cbandit.runs.appearance import PlotsSpec
+from cbandit.runs.tuning import TuningSpec, tuning_key
 
 Label = str | bool | int | float
 """The value of a swept key, as tables show it."""
-FORMAT = 2
+FORMAT = 3
 """The newest format that this release reads."""
 MOST_CURVES = 500
 """A run with more curves than this (results times replications) is tallied. This many take about 40 MB."""
@@ -44,6 +45,22 @@ def short_paths(paths: Iterable[str]) -> dict[str, str]:
     }
 
 
+def short_key(key: str, keys: Iterable[str]) -> str:
+    """Return the shortest ending of a dotted key that no other of `keys` shares. It is never just "kind"."""
+    parts = key.split(".")
+    dotted = [f".{other}" for other in keys]
+    for start in reversed(range(len(parts) - (parts[-1] == "kind"))):
+        ending = ".".join(parts[start:])
+        if sum(other.endswith(f".{ending}") for other in dotted) == 1:
+            return ending
+    return key
+
+
+def describe(values: Mapping[str, Label]) -> str:
+    """Format swept values as a label, such as "wine, epsilon=0.1"."""
+    return ", ".join(f"{v}" if k == ENVIRONMENT else f"{short_key(k, values)}={v}" for k, v in values.items())
+
+
 class _Record(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="constants", defer_build=True)
 
@@ -59,6 +76,8 @@ class CellRecord(_Record):
     policies: dict[str, str]  # the key of each policy's results, by its name. Cells may share a key
     marks: list[str] = Field(default_factory=list)  # oracle baselines, which do not compete
     uniform: list[str] = Field(default_factory=list)  # policies that play at random
+    # A hash of the environment, the protocol and the seed. Cells that share it played the same rounds, in any run.
+    problem: str = ""
 
     @property
     def setting(self) -> dict[str, Label]:
@@ -78,7 +97,7 @@ class CellRecord(_Record):
 class Manifest(_Record):
     """The content of manifest.json: what a run consists of, how far it has got, and its verdict."""
 
-    format: Literal[1, 2] = 1
+    format: Literal[1, 2, 3] = 1
     status: Literal["running", "failed", "complete"] = "running"
     name: str
     started: str
@@ -94,7 +113,11 @@ class Manifest(_Record):
     adjustments: list[str] = Field(default_factory=list)
     rows_used: list[str] = Field(default_factory=list)  # a sentence on each environment's rows
     descriptions: dict[str, str] = Field(default_factory=dict)  # a line on each policy, by name
+    code_sha256: dict[str, str] = Field(default_factory=dict)  # of each policy's own files, by name
     suite: bool = False
+    tuning: TuningSpec | None = None  # None if no setting is picked, and before format 3
+    tuned: list[str] = Field(default_factory=list)  # the keys that also play tuning replications
+    measures: list[str] = Field(default_factory=list)  # simple regret and the user's metrics, by name
     plots: PlotsSpec = Field(default_factory=PlotsSpec)
     caveats: list[str] = Field(default_factory=list)  # warnings on the data, appended to the verdict
     cells: list[CellRecord] = Field(min_length=1)
@@ -116,9 +139,34 @@ class Manifest(_Record):
         return self.cells[0].kind == "log"
 
     @property
+    def has_regret(self) -> bool:
+        """Whether its policies played rounds, as opposed to being evaluated on logs."""
+        return not self.is_log
+
+    @property
     def keys(self) -> list[str]:
         """The distinct keys of the results, in the order of the cells."""
         return list(dict.fromkeys(key for cell in self.cells for key in cell.policies.values()))
+
+    def counts(self, replications: int | None = None) -> dict[str, int]:
+        """Return the number of replications that each key plays, the keys of tuning replications included.
+
+        `replications` replaces the run's own number.
+        """
+        reported = self.replications if replications is None else replications
+        counts = dict.fromkeys(self.keys, reported)
+        if self.tuning:
+            counts |= {tuning_key(key): self.tuning.count(reported) for key in self.tuned if key in counts}
+        return counts
+
+    def without_failures(self) -> Manifest:
+        """Return a copy whose cells lack the policies that failed. A cell that has no other is left out."""
+        cells = []
+        for cell in self.cells:
+            policies = {name: key for name, key in cell.policies.items() if key not in self.failures}
+            if policies:
+                cells.append(cell.model_copy(update={"policies": policies}))
+        return self.model_copy(update={"cells": cells})
 
     @property
     def is_tallied(self) -> bool:
@@ -155,6 +203,7 @@ class PolicyRecord(_Record):
 
     name: str
     seconds: float
+    phases: dict[str, float] = Field(default_factory=dict)  # the parts of `seconds`, such as fitting
     results: dict[str, Any]
 
 
@@ -221,3 +270,4 @@ class TallyRecord(_Checksummed):
     squares: dict[str, list[float]]
     pulls: list[int]
     fitted: dict[int, dict[str, Any]]
+    phases: dict[str, list[float]] = Field(default_factory=dict)

@@ -26,6 +26,7 @@ class Tally:
     squares: dict[str, Floats] = field(default_factory=dict)  # summed squared deviations from the mean curve
     pulls: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # each arm's, summed
     fitted: dict[int, dict[str, Any]] = field(default_factory=dict)  # fitted models, if any, by replication
+    phases: dict[str, list[float]] = field(default_factory=dict)  # the parts of `seconds`, by name
 
     def __len__(self) -> int:
         return len(self.seconds)
@@ -50,6 +51,8 @@ class Tally:
         self.rounds = results["rounds"]
         self.pulls = self.pulls + pulls if n_before else pulls
         self.seconds.append(record.seconds)
+        for phase, seconds in record.phases.items():
+            self.phases.setdefault(phase, []).append(seconds)
         if job.fitted or results.get("fitted"):
             self.fitted[job.replication] = {"environment": job.fitted, "policy": results.get("fitted", {})}
 
@@ -67,4 +70,6 @@ class Tally:
         sums = {name: np.array(curve) for name, curve in saved.sums.items()}
         squares = {name: np.array(curve) for name, curve in saved.squares.items()}
         pulls = np.array(saved.pulls, dtype=np.int64)
-        return cls(saved.rounds, saved.seconds, saved.totals, sums, squares, pulls, saved.fitted)
+        return cls(
+            saved.rounds, saved.seconds, saved.totals, sums, squares, pulls, saved.fitted, saved.phases
+        )

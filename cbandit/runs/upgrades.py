@@ -3,7 +3,21 @@
 import math
 from typing import Any
 
+import numpy as np
+
+from cbandit.core.arrays import Floats
 from cbandit.core.policy_names import LOGGED, RANDOM
+
+EVEN_REPLICATIONS = slice(1, None, 2)
+"""The replications, counting from 1, on which formats 1 and 2 report a picked setting."""
+
+
+def odd_replications_as_tuning(regrets: Floats, uniform: Floats | None) -> Floats:
+    """Return the tuning totals, (2, replications), of a result in format 1 or 2: its regret and uniform play's.
+
+    Those formats have no tuning replications. They picked on the odd ones, and so they keep the figures that they gave.
+    """
+    return np.array([regrets, np.ones(len(regrets)) if uniform is None else uniform[0]])[:, ::2]
 
 
 def upgrade_log_results(results: dict[str, Any], rows: int) -> None:

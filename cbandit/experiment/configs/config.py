@@ -21,6 +21,7 @@ from cbandit.problems.simulator.environment import CopulaSpec
 from cbandit.problems.table.settings import TableSpec
 from cbandit.problems.twin.settings import TwinSpec
 from cbandit.runs.appearance import PlotsSpec
+from cbandit.runs.tuning import PER_ENVIRONMENT, TuningSpec
 
 DEFAULT_REPLICATIONS = {"copula": 20, "table": 10, "twin": 10, "log": 1}  # by kind of environment
 MOST_REPLICATIONS = 1_000_000
@@ -131,6 +132,8 @@ class Config(Spec):
     """The policies by name, or a list of presets. A policy's `grid` lists settings, of which the best is picked."""
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
     """The values to try for each dotted key. Every combination is run."""
+    tuning: TuningSpec = Field(default_factory=TuningSpec)
+    """How the best setting is picked from a policy's grid, or from its swept keys."""
     trace: bool = False
     """Whether to save every round, as a log in a CSV file."""
     plots: PlotsSpec = Field(default_factory=PlotsSpec)
@@ -194,6 +197,7 @@ class Config(Spec):
         return {
             "trace": "a log has no simulated rounds to trace.",
             "sweep": _NO_GRID_ON_A_LOG,
+            "tuning": _NO_GRID_ON_A_LOG,
             "plots": "these settings are for curves of regret, which a log does not have.",
         }
 
@@ -204,7 +208,8 @@ class Config(Spec):
         for key in self.sweep:
             if key.split(".")[0] not in SWEEPABLE:
                 raise refuse(f"sweep.{key}", f"a swept key starts with one of: {', '.join(SWEEPABLE)}.")
-        self.plots.check(list(self.policies), list(self.environments))
+        second_entries = [name + PER_ENVIRONMENT for name in self.policies if self.tuning.pick == "both"]
+        self.plots.check(list(self.policies), list(self.environments), second_entries)
         for label, environment in self.environments.items():
             if environment.kind == "log":
                 raise refuse(

@@ -8,6 +8,7 @@ from cbandit.core.errors import InputError, suggest
 from cbandit.core.yaml_text import parse_yaml
 from cbandit.experiment.configs.config import given_policies, names_as_mapping
 from cbandit.experiment.configs.dotted import set_dotted
+from cbandit.runs.tuning import PER_ENVIRONMENT
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:
@@ -80,6 +81,7 @@ def select_policies(config: dict[str, Any], names: Sequence[str]) -> None:
 
 def _drop_from_plots(plots: dict[str, Any], dropped: set[str], kept: set[str]) -> None:
     """Remove dropped policies from the plot settings. If every kept policy would be hidden, hide none."""
+    dropped = dropped | {name + PER_ENVIRONMENT for name in dropped}
     if isinstance(display_names := plots.get("names"), dict):
         plots["names"] = {name: label for name, label in display_names.items() if name not in dropped}
     if isinstance(hidden := names_as_mapping(plots.get("hide")), dict):

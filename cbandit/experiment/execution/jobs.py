@@ -11,9 +11,12 @@ from cbandit.core.errors import InputError, RunError
 from cbandit.core.own_code import describe_error
 from cbandit.problems.base import ProblemSpec
 from cbandit.runs.records import JobRecord
+from cbandit.runs.tuning import reported_key
 
 if TYPE_CHECKING:
     from cbandit.core.streams import Streams
+
+_FIRST_TUNING_STREAM = 10**9  # far beyond the number of any reported replication
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Entry:
     policy: PolicyBase
     protocol: ProtocolSpec
     key: str  # a hash of everything that its results depend on, except the replication
+    setting: str = ""  # its values of swept keys or of its grid, for messages
+    environment: str = ""  # its environment's label and swept values, likewise
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,13 @@ class Job:
     replication: int
     trace: bool
     spare_cores: int = 0  # cores that no other job needs. Using them changes no result
+    is_tuning: bool = False  # whether this is a tuning replication, which has streams of its own
 
     @property
     def streams(self) -> Streams:
         from cbandit.core.streams import Streams
 
-        return Streams(self.seed, self.replication)
+        return Streams(self.seed, self.replication + (_FIRST_TUNING_STREAM if self.is_tuning else 0))
 
 
 @dataclass
@@ -58,8 +64,12 @@ class Outcome:
         try:
             yield
         except (Exception, SystemExit) as error:
+            setting = f" with {entry.setting}" if entry.setting else ""
+            environment = f" on {entry.environment}" if entry.environment else ""
+            replication = "replication" if reported_key(entry.key) == entry.key else "tuning replication"
             self.failures[entry.key] = (
-                f"the policy {entry.name} failed in replication {self.record.replication}{_explain(error)}"
+                f"the policy {entry.name}{setting} failed{environment} in {replication} "
+                f"{self.record.replication}{_explain(error)}"
             )
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 
 from cbandit.experiment.execution.jobs import Job, Outcome
+from cbandit.runs.tuning import reported_key
 
 
 class JobQueue:
@@ -40,7 +41,9 @@ class JobQueue:
                     self._changed.wait(1)
                     continue
                 job = self._waiting.popleft()
-                entries = tuple(entry for entry in job.entries if entry.key not in self.failures)
+                entries = tuple(
+                    entry for entry in job.entries if reported_key(entry.key) not in self.failures
+                )
                 if entries:
                     self._n_running += 1
                     return replace(job, entries=entries)
@@ -52,7 +55,9 @@ class JobQueue:
         with self._changed:
             if not self._closed:
                 self._save(outcome)
-                self.failures = outcome.failures | self.failures
+                self.failures = {
+                    reported_key(key): why for key, why in outcome.failures.items()
+                } | self.failures
                 self._n_running -= 1
                 self._advance()
                 self._changed.notify_all()

@@ -42,7 +42,12 @@ def run_job(job: Job, cache: Cache) -> Outcome:
         return evaluate_job(job, cache)
     from cbandit.experiment.execution.simulation import simulate_job
 
-    return simulate_job(job, cache)
+    try:
+        return simulate_job(job, cache)
+    except RunError as error:  # from the environment's own code, since a policy's failure is only recorded
+        if label := job.entries[0].environment:
+            raise RunError(f"in {label}: {error}") from error
+        raise
 
 
 def pack(cache: Cache) -> bytes:

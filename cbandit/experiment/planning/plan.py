@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby, product
 
 from cbandit.agents.kinds import RandomSpec
@@ -23,7 +23,8 @@ from cbandit.problems.base import ProblemSpec
 from cbandit.problems.simulator.fitted import FittedSpec
 from cbandit.problems.sources import source_names
 from cbandit.problems.twin.settings import TwinSpec
-from cbandit.runs.records import ENVIRONMENT, CellRecord
+from cbandit.runs.records import ENVIRONMENT, CellRecord, describe
+from cbandit.runs.tuning import TuningSpec, tuning_key
 from cbandit.version import __version__
 
 MOST_ARMS_NAMED = 1000  # beyond this a run keeps no names of arms, and draws no shares of pulls
@@ -58,6 +59,7 @@ class Plan:
         self.caveats: list[str] = []
         self.rows_used: list[str] = []
         self.descriptions: dict[str, str] = {}  # of the policies, by name
+        self.code_digests: dict[str, str] = {}  # a hash of the files of each policy that has any, by name
         self._groups: dict[str, _Group] = {}  # by the environment's key
         # Cells with the same data are planned together, so that each table is read once.
         by_data: dict[object, list[int]] = defaultdict(list)
@@ -67,9 +69,12 @@ class Plan:
         try:
             records = {index: self._add(cells[index]) for indices in by_data.values() for index in indices}
             self.cells = [records[index] for index in range(len(cells))]
+            self.tuned = self._tuned_keys()
             refuse_beyond_memory(self.job_memory, "policies: together they", "Run fewer at once.")
             limits.check_results(
-                len(self.entries), self.config.replications, max(c.rounds for c in self.cells)
+                len(self.entries) + len(self.tuned),
+                self.config.replications,
+                max(c.rounds for c in self.cells),
             )
         except InputError as error:
             raise raw_config.refusal(error) from error
@@ -85,6 +90,29 @@ class Plan:
     def job_memory(self) -> float:
         """The bytes that the largest job needs."""
         return max(group.memory for group in self._groups.values())
+
+    @property
+    def tuning(self) -> TuningSpec:
+        """The config's `tuning`, with the default of `pick` filled in."""
+        default = "overall" if self.config.is_suite else "per_environment"
+        return self.config.tuning.but(pick=self.config.tuning.pick or default)
+
+    def _tuned_keys(self) -> list[str]:
+        """Return the keys of the entries that also play tuning replications, in the order of the cells.
+
+        In a suite they are those of the policies that have several settings. A sweep's verdict picks among the settings
+        of all its policies, so there every policy is tuned if any is.
+        """
+        settings: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for cell in self.cells:
+            for name, key in cell.policies.items():
+                settings[describe(cell.setting), name].add(key)
+        names = {name for (_, name), keys in settings.items() if len(keys) > 1}
+        tunes_all = bool(names) and not self.config.is_suite
+        keys = (
+            key for cell in self.cells for name, key in cell.policies.items() if tunes_all or name in names
+        )
+        return list(dict.fromkeys(keys))
 
     def _load_and_hash(self, spec: Spec) -> str:
         """Load what a spec needs. Returns a hash of its settings, its files' content and its libraries' versions."""
@@ -130,6 +158,8 @@ class Plan:
             ]
         for name, policy in config.policies.items():
             self.descriptions.setdefault(name, describe_policy(policy))
+            if files := digests(policy, self.cache):
+                self.code_digests.setdefault(name, fingerprint(list(files.values())))
 
     def _plan_cell(self, cell: Cell) -> CellRecord:
         """Check a cell, and add its new entries to its environment's group. Returns its record for the manifest."""
@@ -144,12 +174,7 @@ class Plan:
             name: fingerprint([shared, name, self._load_and_hash(spec)])
             for name, spec in config.policies.items()
         }
-        for name, key in keys.items():
-            if key not in group.entries:
-                group.memory += limits.check_policy(name, config, outline, self.cache)
-                group.entries[key] = Entry(name, config.policies[name], config.protocol, key)
-        self._add_notes(cell, outline)
-        return CellRecord(
+        record = CellRecord(
             values=cell.values,
             kind=config.environment.kind,
             scope=config.environment.scope,
@@ -158,14 +183,28 @@ class Plan:
             policies=keys,
             marks=[name for name, policy in config.policies.items() if policy.is_oracle],
             uniform=[name for name, policy in config.policies.items() if isinstance(policy, RandomSpec)],
+            problem=fingerprint([__version__, config.seed, environment_key, config.protocol.plain()]),
         )
+        for name, key in keys.items():
+            if key not in group.entries:
+                group.memory += limits.check_policy(name, config, outline, self.cache)
+                where = describe(record.policy_values(name)), describe(record.setting)
+                group.entries[key] = Entry(name, config.policies[name], config.protocol, key, *where)
+        self._add_notes(cell, outline)
+        return record
 
     def jobs(self, done: Container[tuple[str, int]] = ()) -> Iterator[Job]:
         """Yield the jobs for every (key, replication) that is not in `done`. Jobs on the same data come together."""
+        config = self.config
+        tuned = set(self.tuned)
         for _, on_same_data in groupby(self._groups.values(), lambda group: sources_of(group.environment)):
-            for replication, group in product(range(1, self.config.replications + 1), on_same_data):
-                missing = tuple(
-                    entry for key, entry in group.entries.items() if (key, replication) not in done
-                )
-                if missing:
-                    yield Job(group.environment, missing, self.config.seed, replication, self.config.trace)
+            groups = list(on_same_data)
+            for replication, group in product(range(1, config.replications + 1), groups):
+                entries = group.entries.values()
+                if missing := tuple(entry for entry in entries if (entry.key, replication) not in done):
+                    yield Job(group.environment, missing, config.seed, replication, config.trace)
+            for group in groups:
+                tuning = [replace(e, key=tuning_key(key)) for key, e in group.entries.items() if key in tuned]
+                for replication in range(1, config.tuning.count(config.replications) + 1 if tuning else 1):
+                    if missing := tuple(entry for entry in tuning if (entry.key, replication) not in done):
+                        yield Job(group.environment, missing, config.seed, replication, False, is_tuning=True)

@@ -259,8 +259,16 @@ class TableSpec(LabelledSpec):
                 f"environment.T: {self.T:,} rounds, but {self.data_name} has {rows:,} usable rows, "
                 "each played once. Lower T, set `replace`, or set environment.kind to twin, which draws new rows."
             )
+        caveats = table.caveats
+        if not (self.shuffle or self.replace or self.task):
+            caveats += self._check_order(table, self.T or rows)
         features = table.encoder.features
-        return Outline(self.T or rows, table.arms, features, table.binary, table.notes, table.caveats)
+        return Outline(self.T or rows, table.arms, features, table.binary, table.notes, caveats)
+
+    def _check_order(self, table: Table, rounds: int) -> tuple[str, ...]:
+        from cbandit.problems.table.sorting import check_file_order
+
+        return check_file_order(table.rewards.argmax(axis=1), table.arms, rounds, self.data_name)
 
     def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:
         from cbandit.problems.base import Environment

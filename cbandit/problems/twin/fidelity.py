@@ -89,6 +89,18 @@ def verdict(auc: float) -> str:
     return "good" if auc <= FAIR_AUC else "fair" if auc <= POOR_AUC else "poor"
 
 
+def caveats(fidelity: dict[str, Any]) -> tuple[str, ...]:
+    """Return the warning that the verdict on a poor twin must carry, or none if the twin is fair or good."""
+    faults = []
+    if fidelity["verdict"] == "poor":
+        faults.append(f"a classifier tells its rows from real ones with an AUC of {fidelity['auc']:.2f}")
+    if (score := fidelity["surface"]["score"]) < WEAK_SCORE:
+        faults.append(f"its model explains {max(score, 0):.0%} of the rewards' variance")
+    if not faults:
+        return ()
+    return (f"This twin is poor: {', and '.join(faults)}. These results may not hold on the real data.",)
+
+
 def sentences(fidelity: dict[str, Any]) -> tuple[str, ...]:
     """Return the notes that a user should read before trusting the twin: on its contexts, margins and rewards."""
     rows = fidelity["held_out_rows"]

@@ -102,7 +102,7 @@ class TwinSpec(ChangeSpec, LabelledSpec):
         return "The intervals cover draws from the twin, not how far the twin is from the real data."
 
     def outline(self, cache: Cache) -> Outline:
-        from cbandit.problems.twin.fidelity import sentences
+        from cbandit.problems.twin.fidelity import caveats, sentences
 
         if self.action is None:
             table = TableSpec.model_construct(
@@ -112,7 +112,9 @@ class TwinSpec(ChangeSpec, LabelledSpec):
         else:
             outline = self.as_log().outline(cache)
         outline = replace(outline, features=Layout.of(outline.features).one_hot_names)
-        return replace(outline, rounds=self.T, notes=outline.notes + sentences(self.fidelity(cache)))
+        fidelity = self.fidelity(cache)
+        notes = outline.notes + sentences(fidelity)
+        return replace(outline, rounds=self.T, notes=notes, caveats=outline.caveats + caveats(fidelity))
 
     def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:
         from cbandit.problems.base import Environment
