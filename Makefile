@@ -11,7 +11,7 @@ TESTS ?= -n 2 --dist worksteal
 # Without cached bytecode every command starts three times as slowly.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-lowest test-newest browser-test lint paper bench wheel-test
+.PHONY: run test test-lowest test-newest browser-test latex-test lint paper bench wheel-test
 
 run: .venv/.installed
 	$(BIN)/cbandit simulate configs/sim.yaml $(ARGS)
@@ -42,6 +42,10 @@ endef
 # Needs Chromium on the PATH, or its program in CHROMIUM.
 browser-test: .venv/.installed-browser
 	$(BIN)/pytest -q tests/browser/check_pages.py
+
+# Needs pdflatex and the booktabs package.
+latex-test: .venv/.installed-dev
+	$(BIN)/pytest -q tests/latex/check_tables.py
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

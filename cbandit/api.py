@@ -216,13 +216,14 @@ def evaluate(
         'linucb'
     """
     named = {"seed": seed, "replications": replications}
-    changes: dict[str, Any] = {key: value for key, value in named.items() if value is not None}
+    given = {key: value for key, value in named.items() if value is not None}  # these override `settings`
+    changes: dict[str, Any] = {}
     if isinstance(policies, Mapping):
         changes["policies"] = dict(policies)
         policies = ()
     raw_config = config_for_file("log", data, {"action": action, "reward": reward} | keys)
     options = runner.Options(jobs, scheduler, report)
-    return _run(raw_config.changed(changes | dict(settings or {}), policies), Path(out), options)
+    return _run(raw_config.changed(changes | dict(settings or {}) | given, policies), Path(out), options)
 
 
 def _run(raw_config: RawConfig, out: Path, options: runner.Options) -> Result:
@@ -241,8 +242,9 @@ def resume(
     jobs: int | None = None,
     scheduler: str | None = None,
     data: object = None,
+    policies: Sequence[str] | Mapping[str, Any] = (),
 ) -> Result:
-    """Finish an interrupted run, or add replications to a run, as `cbandit resume` does.
+    """Finish an interrupted run, or add replications or policies to a run, as `cbandit resume` does.
 
     Args:
         folder: The run's folder.
@@ -250,6 +252,7 @@ def resume(
         jobs: The number of processes to use. By default, one for each usable core.
         scheduler: The address of a Dask cluster to run the jobs on.
         data: For a run on a data frame or a list of them, the same again. The folder keeps only their hashes.
+        policies: Policies to add: a list of presets, or a mapping from names to policies as in a config.
 
     Example:
         >>> config = {"environment": "bernoulli_testbed", "policies": ["ucb1"], "seed": 1}
@@ -258,7 +261,9 @@ def resume(
         [1, 2, 3]
     """
     _, frames = detach_frames({"data": data})
-    finished = runner.resume(Path(folder), replications, runner.Options(jobs, scheduler), frames)
+    settings = {f"policies.{k}": v for k, v in policies.items()} if isinstance(policies, Mapping) else {}
+    options = runner.Options(jobs, scheduler)
+    finished = runner.resume(Path(folder), replications, options, frames, list(policies), settings)
     finished.raise_failures()
     return _result(finished.folder, finished.findings)
 
