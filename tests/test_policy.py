@@ -145,7 +145,7 @@ def test_lower_may_be_better_and_arms_may_cost():
         (lambda p: p.choose({"age": 3}), "no column 'city'"),
         (lambda p: p.choose([31, "Oslo"]), "A context is a dict"),
         (lambda p: p.choose(OSLO, available=[]), "No arm is available"),
-        (lambda p: p.choose(OSLO, available=["mali"]), "Did you mean 'mail'"),
+        (lambda p: p.update(OSLO, "mali", 1), "Did you mean 'mail'"),
         (lambda p: p.update(OSLO, "post", 1), "no arm 'post'"),
         (lambda p: p.update(OSLO, "mail", float("nan")), "not a number"),
         (lambda p: p.update(OSLO, "mail", 0.5), "needs 0 or 1"),

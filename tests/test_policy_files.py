@@ -38,7 +38,7 @@ def test_updates_at_once_all_count(tmp_path):
 
     def learn(seed):
         log(50, seed).to_csv(week := tmp_path / f"{seed}.csv", index=False)
-        update(path, week, path, None, False, False, reward="reward")
+        update(path, week, path, None, False, False, reward="reward", wait=None, missing_reward=None)
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(learn, range(10, 14)))

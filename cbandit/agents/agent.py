@@ -3,14 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 
-from cbandit.agents.rules.basic import Generators
+from cbandit.agents.rules.basic import Generators, Greedy
 from cbandit.agents.transforms import Identity, Transform
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, play_part
+from cbandit.core.growth import CannotGrow, Growth
 from cbandit.core.offers import Catalogue, Logged, Offers
 from cbandit.core.prediction import Needs, Prediction, Rule, probabilities_from_log_odds
 from cbandit.core.state import Plain, Shape, Sizes, Stateful, plain, rebuilt
@@ -118,6 +119,35 @@ class Agent(Stateful, ABC):
             self._decide(part, rounds, Choices._make(array[rows] for array in choices))
         return choices
 
+    @property
+    def kept_share(self) -> float | None:
+        """See `Model.kept_share`."""
+        return None
+
+    @property
+    def is_greedy(self) -> bool:
+        """Whether it would now choose the highest expected reward, and never explore."""
+        return False
+
+    def predict(self, offers: Offers, sd: bool = True) -> tuple[Floats, Floats]:
+        """Return each slot's expected reward and that estimate's standard deviation, or NaN if it has none.
+
+        Unless `sd` is set, the standard deviations are meaningless.
+        """
+        unknown = np.full((len(offers), offers.width), np.nan)
+        return unknown, unknown.copy()
+
+    def inherit(self, smaller: Self, growth: Growth) -> None:
+        """Take over from an agent with the same settings, but fewer arms or features. See `Model.inherit`.
+
+        `growth` is in terms of transformed contexts, and the caller sets the transform.
+        """
+        raise CannotGrow("your class is made for a fixed number of arms and features.")
+
+    def _inherit_common(self, smaller: Agent) -> None:
+        self.clock = smaller.clock
+        self.set_generators(smaller.generator_states())
+
     def decide_row(
         self, context: Floats, offered: list[int] | None = None
     ) -> tuple[int, list[float], list[float]]:
@@ -144,6 +174,9 @@ class Agent(Stateful, ABC):
         """Restart both generators from a seed."""
         self.set_generators([fresh.bit_generator.state for fresh in np.random.default_rng(seed).spawn(2)])
 
+    def generator_states(self) -> list[Any]:
+        return [dict(generator.bit_generator.state) for generator in self.generators]
+
     def set_generators(self, states: list[Any]) -> None:
         """Set the generators' states in place, since rules and models hold the same generator objects."""
         for generator, state in zip(self.generators, states, strict=True):
@@ -157,8 +190,7 @@ class Agent(Stateful, ABC):
         """Load what `extra_state` returned."""
 
     def to_state(self) -> AgentState:
-        generators = [dict(generator.bit_generator.state) for generator in self.generators]
-        return AgentState(self.transform, self.clock, generators, self.extra_state())
+        return AgentState(self.transform, self.clock, self.generator_states(), self.extra_state())
 
     def adopt(self, state: AgentState) -> None:
         self.transform = state.transform
@@ -224,6 +256,29 @@ class ModelAgent(Agent):
         prediction = self.model.predict(offers, self.rule.needs)
         self.rule.choose(prediction, offers.counts, rounds, choices.slots, choices.probabilities)
         choices.scores[:] = self._scores(prediction)
+
+    @property
+    def kept_share(self) -> float | None:
+        return self.model.kept_share
+
+    @property
+    def is_greedy(self) -> bool:
+        return isinstance(self.rule, Greedy) and self.model.estimates_rewards
+
+    def predict(self, offers: Offers, sd: bool = True) -> tuple[Floats, Floats]:
+        means, sds = super().predict(offers)
+        if not self.model.estimates_rewards:
+            return means, sds
+        for start in range(0, len(offers), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            prediction = self.model.predict(self.transformed(offers[rows]), Needs(sd))
+            means[rows], sds[rows] = prediction.as_rewards()
+        return means, sds
+
+    def inherit(self, smaller: Self, growth: Growth) -> None:
+        self.model.inherit(smaller.model, growth)
+        self.adopt_extra(smaller.extra_state())
+        self._inherit_common(smaller)
 
     def _scores(self, prediction: Prediction) -> Floats:
         """Return the expected rewards on the reward's own scale, or NaN if the model does not estimate them."""

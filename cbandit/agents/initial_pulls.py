@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from cbandit.agents.agent import Agent, Choices
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.blocks import Block, play_part
 from cbandit.core.draws import draw_marked
+from cbandit.core.growth import Growth
 from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.core.roster import Roster
 from cbandit.core.state import Plain, Shape, Stateful, plain, rebuilt, require
@@ -115,6 +116,20 @@ class InitialPulls(Agent):
         self.agent.update_row(self.transform.row(context), arm, reward)
         self._pulls[arm] += 1
         self.clock += 1
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.agent.is_greedy and bool(self._pulls.min() >= self._min_pulls)
+
+    def predict(self, offers: Offers, sd: bool = True) -> tuple[Floats, Floats]:
+        return self.agent.predict(self.transformed(offers), sd)
+
+    def inherit(self, smaller: Self, growth: Growth) -> None:
+        self.agent.inherit(smaller.agent, growth)
+        if self.catalogue.items:
+            self._roster = Roster(smaller._roster.ids)
+        self._pulls = np.pad(smaller._pulls, (0, len(self._roster) - len(smaller._pulls)))
+        self._inherit_common(smaller)
 
     def next_task(self) -> None:
         self.agent.next_task()

@@ -31,7 +31,7 @@ AllowNew = Annotated[
     Option(metavar="COL", help="Accept this column even if its values are all unfamiliar. Repeatable."),
 ]
 AllowCode = Annotated[bool, Option("--allow-code", help="Run the Python code that a saved policy names.")]
-EXPLORE_HELP = "Give this share of the rows a random action."
+EXPLORE_HELP = "Explore as much as the uncertainty warrants, or give this share of the rows a random action."
 
 
 def recommend(
@@ -45,8 +45,8 @@ def recommend(
         Option(metavar="FILE", help="A new file: CSV, .xlsx or .parquet.", show_default="standard output"),
     ] = None,
     explore: Annotated[
-        float | None,
-        Option(min=0, max=1, metavar="SHARE", help=EXPLORE_HELP, show_default="0, or as it was saved"),
+        str | None,
+        Option(metavar="auto|SHARE", help=EXPLORE_HELP, show_default="0, or as it was saved"),
     ] = None,
     scores: Annotated[bool, Option("--scores", help="Add each arm's expected reward, as score:ARM.")] = False,
     baseline: Baseline = None,
@@ -65,11 +65,20 @@ def recommend(
 ) -> None:
     """Write each new row with an action and its probability."""
     from cbandit.experiment.recommendation import Source, recommend
+    from cbandit.serving.exploring import read_explore
     from cbandit.serving.lists import recommendations_writer
 
     with messages_for_errors(), notes_on_screen(), recommendations_writer(output) as write:
         recommendations = recommend(
-            Source(source, policy, explore, baseline, budget, seed, allow_code),
+            Source(
+                source,
+                policy,
+                None if explore is None else read_explore(explore),
+                baseline,
+                budget,
+                seed,
+                allow_code,
+            ),
             new_file,
             available=available,
             scores=scores,
@@ -87,7 +96,7 @@ def train(
         Path, Option(metavar="FILE", help="A new file, such as v1.cbandit.", show_default=False)
     ],
     policy: PolicyName = None,
-    explore: Annotated[float, Option(min=0, max=1, metavar="SHARE", help=EXPLORE_HELP)] = 0.0,
+    explore: Annotated[str, Option(metavar="auto|SHARE", help=EXPLORE_HELP)] = "0",
     frozen: Annotated[
         bool,
         Option("--frozen", help="Write the file for servers, which cannot learn and holds no training rows."),
@@ -95,21 +104,39 @@ def train(
 ) -> None:
     """Save a policy that is trained on all of a run's rows."""
     from cbandit.experiment.recommendation import train
+    from cbandit.serving.exploring import read_explore
 
     with messages_for_errors(), notes_on_screen():
-        train(run, policy, output, explore, frozen)
+        train(run, policy, output, read_explore(explore), frozen)
 
 
 def inspect(
     policy: Annotated[Path, Argument(help="A saved policy.", show_default=False)],
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Also plot how it has done, in a new .png or .pdf file.")
+    ] = None,
     allow_code: AllowCode = False,
 ) -> None:
-    """Show a saved policy's arms, columns, source and updates, and which training rows it holds."""
+    """Show a saved policy's arms, columns and source, how it did in each update, and which training rows it holds."""
     from cbandit.experiment.execution.jobs import policy_errors
     from cbandit.serving.policy import Policy
 
     with messages_for_errors(), notes_on_screen(), policy_errors(policy.name):
-        show_text(Policy.load(policy, allow_code=allow_code).describe())
+        loaded = Policy.load(policy, allow_code=allow_code)
+        if plot:
+            from cbandit.report.policy_history import save_history_plot
+
+            save_history_plot(loaded.history, loaded.name, plot)
+        show_text(loaded.describe())
+
+
+def _arm_and_cost(text: str) -> tuple[str, float]:
+    """Parse ARM or ARM=COST. If what follows the last = is no number, it is part of the name."""
+    name, _, cost = text.rpartition("=")
+    try:
+        return (name, float(cost)) if name else (text, 0.0)
+    except ValueError:
+        return text, 0.0
 
 
 def update(
@@ -144,6 +171,17 @@ def update(
             metavar="COL", help="How many identical rows each one stands for.", show_default="as in training"
         ),
     ] = None,
+    time: Annotated[
+        str | None, Option(metavar="COL", help="When each decision was made.", show_default="as in training")
+    ] = None,
+    add_arm: Annotated[
+        list[str] | None,
+        Option(metavar="ARM[=COST]", help="Add an arm, with its cost if it has one. Repeatable."),
+    ] = None,
+    add_column: Annotated[
+        list[str] | None,
+        Option(metavar="COL", help="Use a new column that is known before the action. Repeatable."),
+    ] = None,
     again: Annotated[
         bool, Option("--again", help="Learn rows even if the policy has learned them before.")
     ] = False,
@@ -152,7 +190,7 @@ def update(
         Option(metavar="FILE", help="Also write the file for servers, which holds no training rows."),
     ] = None,
 ) -> None:
-    """Teach a saved policy the outcomes of a list, or a deployment's decisions."""
+    """Teach a saved policy the outcomes of a list, or a deployment's decisions, and report how it did."""
     from cbandit.experiment.recommendation import update
 
     with messages_for_errors(), notes_on_screen():
@@ -169,6 +207,9 @@ def update(
             reward=reward,
             propensity=propensity,
             weight=weight,
+            time=time,
+            add_arms=dict(map(_arm_and_cost, add_arm or ())),
+            add_columns=add_column or (),
             available=available,
             items=items,
             again=again,

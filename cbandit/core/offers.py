@@ -260,10 +260,12 @@ class Logged:
     rewards: Floats  # (n,)
     propensities: Floats | None = None  # (n,), where they are known
     importance: Floats | None = None  # (n,): each row's weight, below 1 for a row that is partly forgotten
+    times: Floats | None = None  # (n,): when each decision was made, in any unit. NaN where that is not known
+    probabilities: Floats | None = None  # (n, width): each slot's probability under the logging policy
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Logged:
-        """Concatenate logs in order, dropping their propensities and importance."""
+        """Concatenate logs in order, keeping only their offers, slots and rewards."""
         slots = np.concatenate([part.slots for part in parts])
         rewards = np.concatenate([part.rewards for part in parts])
         return cls(Offers.joined([part.offers for part in parts]), slots, rewards)
@@ -272,7 +274,8 @@ class Logged:
         return len(self.slots)
 
     def __getitem__(self, rows: Index) -> Logged:
-        optional = (None if part is None else part[rows] for part in (self.propensities, self.importance))
+        parts = (self.propensities, self.importance, self.times, self.probabilities)
+        optional = (None if part is None else part[rows] for part in parts)
         return Logged(self.offers[rows], self.slots[rows], self.rewards[rows], *optional)
 
     @property
@@ -290,7 +293,7 @@ class Logged:
     def chosen(self) -> Logged:
         """Return the same rows, each offering only the option that was chosen."""
         offers = self.offers.at(np.arange(len(self)), self.slots)
-        return replace(self, offers=offers, slots=np.zeros_like(self.slots))
+        return replace(self, offers=offers, slots=np.zeros_like(self.slots), probabilities=None)
 
     def detached(self) -> Logged:
         """Return rows that came from `chosen` with a new catalogue, which lists only the items that they use."""

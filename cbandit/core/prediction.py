@@ -39,6 +39,13 @@ class Prediction(NamedTuple):
     log_odds: bool = False  # whether `mean` and `sd` are on the log-odds scale of a 0/1 reward
     statistics: Floats = np.zeros((0, 0, 0))  # (n, width, s): for rules that suit only this model
 
+    def as_rewards(self) -> tuple[Floats, Floats]:
+        """Return the means and standard deviations as rewards. Log-odds are converted by the delta method."""
+        if not self.log_odds:
+            return self.mean, self.sd
+        p = probabilities_from_log_odds(self.mean)
+        return p, p * (1 - p) * self.sd
+
 
 def probabilities_from_log_odds(log_odds: Floats) -> Floats:
     """Convert log-odds to probabilities with the logistic function, without overflow."""

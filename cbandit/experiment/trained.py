@@ -11,7 +11,7 @@ from cbandit.agents.presets import PRESETS
 from cbandit.agents.training import Trainer
 from cbandit.core.arrays import Ints
 from cbandit.core.errors import InputError, note, suggest
-from cbandit.core.offers import Catalogue, Rounds
+from cbandit.core.offers import Catalogue, Logged, Rounds
 from cbandit.core.policy_names import ALWAYS, arm_of, is_single_arm
 from cbandit.core.streams import Streams
 from cbandit.experiment.execution.interrupts import careful_interrupts
@@ -34,7 +34,7 @@ from cbandit.serving.arms import Arms, spellings_of
 from cbandit.serving.cursor import Cursor
 from cbandit.serving.definition import define, read_settings
 from cbandit.serving.file import PolicyParts
-from cbandit.serving.history import History, fingerprints
+from cbandit.serving.history import History, Review, fingerprints
 from cbandit.serving.policy import Policy, policy_from
 from cbandit.tables.arms import Action, ArmNames
 from cbandit.tables.columns import find_column
@@ -120,6 +120,7 @@ class RunPolicy:
         full_rounds = 0 if is_log else len(rows)
         outline = problem.outline(plan.cache)
         limits.check_model(self.name, self._spec, outline, plan.cache, single_rewards, full_rounds)
+        times = source.times if isinstance(source, Log) else None
         definition, spec = define(
             self.name,
             self._spec,
@@ -134,9 +135,19 @@ class RunPolicy:
             items=self.items,
             item_features=catalogue.features,
             source=f"{self._data_name}, in the run {self._run_name}",
+            time=times and times.column,
+            calendar=not times or times.calendar,
+            unused_columns=tuple(
+                name for name in self._sheet.frame.columns if name not in self.encoder.columns
+            ),
+            takes_seen_columns=not getattr(problem, "features", ()),
         )
         with one_thread(), careful_interrupts(), policy_errors(self.name):
             training = data.training_data(rows, spec.wants_raw(plan.cache))
+            if isinstance(data, Split) and isinstance(training, Logged):
+                training = replace(
+                    training, times=times.values[data.rows[rows]] if times else np.full(len(rows), np.nan)
+                )
             setup = definition.setup(plan.cache, streams, training.offers.contexts)
             trainer = Trainer(replace(setup, first=training.offers if catalogue.items else None))
             if spec.carry == "learned":
@@ -176,7 +187,8 @@ class RunPolicy:
         if isinstance(database := self._problem.data, DecisionsSpec):
             history.cursors[database.id] = Cursor(*database.cursor)
         history.rows_per_weight = rows_learned / source.size
-        history.add_update(self._data_name, source.outcomes)
+        earned = source.sign * float(np.average(source.rewards, weights=source.counts))
+        history.add_update(self._data_name, source.outcomes, Review(earned))
         row_hashes = fingerprints(
             self.encoder, source.frame, source.arms, source.actions, source.outcomes, source.counts
         )

@@ -54,6 +54,14 @@ class Cholesky:
             blas.dtrmm(1.0, inverse.T, v[:, k : k + m], side=1, lower=0, overwrite_b=1)
         return columns
 
+    def times(self, vector: Floats) -> Floats:
+        """Return L times a vector, which undoes `solve`."""
+        product = np.empty(len(vector))
+        for left, inverse in self.panels:
+            m, k = left.shape
+            product[k : k + m] = left @ vector[:k] + np.linalg.solve(np.tril(inverse), vector[k : k + m])
+        return product
+
     def extended(self, left: Floats, corner: Floats) -> Cholesky:
         """Return the larger factor [[L, 0], [left, corner]], where `corner` is lower triangular."""
         panels = list(self.panels)

@@ -1,7 +1,7 @@
 """Models each arm by its average reward, whatever the context, as the classic bandit algorithms do."""
 
 import math
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, record
 from cbandit.core.compiling import compiled, inlined
 from cbandit.core.errors import InputError
+from cbandit.core.growth import Growth
 from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import Beliefs, Chooser, Needs, Prediction, Rule, choose
@@ -192,6 +193,13 @@ class AverageModel(Model):
     def _play(self, offers: Offers, block: Block, chooser: Chooser) -> None:
         offered = self._offered(offers)
         _play(self.state, offered, block, chooser, np.zeros(0))
+
+    def inherit(self, smaller: Self, growth: Growth) -> None:
+        if self.catalogue.items:
+            self._roster = Roster(smaller._roster.ids)
+        counts, totals, bounds = smaller.state
+        new_arms = (0, len(self._roster) - len(counts))
+        self.state = Tally(np.pad(counts, new_arms), np.pad(totals, new_arms), bounds.copy())
 
     def to_state(self) -> AverageState:
         return AverageState(self._roster.ids, self.state)

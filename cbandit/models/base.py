@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
 from cbandit.core.arrays import Floats
 from cbandit.core.blocks import Block, shown_by
 from cbandit.core.cache import Cache
+from cbandit.core.growth import CannotGrow, Growth
 from cbandit.core.offers import Catalogue, Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import Chooser, Needs, Prediction, Rule
@@ -59,6 +60,8 @@ class Model(Stateful, ABC):
     """False if `update` does nothing, and it learns only when it is refitted."""
     reads_propensities = False
     """Whether it learns from the propensities, in which case `update_row`, which takes none, cannot be used."""
+    kept_share: float | None = None
+    """For a model that forgets by evidence: the share of the earlier rows' weight that its latest refit kept."""
 
     def __init__(self, catalogue: Catalogue, **sizes: int) -> None:
         """`sizes` give values to the names in the `Shape` annotations of the state, for checking a saved one."""
@@ -111,6 +114,22 @@ class Model(Stateful, ABC):
 
     def next_task(self) -> None:
         """End the current task. This is for a model that carries a prior between tasks."""
+
+    def held_rows(self) -> Logged | None:
+        """Return the rows from which it could be fitted again, oldest first, or None if it keeps none."""
+        return None
+
+    def inherit(self, smaller: Self, growth: Growth) -> None:
+        """Take over what a model with the same settings, but fewer arms or features, has learned.
+
+        This model must have learned nothing, and the other is left as it is. By default the other's rows are learned
+        again, so a model that keeps only sums must override this. Raises CannotGrow if neither is possible.
+        """
+        rows = smaller.held_rows()
+        if rows is None:
+            raise CannotGrow("its model keeps no rows to learn from again. Train it anew.")
+        if len(rows):
+            self.fit(growth.logged(rows))
 
     def predict_row(self, context: Floats, needs: Needs) -> Prediction:
         """Predict every arm for one context. The next call may overwrite the arrays that are returned."""

@@ -1,7 +1,7 @@
 """Fits a Bayesian linear regression for each arm, in which the arm's noise variance is unknown too."""
 
 import math
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -9,12 +9,14 @@ from pydantic import Field, PositiveFloat
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, record
 from cbandit.core.compiling import compiled, inlined
+from cbandit.core.growth import Growth
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import Beliefs, Chooser, Needs, Prediction, Rule, choose
 from cbandit.core.state import Shape, require
 from cbandit.models.base import Model, Setup, fast_chooser
 from cbandit.models.features import per_arm
+from cbandit.models.linear.inheriting import inherit_posterior
 from cbandit.models.linear.model import LinearSpec
 from cbandit.models.linear.potter import Posterior, potter_update, project_row
 from cbandit.models.prior import new_prior
@@ -160,6 +162,12 @@ class BayesianLinearModel(Model):
 
     def update(self, logged: Logged) -> None:
         _learn_rows(self.state, _features(logged.contexts), logged.arms, logged.rewards, logged.weights)
+
+    def inherit(self, smaller: Self, growth: Growth) -> None:
+        weights, a, b = smaller.state
+        inherit_posterior(self.state.weights, weights, growth)
+        self.state.a[: len(a)] = a
+        self.state.b[: len(b)] = b
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
         mean, sd = np.empty((2, len(offers), len(self.catalogue)))

@@ -6,6 +6,7 @@ import numpy as np
 
 from cbandit.core.arrays import Floats
 from cbandit.core.blocks import Block
+from cbandit.core.growth import Growth
 from cbandit.core.offers import Catalogue, Logged, Offers
 from cbandit.core.prediction import Needs, Prediction, Rule
 from cbandit.core.state import Shape
@@ -32,6 +33,9 @@ class FixedModel(Model):
 
     def update(self, logged: Logged) -> None:
         """It learns nothing."""
+
+    def inherit(self, smaller: Model, growth: Growth) -> None:
+        """It has learned nothing."""
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
         by_arm = self.state.by_arm

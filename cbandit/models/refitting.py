@@ -164,6 +164,9 @@ class Refitted(Model):
         self._rows = [Logged(offers, slots, state.rewards)]
         self._until_refit = state.until_refit
 
+    def held_rows(self) -> Logged:
+        return Logged.joined(self._rows)
+
     def training_rows(self) -> Floats:
         return max(np.vstack([rows.contexts for rows in self._rows]), super().training_rows(), key=len)
 

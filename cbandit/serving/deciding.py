@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cbandit.agents.agent import Agent
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.budget import Budget
 from cbandit.core.errors import InputError
 from cbandit.core.offers import NO_ARM, Offers
 from cbandit.logs.support import Support
+from cbandit.serving.exploring import Explorer
 from cbandit.serving.options import Options
 
 
@@ -51,12 +51,14 @@ def supported(support: Support | None, options: Options, available: Offers) -> O
 
 
 def decide_one(
-    agent: Agent, explore: float, context: Floats, offered: list[int] | None
+    explorer: Explorer, context: Floats, offered: list[int] | None
 ) -> tuple[int, float, list[float]]:
     """Decide for one context and fixed arms, as `decide` does but without making arrays.
 
     Returns the chosen arm's position among those offered, its propensity, and the offered arms' scores.
     """
+    agent = explorer.agent
+    explore = explorer.random_share
     slot, chances, scores = agent.decide_row(context, offered)
     if explore and agent.rng.random() < explore:
         slot = int(agent.rng.random() * len(chances))
@@ -64,12 +66,14 @@ def decide_one(
     return slot, 1.0 if propensity > 1 else propensity, scores
 
 
-def decide(agent: Agent, explore: float, allowed: Offers, available: Offers) -> Decisions:
+def decide(explorer: Explorer, allowed: Offers, available: Offers) -> Decisions:
     """Choose an arm for each row: the agent's choice among `allowed` or, when exploring, any arm in `available`.
 
     The scores have a column for each slot of `allowed`.
     """
-    choices = agent.decide(allowed)
+    agent = explorer.agent
+    explore = explorer.random_share
+    choices = explorer.decide(allowed)
     arms = allowed.arms_at(choices.slots)
     if explore:
         explores = agent.rng.random(len(arms)) < explore
@@ -81,25 +85,49 @@ def decide(agent: Agent, explore: float, allowed: Offers, available: Offers) -> 
     return Decisions(arms, propensities, choices.scores)
 
 
-def decide_within_budget(
-    agent: Agent, explore: float, budget: Budget, chunks: Iterable[tuple[Offers, Offers]]
-) -> Decisions:
-    """Choose an arm for each row, treating no more rows than the budget allows.
+class Chances(NamedTuple):
+    """How a policy would decide n rows, with a column for each of K arms."""
 
-    The rows compete for the budget, so all are scored before any is decided. Each chunk is a pair (allowed,
-    available), as for `decide`. The scores have a column for each arm.
+    probabilities: Floats
+    scores: Floats
+    # (n,): false where a user's class returned a bare arm, whose probability is then given as if it were certain.
+    are_exact: Bools
+
+
+def decide_within_budget(
+    explorer: Explorer, budget: Budget, chunks: Iterable[tuple[Offers, Offers]]
+) -> Decisions:
+    """Choose an arm for each row, treating no more rows than the budget allows. See `chances_of`."""
+    chances, scores, are_exact = chances_of(explorer, budget, chunks)
+    arms = _draw_systematically(budget, _most_treated(budget, len(chances)), chances, explorer.agent.rng)
+    propensities = np.minimum(chances[np.arange(len(arms)), arms], 1)
+    return Decisions(arms, np.where(are_exact, propensities, np.nan), scores)
+
+
+def _most_treated(budget: Budget, n_rows: int) -> int:
+    return int(budget.share * n_rows + 1e-9)  # 0.29 × 100 is just under 29 in floats
+
+
+def chances_of(explorer: Explorer, budget: Budget | None, chunks: Iterable[tuple[Offers, Offers]]) -> Chances:
+    """Work out every arm's probability in each row, with exploration and any budget.
+
+    The rows compete for a budget, so all are scored first. Each chunk is (allowed, available), as for `decide`.
     """
+    explore = explorer.random_share
     by_chunk = []
     for allowed, available in chunks:
-        choices = agent.decide(allowed)
+        choices = explorer.decide(allowed)
         is_available = available.by_arm(np.ones(available.arms.shape)) > 0
         by_chunk.append((*choices.by_arm(allowed), is_available, ~np.isnan(choices.probabilities[:, 0])))
     agent_chances, scores, is_available, has_propensity = map(np.concatenate, zip(*by_chunk, strict=True))
-    most_treated = int(budget.share * len(agent_chances) + 1e-9)  # 0.29 × 100 is just under 29 in floats
-    chances = _chances_within_budget(budget, most_treated, agent_chances, scores, is_available, explore)
-    arms = _draw_systematically(budget, most_treated, chances, agent.rng)
-    propensities = np.minimum(chances[np.arange(len(arms)), arms], 1)
-    return Decisions(arms, np.where(has_propensity | (explore == 1), propensities, np.nan), scores)
+    if budget and budget.binds:
+        most_treated = _most_treated(budget, len(agent_chances))
+        chances = _chances_within_budget(budget, most_treated, agent_chances, scores, is_available, explore)
+    else:
+        chances = with_exploration(
+            agent_chances, is_available / is_available.sum(axis=1, keepdims=True), explore
+        )
+    return Chances(chances, scores, has_propensity | (explore == 1))
 
 
 def _chances_within_budget(
@@ -128,6 +156,10 @@ def _chances_within_budget(
             f"budget, or explore at most {most_explore:g}."
         )
     if explore < 1 and has_baseline.any():
+        # An untried arm has no score. It is ranked as the row's best, so that the budget does not shut it out.
+        scores = np.where(
+            np.isnan(scores) & (agent_chances > 0), np.fmax.reduce(scores, axis=1)[:, None], scores
+        )
         agent_budget = Budget(budget.baseline, remaining / (1 - explore) / has_baseline.sum())
         agent_chances[has_baseline] = agent_budget.rationed(
             agent_chances[has_baseline],

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,13 +30,14 @@ from cbandit.models.base import Setup
 from cbandit.models.features import FeaturesSpec
 from cbandit.models.sklearn import SklearnSpec
 from cbandit.serving.arms import Arms
+from cbandit.serving.exploring import Explore, read_explore
 from cbandit.tables.encoding.encoder import Encoder
 from cbandit.tables.encoding.items import ItemEncoding
 
 
 @dataclass(frozen=True)
 class Definition:
-    """Everything about a served policy that learning does not change. It is saved in the policy's file."""
+    """Everything about a served policy but what its agent has learned. It is saved in the policy's file."""
 
     name: str
     settings: dict[str, Any]  # as a config would give them, with every default filled in
@@ -46,7 +46,7 @@ class Definition:
     arms: Arms
     encoder: Encoder
     support: Annotated[Support | None, Sizes()] = None  # where the training log supports each arm
-    explore: float = 0.0  # the share of decisions that get an arm at random
+    explore: float | str = 0.0  # the share of decisions that get an arm at random, or "auto"
     budget: Budget | None = None  # it applies to each batch separately
     horizon: int | None = None  # the number of rounds to come, for a user's class that asks for it
     lacks_example: bool = False  # the policy is contextual, but was given no contexts to fit an encoder to
@@ -58,10 +58,23 @@ class Definition:
     source: str = ""  # the names of the run and the data that it was trained on, without their folders
     frozen: bool = False  # it holds no training rows, and cannot learn
     agreement: float = 1.0  # the share of its choices that freezing left the same
+    time: str | None = None  # the training log's column of times
+    calendar: bool = True  # whether that column held dates, and not the user's own numbers
+    unused_columns: tuple[str, ...] = ()  # of the training data. They never become features
+    takes_seen_columns: bool = True  # false if training listed the only features that it may use
+    first_encoder: Encoder | None = None  # the encoder from training, once `encoder` has grown from it
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.explore, Real) and 0 <= self.explore <= 1):
-            raise InputError(f"explore = {self.explore}: it should be from 0 to 1.")
+        object.__setattr__(self, "explore", read_explore(self.explore))
+
+    @property
+    def exploration(self) -> Explore:
+        return read_explore(self.explore)
+
+    @cached_property
+    def added_columns(self) -> tuple[str, ...]:
+        """The columns that it has gained since training. A context may lack them."""
+        return self.encoder.columns[len((self.first_encoder or self.encoder).columns) :]
 
     def check(self) -> None:
         n_arms = len(self.arms.actions)
@@ -81,14 +94,17 @@ class Definition:
         is_feature = "available" in map(fold, self.encoder.columns)
         return names if is_feature else [*names, ("available", False)]
 
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        """Its own arms, as agents know them."""
+        if self.items is None:
+            return Catalogue(self.arms.names)
+        anonymous = self.items.key is None
+        return Catalogue(self.arms.names, self.item_features, self.items.encoder.features, True, anonymous)
+
     def setup(self, cache: Cache, streams: Streams, sample: Floats) -> Setup:
         """Return what an agent is built from. `sample` holds some encoded contexts."""
-        catalogue = Catalogue(self.arms.names)
-        if self.items is not None:
-            names = self.items.encoder.features
-            anonymous = self.items.key is None
-            catalogue = Catalogue(self.arms.names, self.item_features, names, True, anonymous)
-        return Setup(catalogue, sample, self.encoder.features, self.horizon, cache, streams)
+        return Setup(self.catalogue, sample, self.encoder.features, self.horizon, cache, streams)
 
     def blank_agent(self, spec: PolicyBase) -> Agent:
         """Build an untrained agent of the right size, for saved state to be restored into."""

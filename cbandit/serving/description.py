@@ -1,13 +1,19 @@
 """Describes a policy in words, for `cbandit inspect`."""
 
+from typing import TYPE_CHECKING
+
 from cbandit.agents.agent import Agent
 from cbandit.agents.kinds import PolicyBase
-from cbandit.core.wording import counted, listing
+from cbandit.core.wording import counted, figure, joined, listing, with_span
 from cbandit.core.yaml_text import dump_yaml
 from cbandit.serving.definition import Definition
-from cbandit.serving.history import History
+from cbandit.serving.history import Change, History, Review, Update
 from cbandit.tables.encoding.encoder import Encoder
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CHANGES = {Change.NONE: "no", Change.LEVEL: "level", Change.ARMS: "arms", None: ""}
 _MOST_SHOWN = 20  # the most arms, costs or batches that are listed
 
 
@@ -22,7 +28,8 @@ def describe_policy(definition: Definition, spec: PolicyBase, agent: Agent, hist
         "Items" if definition.items else "Arms": listing(arms.names, _MOST_SHOWN),
         "Costs": listing(costs, _MOST_SHOWN),
         "Rewards": _describe_rewards(definition, history),
-        "Exploration": f"{100 * definition.explore:g}% of decisions are random",
+        "Exploration": _describe_exploration(definition),
+        "Time": definition.time and f"in the column {definition.time}",
         "Budget": budget
         and f"at most {100 * budget.share:g}% get another arm than {arms.names[budget.baseline]}",
         "Available": definition.available and f"the arms in the column {definition.available}",
@@ -39,11 +46,55 @@ def describe_policy(definition: Definition, spec: PolicyBase, agent: Agent, hist
             lines.append(
                 f"  {len(earlier):,} earlier, with {counted(sum(update.rows for update in earlier), 'row')}"
             )
-        lines += [
-            f"  {update.time}  {counted(update.rows, 'row')} from {update.source}"
-            for update in history.updates[-_MOST_SHOWN:]
-        ]
+        lines += _describe_updates(history.updates[-_MOST_SHOWN:])
     return "\n".join(lines)
+
+
+def history_frame(history: History) -> pd.DataFrame:
+    """Return a row for each batch that was learned. See `Review` for the columns."""
+    import pandas as pd
+
+    rows = [(*update[:3], *update.review, ", ".join(update.added)) for update in history.updates]
+    frame = pd.DataFrame(rows, columns=[*Update._fields[:3], *Review._fields, "added"])
+    return frame.astype(dict.fromkeys(Review._fields, "float") | {"change": "str"})
+
+
+def _describe_updates(updates: list[Update]) -> list[str]:
+    """Return a table with a line for each batch, under which is a line for anything that it added to the policy."""
+    header = ["time", "batch", "expected", "earned", "gain over random", "changed", "choices changed"]
+    table = [header, *map(_update_cells, updates)]
+    columns = [column for column in zip(*table, strict=True) if any(column[1:])]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    lines = []
+    for cells, added in zip(
+        zip(*padded, strict=True), [(), *(update.added for update in updates)], strict=True
+    ):
+        lines.append("  " + "  ".join(cells).rstrip())
+        if added:
+            lines.append(f"    new: {joined(added)}")
+    return lines
+
+
+def _update_cells(update: Update) -> list[str]:
+    earned, expected, gain, low, high, change, _, choices_changed = update.review
+    return [
+        update.time,
+        f"{counted(update.rows, 'row')} from {update.source}",
+        "" if expected is None else figure(expected),
+        "" if earned is None else figure(earned),
+        "" if gain is None or low is None or high is None else with_span(gain, low, high),
+        _CHANGES[change],
+        "" if choices_changed is None else f"{choices_changed:.0%}",
+    ]
+
+
+def _describe_exploration(definition: Definition) -> str:
+    explore = definition.exploration
+    return (
+        "auto, as its uncertainty warrants"
+        if explore == "auto"
+        else f"{100 * explore:g}% of decisions are random"
+    )
 
 
 def rows_held(definition: Definition, spec: PolicyBase, agent: Agent) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ import numpy as np
 
 from cbandit.agents.agent import Agent
 from cbandit.agents.kinds import PolicyBase
-from cbandit.core.errors import InputError
+from cbandit.core.errors import InputError, note
 from cbandit.core.files import locked, whole_file
 from cbandit.core.memory import usable_memory
 from cbandit.core.named_files import sha256
@@ -49,10 +50,13 @@ class PolicyParts(NamedTuple):
     origin: Origin | None = None
 
 
-def write_policy(file: PathOrBuffer, policy: PolicyParts, overwrite: bool) -> Origin | None:
+def write_policy(
+    file: PathOrBuffer, policy: PolicyParts, overwrite: bool, keep_previous: bool = False
+) -> Origin | None:
     """Save a policy. Returns its origin, with a new checksum if the file that it came from was replaced.
 
-    Unless `overwrite` is set, that file is not replaced if another process has saved there since.
+    Unless `overwrite` is set, that file is not replaced if another process has saved there since. With
+    `keep_previous`, a file that is replaced is first copied to `previous_version` of its path.
     """
     content = {
         "definition": plain(policy.definition),
@@ -73,7 +77,24 @@ def write_policy(file: PathOrBuffer, policy: PolicyParts, overwrite: bool) -> Or
             )
         with whole_file(path) as stream:
             write_archive(stream, content)
+            if keep_previous:
+                keep_previous_version(path)
         return Origin(path.resolve(), sha256(path)) if is_own_file else origin
+
+
+def previous_version(path: Path) -> Path:
+    """Return where the version before this one is kept: shop.previous.cbandit for shop.cbandit."""
+    return path.with_name(f"{path.stem}.previous{path.suffix}")
+
+
+def keep_previous_version(path: Path) -> None:
+    """Copy a file that is about to be replaced, if there is one, to `previous_version`, with its permissions."""
+    if path.is_file():
+        previous = previous_version(path)
+        with path.open("rb") as source, whole_file(previous) as stream:
+            shutil.copymode(path, stream.name)
+            shutil.copyfileobj(source, stream)
+        note(f"The version before is kept in {previous}")
 
 
 def read_policy(file: PathOrBuffer, allow_code: bool) -> PolicyParts:

@@ -28,6 +28,11 @@ def migrate(content: Plain) -> Plain:
         "source": "not recorded, since an earlier version saved it",
         "frozen": False,
         "agreement": 1.0,
+        "time": None,
+        "calendar": True,
+        "unused_columns": [],
+        "takes_seen_columns": False,  # format 1 does not say which columns were dropped
+        "first_encoder": None,
     }
     history = plain(History(files=[digest for digest in old["taught"] if digest]))
     return {"definition": definition, "history": history, "agent": _agent(content["state"])}
@@ -79,7 +84,11 @@ def _model(old: Plain) -> Plain:
             parts["departure"] = {"state": departure["state"], "ridge": _model(departure["ridge"])}
             return {"state": old["state"] | {"cold": _model(old["cold"])}} | parts
         case {"waiting": _}:  # an uplift model or a policy tree
-            return {"state": {"flagged": np.zeros(0, np.int64)} | old | {"fit": _batch_fit(old["fit"])}}
+            return {
+                "state": {"flagged": np.zeros(0, np.int64)}
+                | old
+                | {"fit": _batch_fit(old["fit"]), "counts": None}
+            }
         case {"window": _}:  # `auto`
             return {"state": old | {"experts": _auto_experts(old["experts"])}}
         case {"context_scaler": _}:  # `auto` for items

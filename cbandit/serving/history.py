@@ -1,10 +1,11 @@
-"""Records what a policy has learned from, in order to skip a batch that comes twice and to warn of outlying rewards."""
+"""Records what a policy has learned from, and how it did. Its guards and `cbandit inspect` read that."""
 
 import hashlib
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
@@ -61,12 +62,37 @@ class HashedBatch(NamedTuple):
     sha256: str
 
 
+class Change(StrEnum):
+    """What a batch showed to have changed."""
+
+    NONE = "none"
+    LEVEL = "level"  # the mean reward, with no sign that the arms compare differently
+    ARMS = "arms"  # how the arms compare
+
+
+class Review(NamedTuple):
+    """How a policy did on a batch. Rewards are means, with costs and in the user's sign. None is unknown."""
+
+    earned: float | None = None
+    expected: float | None = None  # for the arms that were given, before the batch was learned
+    gain: float | None = None  # over uniformly random choice. Higher is always better
+    gain_low: float | None = None  # the ends of its 95% interval
+    gain_high: float | None = None
+    change: Change | None = None
+    kept: float | None = (
+        None  # the share of the earlier rows' weight that is left, if the model forgets by evidence
+    )
+    choices_changed: float | None = None  # the share of the rows whose best-rated arm is now another
+
+
 class Update(NamedTuple):
     """A record of one training, or of one batch of outcomes, for `cbandit inspect` to list."""
 
     time: str  # in UTC
     source: str  # a file's name without its folder, or "a data frame"
     rows: int
+    review: Review
+    added: tuple[str, ...]  # the new arms, columns and levels, in words
 
 
 @dataclass
@@ -84,6 +110,9 @@ class History:
     highest: Annotated[float, NOT_FINITE] = -np.inf
     # The rows that are learned for each unit of weight. Below 1 once weights were too large to expand in full.
     rows_per_weight: float = 1.0
+    # What it has met while choosing, and may take up in an update: other arms than its own, and other columns.
+    offered_arms: list[str] = field(default_factory=list)
+    seen_columns: list[str] = field(default_factory=list)
 
     def already_learned(self, rows: Fingerprints) -> int:
         """Count the leading rows that repeat batches already learned, one batch after another.
@@ -115,9 +144,10 @@ class History:
             if batch not in self.batches:
                 self.batches.append(batch)
 
-    def add_update(self, source: str, rewards: Floats) -> None:
+    def add_update(self, source: str, rewards: Floats, review: Review, added: Sequence[str] = ()) -> None:
         """Record a training or a batch with the current time, and widen the range of rewards to cover it."""
-        self.updates.append(Update(datetime.now(UTC).strftime("%Y-%m-%d %H:%M"), source, len(rewards)))
+        now = datetime.now(UTC).strftime("%Y-%m-%d %H:%M")
+        self.updates.append(Update(now, source, len(rewards), review, tuple(added)))
         self.add_rewards(float(rewards.min()), float(rewards.max()), len(rewards))
 
     def add_rewards(self, lowest: float, highest: float, count: int) -> None:

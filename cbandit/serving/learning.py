@@ -1,7 +1,7 @@
 """Reads a batch's outcomes for `Policy.update_many`, and picks the rows that have not been learned yet."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +10,17 @@ import pandas as pd
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError, UnfamiliarWarning, note, warn
 from cbandit.core.named_files import sha256
+from cbandit.core.offers import NO_ARM, Logged
 from cbandit.core.wording import counted, fold
 from cbandit.learn.nuisance.folds import expand_counts
+from cbandit.logs.reading.times import named_times, read_times
+from cbandit.serving.arms import Arms, given_arms
 from cbandit.serving.batches import Batch
 from cbandit.serving.definition import Definition
 from cbandit.serving.familiarity import way_to_allow
-from cbandit.serving.history import History, fingerprints
+from cbandit.serving.history import History, Review, fingerprints
 from cbandit.serving.options import Options, OptionSource
-from cbandit.serving.recommending import availability_column, read_availability
+from cbandit.serving.recommending import availability_column, listed_in, read_availability
 from cbandit.tables.arms import net_reward
 from cbandit.tables.offered import refuse_unoffered
 from cbandit.tables.outcomes import (
@@ -41,6 +44,7 @@ class OutcomeColumns(NamedTuple):
     reward: str
     propensity: str | None
     weight: str | None
+    time: str | None
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,33 @@ class Outcomes:
     net: Floats  # the rewards as agents maximise them, with the sign and the costs applied
     propensities: Floats | None
     weights: Ints | None  # the number of identical rows that each stands for
+    times: Floats | None  # NaN where unknown
+    roles: list[str]  # the columns that these were read from
+    # The policy's arms, and then any new ones that some row was given. `options` may end with more, which none was.
+    arms_learned: Arms
+    probabilities: Floats | None = None  # (n, K): each arm's probability when the rows were decided, if known
+
+    def logged(self, rows: Ints, contexts: Floats, raw: Any) -> Logged:
+        """Return some of the rows as an agent learns them, given their encoded contexts and their raw values."""
+        optional: tuple[Any, ...] = (self.offered, self.propensities, self.times, self.probabilities)
+        offered, propensities, times, by_arm = (None if part is None else part[rows] for part in optional)
+        logged = self.options.logged(contexts, raw, offered, self.arms[rows], self.net[rows], propensities)
+        probabilities = None if by_arm is None else logged.offers.by_slot(by_arm)
+        return replace(logged, times=times, probabilities=probabilities)
+
+    def with_own_arms(self, options: Options) -> Outcomes:
+        """Return the outcomes with the policy's own fixed arms as their options, leaving out any other offers."""
+        offered = self.offered
+        if offered is not None:
+            offered = np.where(offered < len(options.catalogue), offered, NO_ARM)
+        return replace(
+            self,
+            options=options,
+            offered=offered,
+            probabilities=self.probabilities
+            if self.probabilities is None
+            else self.probabilities[:, : len(options.catalogue)],
+        )
 
 
 def read_outcomes(
@@ -64,10 +95,14 @@ def read_outcomes(
     options: Options | None,
     definition: Definition,
     source: OptionSource,
+    own_arms: Arms,
+    offered_arms: Sequence[str],
 ) -> Outcomes:
     """Read every row's outcome, or raise InputError if any row is bad.
 
     `options` hold the items that the call brought. If it brought none, they are None and `source` supplies them.
+    `own_arms` are the policy's, with any that the call adds. An action may also be a new arm if that is among the
+    `offered_arms`, or among the rows' available arms.
     """
     action = columns.action or batch.latest("action") or "action"
     propensity = columns.propensity or batch.latest("propensity")
@@ -79,8 +114,15 @@ def read_outcomes(
     actions = batch.column(action, "action")
     refuse_blank_actions(actions)
     if available is None:
-        available = availability_column(batch, definition, options.arms if options else definition.arms)
-    options = options or source.to_learn(actions.unique().tolist(), available is not None)
+        available = availability_column(batch, definition, options.arms if options else own_arms)
+    arms_learned = own_arms
+    distinct = actions.unique().tolist()
+    options = options or source.to_learn(distinct, available is not None)
+    if definition.items is None:
+        listed = own_arms.unknown(listed_in(batch, own_arms, available), offered_arms)
+        arms_learned = own_arms.with_new(given_arms(own_arms, distinct, [*offered_arms, *listed]))
+        if listed or len(arms_learned.names) > len(options.catalogue):
+            options = options.with_arms(arms_learned.with_new(listed))
     codes, places = read_distinct(actions, options.arms.place)
     arms = np.array(places, np.int64)[codes]
     offered = None if options.mean_options is not None else read_availability(batch, options, available)
@@ -97,7 +139,26 @@ def read_outcomes(
     weights = read_weights(batch.numbers(weight, "weight")) if weight else None
     if weight and not columns.weight:
         note(f"Each row counts as many times as its {weight!r} says, as in training.")
-    return Outcomes(batch, options, offered, arms, rewards, net, propensities, weights)
+    times = _read_times(batch, columns.time, definition)
+    others = (columns.time, available if isinstance(available, str) else None)
+    roles = [*named, *filter(None, others)]
+    return Outcomes(
+        batch, options, offered, arms, rewards, net, propensities, weights, times, roles, arms_learned
+    )
+
+
+def _read_times(batch: Batch, named: str | None, definition: Definition) -> Floats | None:
+    """Read when each decision was made, from the `named` column or the one that training had."""
+    name = named or batch.named(definition.time)
+    if not name or not len(batch):
+        return None
+    times = (named_times if named else read_times)(batch.interpreted(name, "time"))
+    if definition.time and times.calendar != definition.calendar and not np.isnan(times.values).all():
+        held = "dates" if definition.calendar else "plain numbers"
+        raise InputError(
+            f"Column {name!r}: the times in training were {held}, and these are not. Write them alike."
+        )
+    return times.values
 
 
 def _refuse_changed_items(batch: Batch, options: Options, arms: Ints) -> None:
@@ -134,8 +195,14 @@ class NewRows:
         self._weights = None if weights is None else weights[nonzero_rows]
         names = outcomes.options.catalogue.ids
         rewards = outcomes.rewards.to_numpy()
+        # The encoder from training is used, so that rows are still recognised after the policy has grown.
         self._fingerprints = fingerprints(
-            definition.encoder, batch.values, names, outcomes.arms, rewards, weights
+            definition.first_encoder or definition.encoder,
+            batch.values,
+            names,
+            outcomes.arms,
+            rewards,
+            weights,
         )[nonzero_rows]
         is_rereadable = batch.file and (batch.file.is_file() or batch.file.is_dir())  # unlike a pipe
         self._file_hash = sha256(batch.file) if batch.file and is_rereadable else None
@@ -189,10 +256,8 @@ class NewRows:
         position = (copy_number + 0.5) / np.bincount(copies)[copies]  # from 0 to 1 along the result
         return self.rows[copies[np.argsort(position, kind="stable")]]
 
-    def record(self) -> None:
-        """Add the batch to the history, once it has been learned."""
-        if not len(self.rows):
-            return
+    def record(self, review: Review, added: Sequence[str]) -> None:
+        """Add the batch to the history once it has been learned, with its review and what it added to the policy."""
         history = self._history
         file = self._outcomes.batch.file
         # The same rows may come again either whole or as only the part that was new.
@@ -200,7 +265,7 @@ class NewRows:
         new = slice(self._n_skipped, None)
         history.add_batch(self._fingerprints[new], None if self._weights is None else self._weights[new])
         history.add_update(
-            file.name if file else "a data frame", self._outcomes.rewards.to_numpy()[self.rows]
+            file.name if file else "a data frame", self._outcomes.rewards.to_numpy()[self.rows], review, added
         )
         if self._file_hash:
             history.files.append(self._file_hash)

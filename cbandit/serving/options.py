@@ -37,6 +37,10 @@ class Options:
     # that come without the items that were on offer.
     mean_options: Floats | None = None
 
+    def with_arms(self, arms: Arms) -> Options:
+        """Return the options of these fixed arms, which are the present ones and then any new ones."""
+        return replace(self, arms=arms, catalogue=Catalogue(arms.names))
+
     def offered(self, n: int, available: Ints | None) -> Ints | None:
         """Return the (n, width) arms on offer in each row, or None for all. Refuses more than `MAX_OFFERED`."""
         if available is None and self.listed is not None:

@@ -1,11 +1,13 @@
 """Defines `Policy`, which takes raw contexts and returns actions with their true probabilities."""
 
+import math
 import os
 import secrets
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -13,19 +15,29 @@ import numpy as np
 from cbandit.agents.agent import Agent
 from cbandit.agents.kinds import PolicyBase
 from cbandit.core.arrays import Floats, Ints
-from cbandit.core.errors import InputError, note, suggest, warn
+from cbandit.core.errors import InputError, alert, note, suggest, warn
 from cbandit.core.memory import refuse_beyond_memory
-from cbandit.core.offers import Offers
-from cbandit.core.wording import counted, fold
+from cbandit.core.offers import Logged, Offers
+from cbandit.core.wording import counted, fold, joined
+from cbandit.serving.arms import Arms, given_arms, is_arm_name
 from cbandit.serving.contexts import Context, as_context, available_in, read_propensity, read_reward
-from cbandit.serving.deciding import Decisions, decide, decide_one, decide_within_budget, supported
+from cbandit.serving.deciding import (
+    Decisions,
+    chances_of,
+    decide,
+    decide_one,
+    decide_within_budget,
+    supported,
+)
 from cbandit.serving.definition import Definition
-from cbandit.serving.description import describe_policy
+from cbandit.serving.description import describe_policy, history_frame
+from cbandit.serving.exploring import Explore, Explorer, read_explore
 from cbandit.serving.familiarity import ContextWatch
 from cbandit.serving.file import Origin, PolicyParts, read_policy, write_policy
 from cbandit.serving.forking import ForkSafeLock
 from cbandit.serving.freezing import frozen_copy
 from cbandit.serving.history import History
+from cbandit.serving.novelty import NOVEL_CONTEXTS, Novelty, with_added_columns
 from cbandit.serving.options import Options, OptionSource
 from cbandit.tables.arms import net_reward, read_budget
 from cbandit.tables.encoding.raw import raw_rows, raw_rows_of
@@ -36,7 +48,9 @@ if TYPE_CHECKING:
 
     from cbandit.serving.batches import Batch
     from cbandit.serving.learning import Outcomes
+    from cbandit.serving.review import Forecast
 
+type Frame = pd.DataFrame  # an alias is evaluated lazily, so that `help` works without pandas loaded
 Seed = int | Literal["saved"] | None
 
 
@@ -70,7 +84,8 @@ class Policy:
         items: In place of `arms`, a table with a row of features for each item.
         item: The column of `items` that holds their ids, if its name does not show that.
         seed: Makes the choices repeat. By default they are drawn afresh.
-        explore: The share of decisions that get an available arm uniformly at random.
+        explore: The share of decisions that get an available arm uniformly at random, or "auto" to explore as much
+            as the policy's uncertainty warrants.
         minimize: Whether a lower reward is better.
         costs: A dict from arms to their costs, in the reward's units. An arm that is left out costs nothing.
         horizon: The number of rounds to come, for a class of your own that asks for it.
@@ -91,7 +106,7 @@ class Policy:
         items: Any = None,
         item: str | None = None,
         seed: int | None = None,
-        explore: float = 0.0,
+        explore: Explore = 0.0,
         minimize: bool = False,
         costs: Mapping[Any, float] | None = None,
         horizon: int | None = None,
@@ -105,18 +120,26 @@ class Policy:
 
     def _adopt(self, parts: PolicyParts, seed: Seed) -> None:
         """Initialise the policy from its parts. `seed` is as for `load`."""
-        self._definition: Definition = parts.definition
         self._spec: PolicyBase = parts.spec
-        self._agent: Agent = parts.agent
         self._history: History = parts.history
         self._origin: Origin | None = parts.origin
         self._option_source = OptionSource(parts.definition, parts.agent.catalogue)
-        self._watch = ContextWatch(parts.definition.encoder)
+        self._serve(parts.definition, parts.agent)
         if seed != "saved":
             parts.agent.reseed(check_seed(seed))
         # A server that loads a policy and then forks must not give every worker the same draws.
-        self._fork_safety = ForkSafeLock(partial(_reseed_at_random, parts.agent) if seed is None else None)
+        self._fork_safety = ForkSafeLock(_reseeder(self) if seed is None else None)
         self._lock = self._fork_safety.lock
+
+    def _serve(self, definition: Definition, agent: Agent) -> None:
+        """Start to serve this agent: the first one, or one that has grown."""
+        self._definition = definition
+        self._agent = agent
+        if not definition.items:  # for items it is kept, since it remembers recent choices
+            self._option_source = OptionSource(definition, agent.catalogue)
+        self._watch = ContextWatch(definition.encoder)
+        self._novelty = Novelty(definition, self._history)
+        self._explorer = Explorer(agent, definition.exploration, self._spec.explores)
 
     @property
     def name(self) -> str:
@@ -130,7 +153,7 @@ class Policy:
 
     @property
     def columns(self) -> list[str]:
-        """The keys that a context must hold."""
+        """The keys that a context must hold. It may lack one that an update has added."""
         return list(self._definition.encoder.columns)
 
     @property
@@ -145,14 +168,56 @@ class Policy:
             return 0 if self._definition.frozen else len(self._agent.training_rows())
 
     @property
-    def explore(self) -> float:
-        """The share of decisions that get an available arm uniformly at random. It can be set."""
-        return self._definition.explore
+    def history(self) -> Frame:
+        """A row for its training and for each batch since: what it expected, earned and gained, and what changed."""
+        with self._lock:
+            return history_frame(self._history)
+
+    @property
+    def explore(self) -> Explore:
+        """The share of decisions that get an available arm uniformly at random, or "auto". It can be set."""
+        return self._definition.exploration
 
     @explore.setter
-    def explore(self, share: float) -> None:
+    def explore(self, share: Explore | str) -> None:
         with self._lock:
             self._definition = replace(self._definition, explore=share)
+            self._explorer = replace(self._explorer, explore=read_explore(share))
+
+    def add_arm(self, action: Any, cost: float = 0.0) -> None:
+        """Add an arm, which from now on is offered with the others. If the policy has it already, nothing changes.
+
+        Args:
+            action: The new arm: a name or a number.
+            cost: What it costs to give, in the reward's units.
+
+        Example:
+            >>> policy = Policy("lints", arms=["mail", "call"], seed=0)
+            >>> policy.add_arm("text", cost=0.1)
+            >>> policy.arms
+            ['mail', 'call', 'text']
+        """
+        from cbandit.serving.growing import Additions, grow
+
+        self._refuse_if_frozen()
+        with self._lock:
+            arms = self._with_added_arms({action: cost} if isinstance(action, Hashable) else [action])
+            if len(arms.names) > len(self.arms):
+                self._serve(*grow(self._definition, self._spec, self._agent, Additions.of_arms(arms)))
+
+    def _with_added_arms(self, added: Mapping[Any, float] | Iterable[Any]) -> Arms:
+        """Return the policy's arms, and then those of `added` that are new. A mapping gives their costs."""
+        arms = self._definition.arms
+        for action in added:
+            cost = added[action] if isinstance(added, Mapping) else 0.0
+            if self._definition.items:
+                raise InputError("This policy's arms are items. Offer a new one in items=, or with --items.")
+            if not isinstance(cost, Real) or not math.isfinite(cost):
+                raise InputError(f"The cost of {action!r} is {cost!r}, which is not a finite number.")
+            if not is_arm_name(action):
+                raise InputError(f"{action!r} cannot be an arm. Give a name or a number.")
+            arms = arms.with_new(arms.unknown([action]), float(cost))
+        return arms
 
     def set_budget(self, share: float | None, baseline: Any = None) -> None:
         """Limit the share of each batch that gets another arm than the baseline.
@@ -196,38 +261,37 @@ class Policy:
         Args:
             context: A dict from columns to values, or one row of a data frame. Keys match in any case, and
                 None or NaN is a missing value.
-            available: The arms to choose among. By default those that the context lists, or else all.
+            available: The arms to choose among. By default those that the context lists, or else all. They may
+                include one that the policy has never seen.
             items: A table with a row for each item on offer, in place of the policy's own items.
 
         Example:
             >>> Policy("greedy", arms=[0, 1, 2], seed=0).choose(available=[2])
             Decision(action=2, propensity=1.0, scores={2: 0.0})
         """
-        definition = self._definition
-        agent = self._agent
-        if definition.budget and definition.budget.binds:
-            raise InputError(
-                f"The policy has a budget of {definition.budget.share:g}, which is a share of a batch. Give the whole "
-                "batch to choose_many, or lift the budget with set_budget(1)."
-            )
-        context = as_context(context, definition)
-        x = self._watch.encode(context)
-        options = self._option_source.to_choose(items)
-        arms = options.arms
-        if available is None:
-            available = available_in(context, definition, arms)
-        offered = None if available is None else arms.offered(available)
+        with self._lock:
+            definition = self._definition
+            explorer = self._explorer
+            if definition.budget and definition.budget.binds:
+                raise InputError(
+                    f"The policy has a budget of {definition.budget.share:g}, which is a share of a batch. Give the "
+                    "whole batch to choose_many, or lift the budget with set_budget(1)."
+                )
+            context = self._read_context(context)
+            x = self._watch.encode(context)
+            options, offered = self._options_for_one(context, available, items)
+            self._novelty.see_context(context)
+            arms = options.arms
 
-        # The quick path, which makes no arrays, is for fixed arms that no training log restricts.
-        if items is None and definition.support is None and agent.decides_by_row:
-            with self._lock:
-                slot, propensity, scores = decide_one(agent, definition.explore, x, offered)
-            actions = arms.actions if offered is None else [arms.actions[arm] for arm in offered]
-            scores = scores if arms.sign > 0 else [0 - score for score in scores]
-            return Decision(actions[slot], propensity, dict(zip(actions, scores, strict=False)))
+            # The quick path, which makes no arrays, is for the policy's own fixed arms, with nothing to restrict them.
+            has_own_arms = items is None and arms is definition.arms and definition.support is None
+            if has_own_arms and explorer.agent.decides_by_row and not explorer.samples:
+                slot, propensity, scores = decide_one(explorer, x, offered)
+                actions = arms.actions if offered is None else [arms.actions[arm] for arm in offered]
+                scores = scores if arms.sign > 0 else [0 - score for score in scores]
+                return Decision(actions[slot], propensity, dict(zip(actions, scores, strict=False)))
 
-        places = options.offered(1, None if offered is None else np.array([offered]))
-        decisions, allowed = self._decide(options, options.offers(x[None], self._raw(context), places))
+            decisions, allowed = self._decide(options, self._offers_for_one(options, x, context, offered))
         actions = [arms.actions[arm] for arm in allowed.arms[0].tolist()]
         scores = arms.scores(decisions.scores[0]).tolist()
         return Decision(
@@ -235,6 +299,63 @@ class Policy:
             decisions.propensities.item(),
             dict(zip(actions, scores, strict=True)),
         )
+
+    def predict(
+        self, context: Context | None = None, available: Iterable[Any] | None = None, items: Any = None
+    ) -> Frame:
+        """Estimate each arm's expected reward in one context, and how uncertain that estimate is.
+
+        Args:
+            context: As for `choose`.
+            available: As for `choose`.
+            items: As for `choose`.
+
+        Returns:
+            A frame with a row for each arm, which is its index. `mean` is as in a decision's `scores`. `sd` is that
+            estimate's standard deviation under the policy's model, without the noise of a single reward. Both are
+            NaN for an arm that it has never seen, and for a policy that estimates no rewards.
+
+        Example:
+            >>> policy = Policy("linucb", arms=["mail", "call"], seed=0)
+            >>> policy.update_many([{"action": "mail", "reward": 1}] * 3)
+            >>> policy.predict().loc["mail"].round(2).to_dict()
+            {'mean': 0.75, 'sd': 0.5}
+        """
+        import pandas as pd
+
+        with self._lock:
+            context = self._read_context(context)
+            x = self._definition.encoder.encode_row(context)
+            options, offered = self._options_for_one(context, available, items)
+            offers = self._offers_for_one(options, x, context, offered)
+            means, sds = self._explorer.predict(offers)
+        actions = pd.Index([options.arms.actions[arm] for arm in offers.arms[0].tolist()], name="arm")
+        return pd.DataFrame({"mean": options.arms.scores(means[0]), "sd": sds[0]}, actions)
+
+    def _read_context(self, given: Any) -> Context:
+        definition = self._definition
+        context = as_context(given, definition)
+        return with_added_columns(context, definition) if definition.added_columns else context
+
+    def _options_for_one(
+        self, context: Context, available: Any, items: Any
+    ) -> tuple[Options, list[int] | None]:
+        """Return a single call's options, with any new arms that it offers, and the places of those on offer."""
+        options = self._option_source.to_choose(items)
+        if available is None:
+            available = available_in(context, self._definition, options.arms)
+        if available is None:
+            return options, None
+        listed = options.arms.listed(available)
+        if with_new := self._novelty.with_offered(listed):
+            options = options.with_arms(with_new)
+        return options, options.arms.offered(listed)
+
+    def _offers_for_one(
+        self, options: Options, x: Floats, context: Context, offered: list[int] | None
+    ) -> Offers:
+        places = options.offered(1, None if offered is None else np.array([offered]))
+        return options.offers(x[None], self._raw(context), places)
 
     def choose_many(
         self,
@@ -270,43 +391,115 @@ class Policy:
             0  Ada   mail         1.0
             1   Bo   mail         1.0
         """
+        from cbandit.serving.recommending import note_decisions, with_decisions
+
+        with self._batch(frame, read, allow_new) as (batch, allow_new):
+            options, offered = self._options_for_batch(batch, available, items, exclude, allow_new)
+            cells = batch.grid.cells
+            self._novelty.see_columns(name for name, column in cells.items() if column.notna().any())
+            decisions = self._decide_batch(batch, options, offered, len(options.catalogue) if scores else 0)
+        note_decisions(self._definition, options, decisions)
+        return with_decisions(batch, options, decisions, self._option_source.has_other_features(options))
+
+    def probabilities(self, frame: Any, available: Iterable[Any] | None = None, items: Any = None) -> Frame:
+        """Work out the probability with which `choose_many` would give each arm to each row. Nothing is drawn.
+
+        Args:
+            frame: As for `choose_many`.
+            available: As for `choose_many`.
+            items: As for `choose_many`.
+
+        Returns:
+            A frame with a column for each arm. A row is NaN if your own class returned a bare arm.
+
+        Example:
+            >>> Policy("always:mail", arms=["mail", "call"], explore=0.2).probabilities([{"name": "Ada"}])
+               mail  call
+            0   0.9   0.1
+        """
+        import pandas as pd
+
+        with self._batch(frame, None, ()) as (batch, _):
+            options, offered = self._options_for_batch(batch, available, items, (), ())
+            chances = self._chances(self._explorer, batch, options, offered)
+        return pd.DataFrame(chances, batch.values.index, list(options.arms.actions))
+
+    @contextmanager
+    def _batch(
+        self,
+        frame: Any,
+        read: Mapping[str, Any] | None,
+        allow_new: Collection[str],
+        reward: str | None = None,
+    ) -> Iterator[tuple[Batch, list[str]]]:
+        """Read a batch, and then hold the lock. Also yields `allow_new`, checked. Only outcomes have a `reward`."""
         from cbandit.serving.batches import read_batch, read_options
-        from cbandit.serving.recommending import note_decisions, offered_arms, with_decisions
 
         definition = self._definition
-        file_options = read_options(read)
-        allow_new = self._known_columns(allow_new)
-        batch = read_batch(frame, definition.encoder, file_options, allow_new)
-        options = self._option_source.to_choose(items, file_options, allow_new)
-        offered = offered_arms(batch, definition, options, available, _as_list(exclude))
-        decisions = self._decide_batch(batch, options, offered, len(options.catalogue) if scores else 0)
-        note_decisions(definition, options, decisions)
-        return with_decisions(batch, options, decisions, self._option_source.has_other_features(options))
+        allowed = self._known_columns(allow_new, *filter(None, [reward]))
+        batch = read_batch(
+            frame, definition.encoder, read_options(read), allowed, reward is None, definition.added_columns
+        )
+        with self._lock:
+            encoder = self._definition.encoder  # another thread may have grown it meanwhile
+            yield batch if encoder is definition.encoder else batch.for_encoder(encoder), allowed
+
+    def _options_for_batch(
+        self, batch: Batch, available: Any, items: Any, exclude: Collection[Any], allow_new: Collection[str]
+    ) -> tuple[Options, Ints | None]:
+        """Return a batch's options, with any new arms that it offers, and the (n, width) arms that each row may get."""
+        from cbandit.serving.recommending import availability_column, listed_in, offered_arms
+
+        options = self._option_source.to_choose(items, batch.given_options, allow_new)
+        if available is None:
+            available = availability_column(batch, self._definition, options.arms)
+        elif not isinstance(available, str):
+            available = options.arms.listed(available)
+        if not self._definition.items and (
+            with_new := self._novelty.with_offered(listed_in(batch, options.arms, available))
+        ):
+            options = options.with_arms(with_new)
+        return options, offered_arms(batch, self._definition, options, available, _as_list(exclude))
+
+    def _chunks(self, batch: Batch, options: Options, offered: Ints | None) -> Iterator[tuple[slice, Offers]]:
+        """Encode a batch in chunks, and yield each one's rows and offers."""
+        for rows in options.chunks(len(batch), len(self._definition.encoder.features), offered):
+            encoded = self._encoded(batch.values.iloc[rows])
+            yield rows, options.offers(*encoded, None if offered is None else offered[rows])
+
+    def _allowed_and_available(
+        self, batch: Batch, options: Options, offered: Ints | None
+    ) -> Iterator[tuple[Offers, Offers]]:
+        for _, available in self._chunks(batch, options, offered):
+            yield supported(self._definition.support, options, available), available
+
+    def _chances(self, explorer: Explorer, batch: Batch, options: Options, offered: Ints | None) -> Floats:
+        """Return the (n, K) probabilities of the arms, and leave the generators as they were."""
+        n, n_arms = len(batch), len(options.catalogue)
+        refuse_beyond_memory(
+            48.0 * n * n_arms, f"Probabilities for {n:,} rows and {n_arms:,} arms", "Use fewer rows."
+        )
+        if not n:
+            return np.zeros((0, n_arms))
+        states = self._agent.generator_states()
+        chunks = self._allowed_and_available(batch, options, offered)
+        chances = chances_of(explorer, options.budget(self._definition), chunks)
+        self._agent.set_generators(states)
+        return np.where(chances.are_exact[:, None], chances.probabilities, np.nan)
 
     def _decide_batch(self, batch: Batch, options: Options, offered: Ints | None, n_scores: int) -> Decisions:
         """Decide a batch in chunks. `n_scores` is the number of arms if their scores are wanted, and otherwise 0."""
-        definition = self._definition
         n = len(batch)
         refuse_beyond_memory(
             24.0 * n * n_scores, f"Scores for {n:,} rows and {n_scores:,} arms", "Leave them out."
         )
-        chunks = options.chunks(n, len(definition.encoder.features), offered)
-        offers = (
-            options.offers(
-                *self._encoded(batch.values.iloc[rows]), None if offered is None else offered[rows]
-            )
-            for rows in chunks
-        )
-        budget = options.budget(definition)
+        budget = options.budget(self._definition)
         if budget and budget.binds and n:
-            with self._lock:
-                pairs = (
-                    (supported(definition.support, options, available), available) for available in offers
-                )
-                decisions = decide_within_budget(self._agent, self.explore, budget, pairs)
+            chunks = self._allowed_and_available(batch, options, offered)
+            decisions = decide_within_budget(self._explorer, budget, chunks)
             return decisions._replace(scores=options.arms.scores(decisions.scores[:, :n_scores]))
         decisions = Decisions(np.zeros(n, np.int64), np.zeros(n), np.zeros((n, n_scores)))
-        for rows, available in zip(chunks, offers, strict=True):
+        for rows, available in self._chunks(batch, options, offered):
             in_chunk, allowed = self._decide(options, available)
             decisions.arms[rows] = in_chunk.arms
             decisions.propensities[rows] = in_chunk.propensities
@@ -317,9 +510,8 @@ class Policy:
     def _decide(self, options: Options, available: Offers) -> tuple[Decisions, Offers]:
         """Choose an arm for each row. Also returns the arms that the training log supports in each row."""
         allowed = supported(self._definition.support, options, available)
-        with self._lock:
-            decisions = decide(self._agent, self._definition.explore, allowed, available)
-            self._option_source.remember(allowed, decisions.arms)
+        decisions = decide(self._explorer, allowed, available)
+        self._option_source.remember(allowed, decisions.arms)
         return decisions, allowed
 
     def update(
@@ -349,17 +541,10 @@ class Policy:
             >>> policy.rounds, policy.choose().action
             (2, 'call')
         """
-        definition = self._definition
-        agent = self._agent
-        history = self._history
         self._refuse_if_frozen()
-        context = as_context(context, definition)
-        x = self._watch.encode(context)
+        history = self._history
         reward = read_reward(reward)
         chance = read_propensity(propensity)
-        options = None if items is None else self._option_source.to_choose(items)
-        if available is None:
-            available = available_in(context, definition, options.arms if options else None)
         if not history.lowest <= reward <= history.highest:
             low, high = history.usual_rewards()
             if not low <= reward <= high:
@@ -368,12 +553,22 @@ class Policy:
                 )
 
         with self._lock:
+            context = self._read_context(context)
+            x = self._watch.encode(context)
+            options = None if items is None else self._option_source.to_choose(items)
+            if available is None:
+                available = available_in(context, self._definition, options.arms if options else None)
+            if (
+                options is None
+                and not self._definition.items
+                and (available is not None or history.offered_arms)
+            ):
+                available = self._take_up_arm(action, available, reward)
             options = options or self._option_source.to_learn([action], available is not None, x)
             arms = options.arms
             arm = arms.place(action)
-            net = net_reward(reward, arms.sign, arms.costs[arm])
-            if arms.needs_binary and net not in (0, 1):
-                raise InputError(f"The reward is {reward:g}, and {arms.needs_binary} needs 0 or 1.")
+            net = _net_reward(reward, arms, arm)
+            agent = self._agent
             if available is None and items is None and agent.learns_by_row:
                 agent.update_row(x, arm, net)
             else:
@@ -389,6 +584,53 @@ class Policy:
                 agent.update(options.logged(x[None], self._raw(context), offered, *outcome))
                 agent.refit(only_if_stale=True)
             history.add_rewards(reward, reward, 1)
+            self._novelty.keep_if_novel(context, reward)
+            if len(self._novelty.outcomes) >= NOVEL_CONTEXTS:
+                self._take_up_features()
+
+    def _take_up_arm(self, action: Any, available: Any, reward: float) -> list[Any] | None:
+        """Add a single outcome's action to the arms, if it is a new one that was offered.
+
+        Returns the arms that were available, without any other new ones.
+        """
+        own = self._definition.arms
+        offered_arms = self._history.offered_arms
+        listed = [] if available is None else own.listed(available)
+        unknown = own.unknown(listed, offered_arms)
+        if given := given_arms(own, [action], [*(offered_arms if available is None else ()), *unknown]):
+            _net_reward(reward, own.with_new(given), -1)  # a bad reward is refused before anything changes
+            self.add_arm(*given)
+            note(f"New to the policy: the arm {given[0]}.")
+            unknown = self._definition.arms.unknown(unknown, offered_arms)
+        return None if available is None else [arm for arm in listed if arm not in unknown]
+
+    def _take_up_features(self) -> None:
+        """Grow by the new levels and columns of the contexts that single updates have brought."""
+        from cbandit.serving.growing import contexts_as_frame
+
+        contexts, rewards = self._novelty.take_outcomes()
+        frame = contexts_as_frame(contexts)
+        # A caller who replays a log may give whole rows as contexts, with their rewards in them.
+        roles = [str(name) for name, column in frame.items() if column.tolist() == rewards]
+        with self._batch(frame, None, self.columns) as (batch, _):
+            self._grow(batch, self._definition.arms, [], [], roles)
+
+    def _grow(
+        self, batch: Batch, arms: Arms, named: list[str], seen: list[str], roles: list[str]
+    ) -> list[str]:
+        """Grow to these arms, and by the batch's new levels and columns. Returns the names of what was added."""
+        from cbandit.serving.growing import Additions, columns_to_add, grow_for_batch
+
+        columns = columns_to_add(batch, self._definition, named, [*self._history.seen_columns, *seen], roles)
+        additions = Additions(arms, {}, columns)
+        definition, agent, added = grow_for_batch(
+            self._definition, self._spec, self._agent, batch, additions, insist=bool(named)
+        )
+        if added:
+            self._serve(definition, agent)
+            was_unasked = len(columns.columns) > len(named)
+            (alert if was_unasked else note)(f"New to the policy: {joined(added)}.")
+        return added
 
     def update_many(
         self,
@@ -398,10 +640,14 @@ class Policy:
         reward: str = "reward",
         propensity: str | None = None,
         weight: str | None = None,
+        time: str | None = None,
         task: str | None = None,
         available: Iterable[Any] | None = None,
         items: Any = None,
         again: bool = False,
+        add_arms: Mapping[Any, float] | Iterable[Any] = (),
+        add_columns: Iterable[str] = (),
+        seen_columns: Iterable[str] = (),
         allow_new: Collection[str] = (),
         read: Mapping[str, Any] | None = None,
     ) -> None:
@@ -410,17 +656,25 @@ class Policy:
         If the rows begin with a batch of 20 or more that the policy has already learned, that batch is skipped with
         a warning. So a log that keeps growing can be given whole each time.
 
+        The policy takes up new levels, any new arm that was offered in `available`, and any new column that it saw
+        when choosing. How it did on these rows is added to `history`.
+
         Args:
             frame: A table or a file, as for `choose_many`.
             action: The column of actions. By default, the one that `choose_many` added last.
             reward: The column of rewards, in their own units and sign.
             propensity: The column of the actions' probabilities. By default, the one that `choose_many` added last.
             weight: A column that says how many identical rows each stands for. By default, the one from training.
+            time: A column that says when each decision was made, for `uplift` to forget by. By default, the one from
+                training. Without it, the rows count as later than all before.
             task: A column that groups the rows into finished campaigns, for a policy with a `carry`. Each is
                 learned as a task of its own, and the policy is left at the start of the next.
             available: The arms that were on offer, as for `choose_many`.
             items: The items that were on offer, as for `choose_many`.
             again: Whether to learn rows even if the policy has learned them before.
+            add_arms: New arms, or a dict from new arms to their costs.
+            add_columns: New columns to use from now on. They must have been known before each action was chosen.
+            seen_columns: Columns that another copy of the policy saw when it chose. They are added if they can be.
             allow_new: Columns, the reward's too, to accept without a warning however unfamiliar their values are.
             read: How a file was saved: any keys of `environment.read`.
 
@@ -431,51 +685,85 @@ class Policy:
             >>> policy.rounds, policy.choose().action
             (100, 'b')
         """
-        from cbandit.serving.batches import read_batch, read_options
+        from cbandit.serving import review
         from cbandit.serving.learning import NewRows, OutcomeColumns, read_outcomes, read_tasks
 
         self._refuse_if_frozen()
         if task is not None:
             self._require_carry()
-        definition = self._definition
-        file_options = read_options(read)
-        allow_new = self._known_columns(allow_new, reward)
-        batch = read_batch(frame, definition.encoder, file_options, allow_new, keep_rows=False)
-        options = None if items is None else self._option_source.to_choose(items, file_options, allow_new)
-        columns = OutcomeColumns(action, reward, propensity, weight)
-        tasks = None if task is None else read_tasks(batch, task)
-
-        with self._lock:
-            outcomes = read_outcomes(batch, columns, available, options, definition, self._option_source)
+        columns = OutcomeColumns(action, reward, propensity, weight, time)
+        if available is not None and not isinstance(available, str):
+            available = _as_list(available)
+        with self._batch(frame, read, allow_new, str(reward)) as (batch, allow_new):
+            definition = self._definition
+            options = (
+                None
+                if items is None
+                else self._option_source.to_choose(items, batch.given_options, allow_new)
+            )
+            tasks = None if task is None else read_tasks(batch, task)
+            arms = self._with_added_arms(add_arms if isinstance(add_arms, Mapping) else _as_list(add_arms))
+            source = self._option_source
+            outcomes = read_outcomes(
+                batch, columns, available, options, definition, source, arms, self._history.offered_arms
+            )
             new_rows = NewRows(outcomes, definition, self._history, again)
             new_rows.warn_of_outliers(allow_new)
             rows = new_rows.expanded_by_weight()
-            if tasks is None:
-                self._learn(outcomes, rows)
-            elif len(rows):
-                rows = rows[tasks[rows].argsort(kind="stable")]
-                for task_rows in np.split(rows, np.flatnonzero(np.diff(tasks[rows])) + 1):
-                    self._agent.next_task()
-                    self._learn(outcomes, task_rows)
-                self._agent.next_task()
-            self._agent.refit()
-            new_rows.record()
-        note(f"{self.name} learned from {counted(len(rows), 'row')}, which makes {self.rounds:,} in all.")
+            rounds = self.rounds
+            reviewed = rows[:: len(rows) // review.MOST_ROWS + 1]
+            before = self._forecast(outcomes, reviewed)
+            outcomes = replace(outcomes, probabilities=self._logging_probabilities(outcomes, new_rows.rows))
 
-    def _learn(self, outcomes: Outcomes, rows: Ints) -> None:
-        """Teach the agent these rows of the outcomes, in order and in chunks."""
-        options = outcomes.options
-        n_features = len(self._definition.encoder.features)
-        for chunk in options.chunks(len(rows), n_features, outcomes.offered):
-            chunk_rows = rows[chunk]
-            offered = None if outcomes.offered is None else outcomes.offered[chunk_rows]
-            propensities = None if outcomes.propensities is None else outcomes.propensities[chunk_rows]
-            encoded = self._encoded(outcomes.batch.values.iloc[chunk_rows])
-            self._agent.update(
-                options.logged(
-                    *encoded, offered, outcomes.arms[chunk_rows], outcomes.net[chunk_rows], propensities
-                )
+            roles = [*outcomes.roles, *filter(None, [task])]
+            new_batch = batch.take(new_rows.rows) if len(rows) else batch
+            added = self._grow(
+                new_batch, outcomes.arms_learned, _as_list(add_columns), _as_list(seen_columns), roles
             )
+            if added:
+                outcomes = replace(outcomes, batch=batch.for_encoder(self._definition.encoder))
+            if not definition.items and outcomes.options.arms is not self._definition.arms:
+                outcomes = outcomes.with_own_arms(self._option_source.to_choose(None))
+            self._learn(outcomes, rows, tasks)
+            note(f"{self.name} learned from {counted(len(rows), 'row')}, which makes {self.rounds:,} in all.")
+            if before and (after := self._forecast(outcomes, reviewed)):
+                found = review.review(before, after, rounds, self._agent.kept_share, definition.arms.sign)
+                new_rows.record(found, added)
+                review.tell(found)
+
+    def _learn(self, outcomes: Outcomes, rows: Ints, tasks: Ints | None) -> None:
+        """Teach the agent these rows of the outcomes in order or, if they have `tasks`, one task after another."""
+        agent = self._agent
+        if tasks is None:
+            for logged in self._logged(outcomes, rows):
+                agent.update(logged)
+        elif len(rows):
+            rows = rows[tasks[rows].argsort(kind="stable")]
+            for task_rows in np.split(rows, np.flatnonzero(np.diff(tasks[rows])) + 1):
+                agent.next_task()
+                for logged in self._logged(outcomes, task_rows):
+                    agent.update(logged)
+            agent.next_task()
+        agent.refit()
+
+    def _logged(self, outcomes: Outcomes, rows: Ints) -> Iterator[Logged]:
+        """Encode these rows of the outcomes in chunks, and yield each as an agent learns it."""
+        n_features = len(self._definition.encoder.features)
+        for chunk in outcomes.options.chunks(len(rows), n_features, outcomes.offered):
+            yield outcomes.logged(rows[chunk], *self._encoded(outcomes.batch.values.iloc[rows[chunk]]))
+
+    def _forecast(self, outcomes: Outcomes, rows: Ints) -> Forecast | None:
+        """Return what the policy now expects of these rows, or None if there are none."""
+        from cbandit.serving.review import Forecast
+
+        parts = [
+            Forecast.of(logged, self._explorer.predict(logged.offers, sd=False)[0])
+            for logged in self._logged(outcomes, rows)
+        ]
+        return Forecast.joined(parts) if parts else None
+
+    def _logging_probabilities(self, outcomes: Outcomes, rows: Ints) -> Floats | None:
+        return None
 
     def next_task(self) -> None:
         """End the current campaign, for a policy with a `carry`. Later outcomes belong to the next one.
@@ -493,7 +781,12 @@ class Policy:
             self._agent.next_task()
 
     def save(
-        self, path: str | os.PathLike[str] | BinaryIO, *, frozen: bool = False, overwrite: bool = False
+        self,
+        path: str | os.PathLike[str] | BinaryIO,
+        *,
+        frozen: bool = False,
+        overwrite: bool = False,
+        keep_previous: bool = False,
     ) -> None:
         """Write the policy as one file, which replaces any file of that name only once it is complete.
 
@@ -502,6 +795,7 @@ class Policy:
             frozen: Write a copy for servers, which holds no training rows and cannot learn.
             overwrite: Replace the file that this policy came from even if another process has saved there
                 since. By default that is refused, because it would lose what the other has learned.
+            keep_previous: Keep the file that is replaced, as shop.previous.cbandit for shop.cbandit.
 
         Example:
             >>> import io
@@ -514,7 +808,7 @@ class Policy:
             parts = PolicyParts(self._definition, self._spec, self._agent, self._history, self._origin)
             if frozen and not self._definition.frozen:
                 parts = frozen_copy(parts)
-            self._origin = write_policy(path, parts, overwrite)
+            self._origin = write_policy(path, parts, overwrite, keep_previous)
 
     @classmethod
     def load(
@@ -590,13 +884,28 @@ def parts_of(policy: Policy) -> Iterator[PolicyParts]:
         yield PolicyParts(policy._definition, policy._spec, policy._agent, policy._history)
 
 
+def _net_reward(reward: float, arms: Arms, arm: int) -> float:
+    """Return what an agent learns from one reward, or raise InputError if its model cannot take that."""
+    net = net_reward(reward, arms.sign, arms.costs[arm])
+    if arms.needs_binary and net not in (0, 1):
+        raise InputError(f"The reward is {reward:g}, and {arms.needs_binary} needs 0 or 1.")
+    return net
+
+
 def _as_list(given: Any) -> list[Any]:
     """Return one value, or several, as a list. A string counts as one value."""
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
-def _reseed_at_random(agent: Agent) -> None:
-    agent.reseed(check_seed(None))
+def _reseeder(policy: Policy) -> Callable[[], None]:
+    """Return a function that gives the policy a fresh seed, and that does not keep the policy alive."""
+    reference = weakref.ref(policy)
+
+    def reseed() -> None:
+        if (alive := reference()) is not None:
+            alive._agent.reseed(check_seed(None))
+
+    return reseed
 
 
 def check_seed(seed: object) -> int:

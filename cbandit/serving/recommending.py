@@ -1,6 +1,6 @@
 """Reads each row's available arms for `Policy.choose_many`, and adds the decisions to the caller's table."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from cbandit.serving.batches import Batch
 from cbandit.serving.deciding import Decisions
 from cbandit.serving.definition import Definition
 from cbandit.serving.options import Options
-from cbandit.tables.offered import lists_arms, read_offered
+from cbandit.tables.offered import hashable_cells, lists_arms, read_offered
 from cbandit.tables.outcomes import ITEM_CHECKSUM, SCORE, refuse_rows
 from cbandit.tables.reading.frames import with_columns_like
 
@@ -29,6 +29,16 @@ def availability_column(batch: Batch, definition: Definition, arms: Arms) -> str
         if always_lists_arms or lists_arms(batch.column(column, "available").dropna().head(200), arms.finder):
             return column
     return None
+
+
+def listed_in(batch: Batch, arms: Arms, available: Iterable[Any] | None) -> list[Any]:
+    """Return the distinct arms that the rows are offered, as written. `available` is a list or names a column."""
+    if not isinstance(available, str):
+        return [] if available is None else arms.listed(available)
+    cells = hashable_cells(batch.column(available, "available").dropna()).unique()
+    return list(
+        dict.fromkeys(arm for cell in cells for arm in arms.listed(cell) if isinstance(arm, Hashable))
+    )
 
 
 def read_availability(batch: Batch, options: Options, available: Iterable[Any] | None) -> Ints | None:
@@ -51,8 +61,6 @@ def offered_arms(
     exclude: Collection[Any],
 ) -> Ints | None:
     """Return the (n, width) arms that each row may get, or None for all: its available arms, less `exclude`."""
-    if available is None:
-        available = availability_column(batch, definition, options.arms)
     if isinstance(available, str):
         note(f"Each row gets one of the arms in its {available!r}.")
     elif available is None and definition.available:

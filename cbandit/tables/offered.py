@@ -45,10 +45,7 @@ def read_offered(cells: pd.Series[Any], read: Callable[[Any], list[int]]) -> Int
     from cbandit.tables.outcomes import read_distinct, refuse_rows
 
     refuse_rows(cells, cells.isna().to_numpy(), "no arm is available", "List the row's arms, joined by |.")
-    if cells.dtype == object or "list" in str(cells.dtype):  # lists cannot be hashed, and tuples can
-        tuples = [tuple(cell) if _is_list(cell) else cell for cell in cells.tolist()]
-        cells = type(cells)(tuples, cells.index, object, cells.name)
-    codes, lists = read_distinct(cells, read)
+    codes, lists = read_distinct(hashable_cells(cells), read)
     counts = np.fromiter(map(len, lists), np.int64, len(lists))
     width = int(counts.max(initial=1))
     what = f"Column {cells.name!r}: {len(cells):,} rows of up to {width:,} arms"
@@ -56,6 +53,14 @@ def read_offered(cells: pd.Series[Any], read: Callable[[Any], list[int]]) -> Int
     table = np.full((len(lists), width), NO_ARM)
     table[np.arange(width) < counts[:, None]] = np.fromiter(chain.from_iterable(lists), np.int64)
     return np.asarray(table[codes])
+
+
+def hashable_cells(cells: pd.Series[Any]) -> pd.Series[Any]:
+    """Return a column with tuples in place of any lists, so that its distinct cells can be found."""
+    if cells.dtype != object and "list" not in str(cells.dtype):
+        return cells
+    tuples = [tuple(cell) if _is_list(cell) else cell for cell in cells.tolist()]
+    return type(cells)(tuples, cells.index, object, cells.name)
 
 
 def refuse_unoffered(

@@ -84,13 +84,17 @@ def epsilon_greedy_choice(
     return best
 
 
+class Greedy(CompiledRule):
+    """The rule that never explores. It has its own type so that an agent can tell."""
+
+
 class GreedySpec(RuleBase):
     """The highest mean."""
 
     kind: Literal["greedy"] = "greedy"
 
     def build(self, generators: Generators) -> Rule:
-        return CompiledRule(_epsilon_greedy, [0], Needs(), *generators)
+        return Greedy(_epsilon_greedy, [0], Needs(), *generators)
 
 
 class EpsilonGreedySpec(RuleBase):

@@ -21,7 +21,7 @@ from cbandit.core.arrays import Floats
 from cbandit.core.blocks import Block, shown_by
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
-from cbandit.core.prediction import Needs, Prediction, Rule, probabilities_from_log_odds
+from cbandit.core.prediction import Needs, Prediction, Rule
 from cbandit.core.state import Plain, Shape, Stateful
 from cbandit.learn.mixture import Mixture, reweigh
 from cbandit.models.base import Model, Setup
@@ -65,14 +65,6 @@ class _ExpertPredictions(NamedTuple):
 
     means_and_sds: Floats  # (2, 3, n, K)
     fixed_part: _FixedInTask
-
-
-def _as_rewards(prediction: Prediction) -> tuple[Floats, Floats]:
-    """Return a prediction's means and standard deviations as rewards. Log-odds are converted by the delta method."""
-    if not prediction.log_odds:
-        return prediction.mean, prediction.sd
-    p = probabilities_from_log_odds(prediction.mean)
-    return p, p * (1 - p) * prediction.sd
 
 
 class CarriedModel(Model):
@@ -197,8 +189,8 @@ class CarriedModel(Model):
     def _predict_with(self, model: Model, contexts: Floats, needs: Needs) -> tuple[Floats, Floats]:
         """Return one model's (n, K) means and standard deviations, as rewards."""
         if len(contexts) == 1:
-            return _as_rewards(model.predict_row(contexts[0], needs))
-        return _as_rewards(model.predict(Offers(contexts, self.catalogue), needs))
+            return model.predict_row(contexts[0], needs).as_rewards()
+        return model.predict(Offers(contexts, self.catalogue), needs).as_rewards()
 
     def _fixed_in_task(self, contexts: Floats, needs: Needs) -> _FixedInTask:
         return _FixedInTask(

@@ -96,6 +96,10 @@ class Inputs:
             factor = factor.extended(np.empty((len(points), 0)), factorise(matrix))
         return cls(kernel, points, factor)
 
+    @property
+    def contexts(self) -> Floats:
+        return np.asarray(self.kernel.centre + self.kernel.lengthscale * self.points[:, :-2])
+
     def whiten(self, points: Floats) -> Floats:
         """Return v = L⁻¹ k(X, points). The posterior mean is vᵀ L⁻¹ y, and vᵀ v is the variance explained."""
         return self.factor.solve(self.kernel(self.points, points))
@@ -246,9 +250,14 @@ class GaussianProcess(Model):
 
     def training_rows(self) -> Floats:
         distinct = dict.fromkeys(self.state.inputs)
-        return np.vstack(
-            [inputs.kernel.centre + inputs.kernel.lengthscale * inputs.points[:, :-2] for inputs in distinct]
-        )
+        return np.vstack([inputs.contexts for inputs in distinct])
+
+    def held_rows(self) -> Logged:
+        state = self.state
+        contexts = np.vstack([inputs.contexts for inputs in state.inputs])
+        arms = np.repeat(np.arange(len(state.z)), list(map(len, state.z)))
+        rewards = [inputs.factor.times(z[:, 0]) for inputs, z in zip(state.inputs, state.z, strict=True)]
+        return Logged(Offers(contexts, self.catalogue), arms, np.concatenate(rewards))
 
     def freeze(self) -> None:
         raise InputError("an exact Gaussian process needs its rows to choose. Use sparse_gp or auto.")

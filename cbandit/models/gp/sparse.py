@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from cbandit.core.arrays import Floats, Ints
+from cbandit.core.growth import CannotGrow, Growth
 from cbandit.core.outline import Outline
 from cbandit.core.state import Sizes, Within, require
 from cbandit.learn.kernels import Kernel
@@ -117,6 +118,14 @@ class SparseGP(LinearModel):
     def adopt(self, state: SparseState) -> None:
         self._basis = state.basis
         super().adopt(state.posterior)
+
+    def inherit(self, smaller: Self, growth: Growth) -> None:
+        if len(growth.added):
+            raise CannotGrow("its inducing points are fixed. Train it anew.")
+        p = len(smaller.state.roots)
+        roots = np.repeat(np.eye(p, p + 2)[:, None], len(self.catalogue), axis=1)
+        self.adopt(SparseState(smaller._basis, self.state._replace(roots=roots)))
+        super().inherit(smaller, growth)
 
     def training_rows(self) -> Floats:
         """Return the inducing points that are averages of too few contexts to hide them."""

@@ -1,6 +1,6 @@
 """Fits ridge regression, or logistic regression by one Laplace step for each reward, on any feature map."""
 
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -8,11 +8,13 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from cbandit.core.arrays import Floats
 from cbandit.core.blocks import Block
 from cbandit.core.cache import Cache
+from cbandit.core.growth import CannotGrow, Growth
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import Needs, Prediction, Rule, probabilities_from_log_odds
 from cbandit.models.base import Model, Setup, fast_chooser
 from cbandit.models.features import FeatureMap, FeaturesSpec, RandomArmFeaturesSpec
+from cbandit.models.linear.inheriting import inherit_posterior
 from cbandit.models.linear.potter import RIDGE, Design, Posterior, learn_rows, play_block, predict_first_row
 from cbandit.models.prior import MEAN, VARIANCE, PriorMean, fixed, new_prior, tally_for
 from cbandit.models.refitting import ForgettingSpec
@@ -172,6 +174,11 @@ class LinearModel(Model):
         for start in range(0, len(logged), self.block_size):
             part = logged[start : start + self.block_size]
             learn_rows(self.state, self._basis(part.contexts), part.arms, part.rewards, part.weights)
+
+    def inherit(self, smaller: Self, growth: Growth) -> None:
+        if len(growth.added) and not isinstance(self._basis, ContextBasis):
+            raise CannotGrow("its feature map has no place for more columns.")
+        inherit_posterior(self.state, smaller.state, growth)
 
     def update_row(self, context: Floats, arm: int, reward: float) -> None:
         self._row_arm[0], self._row_reward[0] = arm, reward

@@ -24,7 +24,7 @@ from cbandit.learn.shrinkage import shrinkage_factors
 from cbandit.learn.sparse import fit_sparse
 from cbandit.learn.stacking import FEWEST_ROWS, Stack, best_weights, constant, stacked
 from cbandit.learn.tails import clip_outliers, tail_size
-from cbandit.models.items.keys import keys_of, with_flags
+from cbandit.models.items.keys import NO_KEY, keys_of, with_flags
 from cbandit.models.uplift.main_effect import fit_main_effect
 from cbandit.models.uplift.residuals import MOST_ROWS
 from cbandit.models.uplift.rows import ItemRows
@@ -214,6 +214,6 @@ def expected_rewards(fit: ItemUplift, offers: Offers, flagged: Ints) -> Floats:
     step = _PAIRS_AT_ONCE // offers.width + 1
     for start in range(0, len(offers), step):
         batch = offers[start : start + step]
-        keys = np.where(batch.arms == NO_ARM, 0, keys_of(batch.catalogue)[batch.arms])
+        keys = np.where(batch.arms == NO_ARM, NO_KEY, keys_of(batch.catalogue)[batch.arms])
         mean[start : start + step] = fit.predict(batch.contexts, with_flags(batch, flagged), keys)
     return mean

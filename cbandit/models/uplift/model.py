@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -13,17 +13,19 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
 from cbandit.core.features import Layout
+from cbandit.core.growth import Growth
 from cbandit.core.offers import MAX_ARMS, NO_ARM, Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import Needs, Prediction
 from cbandit.core.state import Shape, Within, require
 from cbandit.models.base import Model, ModelSpec, Setup
-from cbandit.models.items.keys import flagged_keys
+from cbandit.models.items.keys import flagged_keys, keys_of
 from cbandit.models.uplift.items import ItemUplift, expected_rewards, learn_item_uplift
 from cbandit.models.uplift.learner import Uplift, learn_uplift
 from cbandit.models.uplift.residuals import most_rows
 from cbandit.models.uplift.rows import ItemRows, Rows
 from cbandit.models.uplift.tree import PolicyTree, learn_tree
+from cbandit.models.uplift.uncertainty import RowCounts
 
 REFIT_GROWTH = 0.1  # a fit is stale once the rows have grown by this share
 FEWEST_NEW_ROWS = 20  # and by at least this many
@@ -88,6 +90,7 @@ class BatchState:
     seed: Annotated[int, Within(0)]  # every refit starts from it, so the same rows give the same fit
     fit: Uplift | PolicyTree | ItemUplift | None
     flagged: Annotated[Ints, Shape("flags")]  # the keys of the items that have a one-hot feature
+    counts: RowCounts | None
 
 
 class BatchModel(Model):
@@ -105,6 +108,7 @@ class BatchModel(Model):
         self._batches: list[Any] = [Rows.empty(setup.n_features, setup.n_arms)]
         self._n_fitted = self._n_new = 0
         self.fitted: Any = None
+        self._counts: RowCounts | None = None
 
     def _rows_of(self, logged: Logged) -> Any:
         return Rows.of(logged)
@@ -112,9 +116,21 @@ class BatchModel(Model):
     def _expected_rewards(self, offers: Offers) -> Floats:
         return np.ascontiguousarray(offers.by_slot(self.fitted.predict(offers.contexts)))
 
+    def _sds(self, offers: Offers) -> Floats:
+        assert self._counts
+        return self._counts.sds(offers.arms)
+
     def fit(self, logged: Logged) -> None:
-        self._batches = [self._rows_of(logged)]
-        self._n_new = len(logged)
+        self._batches = [self._rows().take(np.arange(0))]
+        self._n_fitted = self._n_new = 0
+        self.fitted = None
+        self.update(logged)
+        self.refit()
+
+    def inherit(self, smaller: Self, growth: Growth) -> None:
+        self._seed = smaller._seed
+        self._batches = [smaller._rows().widened(growth)]
+        self._n_new = self._batches[0].size
         self.refit()
 
     def update(self, logged: Logged) -> None:
@@ -133,21 +149,26 @@ class BatchModel(Model):
             rows = self._rows()
             with threadpool_limits(1):  # so that a fit is the same on any number of cores
                 self.fitted = self._learn(rows, np.random.default_rng(self._seed))
+            self._counts = RowCounts.of(rows.keys, rows.rewards)
             self._n_fitted = rows.size
             self._n_new = 0
 
     def _rows(self) -> Any:
         """Join the stored batches into one, and return it."""
-        if len(self._batches) > 1:
-            self._batches = [self._batches[0]._make(map(np.concatenate, zip(*self._batches, strict=True)))]
+        batches = [batch for batch in self._batches if batch.size] or self._batches[:1]
+        if len(batches) > 1:
+            batches = [batches[0]._make(map(np.concatenate, zip(*batches, strict=True)))]
+        self._batches = batches
         return self._batches[0]
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
         zeros = np.zeros((len(offers), offers.width))
-        return Prediction(zeros if self.fitted is None else self._expected_rewards(offers), zeros)
+        if self.fitted is None:
+            return Prediction(zeros, zeros)
+        return Prediction(self._expected_rewards(offers), self._sds(offers) if needs.sd else zeros)
 
     def to_state(self) -> BatchState:
-        return BatchState(self._rows(), self._n_new, self._seed, self.fitted, self._flagged)
+        return BatchState(self._rows(), self._n_new, self._seed, self.fitted, self._flagged, self._counts)
 
     def adopt(self, state: BatchState) -> None:
         require(type(state.rows) is type(self._batches[0]) and isinstance(state.fit, self._fit_type | None))
@@ -157,6 +178,10 @@ class BatchModel(Model):
         self._seed = state.seed
         self._flagged = state.flagged
         self.fitted = state.fit
+        self._counts = state.counts
+        if state.fit is not None and state.counts is None:
+            self._counts = RowCounts.of(state.rows.keys, state.rows.rewards)
+            self._counts.check()
 
     def training_rows(self) -> Floats:
         return np.asarray(self._rows().contexts)
@@ -187,6 +212,10 @@ class ItemUpliftModel(BatchModel):
     def _expected_rewards(self, offers: Offers) -> Floats:
         return expected_rewards(self.fitted, offers, self._flagged)
 
+    def _sds(self, offers: Offers) -> Floats:
+        assert self._counts
+        return self._counts.sds(keys_of(offers.catalogue)[offers.arms])
+
 
 class ItemsAsFixedArms(BatchModel):
     """A batch model that treats the items of its first catalogue as fixed arms.
@@ -205,15 +234,13 @@ class ItemsAsFixedArms(BatchModel):
         logged = logged[chosen != NO_ARM]
         return replace(logged, offers=Offers(logged.contexts, self.catalogue, self._arms_of(logged.offers)))
 
-    def fit(self, logged: Logged) -> None:
-        super().fit(self._known(logged))
-
     def update(self, logged: Logged) -> None:
         super().update(self._known(logged))
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
-        by_arm = super().predict(Offers(offers.contexts, self.catalogue), needs).mean
+        by_arm = super().predict(Offers(offers.contexts, self.catalogue), Needs()).mean
+        arms = self._arms_of(offers)
         # NO_ARM is -1, so it picks the extra last column.
         with_fallback = np.column_stack([by_arm, by_arm.mean(axis=1)])
-        mean = np.take_along_axis(with_fallback, self._arms_of(offers), axis=1)
-        return Prediction(mean, np.zeros(mean.shape))
+        mean = np.take_along_axis(with_fallback, arms, axis=1)
+        return Prediction(mean, self._counts.sds(arms) if self._counts else np.zeros(mean.shape))

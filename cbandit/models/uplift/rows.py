@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.growth import Growth
 from cbandit.core.offers import Index, Logged
 from cbandit.core.state import NOT_FINITE, Shape, Within
 from cbandit.models.items.keys import keys_of, with_flags
@@ -44,8 +45,18 @@ class Rows(NamedTuple):
     def n_arms(self) -> int:
         return int(self.offered.shape[1])
 
+    @property
+    def keys(self) -> Ints:
+        """What tells each row's arm from the others, as in `ItemRows`."""
+        return self.arms
+
     def take(self, rows: Index) -> Rows:
         return Rows._make(field[rows] for field in self)
+
+    def widened(self, growth: Growth) -> Rows:
+        """Return the rows with more features, and with more arms, none of which was on offer."""
+        offered = np.pad(self.offered, ((0, 0), (0, len(growth.catalogue) - self.n_arms)))
+        return self._replace(contexts=growth.contexts(self.contexts), offered=offered)
 
 
 class ItemRows(NamedTuple):
@@ -74,3 +85,6 @@ class ItemRows(NamedTuple):
 
     def take(self, rows: Ints) -> ItemRows:
         return ItemRows._make(field[rows] for field in self)
+
+    def widened(self, growth: Growth) -> ItemRows:
+        return self._replace(contexts=growth.contexts(self.contexts))
