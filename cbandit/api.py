@@ -67,7 +67,9 @@ class Result:
     _findings: Findings
     _plan: Plan | None  # kept if the data is a frame, because the folder does not hold a frame's rows
 
-    def policy(self, name: str | None = None, *, explore: float = 0.0, seed: int | None = None) -> Policy:
+    def policy(
+        self, name: str | None = None, *, explore: float | str = 0.0, seed: int | None = None
+    ) -> Policy:
         """Train a policy on all the rows of the run's table or log, ready to make decisions.
 
         A run's folder keeps no rows of a data frame, so for a run on one, use the result that `run` or `evaluate`
@@ -75,7 +77,8 @@ class Result:
 
         Args:
             name: One of the run's policies, or any preset. By default, the run's best.
-            explore: The share of the policy's decisions that get any available arm at random.
+            explore: The share of the policy's decisions that get any available arm at random, or "auto" to
+                explore as much as its uncertainty warrants.
             seed: Makes the policy's choices repeat. By default they are drawn afresh. Training always uses the
                 run's own seed.
 

@@ -144,6 +144,11 @@ class PolicyBase(Spec):
         return True
 
     @property
+    def explores(self) -> bool:
+        """Whether it tries an arm that it knows nothing about, without being told to explore."""
+        return not self.batch
+
+    @property
     def batch(self) -> bool:
         """Whether it learns from a whole log at once, and so cannot start cold or play round by round."""
         return False
@@ -330,6 +335,10 @@ class AlwaysSpec(_Baseline):
     kind: Literal["always"] = "always"
     arm: str
     """The arm's name."""
+
+    @property
+    def explores(self) -> bool:
+        return False
 
     def check(self, outline: Outline, cache: Cache) -> None:
         if not outline.ids:

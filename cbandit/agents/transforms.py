@@ -161,11 +161,24 @@ TransformOfNumbers = Identity | Standardize | Ranks | Whiten | VineRosenblatt | 
 
 
 @dataclass(frozen=True, eq=False)
+class OfSomeColumns(_BaseTransform):
+    """Transforms the columns that a policy was trained with, and leaves those that it gained later as they are."""
+
+    transform: TransformOfNumbers
+    columns: Ints
+
+    def __call__(self, contexts: Floats) -> Floats:
+        transformed = contexts.copy()
+        transformed[:, self.columns] = self.transform(np.ascontiguousarray(contexts[:, self.columns]))
+        return transformed
+
+
+@dataclass(frozen=True, eq=False)
 class OneHotFirst(_BaseTransform):
     """Replaces the codes of many-levelled categories with flags, and then applies another transform."""
 
     one_hot: OneHot
-    then: TransformOfNumbers
+    then: TransformOfNumbers | OfSomeColumns
 
     def __call__(self, contexts: Floats) -> Floats:
         return self.then(self.one_hot(contexts))
@@ -178,7 +191,7 @@ class OneHotFirst(_BaseTransform):
         return self.then.fitted
 
 
-Transform = TransformOfNumbers | OneHotFirst
+Transform = TransformOfNumbers | OfSomeColumns | OneHotFirst
 
 
 class PlainTransformSpec(Spec):

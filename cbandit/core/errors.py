@@ -50,3 +50,8 @@ def warn(message: str, category: type[Warning] = DataWarning) -> None:
 def note(message: str) -> None:
     """Tell the user what was done or assumed. The commands print notes, and Python logs them to `cbandit` at INFO."""
     logging.getLogger("cbandit").info("%s", message)
+
+
+def alert(message: str) -> None:
+    """Tell the user of something that they must not miss, though their input is right. It is logged at WARNING."""
+    logging.getLogger("cbandit").warning("%s", message)

@@ -7,7 +7,7 @@ from cbandit.core.errors import InputError
 from cbandit.deployment.urls import is_url
 from cbandit.serving.policy import Policy
 
-_FOR_FILES = ("action", "reward", "propensity", "weight", "available", "items", "read")
+_FOR_FILES = ("action", "reward", "propensity", "weight", "time", "available", "items", "read")
 
 
 def update_from(

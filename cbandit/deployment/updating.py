@@ -6,7 +6,7 @@ After an update that was killed, or the return to an older file, the next update
 
 import os
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -48,6 +48,8 @@ def update(
     missing_reward: float | None = None,
     again: bool = False,
     allow_new: Collection[str] = (),
+    add_arms: Mapping[Any, float] | Collection[Any] = (),
+    add_columns: Collection[str] = (),
 ) -> int:
     """Teach a policy a deployment's decisions that it has not learned yet, as `cbandit update POLICY URL` does.
 
@@ -61,6 +63,8 @@ def update(
         missing_reward: What a decision with no reward counts as. By default 0, but a policy that minimises needs it.
         again: Whether to learn decisions even if the policy has learned them before.
         allow_new: Columns, "reward" too, to accept without a warning however unfamiliar their values are.
+        add_arms: New arms, or a dict from new arms to their costs. One that was offered needs no adding.
+        add_columns: New columns to use. One that the decisions' contexts hold is usually added unasked.
 
     Returns:
         The number of decisions that were learned.
@@ -94,7 +98,7 @@ def update(
                 Version.of(parts.definition, None).refuse_unrelated(logged.versions.values(), database.url)
                 rewards = logged.rewards(missing, database.url)
                 note(logged.describe(missing, database.url))
-                _learn(policy, parts, logged, rewards, allow_new)
+                _learn(policy, parts, logged, rewards, allow_new, add_arms=add_arms, add_columns=add_columns)
                 parts.history.updates[-1] = parts.history.updates[-1]._replace(source=database.name)
             parts.history.cursors[identity] = stop
     if n_late:
@@ -130,6 +134,7 @@ def _learn(
     logged: Decisions,
     rewards: pd.Series[float],
     allow_new: Collection[str],
+    **additions: Any,
 ) -> None:
     """Give the decisions to `Policy.update_many`, as one table."""
     definition = parts.definition
@@ -155,7 +160,15 @@ def _learn(
     if names["reward"] != "reward" and "reward" in allowed:
         allowed = [names["reward"] if name == "reward" else name for name in allowed]
     # The cursor has chosen the rows, so a batch that only looks like an earlier one must not be skipped.
-    policy.update_many(frame, **names, items=items, again=True, allow_new=allowed)
+    policy.update_many(
+        frame,
+        **names,
+        **additions,
+        items=items,
+        again=True,
+        allow_new=allowed,
+        seen_columns=logged.contexts.columns,
+    )
 
 
 def _items(parts: PolicyParts, offers: LoggedOffers, allow_new: Collection[str]) -> tuple[Any, list[Any]]:

@@ -13,7 +13,7 @@ from cbandit.core.files import locked, refuse_existing, whole_file
 from cbandit.deployment.commands import update_from
 from cbandit.experiment.execution.jobs import policy_errors
 from cbandit.serving.batches import read_batch, read_options
-from cbandit.serving.file import is_frozen_file
+from cbandit.serving.file import is_frozen_file, keep_previous_version
 from cbandit.serving.policy import Policy
 from cbandit.tables.arms import read_budget
 
@@ -24,7 +24,7 @@ class Source:
 
     path: Path  # a run's folder, or a saved policy
     name: str | None  # which of a run's policies
-    explore: float | None
+    explore: float | str | None
     baseline: str | None
     budget: float | None
     # None draws a fresh seed. Recommendations that share their random draws would have false propensities.
@@ -66,7 +66,7 @@ def recommend(source: Source, new_file: Path, **arguments: Any) -> pd.DataFrame:
     return chosen
 
 
-def train(run: Path, name: str | None, output: Path, explore: float, frozen: bool) -> None:
+def train(run: Path, name: str | None, output: Path, explore: float | str, frozen: bool) -> None:
     """Train one of a run's policies on all its rows, and save it. With no `name`, train the run's best."""
     from cbandit.experiment.trained import RunPolicy
     from cbandit.runs.folder import RunFolder
@@ -112,9 +112,10 @@ def update(
         frozen_copy = io.BytesIO()
         if frozen:  # first, so that nothing is saved if the policy cannot be frozen
             policy.save(frozen_copy, frozen=True)
-        policy.save(output)
+        policy.save(output, keep_previous=True)
         note(f"Saved in {output}")
         if frozen:
+            keep_previous_version(frozen)
             with whole_file(frozen) as stream:
                 stream.write(frozen_copy.getbuffer())
             note(f"Saved the frozen policy in {frozen}")

@@ -42,7 +42,7 @@ def cold_start(
     arms: Sequence[Any] | None,
     example: Any,
     seed: int,
-    explore: float,
+    explore: float | str,
     minimize: bool,
     costs: Mapping[Any, float],
     horizon: int | None,

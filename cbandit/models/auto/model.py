@@ -304,6 +304,11 @@ class AutoModel(Model):
         # The mean of the weighted squared distance between two contexts is 2 × importance · variances.
         return np.asarray(importance / (2 * _LENGTHSCALE**2 * importance @ self.state.variances or 1.0))
 
+    def held_rows(self) -> Logged:
+        history = self.state.experts.history
+        n = history.size[0]
+        return Logged(Offers(self.training_rows(), self.catalogue), history.arms[:n], history.rewards[:n])
+
     def training_rows(self) -> Floats:
         history = self.state.experts.history
         return self.state.scaler.inverse(history.contexts[: history.size[0]])
