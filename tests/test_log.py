@@ -125,7 +125,7 @@ def test_features_that_give_away_the_action_or_the_reward_are_pointed_out(spec, 
     assert [(leak.column, leak.contradicts) for leak in leaks] == [("contacted", False), ("tax", False)]
     assert "where it is 0, the action is 'none'" in leaks[0].note
     assert leaks[1].note in spec(frame).outline(Cache(1)).notes
-    assert spec(frame, propensity="p").leaks(Cache(1))[0].contradicts
+    assert spec(frame, propensity="p", features="contacted").leaks(Cache(1))[0].contradicts
 
 
 def test_a_later_step_of_a_funnel_is_pointed_out(spec, frame):

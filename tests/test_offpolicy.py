@@ -6,7 +6,6 @@ from scipy import optimize, stats
 
 from cbandit.learn.nuisance.folds import assign_folds, instability_of, join_fold_outputs, probe_rows
 from cbandit.learn.nuisance.models import NuisanceModels
-from cbandit.logs.comparisons import Study
 from cbandit.logs.estimators import Evaluator, replay_estimate, thin
 from cbandit.logs.intervals import Sample, Scores, reward_limits
 
@@ -166,18 +165,15 @@ def test_on_pure_noise_few_runs_declare_anything_better_than_the_log():
             totals = np.bincount(cells[train], rewards[train]).reshape(2, 2)
             return np.eye(2)[totals.argmax(axis=1)[sides[asked]]]
 
-        study = Study(Evaluator(Sample(rewards, None), actions, np.full(n, 0.5), np.zeros((n, 2))), "ab")
+        evaluator = Evaluator(Sample(rewards, None), actions, np.full(n, 0.5), np.zeros((n, 2)))
         folds, probe = assign_folds(actions, None, 5, rng) == np.arange(5)[:, None], probe_rows(n)
         answers = [greedy(~fold, fold | probe) for fold in folds]
-        trained = study.trained(
-            "greedy", join_fold_outputs(folds, probe, answers), instability_of(folds, probe, answers)
-        )
-        comparisons = [c for report in [trained, *study.baselines.values()] for c in report["comparisons"]]
-        # Corrected for four policies, a claim needs a p-value under 0.05 / 4.
-        claims.append(
-            any(c["other"] == "logged" and c["difference"] > 0 and c["p_value"] < 0.0125 for c in comparisons)
-        )
-        covered.append(trained["estimates"][0]["low"] < 0 < trained["estimates"][0]["high"])
+        trained = join_fold_outputs(folds, probe, answers), instability_of(folds, probe, answers)
+        scores = [evaluator.doubly_robust_scores(*policy)[0] for policy in [trained, *zip(np.eye(2))]]
+        # Corrected for four policies, a claim needs a p-value under 0.05 / 4. `random` is the log itself here.
+        gains = [evaluator.sample.difference(policy, evaluator.observed) for policy in scores]
+        claims.append(any(gain.value > 0 and gain.p_value() < 0.0125 for gain in gains))
+        covered.append(evaluator.sample.mean(scores[0]).p_value() > 0.05)
     assert np.mean(claims) <= 0.05
     assert np.mean(covered) >= 0.92
 

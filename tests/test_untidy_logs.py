@@ -329,9 +329,8 @@ def test_right_propensities_seldom_raise_an_alarm(rng, load):
     def alarmed():
         chance = expit(rng.normal(0, 3, 200))
         frame = two_arms(rng, chance, 0)
-        return bool(
-            load(frame.assign(p=np.where(frame.arm == "b", chance, 1 - chance)), propensity="p").caveats
-        )
+        log = load(frame.assign(p=np.where(frame.arm == "b", chance, 1 - chance)), propensity="p")
+        return any("fit" in caveat for caveat in log.caveats)
 
     assert fmean(alarmed() for _ in range(30)) == 0
 
@@ -362,7 +361,7 @@ def test_weights_count_in_the_models_too(split):
 def test_a_short_weighted_log_is_the_log_written_out(rng, split):
     frame = fair(rng, 100, n_=rng.integers(1, 6, 100)).assign(id=range(100))
     long = frame.loc[frame.index.repeat(frame.n_)].drop(columns=["n_", "id"])
-    both = split(frame, weight="n_", propensity=0.5), split(long, propensity=0.5, group=False)
+    both = split(frame, weight="n_", propensity=0.5), split(long, propensity=0.5, group=False, features="age")
     np.testing.assert_allclose(*(found.evaluator.assess(np.eye(2)[1]).estimates[0][1:] for found in both))
 
 

@@ -62,6 +62,10 @@ def evaluate(
     by: Annotated[
         list[str] | None, Option(metavar="COL", help="Show the gain in each of its segments. Repeatable.")
     ] = None,
+    sequential: Annotated[
+        bool,
+        Option("--sequential", help="Wider intervals that hold however often a growing log is evaluated."),
+    ] = False,
 ) -> None:
     """Estimate what other policies would have earned on a log."""
     from cbandit.experiment.configs.studies import config_for_file
@@ -84,5 +88,6 @@ def evaluate(
         "budget": budget,
         "by": by,
         "minimize": minimize or None,
+        "sequential": sequential or None,
     }
     plan_and_run(config_for_file("log", data, keys), options)

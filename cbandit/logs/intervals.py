@@ -3,18 +3,22 @@
 A normal interval has no width for an arm without clicks, and too little when a few rows carry most of the weight.
 Here the likelihood may also put mass on the most extreme score that any row could have had. So the interval is the
 normal one on an easy log, and grows on one side on a hard one. If the rewards have a heavy tail, that extreme score
-lies beyond any that was seen.
+lies beyond any that was seen. In a comparison, a row's reward may stray from its prediction only as far as rewards do
+elsewhere in the log, so a covariate that explains the rewards narrows the interval as it would a regression's.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import expit, stdtr, stdtrit
+from scipy.special import expit, ndtri, stdtr, stdtrit
 
 from cbandit.core.arrays import Floats, Ints
+from cbandit.logs.sequential import anytime_p_value, critical_z, single_look_level
 from cbandit.regret.paired import ALPHA
 
 _ROUNDING = 1e-13
@@ -53,13 +57,20 @@ class Mean:
     ceiling: float  # the greatest deviation that a unit could have had
     slack: tuple[float, float]  # as in `Scores`
     degrees_of_freedom: float
+    sequential: bool = False  # the interval and the p-value hold however often a growing log is evaluated
 
     @property
     def standard_error(self) -> float:
-        return float(np.sqrt(self.counts @ self.deviations**2) / self.counts.sum())
+        """The standard error. If `sequential`, it is inflated as much as the 95% interval is."""
+        error = float(np.sqrt(self.counts @ self.deviations**2) / self.counts.sum())
+        if self.sequential:
+            return error * critical_z(ALPHA, self.counts.sum()) / float(-ndtri(ALPHA / 2))
+        return error
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
         """Return the two-sided interval at confidence level 1 - alpha, with a critical value from Student's t."""
+        if self.sequential:
+            alpha = single_look_level(alpha, self.counts.sum())
         critical = float(stdtrit(self.degrees_of_freedom, alpha / 2)) ** 2
         below = _upper_bound(-self.deviations, self.counts, -self.floor, critical)
         above = _upper_bound(self.deviations, self.counts, self.ceiling, critical)
@@ -74,7 +85,17 @@ class Mean:
             statistic = _likelihood_ratio(self.deviations, self.counts, self.ceiling, -most)
         else:
             return 1.0
-        return float(2 * stdtr(self.degrees_of_freedom, -np.sqrt(statistic)))
+        p_value = float(2 * stdtr(self.degrees_of_freedom, -np.sqrt(statistic)))
+        return anytime_p_value(p_value, self.counts.sum()) if self.sequential else p_value
+
+
+class _Range(NamedTuple):
+    """The rewards that an interval allows each row to have had."""
+
+    least: Floats | float
+    greatest: Floats | float
+    residuals: Floats  # (n,): each reward less its prediction
+    swing: float  # how far from zero the total of one group's residuals may lie
 
 
 class Sample:
@@ -82,7 +103,8 @@ class Sample:
 
     The units are the `groups`, numbered from 0, or the rows if there are no groups. `counts`, which are positive, say
     how many identical rows each row stands for, all in that row's group. `limits` are the worst and the best reward,
-    and default to the range of `rewards`.
+    and default to the range of `rewards`. `residuals` are the rewards less their held-out predictions, and
+    `residual_limits` default to their range. With `sequential`, every interval is a confidence sequence.
     """
 
     def __init__(
@@ -91,23 +113,27 @@ class Sample:
         groups: Ints | None,
         limits: tuple[float, float] | None = None,
         counts: Floats | Ints | None = None,
+        sequential: bool = False,
+        residuals: Floats | None = None,
+        residual_limits: tuple[float, float] | None = None,
     ):
         self.rewards = rewards
         self.groups = groups
         self.counts = np.ones(len(rewards)) if counts is None else np.asarray(counts, np.float64)
         self.rows = float(self.counts.sum())
+        self.sequential = sequential
         self.worst, self.best = limits or (float(rewards.min()), float(rewards.max()))
         self.span = self.best - self.worst
-        least, greatest = reward_limits(rewards, self.counts)
-        self._range_with_tails = min(least, self.worst), max(greatest, self.best)
+        self._residuals = residuals
+        self._residual_limits = residual_limits
+        if residuals is not None and residual_limits is None:
+            self._residual_limits = float(residuals.min()), float(residuals.max())
         self._unit_sizes = self._unit_totals(np.ones(len(rewards)))
         self._unit_counts = self.counts if groups is None else np.ones(len(self._unit_sizes))
         # Groups of unequal size are worth fewer equal ones: Kish's effective sample size, (Σ size)² / Σ size².
         self._degrees_of_freedom = max(
             1.0, float(self.rows**2 / (self._unit_counts @ self._unit_sizes**2)) - 1
         )
-        # Rewards within a group may move together, but no further than they do in the most extreme group of this log.
-        self._largest_swing = float(np.abs(self._unit_totals(rewards - self.average(rewards))).max())
 
     def average(self, values: Floats) -> float:
         return float(self.counts @ values / self.rows)
@@ -115,43 +141,92 @@ class Sample:
     def variance(self, values: Floats) -> float:
         return self.average((values - self.average(values)) ** 2)
 
+    def with_residuals(self, residuals: Floats) -> Sample:
+        """Return this sample with the residuals of a reward model, which narrow the intervals of differences."""
+        limits = self.worst, self.best
+        return Sample(self.rewards, self.groups, limits, self.counts, self.sequential, residuals)
+
     def subset(self, rows: Ints, counts: Floats | Ints | None = None) -> Sample:
         """Return a sample of some rows. It keeps the whole range of rewards, since theirs could lie anywhere in it."""
-        groups = None if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1]
-        counts = self.counts[rows] if counts is None else counts
-        return Sample(self.rewards[rows], groups, (self.worst, self.best), counts)
+        return Sample(
+            self.rewards[rows],
+            None if self.groups is None else np.unique(self.groups[rows], return_inverse=True)[1],
+            (self.worst, self.best),
+            self.counts[rows] if counts is None else counts,
+            self.sequential,
+            None if self._residuals is None else self._residuals[rows],
+            self._residual_limits,
+        )
 
     def mean(self, scores: Scores) -> Mean:
         """Return the mean of the scores, with an interval that allows for both tails of the rewards."""
-        return self._mean(scores, self._range_with_tails, self._range_with_tails)
+        return self._mean(scores, self._any_reward, self._any_reward)
+
+    def mean_of_residuals(self, scores: Scores) -> Mean:
+        """Return the mean of scores that vary only with the residuals, allowing for both tails of those."""
+        return self._mean(scores, self._residuals_with_tails, self._residuals_with_tails)
 
     def difference(self, first: Scores, second: Scores) -> Mean:
         """Return the mean of the paired differences, `first` less `second`.
 
-        Whether the two differ at all is tested on the range of rewards that was seen. Under the null hypothesis they
+        Whether the two differ at all is tested on the range of residuals that was seen. Under the null hypothesis they
         share the same unseen tail, and granting it to the loser alone would hide even a tenfold gain. So an end of
         the interval that leaves out zero allows for no tail, and any other end does.
         """
         scores = first - second
-        seen = (self.worst, self.best)
         # Where two policies act alike they differ only by rounding, which must not pass for a gain.
         alike = np.abs(scores.slopes) < _ROUNDING
         alike &= np.abs(scores.values) <= _ROUNDING * max(abs(self.worst), abs(self.best))
         scores = replace(scores, values=scores.values * ~alike, slopes=scores.slopes * ~alike)
-        ranges = (
-            (seen, self._range_with_tails)
-            if self.average(scores.values) > 0
-            else (self._range_with_tails, seen)
-        )
-        mean = self._mean(scores, *ranges)
-        return mean if seen == self._range_with_tails or mean.p_value() < ALPHA else self.mean(scores)
+        ranges = [self._residuals_seen, self._residuals_with_tails]
+        mean = self._mean(scores, *(ranges if self.average(scores.values) > 0 else reversed(ranges)))
+        has_tails = self._limits_with_tails != (self.worst, self.best)
+        return mean if not has_tails or mean.p_value() < ALPHA else self.mean_of_residuals(scores)
 
-    def _mean(self, scores: Scores, downward: tuple[float, float], upward: tuple[float, float]) -> Mean:
+    @cached_property
+    def _limits_with_tails(self) -> tuple[float, float]:
+        least, greatest = reward_limits(self.rewards, self.counts)
+        return min(least, self.worst), max(greatest, self.best)
+
+    @cached_property
+    def _any_reward(self) -> _Range:
+        """The range for a policy's value, in which any reward is allowed, as a context might have been extreme."""
+        deviations = self.rewards - self.average(self.rewards)
+        # A group may lie twice as far out as the most extreme one that was seen, since there may be few.
+        return _Range(*self._limits_with_tails, deviations, 2 * self._largest_total(deviations))
+
+    @cached_property
+    def _residuals_seen(self) -> _Range:
+        return self._near_predictions((self.worst, self.best), self._residual_limits)
+
+    @cached_property
+    def _residuals_with_tails(self) -> _Range:
+        if self._residuals is None or self._residual_limits is None:
+            return self._near_predictions(self._limits_with_tails, None)
+        least, greatest = reward_limits(self._residuals, self.counts)
+        lowest, highest = self._residual_limits
+        return self._near_predictions(self._limits_with_tails, (min(least, lowest), max(greatest, highest)))
+
+    def _near_predictions(
+        self, limits: tuple[float, float], residual_limits: tuple[float, float] | None
+    ) -> _Range:
+        """Return the range in which each reward keeps within `limits`, and its residual within `residual_limits`."""
+        if self._residuals is None or residual_limits is None:
+            return self._any_reward._replace(least=limits[0], greatest=limits[1])
+        predictions = self.rewards - self._residuals
+        return _Range(
+            np.maximum(limits[0], predictions + residual_limits[0]),
+            np.minimum(limits[1], predictions + residual_limits[1]),
+            self._residuals,
+            self._largest_total(self._residuals),
+        )
+
+    def _mean(self, scores: Scores, downward: _Range, upward: _Range) -> Mean:
         """Return the mean of the scores, given the ranges of rewards to allow for at its lower and its upper end."""
         value = self.average(scores.values)
         deviations = self._unit_totals(scores.values - value)
-        fall = -self._possible_rise(-scores.slopes, *downward)
-        rise = self._possible_rise(scores.slopes, *upward)
+        fall = -self._possible_rise(-scores.slopes, downward)
+        rise = self._possible_rise(scores.slopes, upward)
         # Two folds' covariance is at most their variance, so it can at most double the variance of the mean.
         widening = np.sqrt(1 + min(1.0, scores.fold_variance / (self.variance(scores.values) or 1.0)))
         scale = float(widening * self._unit_counts.sum() / self.rows)
@@ -165,13 +240,25 @@ class Sample:
             ceiling,
             scores.slack,
             self._degrees_of_freedom,
+            self.sequential,
         )
 
-    def _possible_rise(self, slopes: Floats, least: float, greatest: float) -> Floats:
-        """Return how far each unit's total score could rise if its rewards could be anywhere from least to greatest."""
-        rises = np.maximum(slopes * (greatest - self.rewards), slopes * (least - self.rewards))
-        cap = max(greatest - least, self._largest_swing) * self._unit_maxima(np.abs(slopes))
-        return np.minimum(self._unit_totals(rises), cap)
+    def _possible_rise(self, slopes: Floats, allowed: _Range) -> Floats:
+        """Return how far each unit's total score could rise, if its rewards could be anywhere in the allowed range.
+
+        In a group, one row may go to its extreme, or all may move together until their total residual is at its limit.
+        """
+        rises = np.maximum(
+            slopes * (allowed.greatest - self.rewards), slopes * (allowed.least - self.rewards)
+        )
+        if self.groups is None:
+            return np.asarray(rises)
+        together = allowed.swing * self._unit_maxima(np.abs(slopes))
+        together -= self._unit_totals(slopes * allowed.residuals)
+        return np.maximum(self._unit_maxima(rises), np.minimum(self._unit_totals(rises), together))
+
+    def _largest_total(self, values: Floats) -> float:
+        return float(np.abs(self._unit_totals(values)).max())
 
     def _unit_totals(self, values: Floats) -> Floats:
         if self.groups is None:

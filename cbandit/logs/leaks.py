@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 
 from cbandit.core.arrays import Floats, Ints
+from cbandit.tables.reading.stored import holds_lists
 
 _BINS = 32
 """A numeric column with more distinct values than this is cut into this many quantile bins."""
 _LEAK_VARIANCE_SHARE = 0.9
 """A column that explains more than this share of the reward's variance is a leak."""
+_FEWEST_EVENTS = 10
+"""With fewer events than this, such as purchases, a column could single them out by chance."""
 _SURPRISE = 25.0
 """Rows with one value of a feature agree beyond chance if the -log probability of that, in nats, exceeds this."""
 
@@ -40,6 +43,8 @@ def find_leaks(
     outcomes = np.unique(rewards, return_inverse=True)[1]
     leaks = []
     for name in frame.columns:
+        if _holds_objects(frame[name]):
+            continue
         levels, labels = _levels(frame[name])
         contradicts = False
         if found := _constant_level(levels, actions):
@@ -47,13 +52,13 @@ def find_leaks(
             fact = f"all but determines the action: where it is {labels[level]}, the action is {arms[arm]!r}"
             if propensities is not None:
                 contradicts = bool(-np.log(propensities[levels == level]).sum() > _SURPRISE)
-        elif _variance_explained(levels, rewards) > _LEAK_VARIANCE_SHARE:
+        elif variance_explained(levels, rewards) > _LEAK_VARIANCE_SHARE:
             fact = "all but determines the reward"
         elif found := _constant_level(levels, outcomes):
             fact = f"gives the reward away: where it is {labels[found[0]]}, the reward never varies"
         else:
             continue
-        note = f"{name!r} {fact}. If it was recorded after the action was chosen, drop it."
+        note = f"{name!r} {fact}. If it was recorded after the action was chosen, leave it out with --drop."
         leaks.append(Leak(name, note, contradicts))
     return leaks
 
@@ -65,7 +70,7 @@ def gives_reward_away(column: pd.Series, rewards: Floats) -> bool:
     rows more than chance would give. One store that never sells proves nothing.
     """
     levels, _ = _levels(column)
-    if _variance_explained(levels, rewards) > _LEAK_VARIANCE_SHARE:
+    if variance_explained(levels, rewards) > _LEAK_VARIANCE_SHARE:
         return True
     outcomes = np.unique(rewards, return_inverse=True)[1]
     found = _constant_level(levels, outcomes)
@@ -76,6 +81,32 @@ def gives_reward_away(column: pd.Series, rewards: Floats) -> bool:
     sizes = np.bincount(levels)
     by_chance = sizes @ np.mean(outcomes == outcome) ** sizes
     return bool(sizes[is_constant].sum() - by_chance > len(levels) / 10)
+
+
+def repeats_the_reward(column: pd.Series, rewards: Floats) -> bool:
+    """Return whether a column all but determines a reward of two values, as an order's value does a purchase.
+
+    Nothing that is known before the action can do that. A reward of many values may well be so predictable.
+    """
+    is_two_valued = np.isin(rewards, (rewards.min(), rewards.max())).all()
+    if not is_two_valued or _holds_objects(column):
+        return False
+    rarer = min(np.sum(rewards == rewards.min()), np.sum(rewards == rewards.max()))
+    return (
+        bool(rarer >= _FEWEST_EVENTS)
+        and variance_explained(_levels(column)[0], rewards) > _LEAK_VARIANCE_SHARE
+    )
+
+
+def settles_the_reward_somewhere(column: pd.Series, rewards: Floats) -> bool:
+    """Return whether the column has a value at which the reward never varies, far beyond chance."""
+    outcomes = np.unique(rewards, return_inverse=True)[1]
+    return not _holds_objects(column) and _constant_level(_levels(column)[0], outcomes) is not None
+
+
+def _holds_objects(column: pd.Series) -> bool:
+    """Return whether the cells are lists or vectors, which have no levels."""
+    return column.dtype == object and holds_lists(column)
 
 
 def _levels(column: pd.Series) -> tuple[Ints, list[str]]:
@@ -109,10 +140,10 @@ def _constant_level(levels: Ints, outcomes: Ints) -> tuple[int, int] | None:
     return (level, int(by_level["min"].iloc[level])) if surprise.max() > _SURPRISE else None
 
 
-def _variance_explained(levels: Ints, values: Floats) -> float:
-    """Return the share of variance that the levels explain (adjusted R²), or 0 if they average under two rows each."""
+def variance_explained(levels: Ints, values: Floats, least_rows: float = 2) -> float:
+    """Return the share of variance that the levels explain (adjusted R²), or 0 if they have too few rows each."""
     sizes = np.bincount(levels)
-    if 2 * len(sizes) > len(values) or np.ptp(values) == 0:
+    if least_rows * len(sizes) > len(values) or len(sizes) == len(values) or np.ptp(values) == 0:
         return 0.0
     residuals = values - (np.bincount(levels, values) / sizes)[levels]
     return float(1 - residuals.var(ddof=len(sizes)) / values.var(ddof=1))

@@ -11,18 +11,22 @@ from cbandit.core.streams import Streams
 from cbandit.core.wording import listing
 from cbandit.learn.nuisance.choices import ChoiceModel
 from cbandit.learn.nuisance.folds import MOST_EXPANDED_ROWS, cross_fit, expand_counts, split_into_folds
+from cbandit.learn.nuisance.levels import others_in_group
 from cbandit.learn.nuisance.models import LoggingPolicy, NuisanceModels
 from cbandit.logs.estimators import Evaluator
 from cbandit.logs.intervals import Sample
+from cbandit.logs.reading.association import dependence
 from cbandit.logs.reading.log import Log
 from cbandit.logs.regions import Assignments, restrict_to_random_rows
 from cbandit.logs.support import Support
 from cbandit.models.uplift.items import expected_rewards, learn_item_uplift
 from cbandit.models.uplift.rows import ItemRows
 
+_GROUP_EFFECT_Z = 3.0
+"""The z-score from which each group is given a level of its own, where its rows get their arms independently."""
 _RULE_CAVEAT = (
     "The actions seem to follow a fixed rule: the more rows a model sees, the more surely it predicts them. Such a "
-    "log cannot show what another action would have earned. If chance did play a part, give the propensities."
+    "log cannot show what another action would have earned. If chance did play a part, give --propensity."
 )
 
 
@@ -62,7 +66,19 @@ class Split:
             )
         else:
             expected = self.models.expected_rewards(self.sample.rewards, rng)
-        return Evaluator(self.sample, arms.taken[self.rows], self.propensities, expected, self.supported)
+        taken = arms.taken[self.rows]
+        sample = self.sample
+        residuals = sample.rewards - expected[np.arange(len(taken)), taken]
+        if sample.groups is not None and self.log.arms_within_groups != "together":
+            is_paired = self.log.arms_within_groups == "evenly"
+            if is_paired or dependence(sample.groups, residuals, sample.counts) > _GROUP_EFFECT_Z:
+                effects = others_in_group(residuals, sample.groups, sample.counts, shrink=not is_paired)
+                residuals = residuals - effects
+                # In a paired design the other rows' arms depend on this row's, so their rewards would bias its
+                # prediction. There the group's own level cancels from a difference anyway.
+                if not is_paired:
+                    expected = expected + effects[:, None]
+        return Evaluator(sample.with_residuals(residuals), taken, self.propensities, expected, self.supported)
 
     def _predict_item_rewards(self, rng: np.random.Generator, train: Bools, test: Bools) -> Floats:
         """Predict the rewards of the `test` rows with a model that items share, since each item has few rows."""
@@ -136,17 +152,20 @@ def split_log(log: Log, support: Support, n_folds: int, streams: Streams) -> Spl
     dates = log.confounders.dates[rows]
     with_dates = np.hstack([contexts, dates]) if dates.size else contexts
     coded = log.encoder.layout.coded
+    originals = {feature: values[rows] for feature, values in log.unwinsorised().items()}
     if log.propensities is None:
         stated = None
         factors = [levels[rows] for levels in log.confounders.factors]
-        models = NuisanceModels(with_dates, actions, len(log.arms), groups, folds, factors, counts, coded)
+        models = NuisanceModels(
+            with_dates, actions, len(log.arms), groups, folds, factors, counts, coded, originals
+        )
         logging_policy = _estimate_logging_policy(log, rows, models, streams("propensities"))
     else:
         stated = log.propensities[rows]
-        models = NuisanceModels(contexts, actions, len(log.arms), groups, folds, (), counts, coded)
+        models = NuisanceModels(contexts, actions, len(log.arms), groups, folds, (), counts, coded, originals)
         logging_policy = LoggingPolicy(stated, None, follows_rule=False)
 
-    sample = Sample(rewards, groups, counts=counts)
+    sample = Sample(rewards, groups, counts=counts, sequential=log.sequential)
     draws = sample.counts * (log.draws if log.counts is None else log.draws / log.counts)[rows]
     layout = arms.layout[rows]
     available = layout != NO_ARM

@@ -77,7 +77,8 @@ class LogSpec(LogSettings, DataSpec):
             log = self.log(cache)
             rows = slice(None) if log.counts is None else expand_counts(log.counts)
             propensities = None if log.propensities is None else log.propensities[rows]
-            groups = None if log.groups is None else log.groups[rows]
+            is_clustered = log.arms_within_groups == "together"
+            groups = log.groups[rows] if log.groups is not None and is_clustered else None
             return find_leaks(
                 log.frame.iloc[rows], log.actions[rows], log.arms, log.outcomes[rows], propensities, groups
             )

@@ -28,6 +28,27 @@ def fixed_effects(factors: Sequence[Ints], values: Floats, counts: Floats, train
     return fitted
 
 
+def others_in_group(residuals: Floats, groups: Ints, counts: Floats, shrink: bool) -> Floats:
+    """Predict each row's residual from the other rows of its group, or as 0 if there are none.
+
+    The prediction is their mean. With `shrink` it is the posterior mean of a random effect for the group, whose
+    variance is estimated by one-way analysis of variance.
+    """
+    sizes = np.bincount(groups, counts)
+    totals = np.bincount(groups, counts * residuals)
+    rows_worth = 0.0  # how many rows the prior of the group's effect is worth
+    if shrink:
+        within = float(counts @ (residuals - (totals / sizes)[groups]) ** 2) / max(
+            counts.sum() - len(sizes), 1
+        )
+        between = float(np.average(residuals**2, weights=counts)) - within
+        rows_worth = within / between if between > 0 else np.inf
+    others = sizes[groups] - counts
+    return np.asarray(
+        (totals[groups] - counts * residuals) / np.where(others > 0, others + rows_worth, np.inf)
+    )
+
+
 def encode_by_arm_shares(
     levels: Ints, actions: Ints, n_arms: int, counts: Floats, folds: Ints, train: Bools
 ) -> Floats:

@@ -1,8 +1,8 @@
 """Cross-fits a log's nuisance models: a regression of the rewards, and a classifier that estimates the propensities."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -11,14 +11,16 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
-from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import PolynomialFeatures
 
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.learn.levels import fit_shared_and_by_arm
+from cbandit.learn.nuisance.extremes import standardised, with_real_extremes
 from cbandit.learn.nuisance.folds import assign_folds, cross_fit
 from cbandit.learn.nuisance.levels import encode_by_arm_shares, fixed_effects
 
 _PENALTIES = np.logspace(0, 7, 8)  # the ridge penalties that cross-validation compares
+_PENALTY_FOLDS = 12  # in which whole groups are held out to choose a ridge penalty
 _ROWS_FOR_ARM_RIDGE = 20  # an arm with fewer training rows gets no regression of its own
 _ROWS_FOR_TREES = 500  # with fewer training rows, the reward model has no trees
 _MOST_ROWS = 60_000  # for trees and classifiers, whose time grows faster than their rows
@@ -53,6 +55,22 @@ class NuisanceModels:
     factors: Sequence[Ints] = ()  # each (n,): further columns to adjust for, which have many levels
     counts: Ints | None = None  # (n,): how many identical rows each stands for
     coded: Sequence[int] = ()  # the columns of `contexts` that hold the codes of many-levelled categories
+    # The values, (n,), of any feature that was winsorised in `contexts`, as they were before. The key is its column.
+    originals: Mapping[int, Floats] = field(default_factory=dict)
+
+    def subset(self, rows: Ints) -> NuisanceModels:
+        """Return the models of some of the rows, which keep their folds."""
+        return NuisanceModels(
+            self.contexts[rows],
+            self.actions[rows],
+            self.n_arms,
+            None if self.groups is None else self.groups[rows],
+            self.folds[rows],
+            [levels[rows] for levels in self.factors],
+            None if self.counts is None else self.counts[rows],
+            self.coded,
+            {feature: values[rows] for feature, values in self.originals.items()},
+        )
 
     def expected_rewards(self, rewards: Floats, rng: np.random.Generator) -> Floats:
         """Predict every arm's reward in each row, (n, K).
@@ -61,7 +79,11 @@ class NuisanceModels:
         ridge regression for each arm, and boosted trees.
         """
         scale = rewards.std() or 1.0
-        predict = partial(self._regress, rewards / scale, rng)
+        x = self.x
+        if measured := [column for column in range(self.contexts.shape[1]) if column not in self.coded]:
+            originals = {measured.index(column): values for column, values in self.originals.items()}
+            x = with_real_extremes(self.contexts[:, measured], originals, rewards / scale)
+        predict = partial(self._regress, x, rewards / scale, rng)
         predictions = scale * cross_fit(self.folds, self.n_arms, predict)
         # The factors' fixed effects are noisy but unbiased, and clipping would bias them.
         return predictions if self.factors else np.clip(predictions, rewards.min(), rewards.max())
@@ -115,28 +137,27 @@ class NuisanceModels:
         """The standardised contexts without their codes, or one column of zeros if there are no other features."""
         if self.contexts.shape[1] == len(self.coded):
             return np.zeros((len(self.contexts), 1))
-        # Without clipping, one outlying feature would give a linear model an outlying prediction.
-        numbers = np.delete(self.contexts, list(self.coded), axis=1)
-        return np.asarray(np.clip(StandardScaler().fit_transform(numbers), -6, 6))
+        return standardised(np.delete(self.contexts, list(self.coded), axis=1))
 
     @cached_property
     def _codes(self) -> dict[int, Ints]:
         return {column: self.contexts[:, column].astype(np.int64) for column in self.coded}
 
-    def _regress(self, y: Floats, rng: np.random.Generator, train: Bools, test: Bools) -> Floats:
+    def _regress(self, x: Floats, y: Floats, rng: np.random.Generator, train: Bools, test: Bools) -> Floats:
         """Fit the reward model to the `train` rows, and predict every arm in the `test` rows."""
         weights = self.weights[train]
         actions = self.actions[train]
-        x_train, x_test = self.x[train], self.x[test]
+        groups = None if self.groups is None else self.groups[train]
+        x_train, x_test = x[train], x[test]
         columns = np.column_stack([x_train, np.eye(self.n_arms)[actions], y[train]])
         centre = np.average(columns, axis=0, weights=weights)
         columns -= centre
         # Removing the fixed effects from both the inputs and y gives the slopes of the joint fit (Frisch and Waugh).
         effects = fixed_effects(self.factors, columns, self.weights, train)
         columns -= effects[train]
-        shared = self._fit_ridge(columns[:, :-1], columns[:, -1], weights)
+        shared = self._fit_ridge(columns[:, :-1], columns[:, -1], weights, groups)
         residuals = columns[:, -1] - shared.predict(columns[:, :-1])
-        slopes, arm_effects = np.split(shared.coef_, [self.x.shape[1]])
+        slopes, arm_effects = np.split(shared.coef_, [x.shape[1]])
         intercepts = shared.intercept_ + (centre + effects[test]) @ np.append(-shared.coef_, 1)
         predictions: Floats = (intercepts + x_test @ slopes)[:, None] + arm_effects
 
@@ -148,14 +169,15 @@ class NuisanceModels:
         for arm in range(self.n_arms):
             rows = actions == arm
             if weights[rows].sum() >= _ROWS_FOR_ARM_RIDGE:
-                arm_ridge = self._fit_ridge(x_train[rows], residuals[rows], weights[rows])
+                arm_groups = None if groups is None else groups[rows]
+                arm_ridge = self._fit_ridge(x_train[rows], residuals[rows], weights[rows], arm_groups)
                 residuals[rows] -= arm_ridge.predict(x_train[rows])
                 predictions[:, arm] += arm_ridge.predict(x_test)
 
         if weights.sum() >= _ROWS_FOR_TREES and self.contexts.shape[1]:
             trees = HistGradientBoostingRegressor(categorical_features=[0], **_BOOSTING)
             sampled = _subsample(train, rng)
-            inputs = np.column_stack([self.actions[sampled], self.x[sampled]])
+            inputs = np.column_stack([self.actions[sampled], x[sampled]])
             counts = self.weights[sampled]
             validation_counts = self._validation_counts(sampled, counts, rng)
             if validation_counts.any():
@@ -167,8 +189,10 @@ class NuisanceModels:
                         predictions[:, arm] += trees.predict(arm_inputs)
         return predictions
 
-    def _fit_ridge(self, x: Floats, y: Floats, weights: Floats) -> Any:
-        """Fit a ridge regression. Unless the rows have counts, its penalty is chosen by leave-one-out error."""
+    def _fit_ridge(self, x: Floats, y: Floats, weights: Floats, groups: Ints | None) -> Any:
+        """Fit a ridge regression. Its penalty is chosen by the error on held-out groups, or on held-out rows."""
+        if groups is not None:
+            return Ridge(_penalty_for_groups(x, y, weights, groups)).fit(x, y, weights)
         if self.counts is None:
             return RidgeCV(_PENALTIES).fit(x, y)
         # Leaving out one weighted row would leave out every decision that it stands for. A log with so many decisions
@@ -269,6 +293,32 @@ class NuisanceModels:
             )
             calibrated[taken] = rates[taken]
         return calibrated
+
+
+def _penalty_for_groups(x: Floats, y: Floats, weights: Floats, groups: Ints) -> float:
+    """Return the ridge penalty that best predicts groups that are held out whole.
+
+    Leaving out single rows would take each town's own level for a pattern, since its other rows share it.
+    """
+    folds = np.unique(groups, return_inverse=True)[1] % _PENALTY_FOLDS
+    if not folds.any():
+        return float(_PENALTIES[-1])
+    table = np.column_stack([np.ones(len(y)), x, y - y.mean()])
+    grams = [
+        table[folds == fold].T * weights[folds == fold] @ table[folds == fold] for fold in np.unique(folds)
+    ]
+    total = np.sum(grams, axis=0)
+    losses = np.zeros(len(_PENALTIES))
+    for held_out in grams:
+        gram = total - held_out
+        means = gram[0, 1:] / gram[0, 0]
+        scatter = gram[1:, 1:] - gram[0, 0] * np.outer(means, means)
+        eigenvalues, vectors = np.linalg.eigh(scatter[:-1, :-1])
+        slopes = (scatter[-1, :-1] @ vectors / (eigenvalues.clip(0) + _PENALTIES[:, None])) @ vectors.T
+        # Each row of this, applied to a row of the table, gives one penalty's prediction error.
+        errors = np.column_stack([means[-1] - slopes @ means[:-1], slopes, -np.ones(len(slopes))])
+        losses += (errors @ held_out * errors).sum(axis=1)
+    return float(_PENALTIES[losses.argmin()])
 
 
 def _subsample(rows: Bools, rng: np.random.Generator) -> Bools:

@@ -11,7 +11,15 @@ from cbandit.logs.reading import propensities as design
 from cbandit.logs.reading.arms import Arms
 from cbandit.logs.reading.roles import Roles
 from cbandit.logs.reading.times import Times
-from cbandit.logs.reading.units import Unit, UnitSearch, independent_draws, kind_of, named_unit
+from cbandit.logs.reading.units import (
+    Unit,
+    UnitSearch,
+    heavy_id_caveats,
+    independent_draws,
+    is_named_as_a_unit,
+    kind_of,
+    named_unit,
+)
 from cbandit.tables.encoding.category import MAX_LEVELS
 from cbandit.tables.encoding.column import ID_NAME, LeftOut
 from cbandit.tables.encoding.encoder import Encoder
@@ -35,6 +43,7 @@ class Assignment:
     dates: Mapping[str, Times]
     on_offer: Arms
     counts: Floats  # (n,): how many decisions each row stands for
+    outcomes: Floats  # (n,): the rewards as written
 
     @property
     def actions(self) -> Ints:
@@ -109,13 +118,25 @@ class Assignment:
         elif group is None:
             columns, ids = self._possible_units()
             kinds = {name: (column, kind_of(name, column, ids)) for name, column in columns.items()}
-            unit, caveats = UnitSearch(self.actions, self.counts, propensities).find(kinds)
+            search = UnitSearch(self.actions, self.counts, propensities, self.outcomes, self.encoder.columns)
+            unit, caveats = search.find(kinds)
             if unit:
-                caveats.append(
-                    f"Rows with the same {unit.column} share an arm far more than chance allows, so it was taken as "
-                    "the unit of assignment and its rows as a group. `group: false` turns that off."
-                )
+                caveats.append(f"{unit.reason} To turn that off, give --group false.")
         return unit, independent_draws(unit.groups if unit else None, self.actions, self.counts), caveats
+
+    def found_groups(self, propensities: Floats | None) -> Ints | None:
+        """Return the groups that a search finds, whatever the user asked for."""
+        unit = self._find_unit(None, propensities)[0]
+        return unit.groups if unit else None
+
+    def heavy_ids(self, unit: Unit | None) -> list[str]:
+        """Return a caveat if a few values of the unit, or else of a column of ids, hold much of the log."""
+        ids = [name for name, why in self.encoder.left_out.items() if why is LeftOut.IDS]
+        ids += [name for name in self.roles.features + self.roles.unused if ID_NAME.search(name)]
+        names = [unit.column] if unit else list(dict.fromkeys(filter(is_named_as_a_unit, ids)))
+        return [
+            line for name in names for line in heavy_id_caveats(name, self.sheet.frame[name], self.counts)
+        ][:1]
 
     def _possible_units(self) -> tuple[dict[str, pd.Series], set[str]]:
         """Return the columns that could be the unit of assignment, and the names of those that are ids.

@@ -54,19 +54,20 @@ def agreement(levels: Ints, actions: Ints, counts: Floats, propensities: Floats 
     return Agreement(float(excess / (1 - chance)), float(excess / np.sqrt(variance)))
 
 
-def dependence(levels: Ints, values: Floats, counts: Floats) -> float:
+def dependence(levels: Ints, values: Floats, counts: Floats, fitted: int = 1) -> float:
     """Test whether the mean of `values` differs between the levels, and return a z-score.
 
-    If it does not, (n - 1) R² is about χ², with one degree of freedom fewer than there are levels.
+    If it does not, (n - 1) R² is about χ², with a degree of freedom for each level, less the `fitted` means that
+    have been taken out of the values.
     """
     deviations = values - np.average(values, weights=counts)
     sizes = np.bincount(levels, counts)
     totals = np.bincount(levels, counts * deviations)
     seen = sizes > 0
-    if seen.sum() < 2 or not deviations.any():
+    if seen.sum() <= fitted or not deviations.any():
         return 0.0
     explained = np.sum(totals[seen] ** 2 / sizes[seen]) / (counts @ deviations**2)
-    return float(-ndtri(np.maximum(chdtrc(seen.sum() - 1, (counts.sum() - 1) * explained), 1e-300)))
+    return float(-ndtri(np.maximum(chdtrc(seen.sum() - fitted, (counts.sum() - 1) * explained), 1e-300)))
 
 
 def dependence_of_arms(levels: Ints, actions: Ints, counts: Floats) -> float:

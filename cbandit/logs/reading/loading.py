@@ -1,7 +1,7 @@
 """Builds a `Log` from a table and the user's settings, with notes on what was done."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,15 +12,18 @@ from cbandit.core.offers import MAX_ARMS
 from cbandit.core.wording import fold
 from cbandit.logs.reading.arms import Arms, read_arms
 from cbandit.logs.reading.assignment import Assignment
+from cbandit.logs.reading.balance import BalanceTest
 from cbandit.logs.reading.candidates import candidate_columns, read_candidate
 from cbandit.logs.reading.cells import read_costs, read_outcomes
 from cbandit.logs.reading.confounders import Confounders, ConfounderSearch
 from cbandit.logs.reading.log import Log
+from cbandit.logs.reading.post_action import PostAction, find_post_action
+from cbandit.logs.reading.propensities import FITS_BADLY
 from cbandit.logs.reading.roles import Roles, column_uses
 from cbandit.logs.reading.segments import cut_segments
 from cbandit.logs.reading.settings import LogSettings
 from cbandit.logs.reading.times import detect_times, named_times, read_times
-from cbandit.logs.reading.units import MIN_UNITS
+from cbandit.logs.reading.units import MIN_UNITS, arms_within_groups, names_the_groups
 from cbandit.tables.arms import ArmNames, net_reward, read_budget
 from cbandit.tables.columns import find_column
 from cbandit.tables.encoding.category import Category
@@ -32,13 +35,13 @@ from cbandit.tables.reading.sheet import Sheet
 
 _PROPENSITY_NAME = re.compile(r"propensity|pscore|^prob(ability)?$", re.IGNORECASE)
 _UNNAMED_PROPENSITY_NOTE = (
-    "{!r} is used as a feature. If it is the probability of the action taken, give it as --propensity "
-    "(environment.propensity)."
+    "{!r} is used as a feature. If it is the probability of the action taken, give it as --propensity."
 )
 _DATE_DETERMINES_ACTION_CAVEAT = (
     "{!r} all but settles the action. The arms were given at different times, so their difference cannot be told "
     "from change over time."
 )
+_LATER_SEGMENTS_CAVEAT = "No gain is given by {!r}. The action changes it, so its segments are not alike."
 _AVERAGED_REWARD_CAVEAT = (
     "Rows with the same features and arm never differ in {!r}. If it is an average, the intervals are too narrow: "
     "give each outcome a row and a weight of its own."
@@ -95,14 +98,41 @@ def load_log(
     if named_time:
         dates[named_time.column] = named_time
 
-    assignment = Assignment(sheet, roles, encoder, dates, on_offer, counts.astype(np.float64))
+    assignment = Assignment(sheet, roles, encoder, dates, on_offer, counts.astype(np.float64), outcomes)
     unit, draws, propensities, caveats = assignment.work_out(settings.propensity, settings.group)
+    doubts_propensities = any(FITS_BADLY in caveat for caveat in caveats)
+    caveats += assignment.heavy_ids(unit)
     group_column = unit.column if unit else None
-    # A category that is the unit of assignment is not also a feature, unless the user listed it as one.
-    if group_column not in roles.asked_for and any(
-        part.column == group_column for part in _categories(encoder)
-    ):
-        encoder = Encoder.fit(frame[[name for name in roles.features if name != group_column]])
+    groups = unit.groups if unit else None
+
+    def encoded_without(columns: Container[str]) -> tuple[Encoder, Floats]:
+        refitted = encoder
+        if any(name in columns for name in encoder.columns):
+            refitted = Encoder.fit(frame[[name for name in roles.features if name not in columns]])
+        return refitted, refitted.encode(frame[list(refitted.columns)])
+
+    # A category that names the unit of assignment is not also a feature, unless the user listed it as one.
+    unwanted = {
+        name
+        for name in {part.column for part in _categories(encoder)} - roles.asked_for
+        if name == group_column or names_the_groups(frame[name], groups)
+    }
+    encoder, contexts = encoded_without(unwanted)
+    imbalances = {}
+    if not on_offer.by_slot and tried.sum() > 1:  # among very many items, each has too few rows for the test
+        # If rows that share an arm were taken as independent, every trait of a customer would look unbalanced.
+        clusters = assignment.found_groups(propensities) if settings.group is False else groups
+        test = BalanceTest.of(on_offer, tried, propensities, clusters, assignment.counts)
+        imbalances = test.imbalances(encoder, contexts)
+    post_action = PostAction()
+    if propensities is not None and not doubts_propensities:
+        post_action = find_post_action(frame, imbalances, roles.asked_for, actions, outcomes)
+    caveats += post_action.caveats
+    if post_action.columns:
+        encoder, contexts = encoded_without({*unwanted, *post_action.columns})
+    by = [roles.segment(frame, name) for name in settings.by]
+    caveats += [_LATER_SEGMENTS_CAVEAT.format(name) for name in by if name in post_action.columns]
+
     search = ConfounderSearch(actions, outcomes, draws)
     ids = _id_columns(frame, encoder, search) if propensities is None else []
     confounders = search.find(
@@ -140,15 +170,17 @@ def load_log(
     return Log(
         frame=features,
         encoder=encoder,
-        contexts=encoder.encode(features),
+        contexts=contexts,
         actions=actions,
         rewards=net_reward(outcomes, sign, costs[actions]),
         propensities=propensities,
-        groups=unit.groups if unit else None,
+        groups=groups,
+        arms_within_groups=arms_within_groups(groups, actions),
         counts=counts if counts.max() > 1 else None,
         draws=draws,
         times=times,
         confounders=confounders,
+        imbalances={name: imbalances[name] for name in encoder.columns if name in imbalances},
         on_offer=on_offer,
         tried=tried,
         notes=tuple(notes),
@@ -160,10 +192,19 @@ def load_log(
         budget=budget,
         segments={
             name: cut_segments(frame[name], sheet.labels(name), counts, dates.get(name))
-            for name in (roles.segment(frame, name) for name in settings.by)
+            for name in by
+            if name not in post_action.columns
         },
+        sequential=settings.sequential,
         uses=column_uses(
-            list(frame.columns), roles, candidate_of_column, encoder, confounders, group_column, times
+            list(frame.columns),
+            roles,
+            candidate_of_column,
+            encoder,
+            confounders,
+            group_column,
+            times,
+            post_action.columns,
         ),
     )
 

@@ -9,10 +9,13 @@ from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.budget import Budget
 from cbandit.core.offers import Offers
 from cbandit.logs.reading.arms import Arms
+from cbandit.logs.reading.balance import Imbalance, feature_blocks
 from cbandit.logs.reading.confounders import Confounders
 from cbandit.logs.reading.segments import Segments
 from cbandit.logs.reading.times import Times
+from cbandit.logs.reading.units import ArmsWithinGroups
 from cbandit.tables.encoding.encoder import Encoder
+from cbandit.tables.encoding.number import Number
 from cbandit.tables.encoding.raw import raw_rows_of
 
 
@@ -30,10 +33,12 @@ class Log:
     rewards: Floats  # (n,): sign * the outcome - the arm's cost, so that higher is better
     propensities: Floats | None  # (n,): the logged action's probability. None if it must be estimated
     groups: Ints | None  # (n,): each row's unit of assignment, numbered from 0
+    arms_within_groups: ArmsWithinGroups
     counts: Ints | None  # (n,): how many identical rows each stands for
     draws: Floats  # (n,): how many independent draws of the action each row is worth
     times: Times | None
     confounders: Confounders
+    imbalances: dict[str, Imbalance]  # each feature's, against the propensities or else the arms' shares
     on_offer: Arms
     tried: Bools  # (K,): false for an arm with only a few stray rows
     notes: tuple[str, ...]
@@ -44,6 +49,7 @@ class Log:
     candidates: dict[str, Floats]  # probabilities in the columns of `Arms.layout`, by name
     budget: Budget | None  # set whenever there is a baseline arm, even if there is no limit
     segments: dict[str, Segments]  # by column
+    sequential: bool  # whether the intervals must hold at every look at a growing log
     uses: dict[str, str]  # what was done with each column of the file
 
     @property
@@ -59,6 +65,17 @@ class Log:
     def size(self) -> int:
         """The number of decisions."""
         return len(self.actions) if self.counts is None else int(self.counts.sum())
+
+    def unwinsorised(self) -> dict[int, Floats]:
+        """Return each numeric feature that the encoder winsorised, with its wild values put back, by its column."""
+        originals = {}
+        for part, block in zip(self.encoder.parts, feature_blocks(self.encoder).values(), strict=True):
+            if isinstance(part, Number) and part.sd:
+                values = part.read_column(self.frame[part.column])
+                if (wild := part.is_wild(values)).any():
+                    scaled = np.clip((values - part.mean) / part.sd, -1e9, 1e9)
+                    originals[block.start] = np.where(wild, scaled, self.contexts[:, block.start])
+        return originals
 
     def offers(self, rows: Ints, raw: bool = False) -> Offers:
         """Return the contexts and arms of these rows. With `raw`, they also hold the values before encoding.

@@ -22,6 +22,11 @@ _STRAY_ROWS = 30
 _STRAY_SHARE = 0.05
 _LEAST_EXPECTED_ROWS = 20
 """An item can be a stray only if uniform choice would have given it this many rows. Below that, it may be chance."""
+FITS_BADLY = (
+    "It was used as given, so the estimates may be biased. Check it, or leave out --propensity to have the "
+    "propensities estimated."
+)
+"""Ends the caveat on propensities that the actions refute, but that are used for want of better ones."""
 
 
 class CheckedPropensities(NamedTuple):
@@ -69,10 +74,7 @@ def check_offered(
     """
     if _weights_add_up(propensities, actions, draws, np.unique(actions), offers):
         return CheckedPropensities(propensities)
-    caveat = (
-        f"The actions do not fit {name}, beyond chance. It was used as given, so the estimates may be biased. "
-        "Check it, or leave it out to have the propensities estimated."
-    )
+    caveat = f"The actions do not fit {name}, beyond chance. {FITS_BADLY}"
     return CheckedPropensities(propensities, (caveat,))
 
 
@@ -169,10 +171,7 @@ def check_column(
     if fits:
         return CheckedPropensities(values)
     either = "either as the probability of each row's own action or as the chance of one arm"
-    caveat = (
-        f"The actions do not fit {column.name!r}, {either if len(tried) == 2 else 'beyond chance'}. It was used as "
-        "given, so the estimates may be biased. Check it, or leave it out to have the propensities estimated."
-    )
+    caveat = f"The actions do not fit {column.name!r}, {either if len(tried) == 2 else 'beyond chance'}. {FITS_BADLY}"
     return CheckedPropensities(values, (caveat,))
 
 

@@ -78,6 +78,7 @@ def column_uses(
     confounders: Confounders,
     group: str | None,
     times: Times | None,
+    post_action: Sequence[str],
 ) -> dict[str, str]:
     """Describe what was done with each column. `candidates` maps a column to the candidate that it holds."""
     named = dict(roles.named)
@@ -93,6 +94,7 @@ def column_uses(
         *((column, f"the candidate {name}") for column, name in candidates.items()),
         *((part.column, f"a feature: {', '.join(part.steps)}") for part in encoder.parts),
         *((column, f"not a feature ({why})") for column, why in encoder.left_out.items()),
+        *((column, "left out, as it was recorded after the action") for column in post_action),
         *((column, "left out, as you asked") for column in roles.unused),
         *((column, "adjusted for in the estimates") for column in confounders.columns),
         *(

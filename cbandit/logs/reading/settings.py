@@ -62,6 +62,8 @@ class LogSettings(Spec):
     """The greatest share of the rows that may get an arm other than the baseline."""
     by: OneOrMore[str] = ()
     """Columns to break the winner's gain down by. It is reported for each segment of each column."""
+    sequential: bool = False
+    """Set this for a growing log that is evaluated again and again. Its intervals are wider, and hold at every look."""
 
     @field_validator("propensity", mode="plain")
     @classmethod

@@ -68,9 +68,7 @@ def detect_times(dates: Mapping[str, Times]) -> tuple[Times | None, list[str]]:
             return times, [
                 f"The rows are in the order of {times.column}, which is taken as each decision's time."
             ]
-    advice = (
-        "If {!r} is when each decision was made, give it as --time (environment.time) to test for change."
-    )
+    advice = "If {!r} is when each decision was made, give it as --time to test for change."
     return None, [advice.format(times.column) for times in complete[:1]]
 
 
