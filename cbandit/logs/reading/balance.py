@@ -49,7 +49,7 @@ def feature_blocks(encoder: Encoder) -> dict[str, slice]:
 
 
 def column_blocks(encoder: Encoder, contexts: Floats) -> Iterator[tuple[str, Floats, Ints | None]]:
-    """Yield each source column's name and features. A many-levelled category gives its commonest flags, and its codes."""
+    """Yield each source column's name and features. A factor gives the flags of its commonest levels, and its codes."""
     for name, block in feature_blocks(encoder).items():
         values = contexts[:, block]
         features = encoder.features[block]
