@@ -151,7 +151,7 @@ def test_a_users_environment_lives_for_a_replication_and_repeats(write, run):
     assert (rewards == draw(environment)[1]).all() and (rewards != draw(environment, 2)[1]).all()
     config = {"environment": environment, "policies": ["always:1"], "replications": 2}
     assert run(config).summary.final_pseudo_regret.item() == pytest.approx(2500)
-    with pytest.raises(RunError, match=r"contexts of shape \(4096, 1\). environment.d is 2"):
+    with pytest.raises(RunError, match=r"contexts of shape \(4096, 1\).*\(4096, 2\).*environment.d is 2"):
         draw(environment | {"d": 2})
     with pytest.raises(RunError, match="not 0 or 1"):
         draw(environment | {"world": world | {"binary": True}})

@@ -54,7 +54,7 @@ def test_the_folder_holds_what_the_interface_promises(cli, write):
         "summary.csv": "policy,replications,final_reward,final_regret,mean_cumulative_reward,mean_cumulative_regret,"
         "sd_cumulative_reward,sd_cumulative_regret,final_regret_low,final_regret_high,final_pseudo_regret,",
         "comparisons.csv": "policy,other,difference,low,high,p_value,pseudo_regret_difference,",
-        "timings.csv": "policy,replication,seconds\n",
+        "timings.csv": "policy,replication,seconds,",
         "summary.md": "# small",
         "summary.tex": "%",
         "regret.pdf": "%PDF",

@@ -8,8 +8,9 @@ import numpy as np
 
 from cbandit.agents.agent import Agent
 from cbandit.core.arrays import Bools, Floats, Ints
-from cbandit.core.blocks import Block, play_part
+from cbandit.core.blocks import Block, play_part, runs_of
 from cbandit.core.offers import Rounds
+from cbandit.core.stopwatch import Phase, timed
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,20 @@ class _Rows(NamedTuple):
         return _Rows(self.played[mask], self.rounds[mask], self.slots[mask], self.due[mask])
 
 
-class Driver:
-    """Plays one agent through consecutive chunks of rounds."""
+def _phase_of(events: Ints) -> Phase:
+    return "choose" if events.min() >= 0 else "fit" if events.max() < 0 else "fused"
 
-    def __init__(self, agent: Agent, feedback: Feedback, probabilities: bool = False) -> None:
+
+class Driver:
+    """Plays one agent through consecutive chunks of rounds.
+
+    With `apart`, no block holds both choices and rewards, so that each can be timed. That is slower.
+    """
+
+    def __init__(
+        self, agent: Agent, feedback: Feedback, probabilities: bool = False, apart: bool = False
+    ) -> None:
+        self._apart = apart
         self.agent = agent
         self._feedback = feedback
         self._wants_probabilities = probabilities
@@ -82,7 +93,10 @@ class Driver:
         # With nothing to learn, the chunk stays whole, so that policies can share its predictions.
         step = self.agent.block_size if feedback.learn else n
         for start in range(0, len(events), step):
-            play_part(offers, block, events[start : start + step], self.agent.play)
+            part = events[start : start + step]
+            for run in runs_of(part) if self._apart else [part]:
+                with timed(_phase_of(run)):
+                    play_part(offers, block, run, self.agent.play)
 
         slots = rows.slots[first_new:]
         if feedback.learn:

@@ -69,6 +69,8 @@ class ProtocolSpec(Spec):
         Discriminator(_delay_tag),
     ] = 0
     """The rounds that pass before a reward is shown: a count, or a distribution."""
+    test: RoundCount = 0
+    """New rounds on which each finished policy's greedy choices are scored, for `simple_regret`."""
 
     @model_validator(mode="after")
     def _check_train(self) -> Self:

@@ -6,7 +6,7 @@ import numpy as np
 
 from cbandit.agents.agent import Agent, Choices, ModelAgent
 from cbandit.agents.initial_pulls import InitialPulls
-from cbandit.core.arrays import Ints
+from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block, play_part, shown_by
 from cbandit.core.offers import Logged, Offers
 from cbandit.models.carried.model import CarriedModel
@@ -16,6 +16,13 @@ def carried_model(agent: Agent) -> CarriedModel | None:
     """Return the model of an agent with `carry: learned`, or None for any other agent."""
     inner = agent.agent if isinstance(agent, InitialPulls) else agent
     return inner.model if isinstance(inner, ModelAgent) and isinstance(inner.model, CarriedModel) else None
+
+
+def innermost(agent: Agent) -> Agent:
+    """Return the agent that really chooses, inside any that play tasks or force initial pulls."""
+    while isinstance(agent, InitialPulls | TaskAgent):
+        agent = agent.agent
+    return agent
 
 
 class TaskAgent(Agent):
@@ -34,7 +41,7 @@ class TaskAgent(Agent):
         self.wants_raw = agent.wants_raw
         self.transform = agent.transform
         self.map_contexts = agent.map_contexts
-        self._agent = agent
+        self.agent = agent
         self._carried = carried_model(agent)
         self._restart = restart
         self._starts = np.append(0, starts)
@@ -60,18 +67,21 @@ class TaskAgent(Agent):
         if self._carried:
             self._carried.next_task()
         else:
-            self._agent = self._restart(task)
+            self.agent = self._restart(task)
 
     def _play_current(self, offers: Offers, block: Block) -> None:
         """Play events of the current task. A restarted agent counts its rounds from 1 again."""
         earlier_rounds = 0 if self._carried else self._starts[self._task]
-        self._agent.play(offers, block._replace(rounds=block.rounds - earlier_rounds))
+        self.agent.play(offers, block._replace(rounds=block.rounds - earlier_rounds))
+
+    def predict(self, offers: Offers, sd: bool = True) -> tuple[Floats, Floats]:
+        return self.agent.predict(offers, sd)
 
     def fit(self, logged: Logged, n_rounds: int) -> None:
-        self._agent.fit(logged, n_rounds)
+        self.agent.fit(logged, n_rounds)
 
     def _learn(self, logged: Logged) -> None:
-        self._agent._learn(logged)
+        self.agent._learn(logged)
 
     def _decide(self, offers: Offers, rounds: Ints, choices: Choices) -> None:
-        self._agent._decide(offers, rounds, choices)
+        self.agent._decide(offers, rounds, choices)

@@ -3,23 +3,27 @@
 Each is fitted to a sample once and then frozen, so that what a model has learned stays valid.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from cbandit.agents.user_code.transform import UserTransformSpec
 from cbandit.copulas.fitted import ScoreCopula, fit_score_copula
 from cbandit.copulas.scores import random_ranks
 from cbandit.copulas.vine import Vine, columns_to_join, require_vines
 from cbandit.copulas.vine_settings import VineFitSpec
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.cache import Cache
+from cbandit.core.code import fill_in_kind
 from cbandit.core.descent import require_extra
+from cbandit.core.errors import InputError
 from cbandit.core.features import OneHot
-from cbandit.core.settings import BareWord, Spec
-from cbandit.core.state import Shape
+from cbandit.core.settings import Spec
+from cbandit.core.state import Shape, require
 
 
 class _BaseTransform:
@@ -32,6 +36,10 @@ class _BaseTransform:
     def row(self, context: Floats) -> Floats:
         """Transform one context."""
         return np.asarray(self(context[None])[0])
+
+    def output_names(self, features: tuple[str, ...]) -> tuple[str, ...]:
+        """Return the names of its output's columns, given those that a built-in transform would have."""
+        return features
 
     def training(self, contexts: Floats) -> Floats:
         """Transform training contexts. This differs from a call only under `test_rows_only`."""
@@ -157,7 +165,41 @@ class ScoreRosenblatt(_BaseTransform):
         return u
 
 
-TransformOfNumbers = Identity | Standardize | Ranks | Whiten | VineRosenblatt | ScoreRosenblatt
+@dataclass(eq=False)
+class UserTransform(_BaseTransform):
+    """A user's own transform. Code cannot be saved, so it keeps its sample, and `refit` restores it after loading."""
+
+    sample: Annotated[Floats, Shape("rows", "inputs")]
+    first_output: Annotated[Floats, Shape("outputs")]  # what the sample's first row became
+    function: Callable[[Floats], Floats] = field(init=False)
+
+    @classmethod
+    def fit(cls, spec: UserTransformSpec, sample: Floats, cache: Cache) -> Self:
+        function = spec.function(sample, cache)
+        transform = cls(sample.copy(), function(sample[:1])[0])
+        transform.function = function
+        return transform
+
+    def refit(self, spec: UserTransformSpec, cache: Cache) -> None:
+        """Fit the user's code to the saved sample. Raises InputError unless it then transforms as it did."""
+        self.function = spec.function(self.sample, cache)
+        output = self.function(self.sample[:1])[0]
+        if output.shape != self.first_output.shape or not np.allclose(output, self.first_output, rtol=1e-6):
+            raise InputError(
+                f"The transform {spec.python} gives other numbers than when the policy was trained. Restore its "
+                "code. If it draws at random, give it a seed and train the policy again."
+            )
+
+    def __call__(self, contexts: Floats) -> Floats:
+        return self.function(contexts)
+
+    def output_names(self, features: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(f"z{j + 1}" for j in range(len(self.first_output)))
+
+
+TransformOfNumbers = (
+    Identity | Standardize | Ranks | Whiten | VineRosenblatt | ScoreRosenblatt | UserTransform
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,6 +227,9 @@ class OneHotFirst(_BaseTransform):
 
     def training(self, contexts: Floats) -> Floats:
         return self.then.training(self.one_hot(contexts))
+
+    def output_names(self, features: tuple[str, ...]) -> tuple[str, ...]:
+        return self.then.output_names(features)
 
     @property
     def fitted(self) -> dict[str, Any]:
@@ -246,6 +291,18 @@ class ScoreTransformSpec(Spec):
         return ScoreRosenblatt(margins, columns, copula)
 
 
-TransformSpec = Annotated[
-    PlainTransformSpec | VineTransformSpec | ScoreTransformSpec, Field(discriminator="kind"), BareWord
-]
+AnyTransformSpec = PlainTransformSpec | VineTransformSpec | ScoreTransformSpec | UserTransformSpec
+TransformSpec = Annotated[AnyTransformSpec, Field(discriminator="kind"), BeforeValidator(fill_in_kind)]
+
+
+def fit_transform(spec: AnyTransformSpec, sample: Floats, cache: Cache) -> TransformOfNumbers:
+    """Fit any kind of transform to a sample of contexts."""
+    return UserTransform.fit(spec, sample, cache) if isinstance(spec, UserTransformSpec) else spec.fit(sample)
+
+
+def restore_code(transform: Transform, spec: AnyTransformSpec) -> None:
+    """Give a transform that was loaded from a file the user's code that its settings name, if they name any."""
+    inner = transform.then if isinstance(transform, OneHotFirst) else transform
+    require(isinstance(inner, UserTransform) == isinstance(spec, UserTransformSpec))
+    if isinstance(inner, UserTransform) and isinstance(spec, UserTransformSpec):
+        inner.refit(spec, Cache(0))

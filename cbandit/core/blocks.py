@@ -46,6 +46,11 @@ def shown_by(offers: Offers, block: Block, events: Ints) -> Logged:
     return Logged(offers[rows], block.slots[rows], block.rewards[rows, block.slots[rows]])
 
 
+def runs_of(events: Ints) -> list[Ints]:
+    """Split events into runs that are all choices or all rewards."""
+    return np.split(events, np.flatnonzero(np.diff(events < 0)) + 1)
+
+
 def play_part(offers: Offers, block: Block, events: Ints, play: Callable[[Offers, Block], None]) -> None:
     """Play some of a block's events, and copy the choices back into the block.
 

@@ -2,20 +2,24 @@
 
 import importlib
 import inspect
+import random
 import sys
 from annotationlib import Format
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, ValidationInfo
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
+from cbandit.core.arrays import Floats
 from cbandit.core.cache import Cache, fingerprint
 from cbandit.core.errors import InputError, suggest
 from cbandit.core.own_code import describe_error, own_imports
-from cbandit.core.settings import Spec, beside_config
+from cbandit.core.settings import Spec, beside_config, spell_out
 
 
 def locate(name: str, info: ValidationInfo) -> str:
@@ -35,6 +39,15 @@ def locate(name: str, info: ValidationInfo) -> str:
 
 
 PythonName = Annotated[str, AfterValidator(locate)]
+FunctionName = BeforeValidator(lambda given: {"python": given} if isinstance(given, str) else given)
+"""Lets `file.py:name` stand for `{python: file.py:name}`, in the annotation of a `CodeSpec`."""
+
+
+def fill_in_kind(given: Any) -> Any:
+    """Give a model, a rule or a transform its `kind`, where a config writes only a word or a `python` key."""
+    if isinstance(given, dict) and "python" in given:
+        return {"kind": "python"} | given
+    return spell_out(given)
 
 
 # What loading users' files has added to sys.path and sys.modules, so that they can import the modules beside them.
@@ -94,6 +107,28 @@ def _load(name: str) -> Any:
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
     """Return the signature of a user's function, even if its annotations name things that are not defined."""
     return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+
+@contextmanager
+def seeded_global_generators(seed: int) -> Iterator[None]:
+    """Seed NumPy's and Python's global generators within the block, and then restore the caller's states."""
+    numpy_state = np.random.get_state()  # noqa: NPY002
+    python_state = random.getstate()
+    np.random.seed(seed)  # noqa: NPY002
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        np.random.set_state(numpy_state)  # noqa: NPY002
+        random.setstate(python_state)
+
+
+def as_floats(returned: object) -> Floats | None:
+    """Return a C-ordered copy of what a user's function returned, as floats, or None if it is no array of numbers."""
+    try:
+        return None if returned is None else np.array(returned, dtype=float, order="C")
+    except TypeError, ValueError:
+        return None
 
 
 class CodeSpec(Spec):

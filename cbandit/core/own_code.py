@@ -2,13 +2,16 @@
 
 import ast
 import importlib.util
+import inspect
 import sysconfig
+import textwrap
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from typing import Any
 
 _LIBRARY_FOLDERS = (
     Path(__file__).parents[1],
@@ -31,6 +34,41 @@ def describe_error(error: BaseException) -> str:
         if _is_user_file(Path(frame.filename)):
             return f"{description} ({frame.filename}, line {frame.lineno})"
     return description
+
+
+def _return_place(function: Callable[..., Any]) -> str:
+    """Return " (file, line N)" for a function's `return`, or for its `def` if it has several. It is "" if unknown."""
+    function = inspect.unwrap(function)
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return ""
+    line = code.co_firstlineno
+    with suppress(OSError, SyntaxError):  # a cluster's worker may not have the file
+        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
+        returns = [node for node in ast.walk(tree) if isinstance(node, ast.Return)]
+        if len(returns) == 1:
+            line += returns[0].lineno - 1
+    return f" ({code.co_filename}, line {line})"
+
+
+def describe_return(function: Callable[..., Any], name: str, value: object, expected: str) -> str:
+    """Say that a user's function returned a wrong value, what was `expected`, and where the function is.
+
+    `name` is what the sentence calls the function. A `value` that is a `Described` is shown as it is.
+    """
+    shown = str(value) if isinstance(value, Described) else repr(value)
+    if getattr(value, "ndim", 0):
+        shape = getattr(value, "shape", ())
+        shown = (
+            f"an array of shape {shape}" if len(shown) > 80 or "\n" in shown else f"{shown}, of shape {shape}"
+        )
+    elif len(shown) > 80 and not isinstance(value, Described):
+        shown = f"{shown[:77]}..."
+    return f"{name} returned {shown}. It should return {expected}{_return_place(function)}."
+
+
+class Described(str):
+    """Words that stand for a returned value in `describe_return`."""
 
 
 @lru_cache

@@ -99,11 +99,12 @@ def _save_plan(folder: RunFolder, plan: Plan, started: str, looks: list[int]) ->
         suite=plan.config.is_suite,
         tuning=plan.tuning if plan.tuned else None,
         tuned=plan.tuned,
+        measures=plan.measures,
         plots=plan.config.plots,
         caveats=plan.caveats,
         cells=plan.cells,
     )
-    if manifest.tuned:
+    if manifest.tuned or manifest.cells[0].kind == "logged":
         manifest.format = 3
     elif manifest.suite or manifest.is_tallied or folder.has_tallies:
         manifest.format = 2

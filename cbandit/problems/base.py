@@ -6,7 +6,7 @@ Contexts do not depend on earlier actions, so a problem has no `step` method: it
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -29,6 +29,7 @@ class Environment:
     fitted: dict[str, Any] = field(default_factory=dict)  # JSON for the job's record, such as a vine
     # The rounds, counted from 0, at which the second and later tasks begin.
     task_starts: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    world: Any = None  # the instance of a user's class that draws the rounds
 
 
 class ProblemSpec(Spec):
@@ -46,6 +47,10 @@ class ProblemSpec(Spec):
         """A sentence on what the intervals over replications cover, or "" if a reader could not mistake that."""
         return ""
 
+    def reserving(self, test: int, cache: Cache) -> Self:
+        """Return the problem with room for `test` new rounds after those that are played, or raise InputError."""
+        return self
+
     def preload(self, cache: Cache) -> None:
         self.outline(cache)
 
@@ -54,5 +59,8 @@ class PlayedSpec(ProblemSpec):
     """A problem that knows every arm's reward in each round, so that policies can play it."""
 
     @abstractmethod
-    def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:
-        """Start one replication. With `raw`, its rounds also carry the contexts' values from before encoding."""
+    def open(self, cache: Cache, streams: Streams, raw: bool = False, test: int = 0) -> Environment:
+        """Start one replication. With `raw`, its rounds also carry the contexts' values from before encoding.
+
+        After the rounds to play come `test` new ones, in chunks of their own, from the problem as it then stands.
+        """

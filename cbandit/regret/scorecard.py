@@ -48,7 +48,7 @@ class Scorecard:
 
     def _ranks(self, rounds: Rounds, slots: Ints) -> Ints:
         """Count the offered options that beat the chosen one in each round, by expected reward where it is known."""
-        rewards = rounds.rewards if rounds.expected is None else rounds.expected
+        rewards = rounds.means
         better = (rewards > rewards[np.arange(len(slots)), slots, None]) & (rounds.offers.arms != NO_ARM)
         return np.asarray(np.minimum(better.sum(axis=1), len(self.pulls) - 1))
 
@@ -58,7 +58,7 @@ def uniform_regret(rounds: Rounds) -> Floats:
 
     It is pseudo-regret where the expected rewards are known.
     """
-    gaps = rounds.best_expected[:, None] - (rounds.rewards if rounds.expected is None else rounds.expected)
+    gaps = rounds.best_expected[:, None] - rounds.means
     if rounds.offers.offered is not None:
         gaps[rounds.offers.offered == NO_ARM] = 0
     counts = rounds.offers.counts

@@ -56,6 +56,11 @@ class Panel:
     marks_points: bool = False  # x has only a few values, and each gets a tick
 
 
+def suits_log_axis(values: Sequence[float]) -> bool:
+    """Return whether swept values span a factor of 20 or more, and none is negative. A panel makes room for 0."""
+    return any(values) and min(values) >= 0 and 20 * min(filter(None, values)) <= max(values)
+
+
 def _inches_wide(labels: Iterable[str]) -> float:
     """Return the width of the widest line among these labels."""
     font = FontProperties(size=_LABEL_POINTS)

@@ -149,6 +149,7 @@ def rows_figure(names: Sequence[str]) -> tuple[Figure, Axes]:
     ax.set_yticks(range(len(names)), [labels[name] for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.grid(axis="y", visible=False)
+    ax.locator_params(axis="x", nbins=5)  # more would touch, since the labels of the rows leave little room
     return figure, ax
 
 

@@ -28,6 +28,10 @@ def run_findings(run: Run) -> Findings:
         from cbandit.report.log_findings import log_findings
 
         findings = log_findings(run)
+    elif not run.manifest.has_regret:
+        from cbandit.report.estimator_findings import estimator_findings
+
+        findings = estimator_findings(run)
     else:
         from cbandit.report.regret_findings import regret_findings
 
@@ -63,8 +67,8 @@ def failure_notes(manifest: Manifest) -> list[str]:
 
 
 def _timings_table(timings: pd.DataFrame, manifest: Manifest) -> TextTable:
-    """Tabulate each policy's mean time, in all and in each phase that any policy spent time in."""
-    phases = [column for column in _PHASE_TITLES if column in timings and timings[column].any()]
+    """Tabulate each policy's mean time, in all and in each phase that the run recorded."""
+    phases = [column for column in _PHASE_TITLES if column in timings]
     means = timings.groupby("policy", sort=False)[["seconds", *phases]].mean()
     frame = means.map(figure).rename(index=manifest.plots.shown, columns=_PHASE_TITLES).reset_index()
     return TextTable("CPU time in the policy, for each replication", frame, detail=True)

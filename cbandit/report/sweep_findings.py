@@ -14,7 +14,7 @@ from cbandit.regret.paired import alpha_at_look, count_pairs, mean_interval
 from cbandit.regret.suite import Problem
 from cbandit.regret.verdict import judge, pick_setting
 from cbandit.report.findings import Picture
-from cbandit.report.panels import Line, Panel, draw_panels
+from cbandit.report.panels import Line, Panel, draw_panels, suits_log_axis
 from cbandit.report.problems import Finals
 from cbandit.report.styles import styles
 from cbandit.runs.records import ENVIRONMENT, Label, Manifest, short_key
@@ -80,9 +80,7 @@ def _draw(manifest: Manifest, finals: Mapping[str, Finals], keys: list[str], mea
             mean, low, high = mean_interval(np.column_stack([np.mean(by_value[v], axis=0) for v in values]))
             x = np.array(values, dtype=float) if numeric else list(map(str, values))
             lines.append(Line(appearance.shown(name), style[name], x, mean, (low, high)))
-        numbers = [float(cell.values[key]) for cell in cells] if numeric else [0]
-        # A log axis suits values that span a factor of 20 or more. The panel makes room on it for 0.
-        log_x = min(numbers) >= 0 and 20 * min(filter(None, numbers), default=np.inf) <= max(numbers)
+        log_x = numeric and suits_log_axis([float(cell.values[key]) for cell in cells])
         x_label = short_key(key, dict.fromkeys(keys))
         if lines:
             panels.append(

@@ -250,7 +250,7 @@ class Run:
     folder: RunFolder
     manifest: Manifest  # without the policies that failed
     planned: Manifest  # with them
-    records: dict[str, list[PolicyRecord]]  # for a run on a log: each key's record in each replication
+    records: dict[str, list[PolicyRecord]]  # for a run on logs: each key's record in each replication
     tallies: dict[str, Tally]  # for any other run: each key's tally
 
     @classmethod
@@ -260,11 +260,11 @@ class Run:
         if not manifest.cells:
             raise InputError(f"{folder.path} has no results: every policy failed.")
         records, tallies = {}, {}
-        if manifest.is_log:
+        if not manifest.has_regret:
             saved = folder.records()
             numbers = range(1, manifest.replications + 1)
             records = {key: [saved[key, n] for n in numbers if (key, n) in saved] for key in manifest.keys}
-            for record in saved.values():
+            for record in saved.values() if manifest.is_log else ():
                 upgrade_log_results(record.results, manifest.cells[0].rounds)
         else:
             tallies = folder.tallies(manifest)

@@ -1,7 +1,7 @@
 """Defines the JSON files of a run's folder: the manifest, and the results of jobs and tallies.
 
 Every later release must be able to read these. Format 2 is format 1 with suites and tallies, and format 3 adds tuning
-replications. A run is written in the lowest format that can hold it.
+replications and `logged` runs. A run is written in the lowest format that can hold it.
 """
 
 import re
@@ -141,7 +141,7 @@ class Manifest(_Record):
     @property
     def has_regret(self) -> bool:
         """Whether its policies played rounds, as opposed to being evaluated on logs."""
-        return not self.is_log
+        return self.cells[0].kind not in ("log", "logged")
 
     @property
     def keys(self) -> list[str]:
@@ -172,7 +172,7 @@ class Manifest(_Record):
     def is_tallied(self) -> bool:
         """Whether the run has too many curves to keep each one."""
         curves = len(self.keys) * self.replications
-        return curves > MOST_CURVES and self.replications >= _FEWEST_TALLIED and not self.is_log
+        return curves > MOST_CURVES and self.replications >= _FEWEST_TALLIED and self.has_regret
 
     def results(self) -> list[tuple[CellRecord, str, str]]:
         """Return the cell, the policy's name and the key for each row of summary.csv.

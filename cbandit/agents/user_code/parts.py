@@ -14,11 +14,12 @@ from cbandit.agents.user_code.policy import CANNOT_FREEZE, check_class, instanti
 from cbandit.agents.user_code.state import restore_attributes, saved_attributes
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.cache import Cache
-from cbandit.core.code import CodeSpec, signature_of
+from cbandit.core.code import CodeSpec, as_floats, signature_of
 from cbandit.core.draws import draw_slot
 from cbandit.core.errors import InputError
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
+from cbandit.core.own_code import describe_return
 from cbandit.core.prediction import Needs, Prediction, Rule
 from cbandit.core.state import Plain, require
 from cbandit.models.base import Model, ModelSpec, Setup
@@ -48,6 +49,11 @@ class UserModelState(NamedTuple):
     attributes: Plain  # the instance's, from `saved_attributes`
 
 
+def _are_beliefs(answer: Floats) -> bool:
+    """Return whether means, or a pair of means and standard deviations, are finite with no negative deviation."""
+    return bool(np.isfinite(answer).all() and (answer.ndim == 1 or answer[1].min() >= 0))
+
+
 class UserModel(Model):
     """Wraps a user's class with `predict(context)` and `update(context, arm, reward)`, calling it one row at a time."""
 
@@ -56,46 +62,44 @@ class UserModel(Model):
     ) -> None:
         super().__init__(setup.catalogue)
         self._new_instance = partial(instantiate, setup, user_class, params, rng)
-        self._instance = self._new_instance()
+        self.instance = self._new_instance()
         self._rng = rng
         self._n_features = setup.n_features
 
     def fit(self, logged: Logged) -> None:
-        self._instance = self._new_instance()
+        self.instance = self._new_instance()
         self.update(logged)
 
     def update(self, logged: Logged) -> None:
         for x, arm, reward in zip(
             logged.contexts, logged.arms.tolist(), logged.rewards.tolist(), strict=True
         ):
-            self._instance.update(x.copy(), arm, reward)
+            self.instance.update(x.copy(), arm, reward)
 
     def predict(self, offers: Offers, needs: Needs) -> Prediction:
         n_arms = len(self.catalogue)
+        shapes = [(2, n_arms)] if needs.sd else [(2, n_arms), (n_arms,)]
         means_and_sds = np.zeros((2, len(offers), n_arms))
         for row, context in enumerate(offers.contexts):
-            returned = self._instance.predict(context.copy())
-            answer = np.asarray(returned, dtype=float)
-            if answer.shape not in ((n_arms,), (2, n_arms)) or not np.isfinite(answer).all():
-                raise ValueError(
-                    f"predict returned {returned!r}. Allowed: {n_arms} finite means, or a pair of those and "
-                    f"{n_arms} standard deviations."
-                )
-            if needs.sd and answer.ndim == 1:
-                raise ValueError("this rule needs standard deviations, so predict must return (means, sds).")
+            returned = self.instance.predict(context.copy())
+            answer = as_floats(returned)
+            if answer is None or answer.shape not in shapes or not _are_beliefs(answer):
+                pair = f"(means, sds), each of shape ({n_arms},), finite and with no negative sd"
+                expected = f"{pair}, since the rule needs standard deviations"
+                if not needs.sd:
+                    expected = f"finite means of shape ({n_arms},), or {pair}"
+                raise ValueError(describe_return(self.instance.predict, "predict", returned, expected))
             means_and_sds[: answer.ndim, row] = answer
-        if (means_and_sds[1] < 0).any():
-            raise ValueError("predict returned a negative standard deviation.")
         return Prediction(offers.by_slot(means_and_sds[0]), offers.by_slot(means_and_sds[1]))
 
     def to_state(self) -> UserModelState:
         return UserModelState(
-            (len(self.catalogue), self._n_features), saved_attributes(self._instance, self._rng)
+            (len(self.catalogue), self._n_features), saved_attributes(self.instance, self._rng)
         )
 
     def adopt(self, state: UserModelState) -> None:
         require(state.shape == (len(self.catalogue), self._n_features))
-        restore_attributes(self._instance, state.attributes, self._rng)
+        restore_attributes(self.instance, state.attributes, self._rng)
 
     def freeze(self) -> None:
         raise InputError(CANNOT_FREEZE)
@@ -113,40 +117,76 @@ class UserRuleSpec(CodeSpec, RuleBase):
         self.check_call(cache, "mean", **dict.fromkeys(optional), **self.params)
 
     def build(self, generators: Generators) -> Rule:
-        raise TypeError("a user's rule is built with the cache that holds its code")
+        raise TypeError("a user's rule is built by `build_for`, from the setup that holds its code")
 
-    def build_from(self, cache: Cache, generators: Generators) -> Rule:
-        return UserRule(self.code(cache), self.params, generators[0])
+    def build_for(self, setup: Setup, generators: Generators) -> UserRule:
+        return UserRule(self.code(setup.cache), self.params, generators[0], setup.horizon)
 
 
 def _optional_arguments(function: Callable[..., Any], params: dict[str, Any]) -> list[str]:
-    """Return which of `sd`, `round` and `rng` a user's rule asks for, leaving out any that `params` sets."""
-    after_first = list(signature_of(function).parameters)[1:]
-    return [name for name in ("sd", "round", "rng") if name in after_first and name not in params]
+    """Return the arguments that a user's rule asks for besides the means, leaving out any that `params` sets.
+
+    One of `counts`, `horizon` and `draw` that has a default other than None is the function's own setting.
+    """
+    after_first = list(signature_of(function).parameters.values())[1:]
+    return [
+        p.name
+        for p in after_first
+        if p.name not in params
+        and (
+            p.name in ("sd", "round", "rng")
+            or (p.name in ("counts", "horizon", "draw") and (p.default is p.empty or p.default is None))
+        )
+    ]
+
+
+def _posterior_draw(prediction: Prediction, row: int, count: int, rng: np.random.Generator) -> Floats:
+    """Draw the expected rewards of a row's options jointly: mean + root z, plus each option's independent part."""
+    mean = prediction.mean[row, :count]
+    root = prediction.root[row, :count] if len(prediction.root) else np.zeros((count, 0))
+    independent_variance = np.maximum(prediction.sd[row, :count] ** 2 - (root**2).sum(axis=1), 0)
+    shared = root @ rng.standard_normal(root.shape[1])
+    return np.asarray(mean + shared + np.sqrt(independent_variance) * rng.standard_normal(count))
 
 
 class UserRule(Rule):
     """Wraps a user's function from the offered arms' means to a choice, calling it one row at a time."""
 
     def __init__(
-        self, function: Callable[..., Any], params: dict[str, Any], rng: np.random.Generator
+        self,
+        function: Callable[..., Any],
+        params: dict[str, Any],
+        rng: np.random.Generator,
+        horizon: int | None,
     ) -> None:
         self._function = function
         self._params = deepcopy(params)
         self._rng = rng
-        self._optional_arguments = _optional_arguments(function, params)
-        self.needs = Needs(sd="sd" in self._optional_arguments)
+        self._horizon = horizon
+        self._optional_arguments = wanted = _optional_arguments(function, params)
+        self.needs = Needs(sd="sd" in wanted or "draw" in wanted, joint="draw" in wanted)
+        self.wants_counts = "counts" in wanted
+        # (n, width). If the function wants counts, the agent sets them before each call of `choose`.
+        self.reward_counts = np.zeros((0, 0), np.int64)
 
     def choose(
         self, prediction: Prediction, counts: Ints, rounds: Ints, slots: Ints, probabilities: Floats
     ) -> None:
         for row, (count, t) in enumerate(zip(counts.tolist(), rounds.tolist(), strict=True)):
-            optional = {"sd": prediction.sd[row, :count].copy(), "round": t, "rng": self._rng}
+            optional: dict[str, object] = {"round": t, "rng": self._rng, "horizon": self._horizon}
+            if self.needs.sd:
+                optional["sd"] = prediction.sd[row, :count].copy()
+            if self.wants_counts:
+                optional["counts"] = self.reward_counts[row, :count].copy()
+            if self.needs.joint:
+                optional["draw"] = _posterior_draw(prediction, row, count, self._rng)
             named = {name: optional[name] for name in self._optional_arguments}
             answer = self._function(prediction.mean[row, :count].copy(), **named, **self._params)
             slots[row], chances = self._read_answer(answer, count)
             if len(probabilities):
-                probabilities[row, :count], probabilities[row, count:] = chances, 0
+                # Probabilities that depend on a draw are not those of the whole rule, so they count as unknown.
+                probabilities[row, :count] = math.nan if self.needs.joint else chances
+                probabilities[row, count:] = 0
 
     def _read_answer(self, answer: object, count: int) -> tuple[int, Floats | float]:
         """Return the slot and the probabilities that the function's answer stands for.
@@ -158,7 +198,5 @@ class UserRule(Rule):
             return choice, math.nan
         if choice is not None:
             return draw_slot(choice, self._rng), choice
-        raise ValueError(
-            f"the rule returned {answer!r}. Allowed: an integer from 0 to {count - 1}, "
-            f"or {count} probabilities that sum to 1."
-        )
+        expected = f"an integer from 0 to {count - 1}, or probabilities of shape ({count},) that sum to 1"
+        raise ValueError(describe_return(self._function, "the rule", answer, expected))

@@ -13,11 +13,13 @@ from cbandit.agents.user_code.state import restore_attributes, saved_attributes
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block
 from cbandit.core.cache import Cache
-from cbandit.core.code import CodeSpec, signature_of
+from cbandit.core.code import CodeSpec, as_floats, signature_of
 from cbandit.core.draws import draw_slot
 from cbandit.core.errors import InputError, RunError
 from cbandit.core.offers import NO_ARM, Logged, Offers
+from cbandit.core.own_code import describe_return
 from cbandit.core.state import Plain
+from cbandit.core.stopwatch import timed
 from cbandit.models.base import Setup
 
 CANNOT_FREEZE = "only you know whether your own class holds training rows."
@@ -101,8 +103,13 @@ def read_choice(answer: object, count: int) -> int | Floats | None:
     if isinstance(answer, int | np.integer):
         return int(answer) if 0 <= answer < count and not isinstance(answer, bool) else None
     if isinstance(answer, list | tuple | np.ndarray):
-        chances = np.asarray(answer, dtype=float)
-        if chances.shape == (count,) and chances.min() >= 0 and abs(chances.sum() - 1) < 1e-6:
+        chances = as_floats(answer)
+        if (
+            chances is not None
+            and chances.shape == (count,)
+            and chances.min() >= 0
+            and abs(chances.sum() - 1) < 1e-6
+        ):
             return chances
     return None
 
@@ -176,7 +183,9 @@ class UserAgent(Agent):
         outcome["option_id"] = None if offers.catalogue.anonymous else offers.catalogue.ids[arm]
         self._update(self._row_arguments(offers, row, t) | outcome)
 
+    @timed("choose")
     def play(self, offers: Offers, block: Block) -> None:
+        fitting = timed("fit")
         wants_propensity = self._update.wants("propensity")
         for event in block.events.tolist():
             row = event if event >= 0 else ~event
@@ -194,7 +203,8 @@ class UserAgent(Agent):
                 propensity = self._pending_propensities.pop(t, math.nan)
                 reward = block.rewards.item(row, slot)
                 if not math.isnan(reward):
-                    self._show_one(offers, row, t, slot, reward, propensity)
+                    with fitting:
+                        self._show_one(offers, row, t, slot, reward, propensity)
             except (Exception, SystemExit) as error:
                 raise RunError(f"in round {t}") from error
 
@@ -241,10 +251,10 @@ class UserAgent(Agent):
         choice = read_choice(answer, n_arms)
         if choice is not None:
             return choice
-        raise ValueError(
-            f"choose returned {answer!r}. Allowed: an integer from 0 to {n_arms - 1}, an arm's name, "
-            f"or {n_arms} probabilities that sum to 1."
+        expected = (
+            f"an integer from 0 to {n_arms - 1}, an arm's name, or ({n_arms},) probabilities that sum to 1"
         )
+        raise ValueError(describe_return(self.user.choose, "choose", answer, expected))
 
     def extra_state(self) -> Plain:
         return saved_attributes(self.user, self.generators[1])

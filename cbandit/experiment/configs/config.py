@@ -2,29 +2,39 @@
 
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, PrivateAttr, model_validator
 
 from cbandit.agents.kinds import ComposedSpec
 from cbandit.agents.presets import DEFAULT_POLICIES, LOG_POLICIES, PolicySpec
 from cbandit.agents.protocol import ProtocolSpec
+from cbandit.core.code import FunctionName
 from cbandit.core.errors import suggest
 from cbandit.core.settings import Spec, default_kind, refuse, spell_out
 from cbandit.core.yaml_text import unshared
 from cbandit.experiment.configs.dotted import set_dotted
+from cbandit.experiment.configs.metrics import MetricSpec, check_metric_name
 from cbandit.models.features import FeaturesSpec
 from cbandit.problems import named
 from cbandit.problems.data import BUNDLED_TARGETS
 from cbandit.problems.log import LogSpec
+from cbandit.problems.logged import LoggedSpec
 from cbandit.problems.simulator.environment import CopulaSpec
 from cbandit.problems.table.settings import TableSpec
 from cbandit.problems.twin.settings import TwinSpec
 from cbandit.runs.appearance import PlotsSpec
 from cbandit.runs.tuning import PER_ENVIRONMENT, TuningSpec
 
-DEFAULT_REPLICATIONS = {"copula": 20, "table": 10, "twin": 10, "log": 1}  # by kind of environment
+DEFAULT_REPLICATIONS = {
+    "copula": 20,
+    "table": 10,
+    "twin": 10,
+    "log": 1,
+    "logged": 50,
+}  # by kind of environment
 MOST_REPLICATIONS = 1_000_000
+_DEFAULT_POLICIES = {"log": LOG_POLICIES, "logged": ("linucb", "context_free", "random")}  # where they differ
 SWEEPABLE = ("environment", "protocol", "policies")  # the sections whose keys can be swept
 _NO_GRID_ON_A_LOG = (
     "a log is not swept. List each setting as a policy, and the verdict allows for their number."
@@ -33,7 +43,7 @@ _NO_GRID_ON_A_LOG = (
 Grid = dict[str, list[Any]]  # the values to try for each dotted key
 # A name may hold anything but control characters.
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")]
-_AnyEnvironment = CopulaSpec | TableSpec | TwinSpec | LogSpec
+_AnyEnvironment = CopulaSpec | TableSpec | TwinSpec | LogSpec | LoggedSpec
 
 
 def _expand_name(given: Any) -> Any:
@@ -70,12 +80,16 @@ def _kind_of(environment: Any) -> str:
 
 def given_policies(given: dict[str, Any]) -> Any:
     """Return an unvalidated config's policies by name, or the default policies if it lists none."""
-    defaults = LOG_POLICIES if _kind_of(given.get("environment")) == "log" else DEFAULT_POLICIES
+    suite = names_as_mapping(given.get("environments"))
+    first = next(iter(suite.values()), None) if isinstance(suite, dict) else given.get("environment")
+    defaults = _DEFAULT_POLICIES.get(_kind_of(first), DEFAULT_POLICIES)
     return names_as_mapping(given.get("policies", defaults))
 
 
 def _with_data_folder(folder: Any, environment: Any) -> Any:
     """Return an unvalidated environment with the relative paths in its `data` placed under `folder`."""
+    if isinstance(environment, dict) and "problem" in environment:
+        return environment | {"problem": _with_data_folder(folder, environment["problem"])}
     if folder is None or not isinstance(environment, dict) or "data" not in environment:
         return environment
 
@@ -119,9 +133,9 @@ class Config(Spec):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 1
     """The random seed. Each random stream is derived from it, the replication and the stream's name."""
     replications: Annotated[int, Field(ge=1, le=MOST_REPLICATIONS)]
-    """How many times to repeat the experiment: by default 20, or 10 on a table or a twin, or 1 on a log."""
+    """How often to repeat the experiment: by default 20, 10 on a table or a twin, 1 on a log, 50 if logged."""
     environment: EnvironmentSpec = Field(default_factory=CopulaSpec)
-    """The problem: a simulator, a table, a twin, a log, or a standard problem's name."""
+    """The problem: a simulator, a table, a twin, a log, logs with a known truth, or a standard problem's name."""
     environments: dict[Name, EnvironmentSpec] = Field(default_factory=dict)
     """Several problems, each under a label, to run as a suite in place of `environment`."""
     data_folder: str | None = None
@@ -134,6 +148,10 @@ class Config(Spec):
     """The values to try for each dotted key. Every combination is run."""
     tuning: TuningSpec = Field(default_factory=TuningSpec)
     """How the best setting is picked from a policy's grid, or from its swept keys."""
+    metrics: dict[str, Annotated[MetricSpec, FunctionName]] = Field(default_factory=dict)
+    """Your own measures by name, each a function of the finished policy and the problem, as file.py:name."""
+    timings: Literal["fused", "apart"] = "fused"
+    """With `apart`, no compiled loop both chooses and learns, so each can be timed. That is slower."""
     trace: bool = False
     """Whether to save every round, as a log in a CSV file."""
     plots: PlotsSpec = Field(default_factory=PlotsSpec)
@@ -192,11 +210,16 @@ class Config(Spec):
         return keys
 
     def unused_keys(self) -> dict[str, str]:
+        if all(each.kind == "logged" for each in self.environments.values() or [self.environment]):
+            reason = "this is for policies that play, and `logged` compares estimators."
+            return dict.fromkeys(("trace", "metrics", "timings", "tuning"), reason)
         if self.environment.kind != "log":
             return {}
         return {
             "trace": "a log has no simulated rounds to trace.",
             "sweep": _NO_GRID_ON_A_LOG,
+            "metrics": "they measure a policy that has played, and a log is only evaluated.",
+            "timings": "on a log, a policy's time is not split.",
             "tuning": _NO_GRID_ON_A_LOG,
             "plots": "these settings are for curves of regret, which a log does not have.",
         }
@@ -208,6 +231,8 @@ class Config(Spec):
         for key in self.sweep:
             if key.split(".")[0] not in SWEEPABLE:
                 raise refuse(f"sweep.{key}", f"a swept key starts with one of: {', '.join(SWEEPABLE)}.")
+        for name in self.metrics:
+            check_metric_name(name)
         second_entries = [name + PER_ENVIRONMENT for name in self.policies if self.tuning.pick == "both"]
         self.plots.check(list(self.policies), list(self.environments), second_entries)
         for label, environment in self.environments.items():
@@ -225,15 +250,25 @@ class Config(Spec):
         is_log = environment.kind == "log"
         if is_log and self.protocol.train:
             raise refuse("protocol.train", "a log shows one arm's reward a row. Policies train on its folds.")
+        if is_log and self.protocol.test:
+            raise refuse("protocol.test", "a log has no new rounds. Policies are scored on its folds.")
         if not (is_log or self.protocol.learn or self.protocol.train):
             raise refuse("protocol.learn", "with no training rounds, nothing would be learned. Set `train`.")
+        is_played = environment.kind not in ("log", "logged")
+        if isinstance(environment, LoggedSpec):
+            environment = environment.problem
         reward = environment.reward if isinstance(environment, CopulaSpec) else None
         has_arm_features = isinstance(reward, FeaturesSpec) and reward.uses_arm_features
-        has_arm_features |= any(getattr(environment, key, None) for key in ("items", "round"))
+        has_arm_features |= any(getattr(environment, key, None) for key in ("items", "round", "world"))
         for name, policy in self.policies.items():
             model = policy.model if isinstance(policy, ComposedSpec) else None
             key = f"policies.{name}.model"
-            if model and model.kind == "gp" and model.variance == "profile" and not self.protocol.train:
+            if (
+                model
+                and model.kind == "gp"
+                and model.variance == "profile"
+                and not (is_played and self.protocol.train)
+            ):
                 reason = (
                     "`profile` needs training rounds: from a cold start one zero reward would starve an arm."
                 )

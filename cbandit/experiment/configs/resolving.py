@@ -101,6 +101,10 @@ def resolve(raw_config: RawConfig) -> tuple[Config, list[Cell]]:
             cell_configs.append(RawConfig(content, ", ".join(source), raw_config.folder).validate())
             coordinates.append((label, sweep_point | grid_point))
 
+    if len({each.environment.kind == "logged" for each in cell_configs}) > 1:
+        raise raw_config.refusal(
+            "a `logged` environment compares estimators, and the others policies. Run them apart."
+        )
     files = _named_files(cell_configs)
     grids = {name: _with_full_paths(grid, raw_config.folder, files) for name, grid in config.grids.items()}
     config = config.but(sweep=_with_full_paths(config.sweep, raw_config.folder, files)).with_grids(grids)

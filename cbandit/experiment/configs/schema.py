@@ -47,6 +47,11 @@ def descriptions(spec: type) -> dict[str, str]:
 class _AsWritten(GenerateJsonSchema):
     """A schema generator that also admits the shorthands which the settings' validators expand."""
 
+    def definitions_schema(self, schema: Any) -> Schema:
+        """Keep the specs that are used in several places, whose keys `_named_forms` may need before their turn."""
+        self._shared_specs = {definition["ref"]: definition for definition in schema["definitions"]}
+        return super().definitions_schema(schema)
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
@@ -78,6 +83,8 @@ class _AsWritten(GenerateJsonSchema):
 
     def _named_forms(self, spec: Any, names: Schema, **extra_keys: Schema) -> list[Schema]:
         """Return the two ways to write a preset or a standard problem: its name alone, or as `kind` with changes."""
+        if spec["type"] == "definition-ref":
+            spec = self._shared_specs[spec["schema_ref"]]
         keys = self.resolve_ref_schema(self.generate_inner(spec))["properties"] | extra_keys
         keys["kind"] = names | {"description": "The name of what the other keys change."}
         return [names, {"type": "object", "properties": keys, "required": ["kind"]}]

@@ -1,6 +1,6 @@
 """Defines a job, which is one replication of one environment for some policies, and what a job returns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -9,6 +9,7 @@ from cbandit.agents.kinds import PolicyBase
 from cbandit.agents.protocol import ProtocolSpec
 from cbandit.core.errors import InputError, RunError
 from cbandit.core.own_code import describe_error
+from cbandit.experiment.configs.metrics import MetricSpec
 from cbandit.problems.base import ProblemSpec
 from cbandit.runs.records import JobRecord
 from cbandit.runs.tuning import reported_key
@@ -42,6 +43,8 @@ class Job:
     trace: bool
     spare_cores: int = 0  # cores that no other job needs. Using them changes no result
     is_tuning: bool = False  # whether this is a tuning replication, which has streams of its own
+    metrics: Mapping[str, MetricSpec] = field(default_factory=dict)
+    times_apart: bool = False  # see `Config.timings`
 
     @property
     def streams(self) -> Streams:

@@ -16,6 +16,7 @@ from cbandit.experiment.execution.jobs import Job, Outcome
 from cbandit.experiment.execution.pools import process_pool
 from cbandit.experiment.planning.cached_rows import switch_rows
 from cbandit.problems.log import LogSpec
+from cbandit.problems.logged import LoggedSpec
 from cbandit.version import __version__
 
 _local_cache = b""  # in a local worker, the run's pickled cache
@@ -43,6 +44,10 @@ def run_job(job: Job, cache: Cache) -> Outcome:
     from cbandit.experiment.execution.simulation import simulate_job
 
     try:
+        if isinstance(job.environment, LoggedSpec):
+            from cbandit.experiment.execution.known_truth import study_job
+
+            return study_job(job, cache)
         return simulate_job(job, cache)
     except RunError as error:  # from the environment's own code, since a policy's failure is only recorded
         if label := job.entries[0].environment:

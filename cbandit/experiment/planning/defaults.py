@@ -49,6 +49,9 @@ def sized_plan(raw_config: RawConfig, tell: Callable[[str], None], cap_rounds: b
 
     rounds = max(outline.rounds for outline in outlines)
 
+    if plays_whole_table:
+        rounds -= config.protocol.test  # those rows are held out
+
     changes = []
     if cap_rounds and plays_whole_table and "environment.T" not in config.sweep and rounds > ROUND_CAP:
         raw_config = raw_config.changed({"environment.T": ROUND_CAP})

@@ -40,9 +40,17 @@ def _describe_choices(policy: PolicyBase) -> str:
 
 
 def describe_rounds(config: Config, outline: Outline, cache: Cache) -> str:
-    """Say which rounds each replication plays. The environment must be a simulator, a twin or a table."""
+    """Say which rounds each replication plays. The environment must not be a user's log."""
     environment = config.environment
     trained = config.protocol.training_rounds(outline.rounds)
+    if environment.kind == "logged":
+        playing = config.but(environment=environment.problem, protocol=config.protocol.but(test=0))
+        n_test = config.protocol.test
+        truth = counted(n_test, "further round") if n_test else "the log's own rounds"
+        return (
+            f"{describe_rounds(playing, outline, cache)} The logging policy plays them. "
+            f"{describe_policy(environment.logging)} A policy's true value is its expected reward in {truth}."
+        )
     if environment.kind == "table":
         available = environment.but(T=None).outline(cache).rounds
         how = "in a random order" if environment.shuffle else "from the top, in the file's order"
@@ -58,7 +66,9 @@ def describe_rounds(config: Config, outline: Outline, cache: Cache) -> str:
         if environment.kind == "copula" and environment.tasks:
             played += f", as {environment.tasks.count:,} tasks"
     training = f" The first {trained:,} show every arm's reward, and are not scored." if trained else ""
-    return f"Each replication plays {played}.{training}"
+    tested = config.protocol.test
+    test = f" Simple regret is scored on {counted(tested, 'further round')}." if tested else ""
+    return f"Each replication plays {played}.{training}{test}"
 
 
 def arm_feature_notes(config: Config, outline: Outline) -> Iterator[str]:

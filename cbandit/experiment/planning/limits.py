@@ -10,11 +10,14 @@ from cbandit.core.memory import refuse_beyond_memory
 from cbandit.core.offers import MAX_ARMS
 from cbandit.core.outline import ItemsOutline, Outline
 from cbandit.experiment.configs.config import Config
+from cbandit.models.features import FeaturesSpec
 from cbandit.problems.base import CHUNK
+from cbandit.problems.logged import LoggedSpec
 
 # Bytes for each feature and each arm: a chunk of rounds in float64, and the copies made while it is drawn.
 _CHUNK_BYTES = 8 * CHUNK * 6
 _TRACE_BYTES = 2 * 20  # for each number in a trace: its digits, and a copy on the way to the file
+_FEWEST_LOGGED = 20  # rows in each log of `kind: logged`
 _CURVE_BYTES = 1000  # for each point of a policy's average curves, in the report's tables
 _TOTALS_BYTES = 2000  # for each replication of a policy: its job, and its rows in the tables
 
@@ -31,6 +34,10 @@ def _training_rounds(config: Config, outline: Outline) -> int:
     if protocol.train and outline.has_tasks:
         raise InputError(
             f"protocol.train = {protocol.train:g}: with tasks, a policy starts from what it carries. Leave it out."
+        )
+    if protocol.test and outline.has_tasks:
+        raise InputError(
+            f"protocol.test = {protocol.test}: with tasks, new rounds belong to a new problem. Leave it out."
         )
     return trained
 
@@ -79,18 +86,39 @@ def _log_memory(rows: int, d: int, n_arms: int) -> float:
     return size
 
 
+def check_logging(config: Config, outline: Outline, cache: Cache) -> float:
+    """For `kind: logged`, check the logging policy and the size of its logs. Returns the bytes that they need."""
+    environment = config.environment
+    if not isinstance(environment, LoggedSpec):
+        return 0.0
+    rows = outline.rounds - _training_rounds(config, outline)
+    if rows < _FEWEST_LOGGED:
+        raise InputError(
+            f"environment.T: a log needs at least {_FEWEST_LOGGED} rows, and these would have {rows}."
+        )
+    playing = config.but(environment=environment.problem, policies={"logging": environment.logging})
+    try:
+        size = check_policy("logging", playing, outline, cache)
+    except InputError as error:
+        raise InputError(str(error).replace("policies.logging", "environment.logging", 1)) from error
+    option_numbers = outline.width * len(outline.items.features) if outline.items else 0
+    n_rounds = outline.rounds + config.protocol.test
+    return size + _log_memory(n_rounds, len(outline.features) + option_numbers, outline.width)
+
+
 def check_policy(name: str, config: Config, outline: Outline, cache: Cache) -> float:
     """Raise InputError if the policy cannot run in this environment. Returns the bytes that it needs."""
     policy = config.policies[name]
     trained = _training_rounds(config, outline)
     scored = outline.rounds - trained
+    is_evaluated = config.environment.kind in ("log", "logged")
     if policy.is_oracle and config.environment.kind == "log":
         raise InputError(f"policies.{name}: {ORACLE_ONLY_IN_PLAY}. A log shows one arm's reward a row.")
     if name in getattr(config.environment, "candidates", ()):
         raise InputError(
             f"environment.candidates.{name}: a policy has that name. Give the candidate another."
         )
-    if policy.batch and config.environment.kind != "log":
+    if policy.batch and not is_evaluated:
         raise InputError(
             f"policies.{name}: it learns from a whole log at once and never explores, so it cannot play a "
             "simulation or a table. Use it with `evaluate`, or play auto here."
@@ -99,6 +127,16 @@ def check_policy(name: str, config: Config, outline: Outline, cache: Cache) -> f
         raise InputError(
             f"policies.{name}.carry = {policy.carry}: there are no tasks to carry anything between. A table takes "
             "environment.task, and the simulator environment.tasks."
+        )
+    model = getattr(policy, "model", None)
+    lacks_arm_features = (
+        isinstance(model, FeaturesSpec) and model.uses_arm_features and model.arm_features is None
+    )
+    played = getattr(config.environment, "problem", config.environment)
+    if lacks_arm_features and getattr(played, "world", None) and not outline.items:
+        raise InputError(
+            f"policies.{name}.model.arm_features: the world draws none, so give a list for each arm, a CSV file, or "
+            "{random: COUNT}."
         )
     kind = policy.transform.kind
     if kind in ("vine", "mixture", "flow") and outline.rounds < FEWEST_VINE_ROWS:
@@ -109,7 +147,7 @@ def check_policy(name: str, config: Config, outline: Outline, cache: Cache) -> f
         option_columns = len(outline.items.features) + outline.width if outline.items else 0
         trace_size = float(_TRACE_BYTES * scored * (len(outline.features) + 4 + option_columns))
     refuse_beyond_memory(trace_size, f"trace: {scored:,} rounds", "Lower T, or leave out --trace.")
-    learns = config.protocol.learn or config.environment.kind == "log"
+    learns = config.protocol.learn or is_evaluated
     return trace_size + check_model(name, policy, outline, cache, scored if learns else 0, trained)
 
 

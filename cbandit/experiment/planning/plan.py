@@ -20,9 +20,11 @@ from cbandit.experiment.planning import limits
 from cbandit.experiment.planning.cached_rows import sources_of, switch_rows
 from cbandit.experiment.planning.descriptions import arm_feature_notes, describe_policy, describe_rounds
 from cbandit.problems.base import ProblemSpec
+from cbandit.problems.logged import LoggedSpec
 from cbandit.problems.simulator.fitted import FittedSpec
 from cbandit.problems.sources import source_names
 from cbandit.problems.twin.settings import TwinSpec
+from cbandit.regret.scorecard import SIMPLE_REGRET
 from cbandit.runs.records import ENVIRONMENT, CellRecord, describe
 from cbandit.runs.tuning import TuningSpec, tuning_key
 from cbandit.version import __version__
@@ -60,7 +62,7 @@ class Plan:
         self.rows_used: list[str] = []
         self.descriptions: dict[str, str] = {}  # of the policies, by name
         self.code_digests: dict[str, str] = {}  # a hash of the files of each policy that has any, by name
-        self._groups: dict[str, _Group] = {}  # by the environment's key
+        self._groups: dict[tuple[str, int], _Group] = {}  # by the environment's key and the test rounds
         # Cells with the same data are planned together, so that each table is read once.
         by_data: dict[object, list[int]] = defaultdict(list)
         for index, cell in enumerate(cells):
@@ -97,12 +99,20 @@ class Plan:
         default = "overall" if self.config.is_suite else "per_environment"
         return self.config.tuning.but(pick=self.config.tuning.pick or default)
 
+    @property
+    def measures(self) -> list[str]:
+        """The names of what is measured of each finished policy: simple regret, and the user's metrics."""
+        is_tested = any(entry.protocol.test for entry in self.entries.values())
+        return [SIMPLE_REGRET, *self.config.metrics] if is_tested else list(self.config.metrics)
+
     def _tuned_keys(self) -> list[str]:
         """Return the keys of the entries that also play tuning replications, in the order of the cells.
 
         In a suite they are those of the policies that have several settings. A sweep's verdict picks among the settings
         of all its policies, so there every policy is tuned if any is.
         """
+        if self.cells[0].kind == "logged":  # every setting is evaluated, and none is picked
+            return []
         settings: dict[tuple[str, str], set[str]] = defaultdict(set)
         for cell in self.cells:
             for name, key in cell.policies.items():
@@ -120,8 +130,9 @@ class Plan:
         self.digests |= digests(spec, self.cache)
         # Another machine may fit a different twin or copula from the same seed. The hash covers the fit, so that
         # results from the two are not pooled.
-        fitted: object = spec.fidelity(self.cache) if isinstance(spec, TwinSpec) else None
-        dependence = getattr(spec, "dependence", None)
+        played = spec.problem if isinstance(spec, LoggedSpec) else spec
+        fitted: object = played.fidelity(self.cache) if isinstance(played, TwinSpec) else None
+        dependence = getattr(played, "dependence", None)
         if isinstance(dependence, FittedSpec):
             likelihoods = dependence.fit(self.cache).likelihoods
             fitted = {model: round(value, 3) for model, value in likelihoods.items()}
@@ -165,11 +176,21 @@ class Plan:
         """Check a cell, and add its new entries to its environment's group. Returns its record for the manifest."""
         config: Config = cell.config
         switch_rows(config.environment, self.cache)
+        config = config.but(environment=config.environment.reserving(config.protocol.test, self.cache))
+        cell = replace(cell, config=config)
         environment_key = self._load_and_hash(config.environment)
         outline = config.environment.outline(self.cache)
-        memory = limits.environment_memory(config, outline)
-        group = self._groups.setdefault(environment_key, _Group(config.environment, memory))
+        memory = limits.environment_memory(config, outline) + limits.check_logging(
+            config, outline, self.cache
+        )
+        group = self._groups.setdefault(
+            (environment_key, config.protocol.test), _Group(config.environment, memory)
+        )
         shared = [__version__, config.seed, config.trace, environment_key, config.protocol.plain()]
+        shared += [
+            config.timings,
+            {name: self._load_and_hash(metric) for name, metric in config.metrics.items()},
+        ]
         keys = {
             name: fingerprint([shared, name, self._load_and_hash(spec)])
             for name, spec in config.policies.items()
@@ -202,7 +223,15 @@ class Plan:
             for replication, group in product(range(1, config.replications + 1), groups):
                 entries = group.entries.values()
                 if missing := tuple(entry for entry in entries if (entry.key, replication) not in done):
-                    yield Job(group.environment, missing, config.seed, replication, config.trace)
+                    yield Job(
+                        group.environment,
+                        missing,
+                        config.seed,
+                        replication,
+                        config.trace,
+                        metrics=config.metrics,
+                        times_apart=config.timings == "apart",
+                    )
             for group in groups:
                 tuning = [replace(e, key=tuning_key(key)) for key, e in group.entries.items() if key in tuned]
                 for replication in range(1, config.tuning.count(config.replications) + 1 if tuning else 1):

@@ -17,8 +17,8 @@ from cbandit.copulas.vine_settings import VineFitSpec
 from cbandit.core.arrays import Floats
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
-from cbandit.core.offers import MAX_ITEMS, Catalogue
-from cbandit.core.outline import Outline
+from cbandit.core.offers import MAX_ITEMS, MAX_OFFERED, Catalogue
+from cbandit.core.outline import ItemsOutline, Outline
 from cbandit.core.settings import OneOrMore, default_kind, refusals_under, refuse
 from cbandit.core.streams import Streams
 from cbandit.models.features import FeaturesSpec
@@ -196,6 +196,13 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
         features = _feature_names(self._n_features(cache))
         binary = (self.world or self.reward).binary
         notes = self.dependence.fit(cache).notes if isinstance(self.dependence, FittedSpec) else ()
+        if self.world and self.world.has_arm_features(self.K, len(features), self.T, cache):
+            if self.K > MAX_OFFERED:
+                raise InputError(
+                    f"environment.K: arms that have their own features number at most {MAX_OFFERED:,}."
+                )
+            options = ItemsOutline(self._arms, features, self.K, anonymous=True)
+            return Outline(self.T, options.tallied, (), binary, items=options)
         if self.items:
             items = self.items.outline(self.K, self.T)
             return Outline(self.T, items.tallied, features, binary, notes, items=items)
@@ -211,11 +218,12 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
             arm_features = self.reward.draw_arm_features(self._arms, cache, streams)
         return RewardInputs(self.K, self._n_features(cache), arm_features, cache, streams("surface"))
 
-    def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:
+    def open(self, cache: Cache, streams: Streams, raw: bool = False, test: int = 0) -> Environment:
         d = self._n_features(cache)
         decode = _as_dicts if raw else None
         if self.world:
-            return Environment(self.world.chunks(self.outline(cache), cache, streams("world"), decode))
+            world = self.world.instance(self.K, d, self.T, cache, streams("world"))
+            return Environment(self.world.chunks(world, self.outline(cache), test, decode), world=world)
         copula: Copula = self.dependence.build(d, cache) if d else IndependenceCopula(0)
         change = self.change()
         fitted = {}
@@ -232,11 +240,12 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
                 copula, partial(apply_margins, self.margins), lambda _, x: np.zeros((len(x), 1)), None, change
             )
             contexts = (
-                chunk.offers for chunk in contexts_only.chunks(self.T, streams, Catalogue(("",)), decode)
+                chunk.offers
+                for chunk in contexts_only.chunks(self.T, streams, Catalogue(("",)), decode, test)
             )
             draw_options = self.items.option_sampler(items, self.K, streams)
             return Environment(
-                item_chunks(contexts, draw_options, items, self.reward, cache, streams), fitted
+                item_chunks(contexts, draw_options, items, self.reward, cache, streams, self.T), fitted
             )
         inputs = self._reward_inputs(cache, streams)
         on_disc = isinstance(self.reward, WheelRewardSpec)
@@ -250,7 +259,7 @@ class CopulaSpec(ChangeSpec, PlayedSpec):
             starts = np.zeros(0, np.int64)
         simulator = Simulator(copula, margins, expected, self.reward.sampler(), change)
         catalogue = Catalogue(self._arms, inputs.arm_features)
-        return Environment(simulator.chunks(self.T, streams, catalogue, decode), fitted, starts)
+        return Environment(simulator.chunks(self.T, streams, catalogue, decode, test), fitted, starts)
 
 
 def _feature_names(d: int) -> tuple[str, ...]:

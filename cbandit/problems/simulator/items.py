@@ -182,8 +182,12 @@ def item_chunks(
     reward: RewardSpec,
     cache: Cache,
     streams: Streams,
+    n_rounds: int,
 ) -> Iterator[Rounds]:
-    """Yield one replication's rounds, by adding options and their rewards to chunks that have only `contexts`."""
+    """Yield one replication's rounds, by adding options and their rewards to chunks that have only `contexts`.
+
+    Any after the first `n_rounds` are test rounds, in which no more items are born.
+    """
     m = len(outline.features)
     step = rounds_in_chunk(outline.offered, m)
     sampler = reward.sampler()
@@ -195,7 +199,9 @@ def item_chunks(
             surface = _draw_surface(reward, chunk.contexts.shape[1], m, cache, streams)
         for start in range(0, len(chunk), step):
             part = chunk[start : start + step]
-            offers, appeal = draw_options(part, np.arange(n_drawn, n_drawn + len(part)))
+            offers, appeal = draw_options(
+                part, np.arange(n_drawn, n_drawn + len(part)).clip(max=n_rounds - 1)
+            )
             n_drawn += len(part)
             expected = surface(offers) + appeal
             if reward.kind == "logistic":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -35,12 +36,17 @@ class Simulator:
         streams: Streams,
         catalogue: Catalogue,
         decode: Callable[[Floats], Any] | None = None,
+        test: int = 0,
     ) -> Iterator[Rounds]:
-        """Yield one replication's rounds in chunks. `decode`, if given, makes raw rows from the contexts."""
+        """Yield one replication's rounds in chunks. `decode`, if given, makes raw rows from the contexts.
+
+        Then come `test` more rounds, in which shift and drift stand where they were in the last round.
+        """
         noise_rng = streams("noise")
         n_drawn = 0
-        for normals in self.change.normals(n_rounds, self.copula.width, streams("contexts")):
-            rounds = np.arange(n_drawn, n_drawn + len(normals))
+        played = self.change.normals(n_rounds, self.copula.width, streams("contexts"))
+        for normals in chain(played, self.change.normals(test, self.copula.width, streams("test contexts"))):
+            rounds = np.arange(n_drawn, n_drawn + len(normals)).clip(max=n_rounds - 1)
             n_drawn += len(normals)
             uniforms = self.change.shifted(self.copula.uniforms(normals), rounds)
             contexts = np.ascontiguousarray(self.margins(uniforms))

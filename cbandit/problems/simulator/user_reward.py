@@ -1,15 +1,15 @@
 """Wraps a user's reward function, which is called once for each chunk of rounds and must not change between calls."""
 
 import inspect
-import random
-from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
 
 from cbandit.core.arrays import Floats
+from cbandit.core.code import as_floats, seeded_global_generators
 from cbandit.core.errors import RunError
+from cbandit.core.own_code import describe_error, describe_return
 
 
 def wants_rng(function: Callable[..., Any], params: Container[str]) -> bool:
@@ -21,20 +21,6 @@ def wants_rng(function: Callable[..., Any], params: Container[str]) -> bool:
     return "rng" not in params and any(
         p.name == "rng" and (p.default is p.empty or p.default is None) for p in after_contexts
     )
-
-
-@contextmanager
-def _seeded_global_generators(seed: int) -> Iterator[None]:
-    """Seed NumPy's and Python's global generators within the block, and then restore the caller's states."""
-    numpy_state = np.random.get_state()  # noqa: NPY002
-    python_state = random.getstate()
-    np.random.seed(seed)  # noqa: NPY002
-    random.seed(seed)
-    try:
-        yield
-    finally:
-        np.random.set_state(numpy_state)  # noqa: NPY002
-        random.setstate(python_state)
 
 
 class UserReward:
@@ -73,16 +59,15 @@ class UserReward:
     def _evaluate(self, contexts: Floats) -> Floats:
         rng = {"rng": np.random.default_rng(self._seed)} if self._wants_rng else {}
         try:
-            with _seeded_global_generators(self._seed):
-                means = np.array(self._function(contexts.copy(), **rng, **self._params), dtype=float)
+            with seeded_global_generators(self._seed):
+                returned = self._function(contexts.copy(), **rng, **self._params)
         except Exception as error:
-            raise RunError(f"{self._name} raised {type(error).__name__}: {error}") from error
+            raise RunError(f"{self._name} raised {describe_error(error)}") from error
+        means = as_floats(returned)
         shape = (len(contexts), self._n_arms)
-        if means.shape != shape or not np.isfinite(means).all():
-            raise RunError(
-                f"{self._name} must return finite numbers of shape {shape}, "
-                f"a row for each context and a column for each arm. It returned shape {means.shape}."
-            )
+        if means is None or means.shape != shape or not np.isfinite(means).all():
+            expected = f"finite numbers of shape {shape}: a row for each context and a column for each arm"
+            raise RunError(describe_return(self._function, self._name, returned, expected))
         return means
 
     def _require_repeatable(self, contexts: Floats, means: Floats) -> None:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from typing import Any
 
@@ -11,18 +11,21 @@ from pydantic import Field
 
 from cbandit.core.arrays import LARGEST, Floats
 from cbandit.core.cache import Cache
-from cbandit.core.code import CodeSpec
+from cbandit.core.code import CodeSpec, as_floats
 from cbandit.core.errors import InputError, RunError
-from cbandit.core.offers import Catalogue, Offers, Rounds
+from cbandit.core.offers import Catalogue, Offers, Rounds, rounds_in_chunk
 from cbandit.core.outline import Outline
-from cbandit.core.own_code import describe_error
+from cbandit.core.own_code import Described, describe_error, describe_return
 from cbandit.problems.base import CHUNK
 
 _OPTIONAL_ARGUMENTS = ("rng", "n_arms", "n_features", "horizon")  # passed to a class that names them
 
 
 class WorldSpec(CodeSpec):
-    """Your own class, whose `draw(n)` returns contexts, rewards and, if it knows them, expected rewards."""
+    """Your own class, whose `draw(n)` returns contexts, rewards and, if it knows them, expected rewards.
+
+    The contexts are (n, d), or (n, K, d) to give each arm its own features.
+    """
 
     params: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments for the class."""
@@ -39,27 +42,44 @@ class WorldSpec(CodeSpec):
             raise InputError(f"{self.python} must be a class with a method `draw(n)`.")
         self.check_call(cache, **dict.fromkeys(self._wanted_arguments(cache)), **self.params)
 
-    def chunks(
-        self, outline: Outline, cache: Cache, rng: np.random.Generator, decode: Callable[[Floats], Any] | None
-    ) -> Iterator[Rounds]:
-        """Make an instance of the class, and yield its rounds. `decode`, if given, makes raw rows from contexts."""
-        n_arms = len(outline.arms)
-        d = len(outline.features)
-        catalogue = Catalogue(outline.arms)
-        available = dict(zip(_OPTIONAL_ARGUMENTS, (rng, n_arms, d, outline.rounds), strict=True))
+    def instance(self, n_arms: int, d: int, horizon: int, cache: Cache, rng: np.random.Generator) -> Any:
+        """Make an instance of the class, with its `params` and whichever facts about the problem it asks for."""
+        available = dict(zip(_OPTIONAL_ARGUMENTS, (rng, n_arms, d, horizon), strict=True))
         with self._user_errors():
             arguments = {name: available[name] for name in self._wanted_arguments(cache)}
-            world = self.code(cache)(**arguments, **deepcopy(self.params))
+            return self.code(cache)(**arguments, **deepcopy(self.params))
+
+    def has_arm_features(self, n_arms: int, d: int, horizon: int, cache: Cache) -> bool:
+        """Return whether it draws features for each arm, (n, K, d). A spare instance draws two rounds to tell."""
+
+        def probe() -> bool:
+            with suppress(Exception, SystemExit):  # playing it reports the error
+                world = self.instance(n_arms, d, horizon, cache, np.random.default_rng(0))
+                return bool(np.ndim(world.draw(min(horizon, 2))[0]) == 3)
+            return False
+
+        return cache.once(("world's shape", self.plain(), n_arms, d), probe)
+
+    def chunks(
+        self, world: Any, outline: Outline, test: int, decode: Callable[[Floats], Any] | None
+    ) -> Iterator[Rounds]:
+        """Yield an instance's rounds, and then `test` more. `decode`, if given, makes raw rows from contexts."""
+        items = outline.items
+        catalogue = Catalogue.of_slots(outline.width, items.features) if items else Catalogue(outline.arms)
+        step = rounds_in_chunk(outline.width, len(items.features)) if items else CHUNK
         reward_array_counts = set()
-        for start in range(0, outline.rounds, CHUNK):
-            n = min(CHUNK, outline.rounds - start)
+        for n in (
+            min(step, total - start) for total in (outline.rounds, test) for start in range(0, total, step)
+        ):
             with self._user_errors():
                 drawn = world.draw(n)
-            contexts, *rewards = self._checked_arrays(drawn, n, n_arms, d)
+            features, *rewards = self._checked_arrays(world, drawn, n, outline)
             reward_array_counts.add(len(rewards))
             if len(reward_array_counts) > 1:
-                raise RunError(f"{self.python}: draw must return expected rewards always, or never.")
-            yield Rounds(Offers(contexts, catalogue, raw=decode(contexts) if decode else None), *rewards)
+                raise self._wrong_return(world, "expected rewards only sometimes", "them always, or never")
+            contexts = np.zeros((n, 0)) if items else features
+            raw = decode(contexts) if decode else None
+            yield Rounds(Offers(contexts, catalogue, raw=raw, options=features if items else None), *rewards)
 
     @contextmanager
     def _user_errors(self) -> Iterator[None]:
@@ -69,26 +89,43 @@ class WorldSpec(CodeSpec):
         except (Exception, SystemExit) as error:
             raise RunError(f"the environment {self.python} failed: {describe_error(error)}.") from error
 
-    def _checked_arrays(self, drawn: object, n: int, n_arms: int, d: int) -> list[Floats]:
+    def _wrong_return(self, world: Any, returned: str, expected: str) -> RunError:
+        return RunError(describe_return(world.draw, f"{self.python}: draw", Described(returned), expected))
+
+    def _checked_arrays(self, world: Any, drawn: object, n: int, outline: Outline) -> list[Floats]:
         """Check what `draw(n)` returned, and return copies of its arrays.
 
         They are copied because the class may reuse them while delayed rewards are still pending.
         """
+        K = outline.width
+        d = len((outline.items or outline).features)
+        shapes = {
+            "contexts": (n, K, d) if outline.items else (n, d),
+            "rewards": (n, K),
+            "expected rewards": (n, K),
+        }
         if not isinstance(drawn, tuple | list) or len(drawn) not in (2, 3):
-            raise RunError(
-                f"{self.python}: draw must return (contexts, rewards) or (contexts, rewards, expected)."
+            returned = (
+                f"{len(drawn)} values" if isinstance(drawn, tuple | list) else f"a {type(drawn).__name__}"
             )
-        with self._user_errors():
-            arrays = [np.array(part, dtype=float, order="C") for part in drawn]
-        columns = (("contexts", "d", d), ("rewards", "K", n_arms), ("expected rewards", "K", n_arms))
-        for array, (what, key, width) in zip(arrays, columns, strict=False):
-            if array.shape != (n, width):
-                raise RunError(
-                    f"{self.python}: draw({n}) returned {what} of shape {array.shape}. "
-                    f"environment.{key} is {width}, so it should be {(n, width)}."
-                )
+            expected = (
+                f"(contexts, rewards) or (contexts, rewards, expected), of shapes {(n, d)} and {(n, K)}"
+            )
+            raise self._wrong_return(world, returned, expected)
+        arrays = []
+        for array, (what, shape) in zip(map(as_floats, drawn), shapes.items(), strict=False):
+            expected = f"{what} of shape {shape}, as environment.K is {K} and environment.d is {d}"
+            if array is None:
+                raise self._wrong_return(world, f"{what} that are not numbers", expected)
+            if array.shape != shape:
+                raise self._wrong_return(world, f"{what} of shape {array.shape}", expected)
             if not (np.abs(array) <= LARGEST).all():
-                raise RunError(f"{self.python}: draw returned {what} that are NaN or beyond ±{LARGEST:g}.")
+                raise self._wrong_return(
+                    world, f"{what} that are NaN or beyond ±{LARGEST:g}", "smaller numbers"
+                )
+            arrays.append(array)
         if self.binary and not np.isin(arrays[1], (0, 1)).all():
-            raise RunError(f"{self.python}: `binary` is set, and draw returned a reward that is not 0 or 1.")
+            raise self._wrong_return(
+                world, "a reward that is not 0 or 1", "only those, since `binary` is set"
+            )
         return arrays

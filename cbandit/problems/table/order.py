@@ -17,6 +17,7 @@ class Order:
     shuffle: bool = True
     replace: bool = False  # draw each round from the whole table, with replacement
     tasks: Ints | None = None  # each round's task, numbered from 0
+    test: int = 0  # the rounds to hold out, and hand out after those that are played
 
     def _order(self, n: int, rng: np.random.Generator) -> Ints:
         """Order all n rounds, with each task's together. Shuffling moves whole tasks, and the rounds within each."""
@@ -42,4 +43,12 @@ class Order:
         order = self._order(n, rng)
         for start in range(0, self.rounds, size):
             stop = min(start + size, self.rounds)
-            yield rng.integers(n, size=stop - start) if self.replace else order[start:stop]
+            if not self.replace:
+                yield order[start:stop]
+            elif self.test:
+                yield order[rng.integers(n - self.test, size=stop - start)]
+            else:
+                yield rng.integers(n, size=stop - start)
+        first_held_out = n - self.test if self.replace else self.rounds
+        held_out = order[first_held_out : first_held_out + self.test]
+        yield from (held_out[start : start + size] for start in range(0, self.test, size))

@@ -265,17 +265,31 @@ class TableSpec(LabelledSpec):
         features = table.encoder.features
         return Outline(self.T or rows, table.arms, features, table.binary, table.notes, caveats)
 
+    def reserving(self, test: int, cache: Cache) -> Self:
+        """Hold out `test` rows. Unless T is set, all the others are played."""
+        if not test:
+            return self
+        rows = len(self.source(cache).contexts)
+        played = 1 if self.replace else self.T or 1
+        if rows < played + test:
+            advice = "Lower it, or environment.T." if played > 1 else "Lower it."
+            raise InputError(
+                f"protocol.test = {test}: test rounds are rows that were not played, and {self.data_name} has "
+                f"{rows:,} in all. {advice}"
+            )
+        return self.but(T=self.T or rows - test)
+
     def _check_order(self, table: Table, rounds: int) -> tuple[str, ...]:
         from cbandit.problems.table.sorting import check_file_order
 
         return check_file_order(table.rewards.argmax(axis=1), table.arms, rounds, self.data_name)
 
-    def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:
+    def open(self, cache: Cache, streams: Streams, raw: bool = False, test: int = 0) -> Environment:
         from cbandit.problems.base import Environment
 
         table = self.source(cache)
         tasks = self._tasks(cache)
         order = Order(
-            self.T or len(table.contexts), self.shuffle, self.replace, tasks.codes if tasks else None
+            self.T or len(table.contexts), self.shuffle, self.replace, tasks.codes if tasks else None, test
         )
         return Environment(table.chunks(order, streams, raw), task_starts=order.task_starts(streams))

@@ -116,7 +116,7 @@ class TwinSpec(ChangeSpec, LabelledSpec):
         notes = outline.notes + sentences(fidelity)
         return replace(outline, rounds=self.T, notes=notes, caveats=outline.caveats + caveats(fidelity))
 
-    def open(self, cache: Cache, streams: Streams, raw: bool = False) -> Environment:
+    def open(self, cache: Cache, streams: Streams, raw: bool = False, test: int = 0) -> Environment:
         from cbandit.problems.base import Environment
         from cbandit.problems.simulator.rounds import Simulator
 
@@ -126,4 +126,4 @@ class TwinSpec(ChangeSpec, LabelledSpec):
         simulator = Simulator(mixture, mixture.contexts, rewards.surface, rewards.noise, self.change())
         source = self.source(cache)
         decode = partial(decoded_rows, source.encoder.one_hot()) if raw else None
-        return Environment(simulator.chunks(self.T, streams, Catalogue(source.arms), decode))
+        return Environment(simulator.chunks(self.T, streams, Catalogue(source.arms), decode, test))
