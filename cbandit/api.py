@@ -42,6 +42,7 @@ class Result:
         comparisons: The paired differences between policies, with their intervals.
         timings: The seconds that each policy took.
         estimates: For a log, each policy's estimated value.
+        estimators: For `kind: logged`, each estimator's bias, error, coverage and width.
         scores: Each policy's regret as a share of uniform play's.
         wins: For each pair of policies, the number of environments that the first wins, loses and ties.
         picks: For a policy with a `grid`, the setting that it played in each environment.
@@ -58,6 +59,7 @@ class Result:
     comparisons: pd.DataFrame
     timings: pd.DataFrame
     estimates: pd.DataFrame
+    estimators: pd.DataFrame
     scores: pd.DataFrame
     wins: pd.DataFrame
     picks: pd.DataFrame
@@ -111,6 +113,7 @@ def _result(folder: Path, findings: Findings, plan: Plan | None = None) -> Resul
         "comparisons",
         "timings",
         "estimates",
+        "estimators",
         "scores",
         "wins",
         "picks",

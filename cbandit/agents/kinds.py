@@ -27,15 +27,16 @@ from cbandit.agents.rules.basic import (
 )
 from cbandit.agents.rules.classic import BetaThompsonSpec, Exp3Spec, KLUCBSpec, StudentThompsonSpec
 from cbandit.agents.transforms import PlainTransformSpec, TransformSpec
+from cbandit.agents.user_code.counting import CountingAgent
 from cbandit.agents.user_code.parts import UserModelSpec, UserRuleSpec
 from cbandit.agents.user_code.policy import UserAgent, check_class
 from cbandit.core.cache import Cache
-from cbandit.core.code import CodeSpec, signature_of
+from cbandit.core.code import CodeSpec, fill_in_kind, signature_of
 from cbandit.core.errors import InputError, suggest
 from cbandit.core.features import Layout
 from cbandit.core.offers import Rounds
 from cbandit.core.outline import Outline
-from cbandit.core.settings import Spec, refuse, spell_out
+from cbandit.core.settings import Spec, refuse
 from cbandit.models.auto.model import AutoSpec
 from cbandit.models.average import AverageSpec
 from cbandit.models.base import Model, Setup
@@ -52,14 +53,6 @@ from cbandit.models.sklearn import SklearnSpec
 from cbandit.models.uplift.model import BatchModel, TreeSpec, UpliftSpec
 from cbandit.tables.encoding.encoder import Encoder
 
-
-def _fill_in_kind(given: Any) -> Any:
-    """Give a model or a rule its `kind`, where a config writes only a word or a `python` key."""
-    if isinstance(given, dict) and "python" in given:
-        return {"kind": "python"} | given
-    return spell_out(given)
-
-
 AnyModelSpec = Annotated[
     AutoSpec
     | GPSpec
@@ -74,7 +67,7 @@ AnyModelSpec = Annotated[
     | TreeSpec
     | UserModelSpec,
     Field(discriminator="kind"),
-    BeforeValidator(_fill_in_kind),
+    BeforeValidator(fill_in_kind),
 ]
 RuleSpec = Annotated[
     GreedySpec
@@ -90,7 +83,7 @@ RuleSpec = Annotated[
     | StudentThompsonSpec
     | UserRuleSpec,
     Field(discriminator="kind"),
-    BeforeValidator(_fill_in_kind),
+    BeforeValidator(fill_in_kind),
 ]
 
 
@@ -241,14 +234,18 @@ class ComposedSpec(PolicyBase):
         model = (
             CarriedModel(new_model, setup, self.contextual, rng) if self.carry == "learned" else new_model()
         )
-        return self.with_model(model, setup.cache, rng)
+        return self.with_model(model, setup, rng)
 
-    def with_model(self, model: Model, cache: Cache, rng: np.random.Generator) -> Agent:
+    def with_model(self, model: Model, setup: Setup, rng: np.random.Generator) -> Agent:
         """Build the agent around a model that already exists, which other agents may share."""
         generators = generators_from(rng)
+        if isinstance(self.rule, UserRuleSpec):
+            user_rule = self.rule.build_for(setup, generators)
+            kind = CountingAgent if user_rule.wants_counts else ModelAgent
+            return self._with_initial_pulls(kind(model, user_rule, generators))
         trained_spec = self.rule.after_training()
         trained_rule = None if trained_spec is self.rule else trained_spec.build(generators)
-        rule = self.rule.build_from(cache, generators)
+        rule = self.rule.build(generators)
         return self._with_initial_pulls(ModelAgent(model, rule, generators, trained_rule))
 
     def check(self, outline: Outline, cache: Cache) -> None:

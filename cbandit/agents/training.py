@@ -8,13 +8,13 @@ import numpy as np
 
 from cbandit.agents.agent import Agent
 from cbandit.agents.kinds import ComposedSpec, PolicyBase
-from cbandit.agents.transforms import Identity, OneHotFirst, Transform
+from cbandit.agents.transforms import Identity, OneHotFirst, Transform, fit_transform
 from cbandit.copulas.vine import FEWEST_VINE_ROWS
 from cbandit.core.arrays import Floats
 from cbandit.core.features import Layout, OneHot
 from cbandit.core.offers import Logged, Offers, Rounds
 from cbandit.core.prediction import Needs, Prediction
-from cbandit.core.stopwatch import Stopwatch
+from cbandit.core.stopwatch import Stopwatch, timed
 from cbandit.models.base import Model, Setup
 
 SAMPLE_ROWS = 500  # the contexts that fit a transform and a model's scales, if training rounds are too few
@@ -68,9 +68,12 @@ class Trainer:
         features = spec.features_seen(self._setup.feature_names, self._setup.catalogue.items)
         account = (spec.transform, transform_rows, features)
         transform = shared(account, lambda: self._fit_transform(spec, sample[:transform_rows], features))
-        model_sample = shared((account, model_rows), lambda: transform.training(sample[:model_rows]))
+        model_sample = shared((account, model_rows), lambda: _transformed(transform, sample[:model_rows]))
         setup = replace(
-            self._setup, sample=model_sample, feature_names=features, horizon=horizon or self._setup.horizon
+            self._setup,
+            sample=model_sample,
+            feature_names=transform.output_names(features),
+            horizon=horizon or self._setup.horizon,
         )
         rng = setup.streams(f"policy {name}")
 
@@ -81,7 +84,7 @@ class Trainer:
                 model_account,
                 lambda: _SharedModel(spec.model.build(setup, rng), self.stopwatch, model_account),
             )
-            agent = spec.with_model(model, setup.cache, rng)
+            agent = spec.with_model(model, setup, rng)
         else:
             agent = spec.build(setup, rng)
         if training:
@@ -90,19 +93,27 @@ class Trainer:
             agent.fit(rows if spec.batch else balanced(rows, setup.streams("balancing")), n_training)
         agent.transform = transform
         if not isinstance(transform, Identity):
-            agent.map_contexts = shared((account, "map"), lambda: _Memo(transform, self.stopwatch, account))
+            agent.map_contexts = shared(
+                (account, "map"), lambda: _Memo(timed("transform")(transform), self.stopwatch, account)
+            )
         return agent
 
+    @timed("transform")
     def _fit_transform(self, spec: PolicyBase, sample: Floats, features_seen: tuple[str, ...]) -> Transform:
         if features_seen == self._setup.feature_names:
-            return spec.transform.fit(sample)
+            return fit_transform(spec.transform, sample, self._setup.cache)
         one_hot = OneHot.of(Layout.of(self._setup.feature_names))
-        return OneHotFirst(one_hot, spec.transform.fit(one_hot(sample)))
+        return OneHotFirst(one_hot, fit_transform(spec.transform, one_hot(sample), self._setup.cache))
+
+
+@timed("transform")
+def _transformed(transform: Transform, training_contexts: Floats) -> Floats:
+    return transform.training(training_contexts)
 
 
 def _training_log(training: Rounds | Logged, transform: Transform) -> Logged:
     """Transform the training contexts, and turn rounds that show every reward into a log."""
-    offers = replace(training.offers, contexts=transform.training(training.offers.contexts))
+    offers = replace(training.offers, contexts=_transformed(transform, training.offers.contexts))
     if isinstance(training, Rounds):
         return Rounds(offers, training.rewards).revealed()
     return replace(training, offers=offers)

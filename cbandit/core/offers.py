@@ -228,13 +228,18 @@ class Rounds:
             self.offers[rows], self.rewards[rows], None if self.expected is None else self.expected[rows]
         )
 
+    @property
+    def means(self) -> Floats:
+        """The expected rewards where they are known, and otherwise those that were drawn."""
+        return self.rewards if self.expected is None else self.expected
+
     @cached_property
     def best_rewards(self) -> Floats:
         return self._best(self.rewards)
 
     @cached_property
     def best_expected(self) -> Floats:
-        return self._best(self.rewards if self.expected is None else self.expected)
+        return self._best(self.means)
 
     def _best(self, table: Floats) -> Floats:
         """Return each round's largest value among its offered slots."""

@@ -52,7 +52,7 @@ class RunPolicy:
         Give the run's `plan` if its data may be a data frame, which cannot be read again from a file.
         """
         manifest = folder.finished_manifest()
-        if manifest.cells[0].values or manifest.cells[0].kind == "copula":
+        if manifest.cells[0].values or manifest.cells[0].kind in ("copula", "logged"):
             raise InputError(
                 f"{folder.path} is a sweep or a simulation. Training a policy needs one run on a table or a log."
             )

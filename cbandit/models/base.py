@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from cbandit.core.arrays import Floats
-from cbandit.core.blocks import Block, shown_by
+from cbandit.core.blocks import Block, runs_of, shown_by
 from cbandit.core.cache import Cache
 from cbandit.core.growth import CannotGrow, Growth
 from cbandit.core.offers import Catalogue, Logged, Offers
@@ -15,6 +15,7 @@ from cbandit.core.outline import Outline
 from cbandit.core.prediction import Chooser, Needs, Prediction, Rule
 from cbandit.core.settings import Spec
 from cbandit.core.state import Stateful
+from cbandit.core.stopwatch import timed
 from cbandit.core.streams import Streams
 
 
@@ -85,12 +86,12 @@ class Model(Stateful, ABC):
 
         A model may override this with a faster loop, which must make the same choices.
         """
-        # Each part is a run of choices, or a run of rewards.
-        for events in np.split(block.events, np.flatnonzero(np.diff(block.events < 0)) + 1):
-            if events[0] >= 0:
-                self.choose(offers, block._replace(events=events), rule)
-            elif logged := shown_by(offers, block, events):
-                self.update(logged)
+        for events in runs_of(block.events):
+            with timed("choose" if events[0] >= 0 else "fit"):
+                if events[0] >= 0:
+                    self.choose(offers, block._replace(events=events), rule)
+                elif logged := shown_by(offers, block, events):
+                    self.update(logged)
 
     def choose(self, offers: Offers, block: Block, rule: Rule) -> None:
         """Make all of a block's choices at once, and learn nothing."""

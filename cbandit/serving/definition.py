@@ -13,6 +13,7 @@ from cbandit.agents.agent import Agent
 from cbandit.agents.kinds import ComposedSpec, PolicyBase
 from cbandit.agents.oracle import ORACLE_ONLY_IN_PLAY
 from cbandit.agents.presets import PolicySpec
+from cbandit.agents.transforms import Transform
 from cbandit.core.arrays import Floats
 from cbandit.core.budget import Budget
 from cbandit.core.cache import Cache
@@ -106,9 +107,9 @@ class Definition:
         """Return what an agent is built from. `sample` holds some encoded contexts."""
         return Setup(self.catalogue, sample, self.encoder.features, self.horizon, cache, streams)
 
-    def blank_agent(self, spec: PolicyBase) -> Agent:
-        """Build an untrained agent of the right size, for saved state to be restored into."""
-        features = spec.features_seen(self.encoder.features, self.items is not None)
+    def blank_agent(self, spec: PolicyBase, transform: Transform) -> Agent:
+        """Build an untrained agent of the right size, for saved state with this transform to be restored into."""
+        features = transform.output_names(spec.features_seen(self.encoder.features, self.items is not None))
         setup = self.setup(Cache(0), Streams(0, 0), np.zeros((1, len(features))))
         return spec.build(replace(setup, feature_names=features), np.random.default_rng(0))
 

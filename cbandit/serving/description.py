@@ -109,6 +109,8 @@ def rows_held(definition: Definition, spec: PolicyBase, agent: Agent) -> str:
         text = "none"
     if spec.transform.kind in ("ranks", "vine", "mixture", "flow"):
         text += ". Its transform holds each column's values, apart from their rows"
+    if spec.transform.kind == "python":
+        text += ". Its transform holds the rows that it was fitted to"
     return text
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from cbandit.agents.agent import Agent
 from cbandit.agents.kinds import PolicyBase
+from cbandit.agents.transforms import Transform, restore_code
 from cbandit.core.errors import InputError, note
 from cbandit.core.files import locked, whole_file
 from cbandit.core.memory import usable_memory
@@ -113,13 +114,15 @@ def read_policy(file: PathOrBuffer, allow_code: bool) -> PolicyParts:
         definition: Definition = rebuilt(Definition, content["definition"])
         history = rebuilt(History, content["history"])
         spec = saved_settings(definition, name, path and path.parent, allow_code)
-    agent = definition.blank_agent(spec)
+        transform = rebuilt(Transform, content["agent"]["state"]["transform"])
+    agent = definition.blank_agent(spec, transform)
     with _refusing_damage(name):
         agent.restore(content["agent"])
+        restore_code(agent.transform, spec.transform)
         # The transform's saved arrays are not checked against the number of features, so try it on a row.
         probe = np.zeros((1, len(definition.encoder.features)))
         features = spec.features_seen(definition.encoder.features, definition.items is not None)
-        require(agent.transform(probe).shape == (1, len(features)))
+        require(spec.transform.kind == "python" or agent.transform(probe).shape == (1, len(features)))
     return PolicyParts(definition, spec, agent, history, origin)
 
 

@@ -32,7 +32,11 @@ def frozen_copy(policy: PolicyParts) -> PolicyParts:
             raise InputError(
                 f"The policy holds personal details as levels of {part.column!r}. Train it again."
             )
-    agent = definition.blank_agent(policy.spec)
+    if policy.spec.transform.kind == "python":
+        raise InputError(
+            f"{definition.name} cannot be frozen: your own transform is saved with its training rows."
+        )
+    agent = definition.blank_agent(policy.spec, policy.agent.transform)
     agent.restore(deepcopy(policy.agent.saved()))
     contexts = agent.training_rows()
     offers = _comparison_offers(contexts, agent.catalogue) if len(contexts) else None

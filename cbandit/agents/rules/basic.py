@@ -14,7 +14,6 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from cbandit.agents.rules.thompson import chances_of_highest, count_joint_wins, draw_jointly
 from cbandit.core.arrays import Floats, Ints
-from cbandit.core.cache import Cache
 from cbandit.core.compiling import compiled, inlined
 from cbandit.core.draws import draw_slot
 from cbandit.core.prediction import Beliefs, Chooser, CompiledRule, Needs, Prediction, Rule, RuleFunction
@@ -37,10 +36,6 @@ class RuleBase(Spec):
     @abstractmethod
     def build(self, generators: Generators) -> Rule:
         """Build the rule, which draws from these generators."""
-
-    def build_from(self, cache: Cache, generators: Generators) -> Rule:
-        """Build the rule, with the cache at hand for a rule that names a user's code."""
-        return self.build(generators)
 
     def after_training(self) -> RuleBase:
         """Return the rule to use from the end of training until the next reward is shown."""
