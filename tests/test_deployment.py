@@ -1,4 +1,4 @@
-"""A deployment, and learning from its database."""
+"""A deployment, and learning from its database. tests/servers runs `OnAnyDatabase` on PostgreSQL too."""
 
 import hashlib
 import os

@@ -21,7 +21,7 @@ from cbandit.deployment.reloading import PolicyWatcher, Served
 from cbandit.deployment.urls import is_url
 from cbandit.deployment.writing import Receipt, Writer
 from cbandit.serving.contexts import Context, as_context, available_in, read_reward
-from cbandit.serving.policy import Decision
+from cbandit.serving.policy import Decision, Policy
 
 PAUSE_SECONDS = 5.0
 """How long `if_down="serve"` leaves the database alone after a failure, so that requests do not all wait for it."""
@@ -102,8 +102,11 @@ class Deployment:
         self._recent = deque[_Request](maxlen=_TRIAL_REQUESTS)
         try:
             self._watcher = PolicyWatcher(path, allow_code, partial(_prepare, self._recent, self._writer))
+            _warm_up(self._watcher.served.policy)
+            self._writer.add_version(self._watcher.served)
+        except LogUnavailable:
             if not self._serves_unlogged:
-                _describe(self._writer, self._watcher.served)
+                raise
         finally:
             database.close()  # some servers fork from C, where no hook could close it
         self._watcher.watch()
@@ -173,8 +176,7 @@ class Deployment:
             "action": to_json(decision.action),
             "propensity": None if math.isnan(decision.propensity) else decision.propensity,
         }
-        _describe(self._writer, served)
-        self._writer.add_decision(row, items)
+        self._writer.add_decision(served, row, items)
         return str(row["id"])
 
     def reward(self, id: str | None, reward: Any) -> Receipt | Literal["unlogged"]:
@@ -283,14 +285,16 @@ def _available_among(rows: list[Row], context: Context, served: Served) -> Any:
     return available_in(context, definition, Arms(tuple(ids), (0.0,) * len(rows)))
 
 
-def _describe(writer: Writer, served: Served) -> None:
-    writer.add_version(served.version, served.description, served.own_items)
+def _warm_up(policy: Policy) -> None:
+    """Make a choice for a blank context, so that no request waits for the policy's compiled code to load."""
+    with suppress(InputError):
+        policy.choose(dict.fromkeys(policy.columns))
 
 
 def _prepare(recent: deque[_Request], writer: Writer, served: Served) -> None:
-    """Try a policy before it is served, which also loads its compiled code so that no request waits for that.
+    """Try a new version on the recent requests before it is served, which also warms it up.
 
-    It is refused if it can answer none of the recent requests, as when it needs a column that they lack.
+    It is refused if it can answer none of them, as when it needs a column that they lack.
     """
     errors = []
     requests = list(recent)
@@ -302,7 +306,6 @@ def _prepare(recent: deque[_Request], writer: Writer, served: Served) -> None:
     if requests and len(errors) == len(requests):
         raise InputError(f"The new policy cannot answer the latest requests. {errors[-1]}")
     if not requests:
-        with suppress(InputError):
-            served.policy.choose(dict.fromkeys(served.policy.columns))
+        _warm_up(served.policy)
     with suppress(LogUnavailable):  # it is described with its first decision instead
-        _describe(writer, served)
+        writer.add_version(served)

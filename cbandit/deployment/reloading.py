@@ -36,7 +36,7 @@ class PolicyWatcher:
     """Watches a policy's file. `served` is always a whole policy that has passed its checks."""
 
     def __init__(self, path: Path, allow_code: bool, prepare: Callable[[Served], None]) -> None:
-        """Load the policy. `prepare` is called before each version is served, and raises to refuse it."""
+        """Load the policy. `prepare` is called before each later version is served, and raises to refuse it."""
         self._path = path
         self._allow_code = allow_code
         self._prepare = prepare
@@ -66,22 +66,22 @@ class PolicyWatcher:
             )
         assert parts.origin is not None
         own_items = ItemTable.of_policy(definition)
-        served = Served(
+        return Served(
             version=parts.origin.sha256[:_VERSION_DIGITS],
             policy=policy_from(parts, None),
             definition=definition,
             description=Version.of(definition, own_items),
             own_items=own_items,
         )
-        self._prepare(served)
-        return served
 
     def reload(self) -> None:
         """Load the file now. If that raises, the present policy stays."""
         with self._loading:
             self._seen = self._signature()  # first, so that a change during the load is noticed afterwards
             self._retry_at = time.monotonic() + RETRY_SECONDS
-            self.served = self._load()
+            served = self._load()
+            self._prepare(served)
+            self.served = served
             self._retry_at = None
 
     def reload_if_changed(self) -> None:

@@ -14,6 +14,7 @@ from cbandit.deployment.database import Database
 from cbandit.deployment.errors import LogUnavailable
 from cbandit.deployment.forks import pause_for_forks
 from cbandit.deployment.records import ItemTable, Version, to_json
+from cbandit.deployment.reloading import Served
 from cbandit.deployment.schema import decisions, item_tables, rewards, updates, versions
 
 Receipt = Literal["recorded", "duplicate", "late"]
@@ -32,7 +33,6 @@ class Writer:
     def __init__(self, database: Database) -> None:
         self.database = database
         self._is_set_up = False
-        self._known_versions: set[str] = set()
         self._failure: str | None = None  # the last call's error, if it failed
         self._probing = threading.Lock()
         self._insert_decision = database.insert_new(decisions)
@@ -45,30 +45,33 @@ class Writer:
         self._insert_reward = database.insert_new(rewards).from_select(["decision", "time", "reward"], reward)
         pause_for_forks(self)
 
-    def add_version(self, name: str, version: Version, own_items: ItemTable | None) -> None:
+    def add_version(self, served: Served) -> None:
         """Describe a policy in the database, unless that has been done. Refuses one that has no place there."""
-        if name in self._known_versions:
-            return
+        self._run(lambda connection: self._add_version(connection, served))
+
+    def add_decision(self, served: Served, row: dict[str, Any], items: ItemTable | None) -> None:
+        """Add a row to the decisions, after its policy's description and any items that its call brought."""
 
         def add(connection: Connection) -> None:
-            latest = select(versions.c.description).order_by(versions.c.time.desc()).limit(1)
-            others = [Version(**json.loads(text)) for text in connection.scalars(latest)]
-            version.refuse_unrelated(others, self.database.url)
-            self._add_items(connection, own_items)
-            row = {"version": name, "time": datetime.now(UTC), "description": to_json(version._asdict())}
-            connection.execute(self.database.insert_new(versions), row)
-
-        self._run(add)
-        self._known_versions.add(name)
-
-    def add_decision(self, row: dict[str, Any], items: ItemTable | None) -> None:
-        """Add a row to the decisions, and the items that its call brought."""
-
-        def add(connection: Connection) -> None:
-            self._add_items(connection, items)  # first, so that no decision is ever without its items
+            self._add_version(connection, served)
+            self._add_items(connection, items)
             connection.execute(self._insert_decision, row)
 
         self._run(add)
+
+    def _add_version(self, connection: Connection, served: Served) -> None:
+        # Each new connection looks again, since the database may have come back from a backup.
+        if connection.info.get("version") == served.version:
+            return
+        if connection.scalar(select(versions.c.version).where(versions.c.version == served.version)) is None:
+            latest = select(versions.c.description).order_by(versions.c.time.desc()).limit(1)
+            others = [Version(**json.loads(text)) for text in connection.scalars(latest)]
+            served.description.refuse_unrelated(others, self.database.url)
+            self._add_items(connection, served.own_items)
+            description = to_json(served.description._asdict())
+            row = {"version": served.version, "time": datetime.now(UTC), "description": description}
+            connection.execute(self.database.insert_new(versions), row)
+        connection.info["version"] = served.version
 
     def _add_items(self, connection: Connection, items: ItemTable | None) -> None:
         if items is not None:
@@ -101,7 +104,6 @@ class Writer:
             return result
         except LogUnavailable as error:
             self._failure = str(error)
-            self._known_versions.clear()  # the database may come back from a backup that lacks them
             raise
         finally:
             if failure:
