@@ -1,7 +1,6 @@
 """A deployment on SQLite: a logged choice beside a bare one, and the requests that are served during a reload."""
 
 import json
-import os
 import shutil
 import sqlite3
 import subprocess
@@ -32,16 +31,19 @@ def visitors(n: int) -> pd.DataFrame:
     return pd.DataFrame(numbers | levels)
 
 
-def train(preset: str, rows: pd.DataFrame, folder: Path) -> None:
-    """Save two versions of a policy, the second with more rows."""
+def train(rows: pd.DataFrame, folder: Path) -> None:
+    """Save two versions of each policy, the second with more rows."""
     rng = np.random.default_rng(1)
     arms = rng.integers(len(ARMS), size=len(rows))
     log = rows.assign(action=np.array(ARMS)[arms], propensity=1 / len(ARMS))
     log["reward"] = rng.normal((arms % 2 == 0) * rows["x0"])
-    policy = cbandit.Policy(preset, arms=ARMS, example=rows, explore=0.1, seed=1)
-    for version, part in enumerate((log[:-500], log[-500:])):
-        policy.update_many(part)
-        policy.save(folder / f"{preset}-{version}.cbandit")
+    columns = {name: name for name in ("action", "reward", "propensity")}
+    result = cbandit.evaluate(log[:-500], **columns, policies=["greedy"], out=folder, jobs=1, report=False)
+    for preset in PRESETS:
+        policy = result.policy(preset, explore=0.1)
+        policy.save(folder / f"{preset}-0.cbandit")
+        policy.update_many(log[-500:])
+        policy.save(folder / f"{preset}-1.cbandit")
 
 
 def milliseconds(call: Callable[[Any], object], arguments: list[Any]) -> np.ndarray:
@@ -70,7 +72,7 @@ def during_reloads(live: cbandit.Deployment, versions: list[Path], path: Path, r
     times = []
     for version in islice(cycle(versions[::-1]), RELOADS):
         old = live.version
-        os.replace(shutil.copy(version, path.with_suffix(".new")), path)  # noqa: PTH105
+        Path(shutil.copy(version, path.with_suffix(".new"))).replace(path)
         while live.version == old:
             times.append(milliseconds(live.choose, rows[:20]))
         times.append(milliseconds(live.choose, rows[:20]))
@@ -115,9 +117,9 @@ def run(data: Path | None) -> None:
         timed = rows.head(TIMED).to_dict("records")
         (folder / "rows.json").write_text(json.dumps(timed))
         floor = bare_insert(folder, timed)
+        train(rows, folder)
         table = []
         for preset in PRESETS:
-            train(preset, rows, folder)
             line = [sys.executable, "-m", "benchmarks.deployment", scratch, preset]
             figures = json.loads(subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout)
             figures["logged, over a bare choice and insert"] = figures["logged choice"] / (

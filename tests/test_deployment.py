@@ -19,6 +19,7 @@ from deploying import ARMS, EXAMPLE, cold, scores, serve, sql
 
 import cbandit
 from cbandit import DataWarning, InputError, LogUnavailable, Policy
+from cbandit.agents.agent import Agent
 from cbandit.deployment import live as live_module
 from cbandit.deployment import reading, reloading, schema
 from cbandit.deployment.database import open_database
@@ -444,6 +445,62 @@ def test_an_evaluation_has_the_items_and_each_versions_arms(deploy, url):
     assert trained.arms == [f"s{n}" for n in range(6)]
     expected = trained.choose(VISITOR, items=CATALOGUE[:8]).scores
     assert len(expected) == 8 and expected["s3"] > expected["s0"]
+
+
+def test_an_update_takes_up_the_arms_levels_and_columns_that_servers_met(deploy, url, cli):
+    live = deploy(cold(explore=1))
+    with pytest.warns(DataWarning, match="no arm 'gift'"):
+        for n, visitor in enumerate(EXAMPLE * 2):
+            context = visitor | {"city": ["Oslo", "Bern"][n % 2], "time": n % 7, "available": "mail|gift"}
+            decision = live.choose(context)
+            live.reward(decision.id, (decision.action == "gift") * context["time"])
+    update = ["update", "shop.cbandit", url, "--wait", "0", "--output", "shop.cbandit"]
+    assert "the arm gift, the column time and Bern in city" in cli(*update).stderr
+    assert "no new decisions" in cli(*update, "--add-column", "income").stderr
+    assert cli(*update, "--add-arm", "visit=2").exit_code == 0
+    policy = Policy.load("shop.cbandit")
+    assert policy.arms == [*ARMS, "gift", "visit"] and policy.columns == ["age", "city", "time"]
+    assert policy.choose(VISITOR | {"time": 5}).scores["gift"] == pytest.approx(5, abs=0.5)
+
+    # A context may lack that column, and the decision's own time must not stand in for it.
+    live.reload()
+    by_hand = Policy.load("shop.cbandit")
+    rewarded(live, available="gift")
+    by_hand.update(VISITOR, "gift", 1)
+    cbandit.update(policy, url, wait=0)
+    np.testing.assert_allclose(scores(policy), scores(by_hand))
+
+
+def test_an_update_passes_on_each_decisions_time(deploy, url, monkeypatch):
+    live = deploy()
+    for days in (1, 3):
+        backdate(url, rewarded(live), days=days)
+    times = []
+    monkeypatch.setattr(Agent, "update", lambda agent, logged: times.extend(logged.times))
+    cbandit.update(cold(), url, wait=0)
+    assert (time.time() - np.array(times)) / 86_400 == pytest.approx([3, 1], abs=0.01)
+
+
+def test_an_update_with_nothing_to_learn_changes_no_file(deploy, url, cli):
+    live = deploy()
+    update = [
+        "update",
+        "shop.cbandit",
+        url,
+        "--wait",
+        "1d",
+        "--output",
+        "shop.cbandit",
+        "--frozen",
+        "f.cbandit",
+    ]
+    for _ in range(2):
+        backdate(url, rewarded(live), days=2)
+        cli(*update)
+    files = {path: path.read_bytes() for path in Path().glob("*.cbandit")}
+    rewarded(live)
+    assert "nothing to learn" in cli(*update).stderr
+    assert len(files) == 4 and files == {path: path.read_bytes() for path in files}
 
 
 def test_a_reward_that_would_block_updates_is_refused_at_once(deploy):

@@ -2,7 +2,7 @@
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -32,6 +32,11 @@ class Database(ABC):
     def insert_new(self, table: Table) -> Any:
         """Return an INSERT that skips a row whose key is there already, and that counts the rows which it adds."""
 
+    def row_adder(self, table: Table) -> Callable[[Connection, dict[str, Any]], object]:
+        """Return a function that runs `insert_new`, given a value for every column but the row's number."""
+        statement = self.insert_new(table)
+        return lambda connection, row: connection.execute(statement, row)
+
     @abstractmethod
     def _begin_setup(self, connection: Connection) -> None:
         """Begin a transaction, once any other process that is making the tables has finished."""
@@ -46,11 +51,16 @@ class Database(ABC):
         try:
             with self._engine.connect() as connection:
                 yield connection
-        except exc.TimeoutError:
-            raise self.unavailable("all its connections are busy") from None
-        except exc.DBAPIError as error:
-            # The driver's later lines can quote a row, and its traceback's variables hold the password.
-            raise self.unavailable(str(error.orig).strip().partition("\n")[0]) from None
+        except (exc.TimeoutError, exc.DBAPIError) as error:
+            raise self._translated(
+                error
+            ) from None  # the driver's traceback has the password in its variables
+
+    def _translated(self, error: Exception) -> LogUnavailable:
+        if isinstance(error, exc.TimeoutError):
+            return self.unavailable("all its connections are busy")
+        cause = str(getattr(error, "orig", error)).strip()
+        return self.unavailable(cause.partition("\n")[0])  # later lines can quote a row
 
     def unavailable(self, cause: str) -> LogUnavailable:
         return LogUnavailable(f"The database {self.url} cannot be used: {cause.rstrip('.')}.")

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cbandit.core.errors import InputError
-from cbandit.core.wording import fold, listing
+from cbandit.core.wording import listing
 from cbandit.deployment.database import Database, open_database
 from cbandit.deployment.offers import LoggedOffers
 from cbandit.deployment.reading import START, Decisions, advance, read_between
@@ -76,9 +76,7 @@ def _as_log(database: Database, identity: str, cursor: Cursor, logged: Decisions
     columns = {"action": actions, "reward": logged.rewards(missing, database.url), "time": facts["time"]}
     if facts["propensity"].notna().all():
         columns["propensity"] = facts["propensity"]
-    listing_keys = {fold(key) for version in logged.versions.values() for key in version.listing_keys}
-    is_listing = [fold(name) in listing_keys for name in logged.contexts.columns]
-    logged = Decisions(logged.contexts.loc[:, ~np.array(is_listing, bool)], facts, logged.versions, {})
+    logged = logged.without_listings()
     if not offers.is_always(offers.ids, actions.unique().tolist()):
         columns["available"] = available
     keys: dict[str, Any] = {role: logged.unused_name(role) for role in columns}

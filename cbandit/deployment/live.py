@@ -1,5 +1,6 @@
 """Defines `Deployment`, which serves a saved policy and logs each of its decisions."""
 
+import gc
 import logging
 import math
 import os
@@ -9,14 +10,14 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, NoReturn, Self
 
 from cbandit.core.errors import InputError
 from cbandit.deployment.database import open_database
 from cbandit.deployment.errors import LogUnavailable
-from cbandit.deployment.records import ItemTable, Row, item_rows, listed, to_json
+from cbandit.deployment.records import ItemTable, Row, item_rows, to_json
 from cbandit.deployment.reloading import PolicyWatcher, Served
 from cbandit.deployment.urls import is_url
 from cbandit.deployment.writing import Receipt, Writer
@@ -109,6 +110,7 @@ class Deployment:
                 raise
         finally:
             database.close()  # some servers fork from C, where no hook could close it
+        _collect_garbage_once()
         self._watcher.watch()
 
     @property
@@ -175,6 +177,8 @@ class Deployment:
             "item_table": items.checksum if items else None,
             "action": to_json(decision.action),
             "propensity": None if math.isnan(decision.propensity) else decision.propensity,
+            "page": None,
+            "position": None,
         }
         self._writer.add_decision(served, row, items)
         return str(row["id"])
@@ -264,7 +268,7 @@ def _read_request(served: Served, context: Any, available: Any, items: Any) -> _
         available = available_in(context, definition)
     elif available is None and rows is not None:
         available = _available_among(rows, context, served)
-    return _Request(context, None if available is None else listed(available, definition), rows)
+    return _Request(context, None if available is None else definition.arms.listed(available), rows)
 
 
 def _available_among(rows: list[Row], context: Context, served: Served) -> Any:
@@ -283,6 +287,12 @@ def _available_among(rows: list[Row], context: Context, served: Served) -> Any:
         )
     ids = ItemTable.of_call(rows, definition.items).ids or range(len(rows))
     return available_in(context, definition, Arms(tuple(ids), (0.0,) * len(rows)))
+
+
+@cache
+def _collect_garbage_once() -> None:
+    """Run the full collection that the imports have made due, which would otherwise stop some request for 0.1 s."""
+    gc.collect()
 
 
 def _warm_up(policy: Policy) -> None:

@@ -1,8 +1,8 @@
 """Reads decisions and their rewards from the database, up to a cursor, while servers go on adding to it."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import batched
 from typing import Any
@@ -16,6 +16,7 @@ from cbandit.deployment.database import Database
 from cbandit.deployment.records import ItemTable, Version
 from cbandit.deployment.schema import decisions, item_tables, rewards, versions
 from cbandit.serving.cursor import Cursor
+from cbandit.serving.stacking import contexts_as_frame
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -41,12 +42,18 @@ class Decisions:
     def __len__(self) -> int:
         return len(self.facts)
 
-    def unused_name(self, name: str) -> str:
+    def unused_name(self, name: str, reserved: Iterable[str] = ()) -> str:
         """Return a name for a column that is to stand beside the contexts, which may have keys of any name."""
-        taken = set(map(fold, self.contexts.columns))
+        taken = set(map(fold, [*self.contexts.columns, *reserved]))
         while name in taken:
             name = f"logged_{name}"
         return name
+
+    def without_listings(self) -> Decisions:
+        """Return the decisions without the keys of a context that may list its arms. `facts` has each offer."""
+        keys = {fold(key) for version in self.versions.values() for key in version.listing_keys}
+        listings = [name for name in self.contexts.columns if fold(name) in keys]
+        return replace(self, contexts=self.contexts.drop(columns=listings))
 
     def rewards(self, missing_reward: float, database: str) -> pd.Series[float]:
         """Return every decision's reward. Refuses them if none has one, as when rewards are not being sent."""
@@ -110,7 +117,7 @@ def read_between(database: Database, start: Cursor, stop: Cursor) -> Decisions |
     with database.connect() as connection:
         for rows in _chunks(connection, start, stop):
             chunk = pd.DataFrame(rows, columns=[*_FACTS, "reward", "context"])
-            context_chunks.append(_as_frame(_parse_all(chunk.pop("context")), spellings))
+            context_chunks.append(contexts_as_frame(_parse_all(chunk.pop("context")), spellings))
             fact_chunks.append(chunk.astype({"propensity": float, "reward": float}))
         if not fact_chunks:
             return None
@@ -161,20 +168,6 @@ def _parse_all(texts: pd.Series[str]) -> list[Any]:
         raise InputError(
             f"A decision's {texts.name} is not JSON: {error.msg}. Correct it, or delete the row."
         ) from None
-
-
-def _as_frame(contexts: list[dict[str, Any]], spellings: dict[str, str]) -> pd.DataFrame:
-    """Make a frame of contexts. A policy matches keys in any case, so each takes the first spelling that was seen."""
-    keys = dict.fromkeys(key for keys in dict.fromkeys(map(tuple, contexts)) for key in keys)
-    names = {key: spellings.setdefault(fold(key), key) for key in keys}
-    renamed = {key for key, name in names.items() if key != name}
-    if renamed:
-        # A context that holds both spellings has two different things, and keeps them apart.
-        contexts = [
-            {key if names[key] in context else names[key]: value for key, value in context.items()}
-            for context in contexts
-        ]
-    return pd.DataFrame(contexts, index=range(len(contexts)))
 
 
 def _look_up(connection: Connection, column: Any, keys: list[Any]) -> Iterator[tuple[str, Any]]:

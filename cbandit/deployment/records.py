@@ -109,15 +109,6 @@ def item_rows(items: Any) -> list[Row]:
     return [dict(zip(names, cells, strict=True)) for cells in frame.to_numpy(object).tolist()]
 
 
-def listed(available: Any, definition: Definition) -> list[Any]:
-    """Return the available arms as a list. They may be given as one arm, several, or names joined by |."""
-    if isinstance(available, str) and available not in definition.arms.names:
-        return [name for name in map(str.strip, available.split("|")) if name]
-    return (
-        list(available) if isinstance(available, Iterable) and not isinstance(available, str) else [available]
-    )
-
-
 class Version(NamedTuple):
     """What the database keeps of a policy that was served, so that its decisions can be read without its file."""
 

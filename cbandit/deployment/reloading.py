@@ -2,10 +2,12 @@
 
 import logging
 import os
+import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +22,7 @@ POLL_SECONDS = 0.25
 RETRY_SECONDS = 30.0
 """How long a file that was refused is left before it is tried again, if it does not change."""
 _VERSION_DIGITS = 12
+_SWITCH_SECONDS = 0.0005
 
 
 class Served(NamedTuple):
@@ -76,7 +79,7 @@ class PolicyWatcher:
 
     def reload(self) -> None:
         """Load the file now. If that raises, the present policy stays."""
-        with self._loading:
+        with self._loading, _yielding_often():
             self._seen = self._signature()  # first, so that a change during the load is noticed afterwards
             self._retry_at = time.monotonic() + RETRY_SECONDS
             served = self._load()
@@ -121,6 +124,23 @@ class PolicyWatcher:
             self._stopped = threading.Event()
         else:
             self._loading.release()
+
+
+@contextmanager
+def _yielding_often() -> Iterator[None]:
+    """Shorten the time for which a thread may keep the GIL while another wants it.
+
+    A request gives the GIL up about ten times, and by default would wait 5 ms for a load to give it back each time.
+    """
+    usual = sys.getswitchinterval()
+    if usual < 2 * _SWITCH_SECONDS:  # as it is during another deployment's load, which will restore it
+        yield
+        return
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
 
 
 def _watch(reference: weakref.ref[PolicyWatcher], stopped: threading.Event) -> None:

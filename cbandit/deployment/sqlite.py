@@ -1,16 +1,15 @@
 """Keeps decisions in a SQLite file, which the processes of one machine share through its write-ahead log."""
 
-import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, QueuePool, Table
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy import URL, Connection, Engine, QueuePool, Table, exc
+from sqlalchemy.dialects.sqlite import dialect, insert
 
 from cbandit.core.errors import InputError
 from cbandit.deployment.database import Database, autocommit_engine
@@ -26,6 +25,7 @@ class SQLite(Database):
         self._path = Path(str(url.database))
         self._wait = timeout or _LONGEST_WAIT
         self._turn = threading.RLock()
+        self._connection: Connection | None = None
         self._may_create = False
         self._inode: int | None = None  # of the file that the connection has open
         super().__init__(url, timeout)
@@ -64,7 +64,7 @@ class SQLite(Database):
 
     def _present_inode(self) -> int | None:
         try:
-            return os.stat(self._path).st_ino  # noqa: PTH116, as this is quicker and runs for each decision
+            return self._path.stat().st_ino
         except OSError:
             return None
 
@@ -74,16 +74,20 @@ class SQLite(Database):
             raise self.unavailable("database is locked")
         try:
             # SQLite would go on writing to a file that has been deleted or replaced, and those rows would be lost.
-            if self._present_inode() != self._inode:
-                self._engine.dispose()
-            with super().connect() as connection:
-                yield connection
+            if self._present_inode() != self._inode or (self._connection and self._connection.invalidated):
+                self.close()
+            if self._connection is None:
+                self._connection = self._engine.connect()
+            yield self._connection
+        except (exc.DBAPIError, sqlite3.Error) as error:
+            self.close()
+            raise self._translated(error) from None
         finally:
             self._turn.release()
 
     def set_up(self) -> None:
         with self._turn:
-            self._engine.dispose()
+            self.close()
             self._may_create = True
             try:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -101,6 +105,18 @@ class SQLite(Database):
     def insert_new(self, table: Table) -> Any:
         return insert(table).on_conflict_do_nothing().inline()
 
+    def row_adder(self, table: Table) -> Callable[[Connection, dict[str, Any]], object]:
+        """Give the driver the compiled statement. SQLAlchemy takes longer to run one than SQLite does."""
+        named = dialect(paramstyle="named")
+        names = [column.name for column in table.columns if not column.primary_key]
+        statement = str(self.insert_new(table).compile(dialect=named, column_keys=names))
+        as_text: Any = table.c.time.type.dialect_impl(named).bind_processor(named)
+
+        def add(connection: Connection, row: dict[str, Any]) -> None:
+            connection.connection.cursor().execute(statement, row | {"time": as_text(row["time"])})
+
+        return add
+
     def _begin_setup(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
@@ -109,6 +125,9 @@ class SQLite(Database):
 
     def close(self) -> None:
         with self._turn:
+            if self._connection is not None:
+                self._connection.close()
+                self._connection = None
             super().close()
 
     def before_fork(self) -> None:

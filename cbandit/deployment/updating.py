@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from cbandit.core.errors import InputError, note, warn
-from cbandit.core.wording import counted, fold
+from cbandit.core.wording import counted
 from cbandit.deployment.database import Database, open_database
 from cbandit.deployment.errors import LogUnavailable
 from cbandit.deployment.offers import LoggedOffers
@@ -37,6 +37,7 @@ from cbandit.serving.file import PolicyParts
 from cbandit.serving.items import read_items
 from cbandit.serving.options import Options, OptionSource
 from cbandit.serving.policy import Policy, parts_of
+from cbandit.tables.encoding.column import RARE
 from cbandit.tables.reading.grid import ReadOptions
 
 
@@ -94,13 +95,15 @@ def update(
             n_late = count_late_rewards(database, start, stop)
             if logged is None:
                 note(f"{database.url} has no new decision that is {wait} old, so there is nothing to learn.")
+                _add_without_rows(policy, add_arms, add_columns)
             else:
                 Version.of(parts.definition, None).refuse_unrelated(logged.versions.values(), database.url)
                 rewards = logged.rewards(missing, database.url)
                 note(logged.describe(missing, database.url))
-                _learn(policy, parts, logged, rewards, allow_new, add_arms=add_arms, add_columns=add_columns)
+                additions = {"add_arms": add_arms, "add_columns": add_columns}
+                _learn(policy, parts, logged.without_listings(), rewards, allow_new, **additions)
                 parts.history.updates[-1] = parts.history.updates[-1]._replace(source=database.name)
-            parts.history.cursors[identity] = stop
+                parts.history.cursors[identity] = stop
     if n_late:
         warn(
             f"Since the last update, {counted(n_late, 'reward')} came for decisions that had been learned without "
@@ -128,6 +131,15 @@ def _announced(database: Database, cursor: Cursor) -> Iterator[Cursor]:
         raise
 
 
+def _add_without_rows(
+    policy: Policy, arms: Mapping[Any, float] | Collection[Any], columns: Collection[str]
+) -> None:
+    if columns:
+        raise InputError("--add-column: there are no new decisions to take the column's values from.")
+    for arm in [arms] if isinstance(arms, str) else arms:
+        policy.add_arm(arm, arms[arm] if isinstance(arms, Mapping) else 0.0)
+
+
 def _learn(
     policy: Policy,
     parts: PolicyParts,
@@ -146,15 +158,13 @@ def _learn(
     items, labels = _items(parts, offers, allow_new) if brings_items else (None, offers.ids)
     actions, available = offers.columns(labels, logged.facts.index)
     columns = {"action": actions, "reward": rewards, "propensity": logged.facts["propensity"]}
-    # A key of the context must not be taken for the offer or for a weight, which `update_many` looks for by name.
-    has_namesake = any(
-        logged.unused_name(fold(name)) != fold(name) for name, _ in definition.availability_columns
-    )
-    if has_namesake or not offers.is_always(labels, labels if brings_items else policy.arms):
+    if not offers.is_always(labels, labels if brings_items else policy.arms):
         columns["available"] = available
-    if definition.weight:
+    if definition.weight:  # so that a key of the context is not taken for the weight
         columns["weight"] = pd.Series(1, logged.facts.index)
-    names: dict[str, Any] = {role: logged.unused_name(role) for role in columns}
+    if definition.calendar:  # a policy that counts time in its own numbers finds them in the contexts
+        columns["time"] = (logged.facts["time"] - moment(START)).dt.total_seconds()
+    names: dict[str, Any] = {role: logged.unused_name(role, policy.columns) for role in columns}
     frame = logged.contexts.assign(**{names[role]: column for role, column in columns.items()})
     allowed = [allow_new] if isinstance(allow_new, str) else allow_new
     if names["reward"] != "reward" and "reward" in allowed:
@@ -167,7 +177,7 @@ def _learn(
         items=items,
         again=True,
         allow_new=allowed,
-        seen_columns=logged.contexts.columns,
+        seen_columns=logged.contexts.columns[logged.contexts.count() >= RARE],  # a stray key is no column
     )
 
 

@@ -35,7 +35,7 @@ class Writer:
         self._is_set_up = False
         self._failure: str | None = None  # the last call's error, if it failed
         self._probing = threading.Lock()
-        self._insert_decision = database.insert_new(decisions)
+        self._insert_decision = database.row_adder(decisions)
         self._insert_items = database.insert_new(item_tables)
         reward = select(
             decisions.c.id,
@@ -55,7 +55,7 @@ class Writer:
         def add(connection: Connection) -> None:
             self._add_version(connection, served)
             self._add_items(connection, items)
-            connection.execute(self._insert_decision, row)
+            self._insert_decision(connection, row)
 
         self._run(add)
 
