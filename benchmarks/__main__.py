@@ -23,6 +23,7 @@ NAMES = (
     "offline",
     "settling",
     "serving",
+    "deployment",
     "commands",
     "interfaces",
 )

@@ -115,7 +115,7 @@ def update(
         policy.save(output, keep_previous=True)
         note(f"Saved in {output}")
         if frozen:
-            keep_previous_version(frozen)
             with whole_file(frozen) as stream:
                 stream.write(frozen_copy.getbuffer())
+                keep_previous_version(frozen, stream)
             note(f"Saved the frozen policy in {frozen}")

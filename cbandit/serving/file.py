@@ -79,7 +79,7 @@ def write_policy(
         with whole_file(path) as stream:
             write_archive(stream, content)
             if keep_previous:
-                keep_previous_version(path)
+                keep_previous_version(path, stream)
         return Origin(path.resolve(), sha256(path)) if is_own_file else origin
 
 
@@ -88,9 +88,13 @@ def previous_version(path: Path) -> Path:
     return path.with_name(f"{path.stem}.previous{path.suffix}")
 
 
-def keep_previous_version(path: Path) -> None:
-    """Copy a file that is about to be replaced, if there is one, to `previous_version`, with its permissions."""
-    if path.is_file():
+def keep_previous_version(path: Path, replacement: BinaryIO) -> None:
+    """Copy a file that is about to be replaced, if there is one, to `previous_version`, with its permissions.
+
+    `replacement` is the open file that holds the new content. If that is the same, the older version stays.
+    """
+    replacement.flush()
+    if path.is_file() and sha256(path) != sha256(Path(replacement.name)):
         previous = previous_version(path)
         with path.open("rb") as source, whole_file(previous) as stream:
             shutil.copymode(path, stream.name)
@@ -145,7 +149,10 @@ def write_archive(stream: BinaryIO, content: dict[str, Plain]) -> None:
 
     header = json.dumps({"format": FORMAT, "cbandit": __version__} | content, default=array_reference)
     with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr(_HEADER, header)
+        with archive.open(
+            _HEADER, "w"
+        ) as member:  # with no date, so that the same policy gives the same bytes
+            member.write(header.encode())
         for number, array in enumerate(arrays, 1):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
@@ -171,7 +178,11 @@ def read_archive(stream: BinaryIO, name: str) -> dict[str, Plain]:
                 return part
             # A member may be named only once, or the check of sizes above would not bound the memory.
             unread.remove(part[_ARRAY])
-            return np.lib.format.read_array(io.BytesIO(archive.read(part[_ARRAY])), allow_pickle=False)
+            # As a stream, since copying a large array whole would hold the GIL, and with it a server's requests.
+            with archive.open(part[_ARRAY]) as member:
+                array = np.lib.format.read_array(member, allow_pickle=False)
+                require(not member.read(1))  # the checksum is verified at the end
+            return array
 
         return dict(json.loads(header, object_hook=resolve_array))
 

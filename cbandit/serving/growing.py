@@ -3,12 +3,11 @@
 A larger agent is built from the same settings, and takes over what the old one has learned: see `Model.inherit`.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from cbandit.agents.agent import Agent
 from cbandit.agents.kinds import PolicyBase
@@ -204,14 +203,3 @@ def _widened(support: Support, places: Ints, n_features: int) -> Support:
     scores[places] = support.scores
     places = np.append(places, n_features + np.arange(n_sums))
     return replace(support, columns=places[support.columns], scores=scores)
-
-
-def contexts_as_frame(contexts: Sequence[Mapping[str, object]]) -> pd.DataFrame:
-    """Stack single contexts, whose keys may differ in case, into one frame."""
-    spellings: dict[str, str] = {}
-    return pd.DataFrame(
-        [
-            {spellings.setdefault(fold(str(key)), str(key)): value for key, value in context.items()}
-            for context in contexts
-        ]
-    )

@@ -606,7 +606,7 @@ class Policy:
 
     def _take_up_features(self) -> None:
         """Grow by the new levels and columns of the contexts that single updates have brought."""
-        from cbandit.serving.growing import contexts_as_frame
+        from cbandit.serving.stacking import contexts_as_frame
 
         contexts, rewards = self._novelty.take_outcomes()
         frame = contexts_as_frame(contexts)
