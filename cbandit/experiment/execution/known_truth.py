@@ -185,6 +185,12 @@ class _KnownLog:
         A policy that learns is cross-fitted, as `evaluate` does it: each fold is chosen for by a fit to the others.
         """
         n = len(self._rounds)
+        if not entry.policy.learns:
+            agent = self._trainer(self._rounds.offers).agent(entry.name, entry.policy)
+            policy = _probabilities(entry, agent, self._rounds)
+            if self._test:
+                return policy, 0.0, _value(_probabilities(entry, agent, self._test), self._test)
+            return policy, 0.0, _value(policy, self._rounds)
         folds = [self._split.folds == fold for fold in np.unique(self._split.folds)]
         probe = probe_rows(n)
         outputs = []
