@@ -248,6 +248,21 @@ class OnAnyDatabase:
         assert sorted(cbandit.read_decisions(url).dropna(subset="reward")["id"]) == sorted(set(ids))
         assert len(set(ids)) == 200
 
+    @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+    def test_a_forked_child_logs_its_own_decisions(self, deploy, url):
+        live = deploy(cold(explore=1))
+        live.choose(VISITOR)
+        if not (child := os.fork()):
+            try:
+                serve(live, 30)
+            finally:
+                os._exit(0)
+        serve(live, 30)
+        os.waitpid(child, 0)
+        logged = cbandit.read_decisions(url)
+        assert len(logged) == 61
+        assert (logged.groupby(["age", "city"])["action"].nunique() > 1).any()  # the two drew apart
+
     def test_another_kind_of_decision_is_kept_out(self, deploy, url):
         rewarded(deploy())
         other = Policy("ucb1", arms=["red", "blue"])
@@ -306,6 +321,19 @@ class TestSQLite(OnAnyDatabase):
         Path("decisions.db").unlink()
         with pytest.raises(LogUnavailable):
             live.choose(VISITOR)
+
+    def test_a_full_disk_loses_no_logged_decision(self, deploy, url):
+        live = deploy()
+        ids = [live.choose(VISITOR).id]
+        with live._writer.database.connect() as connection:
+            connection.exec_driver_sql(
+                "PRAGMA max_page_count = 1"
+            )  # no more than it has, for this connection
+        with pytest.raises(LogUnavailable, match="full"):
+            for _ in range(1000):
+                ids.append(live.choose(VISITOR).id)
+        ids.append(live.choose(VISITOR).id)
+        assert cbandit.read_decisions(url)["id"].tolist() == ids
 
     def test_format_1_is_still_read(self, tmp_path):
         with closing(sqlite3.connect(tmp_path / "old.db")) as connection:
@@ -381,22 +409,6 @@ def test_a_slow_load_holds_up_no_request(deploy, monkeypatch):
     cold(explore=0.1).save("shop.cbandit")
     soon(lambda: live.version != old)
     assert served_meanwhile == [old]
-
-
-@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
-def test_a_forked_child_logs_its_own_decisions(deploy, url):
-    live = deploy(cold(explore=1))
-    live.choose(VISITOR)
-    if not (child := os.fork()):
-        try:
-            serve(live, 30)
-        finally:
-            os._exit(0)
-    serve(live, 30)
-    os.waitpid(child, 0)
-    logged = cbandit.read_decisions(url)
-    assert len(logged) == 61
-    assert (logged.groupby(["age", "city"])["action"].nunique() > 1).any()  # the two drew apart
 
 
 def test_an_item_that_changes_is_still_one_item(deploy, url):

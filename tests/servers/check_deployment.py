@@ -261,6 +261,15 @@ def test_an_update_that_is_killed_is_finished_by_the_next(deploy, url, cli, whil
 
 
 @on_both
+def test_two_updates_at_once_learn_each_decision_once(deploy, url):
+    serve(deploy(), 40)
+    update = ["-m", "cbandit", "update", "shop.cbandit", url, "--wait", "0", "--output", "shop.cbandit"]
+    with running(*update) as first, running(*update) as second:
+        assert [first.wait(), second.wait()] == [0, 0]
+    assert Policy.load("shop.cbandit").rounds == 40
+
+
+@on_both
 def test_the_guide_runs_with_three_workers(url, cli):
     guide = GUIDE.read_text().replace("sqlite:///decisions.db", url)
     app = re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1]
