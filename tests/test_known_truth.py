@@ -83,6 +83,15 @@ def test_sweeps_suites_and_the_protocol_reach_the_logs(run, monkeypatch):
     assert list(own["value"]) == list(tested["value"]) and own["truth"].iloc[0] != tested["truth"].iloc[0]
 
 
+def test_the_noise_of_a_truth_from_few_test_rounds_is_not_blamed_on_the_intervals(run):
+    world = {"K": 2, "d": 1, "reward": {"kind": "linear", "noise": 0}}
+    result = run(logged(world, 8, ["always:0"], T=400) | {"protocol": {"test": 10}})
+    logs = result.replications.query("estimator == 'dr'")
+    assert logs["truth"].between(logs["low"], logs["high"]).mean() < 0.5
+    assert result.estimators["coverage"][0] >= 0.75
+    assert any("so few test rounds" in note for note in result.notes)
+
+
 def test_a_wrong_estimate_names_the_estimator_and_its_line(run, write):
     with pytest.raises(
         cbandit.RunError, match=r"estimator mine: .*shape \(120,\).*shape \(3,\).*mine\.py, line 12"

@@ -22,6 +22,7 @@ from cbandit.runs.records import CellRecord, Manifest, describe, short_key
 
 _MOST_SENTENCES = 8  # with more problems than this, the verdict only counts them
 _MOST_PANELS = 12
+_NOTABLE_TRUTH_ERROR = 1 / 3  # as a share of an RMSE, which it then raises by 6%
 _MOST_ROWS_DRAWN = 40
 _DEFINITIONS = [
     "An error is an estimate less the policy's true value in that log. Bias is their mean, ± its standard error, and "
@@ -44,7 +45,7 @@ def estimator_findings(run: Run) -> Findings:
     return Findings(
         f"{manifest.name}: estimators on {counted(manifest.replications, 'log')} with a known truth",
         Conclusion("\n".join([verdict.verdict, *_undercovering(distinct, manifest)]), verdict.winner),
-        _notes(rows, manifest),
+        _notes(distinct, rows, manifest),
         [_table(distinct, rows, run.planned)],
         {
             "estimators": summary[[*summary.columns.drop(swept), *swept]],
@@ -70,30 +71,35 @@ def _logs_frame(run: Run) -> pd.DataFrame:
             _TARGET: _target_name(cell, name, run.manifest),
         }
         for number, record in enumerate(run.records[key], 1):
+            facts = {key: record.results[key] for key in ("truth", "truth_standard_error", "poor_overlap")}
             for estimator, (value, low, high) in record.results["estimates"].items():
+                estimate = {"value": value, "low": low, "high": high}
                 rows.append(
-                    {
-                        "policy": name,
-                        "estimator": estimator,
-                        "replication": number,
-                        "truth": record.results["truth"],
-                    }
-                    | {
-                        "value": value,
-                        "low": low,
-                        "high": high,
-                        "poor_overlap": record.results["poor_overlap"],
-                    }
+                    {"policy": name, "estimator": estimator, "replication": number}
+                    | estimate
+                    | facts
                     | labels
                 )
     return pd.DataFrame(rows)
 
 
 def _covers(logs: pd.DataFrame) -> pd.Series[float]:
-    """Return 1 where the interval holds the truth up to rounding, 0 where it does not, and NaN where there is none."""
-    rounding = 1e-9 * logs["truth"].abs()
-    holds = (logs["low"] - rounding <= logs["truth"]) & (logs["truth"] <= logs["high"] + rounding)
-    return holds.astype(float).where(logs["low"].notna() & logs["high"].notna())
+    """Return 1 where the interval holds the truth, 0 where it does not, and NaN where there is none.
+
+    A truth that is measured on test rounds has an error of its own, independent of the estimate's. Each side of the
+    interval is lengthened by it in quadrature, so that an exact interval still covers 95% of the time.
+    """
+    value, truth = logs["value"], logs["truth"]
+    spread = 1.96 * logs["truth_standard_error"]
+    rounding = 1e-9 * truth.abs()
+
+    def moved(end: pd.Series[float]) -> pd.Series[float]:
+        side = (end - value).abs()
+        return ((side**2 + spread**2) ** 0.5 - side).fillna(0) + rounding
+
+    low, high = logs["low"], logs["high"]
+    holds = truth.between(low - moved(low), high + moved(high))
+    return holds.astype(float).where(low.notna() & high.notna())
 
 
 def _summary(logs: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -137,7 +143,8 @@ def _verdict(logs: pd.DataFrame, manifest: Manifest) -> Conclusion:
             f"Of {len(verdicts):,} problems, the lowest mean squared error is that of {counts}.", winner
         )
     lines = [
-        f"{problem!s}: {each.verdict}" if problem else each.verdict for problem, each in verdicts.items()
+        f"{problem!s}: {each.verdict}" if len(verdicts) > 1 else each.verdict
+        for problem, each in verdicts.items()
     ]
     return Conclusion("\n".join(lines), winner)
 
@@ -159,7 +166,7 @@ def _undercovering(logs: pd.DataFrame, manifest: Manifest) -> list[str]:
     return [f"These intervals cover less than 95% of the time: {listing(cases)}."]
 
 
-def _notes(rows: pd.DataFrame, manifest: Manifest) -> list[str]:
+def _notes(logs: pd.DataFrame, rows: pd.DataFrame, manifest: Manifest) -> list[str]:
     notes = []
     if len(poor := rows[rows["poor_overlap"] > 0].groupby(_TARGET, sort=False)["poor_overlap"].max()):
         cases = listing(f"{target} (up to {share:.0%})" for target, share in poor.items())
@@ -169,6 +176,13 @@ def _notes(rows: pd.DataFrame, manifest: Manifest) -> list[str]:
     if len(partly := rows[rows["logs"] < manifest.replications]):
         names = listing(dict.fromkeys(partly["estimator"]))
         notes.append(f"Some logs gave no estimate, and are left out of the bias and the RMSE of: {names}.")
+    pairs = [_PROBLEM, _TARGET]
+    truth_errors = logs.groupby(pairs)["truth_standard_error"].mean()
+    if (truth_errors > _NOTABLE_TRUTH_ERROR * rows.groupby(pairs)["rmse"].min()).any():
+        notes.append(
+            f"With so few test rounds the truth has a standard error of up to {figure(truth_errors.max())}, which "
+            "adds to each RMSE. Coverage allows for it. Raise protocol.test, or leave it out."
+        )
     return notes
 
 

@@ -88,6 +88,27 @@ def test_in_print_no_column_is_lost(name, visit):
     assert [number for number in numbers if "".join(number.split()) not in text] == []
 
 
+@pytest.mark.parametrize("name", PAGES)
+def test_in_dark_mode_text_is_light_on_dark(name, visit):
+    page = visit(name, 1200)
+    page.emulate_media(color_scheme="dark")
+
+    def brightness(selector, colour):
+        colours = each(page, selector, f"getComputedStyle(e).{colour}.match(/[\\d.]+/g).map(Number)")
+        return [np.mean(rgba[:3]) for rgba in colours if rgba[3:] != [0]]  # leave out what is transparent
+
+    assert max(brightness("body, div, th, td, pre, p", "backgroundColor")) < 60
+    assert min(brightness("h1, p, th, td, a, figcaption", "color")) > 170
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_screen_reader_finds_each_tables_name_and_headers(name, visit):
+    for table in visit(name, 1200).get_by_role("table").all():
+        assert table.locator("caption").text_content()
+        assert table.get_by_role("rowheader").count() == table.locator("tbody tr").count()
+        assert all(table.get_by_role("columnheader").all_text_contents())
+
+
 def test_the_summarys_links_open_each_run(visit, pages):
     opened = set()
     for link in range(3):

@@ -108,6 +108,11 @@ class _KnownLog:
                 "environment.propensities to estimated."
             )
         logged = Logged(self._rounds.offers, slots, self._rounds.rewards[rows, slots], propensities)
+        if rounds.offers.options is None and not np.ptp(logged.arms):
+            raise RunError(
+                f"in replication {job.replication} the logging policy only ever chose one arm, so its log cannot be "
+                "evaluated. Use a logging policy that explores."
+            )
         try:
             self._split, self._slots = self._read(logged)
         except InputError as error:
@@ -179,36 +184,39 @@ class _KnownLog:
         first = training.offers[: max(sample_rows(entry.policy, len(rows)))]
         return self._trainer(first).agent(entry.name, entry.policy, training)
 
-    def _target(self, entry: Entry) -> tuple[Floats, float, float]:
-        """Return a policy's probabilities in the log's rounds, its instability, and its true value.
+    def _target(self, entry: Entry) -> tuple[Floats, float, Floats]:
+        """Return a policy's probabilities in the log's rounds, its instability, and its true value in each round.
 
-        A policy that learns is cross-fitted, as `evaluate` does it: each fold is chosen for by a fit to the others.
+        Those are the test rounds, if there are any. A policy that learns is cross-fitted, as `evaluate` does it: each
+        fold is chosen for by a fit to the others.
         """
-        n = len(self._rounds)
+        test = self._test
         if not entry.policy.learns:
             agent = self._trainer(self._rounds.offers).agent(entry.name, entry.policy)
             policy = _probabilities(entry, agent, self._rounds)
-            if self._test:
-                return policy, 0.0, _value(_probabilities(entry, agent, self._test), self._test)
-            return policy, 0.0, _value(policy, self._rounds)
+            values = (
+                _values(_probabilities(entry, agent, test), test) if test else _values(policy, self._rounds)
+            )
+            return policy, 0.0, values
         folds = [self._split.folds == fold for fold in np.unique(self._split.folds)]
-        probe = probe_rows(n)
+        probe = probe_rows(len(self._rounds))
         outputs = []
-        test_value = 0.0
+        values = np.zeros(len(test))
         for fold in folds:
             agent = self._trained(entry, ~fold)
             outputs.append(_probabilities(entry, agent, self._rounds[fold | probe]))
-            if self._test:
-                test_value += float(fold.mean()) * _value(
-                    _probabilities(entry, agent, self._test), self._test
-                )
+            if test:
+                values += fold.mean() * _values(_probabilities(entry, agent, test), test)
         policy = join_fold_outputs(folds, probe, outputs)
-        truth = test_value if self._test else _value(policy, self._rounds)
-        return policy, instability_of(folds, probe, outputs), truth
+        return (
+            policy,
+            instability_of(folds, probe, outputs),
+            values if test else _values(policy, self._rounds),
+        )
 
     def evaluate(self, entry: Entry) -> dict[str, Any]:
         """Return a policy's true value, each estimator's (value, low, high), and whether the overlap is poor."""
-        by_slot, instability, truth = self._target(entry)
+        by_slot, instability, values = self._target(entry)
         target = np.where(self._slots == NO_ARM, 0, np.take_along_axis(by_slot, self._slots, axis=1))
         evaluator = self._evaluator
         assessment = evaluator.assess(target, instability)
@@ -224,7 +232,12 @@ class _KnownLog:
                 self._streams("estimator"),
             )
             estimates[name] = self._estimate(name, estimator, view)
-        return {"truth": truth, "estimates": estimates, "poor_overlap": bool(assessment.overlap.fault)}
+        return {
+            "truth": float(values.mean()),
+            "truth_standard_error": float(values.std() / np.sqrt(len(values))) if self._test else 0.0,
+            "estimates": estimates,
+            "poor_overlap": bool(assessment.overlap.fault),
+        }
 
     def _estimate(self, name: str, estimator: EstimatorSpec, view: LogView) -> list[float]:
         """Call a user's estimator. Returns its value and the ends of its interval, which are NaN if it gives none."""
@@ -247,6 +260,6 @@ def _probabilities(entry: Entry, agent: Agent, rounds: Rounds) -> Floats:
     return agent.decide(rounds.offers).known_probabilities()
 
 
-def _value(probabilities: Floats, rounds: Rounds) -> float:
-    """Return the mean expected reward of choosing with these probabilities."""
-    return float((probabilities * np.where(rounds.offers.arms == NO_ARM, 0, rounds.means)).sum(axis=1).mean())
+def _values(probabilities: Floats, rounds: Rounds) -> Floats:
+    """Return each round's expected reward from choosing with these probabilities."""
+    return np.asarray((probabilities * np.where(rounds.offers.arms == NO_ARM, 0, rounds.means)).sum(axis=1))
