@@ -1,6 +1,7 @@
 """A deployment on SQLite: a logged choice beside a bare one, and the requests that are served during a reload."""
 
 import json
+import logging
 import shutil
 import sqlite3
 import subprocess
@@ -105,8 +106,10 @@ def updates(folder: Path) -> Iterator[list[object]]:
     log = folder / "linucb.decisions.db"
     frame = cbandit.read_decisions(log).drop(columns="available").fillna({"reward": 0})
     from_frame, from_database = (cbandit.Policy.load(folder / "linucb-0.cbandit") for _ in range(2))
+    logging.disable()  # these rewards are constants, so the updates would report that the world has changed
     _, frame_seconds = cpu_timed(lambda: from_frame.update_many(frame))
     n, database_seconds = cpu_timed(lambda: cbandit.update(from_database, log, wait="0s"))
+    logging.disable(logging.NOTSET)
     yield [f"{n:,}", frame_seconds, database_seconds, database_seconds / frame_seconds]
 
 
