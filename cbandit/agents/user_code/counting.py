@@ -8,10 +8,11 @@ from cbandit.agents.agent import Agent, Choices, ModelAgent
 from cbandit.agents.rules.basic import Generators
 from cbandit.agents.user_code.parts import UserRule
 from cbandit.core.arrays import Floats, Ints
-from cbandit.core.blocks import Block, play_part, runs_of, shown_by
+from cbandit.core.blocks import Block, runs_of, shown_by
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.roster import Roster
 from cbandit.core.state import Plain, Shape, plain, rebuilt, require
+from cbandit.core.stopwatch import timed
 from cbandit.models.base import Model
 
 
@@ -44,17 +45,16 @@ class CountingAgent(ModelAgent):
         places = self._places(logged.offers, logged.arms)
         np.add.at(self._counts, places, 1)
 
-    def _tell_rule(self, offers: Offers) -> None:
-        places = self._places(offers, offers.arms)
-        self._user_rule.reward_counts = self._counts[places]
-
     def play(self, offers: Offers, block: Block) -> None:
+        places = self._places(offers, offers.arms)
         for events in runs_of(block.events):
-            if events[0] >= 0:
-                self._tell_rule(offers[events])
-            else:
-                self._count(shown_by(offers, block, events))
-            play_part(offers, block, events, super().play)
+            with timed("choose" if events[0] >= 0 else "fit"):
+                if events[0] >= 0:
+                    self._user_rule.reward_counts = self._counts[places[events]]
+                    self.model.choose(offers, block._replace(events=events), self.rule)
+                elif logged := shown_by(offers, block, events):
+                    self.model.update(logged)
+                    self._count(logged)
 
     def fit(self, logged: Logged, n_rounds: int) -> None:
         super().fit(logged, n_rounds)
@@ -65,7 +65,8 @@ class CountingAgent(ModelAgent):
         self._count(logged)
 
     def _decide(self, offers: Offers, rounds: Ints, choices: Choices) -> None:
-        self._tell_rule(offers)
+        places = self._places(offers, offers.arms)
+        self._user_rule.reward_counts = self._counts[places]
         super()._decide(offers, rounds, choices)
 
     def decide_row(
