@@ -6,10 +6,14 @@ from typing import Any, assert_never
 
 import numpy as np
 
+from cbandit.core.features import Kind
 from cbandit.models.uplift.tree import Condition, PolicyTree
 from cbandit.tables.encoding.category import Category
+from cbandit.tables.encoding.date import Date
 from cbandit.tables.encoding.encoder import Encoder
 from cbandit.tables.encoding.number import Number
+from cbandit.tables.encoding.text import Text
+from cbandit.tables.encoding.vector import Vector
 
 
 def leaf_table(tree: PolicyTree, encoder: Encoder, arms: Sequence[Any]) -> list[dict[str, Any]]:
@@ -56,6 +60,16 @@ def _clauses(path: Sequence[Condition], encoder: Encoder) -> list[str]:
             case Category():
                 if True in conditions or part.column not in settled_columns:
                     clauses.append(is_or_is_not)
+            case Date(since=Number() as since) if name == since.column:
+                clauses.append(_range_clause(since, conditions.get(True), conditions.get(False)))
+            case Date() if name.kind is Kind.NUMBER:
+                low = conditions[True].threshold if True in conditions else -math.inf
+                high = conditions[False].threshold if False in conditions else math.inf
+                clauses.append(part.describe_wave(name, low, high))
+            case Date() | Text() | Vector():  # a flag, since trees do not split on blocks
+                clauses.append(
+                    f"{name.rpartition('=')[0]} is {'' if True in conditions else 'not '}{name.rpartition('=')[2]}"
+                )
             case _:
                 assert_never(part)
     return clauses
@@ -66,11 +80,11 @@ def _range_clause(part: Number, over: Condition | None, under: Condition | None)
     side = over or under
     assert side
     if over and under:
-        text = f"{_short_threshold(part, over)} < {part.column} <= {_short_threshold(part, under)}"
+        text = f"{_short_threshold(part, over)} < {part.label} <= {_short_threshold(part, under)}"
     elif np.allclose(_gap(part, side), (part.low, part.high), rtol=1e-9, atol=1e-9 * part.sd):
-        text = f"{part.column} = {part.high if over else part.low:.12g}"  # the column has two values
+        text = f"{part.label} = {part.high if over else part.low:.12g}"  # the column has two values
     else:
-        text = f"{part.column} {'>' if over else '<='} {_short_threshold(part, side)}"
+        text = f"{part.label} {'>' if over else '<='} {_short_threshold(part, side)}"
     fill = (part.fill - part.mean) / part.sd  # what a missing value is encoded as
     includes_missing = (not over or fill > over.threshold) and (not under or fill <= under.threshold)
     return f"{text} (or missing)" if part.flagged and includes_missing else text

@@ -11,6 +11,7 @@ from cbandit.cli.display import (
 from cbandit.cli.options import (
     RunOptions,
 )
+from cbandit.core.progress import progress_notes
 
 if TYPE_CHECKING:
     from cbandit.experiment.configs.resolving import RawConfig
@@ -31,7 +32,7 @@ def plan_and_run(raw_config: RawConfig, options: RunOptions, cap_rounds: bool = 
     """Apply the options to a config, and plan and run it. `cap_rounds` limits a large table's default length."""
     from cbandit.experiment.planning.defaults import sized_plan
 
-    with spinner("Reading and preparing the data", options.quiet):
+    with spinner("Reading and preparing the data", options.quiet), progress_notes(options.tell):
         plan = sized_plan(options.apply(raw_config), options.tell, cap_rounds)
 
     from cbandit.experiment.runner import start  # imported late, so that bad input is refused at once

@@ -2,10 +2,10 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,12 @@ import pandas as pd
 from cbandit.agents.training import MOST_SAMPLE_ROWS, Trainer
 from cbandit.core.arrays import Floats
 from cbandit.core.cache import Cache
-from cbandit.core.errors import InputError, warn
+from cbandit.core.errors import InputError, suggest, warn
 from cbandit.core.memory import refuse_beyond_memory
 from cbandit.core.offers import MAX_ARMS, MAX_ITEMS, MAX_OFFERED
 from cbandit.core.outline import ItemsOutline, Outline
 from cbandit.core.streams import Streams
+from cbandit.core.wording import fold
 from cbandit.serving.arms import Arms
 from cbandit.serving.definition import define, read_settings
 from cbandit.serving.file import PolicyParts
@@ -25,8 +26,9 @@ from cbandit.serving.history import History
 from cbandit.serving.items import item_frame
 from cbandit.tables.arm_features import KEY_NAME
 from cbandit.tables.columns import find_column
-from cbandit.tables.encoding.column import ID_NAME, Requests
-from cbandit.tables.encoding.encoder import Encoder
+from cbandit.tables.encoding.column import ID_NAME, LeftOut, Requests
+from cbandit.tables.encoding.encoder import Encoder, refuse_idle_embedding
+from cbandit.tables.encoding.identifiers import is_prose
 from cbandit.tables.encoding.items import ItemEncoding
 from cbandit.tables.offered import find_available_column
 from cbandit.tables.options import require_filled
@@ -35,6 +37,39 @@ from cbandit.tables.reading.notation import notation_of
 from cbandit.tables.reading.sheet import read_sheet, sheet_from_frame
 
 _FEWEST_EXAMPLES = 2  # one row cannot show how a column varies
+
+
+class ColumnChoices(NamedTuple):
+    """The arguments of `Policy` that say how to use the columns of its example and its items."""
+
+    features: Collection[str] = ()
+    text: Collection[str] = ()
+    embedding: str | os.PathLike[str] | None = None
+    will_learn: bool = True  # whether the encoding of text improves as texts come
+
+    def requests(self, frame: pd.DataFrame) -> Requests:
+        """Return what they ask of one of the two tables. It passes over names that may be the other's."""
+        present = set(map(fold, frame.columns))
+        features, text = (
+            [name for name in names if fold(name) in present] for names in (self.features, self.text)
+        )
+        requests = Requests.of(
+            frame, features, text, os.fspath(self.embedding) if self.embedding else None, ""
+        )
+        return replace(requests, will_learn=self.will_learn)
+
+    def check_used(self, *encoders: Encoder) -> None:
+        """Refuse a name that is in neither table, and an embedding that has no text."""
+        known = [name for encoder in encoders for name in (*encoder.columns, *encoder.left_out)]
+        for key, names in (("features", self.features), ("text", self.text)):
+            for name in names:
+                if fold(name) not in map(fold, known):
+                    hint = suggest(name, known) if known else "Give `example` or `items`, with that column."
+                    raise InputError(f"{key}: there is no column {name!r}. {hint}")
+        refuse_idle_embedding(Requests(embedding=str(self.embedding or "")), *encoders)
+
+
+_NO_CHOICES = ColumnChoices()
 
 
 def cold_start(
@@ -48,12 +83,15 @@ def cold_start(
     horizon: int | None,
     items: Any = None,
     item: str | None = None,
+    columns: ColumnChoices = _NO_CHOICES,
 ) -> PolicyParts:
     """Check the arguments of `Policy`, and build a policy that has learned nothing."""
     streams = Streams(seed, 0)
     item_encoding = item_features = None
     if items is not None:
-        item_encoding, arms, item_features = _read_items(items, item, arms)
+        item_encoding, arms, item_features = _read_items(items, item, arms, columns)
+        # An item without an id is remembered by its encoded context, which therefore must not change.
+        columns = columns._replace(will_learn=item_encoding.key is not None)
     elif item is not None:
         raise InputError(f"item = {item!r}: it names a column of `items`, which is not given.")
     most_arms = MAX_ARMS if item_encoding is None else MAX_ITEMS
@@ -72,7 +110,8 @@ def cold_start(
             "with `evaluate` and then `train`, or start with auto."
         )
 
-    encoder, sample, available = _fit_encoder(example, policy_arms, streams("rows"))
+    encoder, sample, available = _fit_encoder(example, policy_arms, streams("rows"), columns)
+    columns.check_used(encoder, *([item_encoding.encoder] if item_encoding else []))
     # A model that needs rewards of 0 or 1 is let through here, since each reward is checked as it comes.
     outline = Outline(len(sample), policy_arms.names, encoder.features, binary=True)
     if item_encoding is not None:
@@ -104,7 +143,7 @@ def cold_start(
 
 
 def _read_items(
-    items: Any, item: str | None, arms: Sequence[Any] | None
+    items: Any, item: str | None, arms: Sequence[Any] | None, columns: ColumnChoices
 ) -> tuple[ItemEncoding, list[Any], Floats | None]:
     """Fit an encoding to a table of items. Returns the encoding, the items' ids and their (K, m) features.
 
@@ -117,14 +156,21 @@ def _read_items(
         items = item_frame(items)
         sheet = sheet_from_frame(items.reset_index(drop=True), keep_rows=True)
     frame = sheet.frame
-    # Prefer a column that is named like ids and is unique, then any so named, then any unique non-numeric one.
+    requests = columns.requests(frame)
+    # Prefer a column that is named like ids and is unique, then any so named, then any unique one of words.
     id_columns = [name for name in frame.columns if KEY_NAME.search(name)]
     id_columns = [name for name in id_columns if frame[name].is_unique] or id_columns
-    id_columns = id_columns or [
-        name for name in frame.select_dtypes(exclude="number").columns if frame[name].is_unique
-    ]
+    words = sorted(frame.select_dtypes(["str", "category"]).columns, key=lambda name: name in requests.text)
+    id_columns = id_columns or [name for name in words if frame[name].is_unique]
     key = find_column(frame, item, "item") if item is not None else next(iter(id_columns), None)
-    encoding = ItemEncoding.fit(frame, key)
+    encoding = ItemEncoding.fit(
+        frame[[name for name in frame.columns if name in {key, *requests.wanted(frame.columns)}]],
+        key,
+        requests,
+    )
+    _warn_of_left_out("items", encoding.encoder.left_out)
+    if key in words and key not in requests.text and is_prose(frame[key].dropna().astype("str")):
+        warn(f"items: {key!r} serves only as the items' ids. To use its words too, give text=[{key!r}].")
     features = encoding.encoder.encode(frame) if encoding.encoder.columns else None
     encoding = replace(encoding, encoder=encoding.encoder.with_notation(notation_of(sheet)))
     if key is None:
@@ -167,7 +213,9 @@ def _checked_arms(arms: Sequence[Any], minimize: bool, costs: Mapping[Any, float
     return replace(checked, costs=tuple(cost_by_arm))
 
 
-def _fit_encoder(example: Any, arms: Arms, rng: np.random.Generator) -> tuple[Encoder, Floats, str | None]:
+def _fit_encoder(
+    example: Any, arms: Arms, rng: np.random.Generator, columns: ColumnChoices
+) -> tuple[Encoder, Floats, str | None]:
     """Fit the encoder to the example contexts.
 
     Also returns a sample of the encoded contexts, and the name of the column that lists each row's available arms, if
@@ -182,21 +230,37 @@ def _fit_encoder(example: Any, arms: Arms, rng: np.random.Generator) -> tuple[En
     )
     available = find_available_column(sheet.grid.cells, arms.finder)
     frame = sheet.frame.drop(columns=available or [])
-    encoder = Encoder.fit(
-        frame, Requests(examples=[name for name in frame.columns if not ID_NAME.search(name)])
-    )
+    requests = columns.requests(frame)
+    frame = frame[[name for name in frame.columns if name in requests.wanted(frame.columns)]]
+    examples = [name for name in frame.columns if name in requests.named or not ID_NAME.search(name)]
+    encoder = Encoder.fit(frame, replace(requests, examples=examples))
     encoder = encoder.with_notation(notation_of(sheet))
     if len(frame) < _FEWEST_EXAMPLES or not encoder.columns:
         raise InputError(
             " ".join(
                 [
                     "example: no column can serve as the context. Give more rows, which show how each varies.",
-                    *encoder.notes,
+                    *(f"As it is, {_left_out_message(*pair)}" for pair in encoder.left_out.items()),
                 ]
             )
         )
-    for column in frame.columns.difference(list(encoder.columns)):
-        reason = encoder.left_out[column]
-        warn(f"example: the policy will ignore {column!r}, which was left out as {reason}.")
+    _warn_of_left_out("example", encoder.left_out)
     rows = rng.permutation(len(frame))[:MOST_SAMPLE_ROWS]
     return encoder, encoder.encode(frame.iloc[rows]), available
+
+
+def _warn_of_left_out(table: str, left_out: Mapping[str, LeftOut]) -> None:
+    for name, reason in left_out.items():
+        warn(f"{table}: {_left_out_message(name, reason)}")
+
+
+def _left_out_message(name: str, reason: LeftOut) -> str:
+    """Say that a column is left out and, if there is a way, which argument of `Policy` has it used."""
+    remedies = {
+        LeftOut.FREE_TEXT: f" To use it, give text=[{name!r}].",
+        LeftOut.LISTS: f" To use lists of words, give text=[{name!r}]. Lists of numbers must have one length.",
+        LeftOut.IDS: " To use it, list it in `features` with the other columns.",
+        LeftOut.DATES: " To use it, list it in `features` with the other columns.",
+        LeftOut.CONSTANT: " To use it, give rows in which it varies.",
+    }
+    return f"the policy will ignore {name!r}, which was left out as {reason}.{remedies.get(reason, '')}"

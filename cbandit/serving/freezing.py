@@ -11,6 +11,7 @@ from cbandit.core.errors import InputError, note
 from cbandit.core.offers import Catalogue, Offers
 from cbandit.serving.file import PolicyParts
 from cbandit.serving.history import History
+from cbandit.serving.texts import without_seen_texts
 from cbandit.tables.encoding.category import Category
 from cbandit.tables.encoding.identifiers import PERSONAL
 
@@ -52,7 +53,7 @@ def frozen_copy(policy: PolicyParts) -> PolicyParts:
             f"would stay, and {LEAST_AGREEMENT:.0%} must. Train it on more rows, or choose a linear policy or a tree."
         )
     note(f"The frozen policy holds no training rows, and {agreement:.1%} of its choices stay the same.")
-    definition = replace(definition, frozen=True, agreement=agreement)
+    definition = replace(without_seen_texts(definition), frozen=True, agreement=agreement)
     return policy._replace(definition=definition, agent=agent, history=History(policy.history.updates))
 
 

@@ -4,16 +4,21 @@ import numpy as np
 import pandas as pd
 
 from cbandit.core.arrays import Floats, Ints
+from cbandit.core.features import NUMBERS, Layout
+from cbandit.learn.blocks import block_predictions
 
 MOST_ROWS = 20_000  # a larger table is sampled
 FEWEST_ERRORS = 15  # with fewer errors to avoid, a column could avoid them all by chance
 ERRORS_LEFT = 0.05  # a column leaks if it leaves at most this share of the errors
 
 
-def find_leaking_columns(frame: pd.DataFrame, rewards: Floats) -> list[str]:
+def find_leaking_columns(
+    frame: pd.DataFrame, rewards: Floats, layout: Layout = NUMBERS, contexts: Floats | None = None
+) -> list[str]:
     """Return the columns that each avoid 95% of the errors made by always choosing the commonest best arm.
 
-    Rows in which several arms tie for the best reward are ignored.
+    Rows in which several arms tie for the best reward are ignored. A text or a vector is judged as a whole, by its
+    features among the encoded `contexts`.
     """
     untied = np.flatnonzero((rewards == rewards.max(axis=1, keepdims=True)).sum(axis=1) == 1)
     # The sample is fixed, so that the answer depends on the table and not on the run's seed.
@@ -22,10 +27,12 @@ def find_leaking_columns(frame: pd.DataFrame, rewards: Floats) -> list[str]:
     errors = len(best) - np.bincount(best, minlength=1).max()
     if errors < FEWEST_ERRORS:
         return []
+    columns = frame.iloc[rows]
+    if layout.blocks and contexts is not None:
+        scores = block_predictions(layout, contexts[rows], np.eye(rewards.shape[1])[best])
+        columns = columns.assign(**{name: by_arm.argmax(axis=1) for name, by_arm in scores.items()})
     return [
-        name
-        for name in frame.columns
-        if _leave_one_out_errors(frame[name].iloc[rows], best) <= ERRORS_LEFT * errors
+        name for name in frame.columns if _leave_one_out_errors(columns[name], best) <= ERRORS_LEFT * errors
     ]
 
 

@@ -13,6 +13,7 @@ from cbandit.core.features import Feature, Kind
 from cbandit.core.wording import fold, listing
 from cbandit.tables.encoding.column import (
     ID_NAME,
+    MISSING,
     RARE,
     WHOLE,
     ColumnEncoding,
@@ -69,17 +70,18 @@ class Category(ColumnEncoding):
         text = column.astype("str")
         present = text.dropna()
         counts = present.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-        is_named = name in requests.named and counts.iloc[0] > 1
         is_example = name in requests.examples
+        fewest_rows = 1 if is_example else min(RARE, len(text) / 100)
         if not declared:
-            if counts[counts.index.str.fullmatch(DATE)].sum() > 0.9 * len(present):
+            if holds_dates(counts):
                 return LeftOut.DATES
             if not ID_NAME.search(name):
                 refuse_stray_words(present)
             reason = why_no_category(name, counts, is_example)
-            if reason is LeftOut.FREE_TEXT or (reason and not is_named):
+            if reason is LeftOut.FREE_TEXT or (reason and name not in requests.named):
                 return reason
-        fewest_rows = 1 if is_example else min(RARE, len(text) / 100)
+            if reason and not is_example:  # ids that the user asked for, each of which has few rows
+                fewest_rows = 2
         common = counts[counts >= fewest_rows].head(_MOST_LEVELS_KEPT)
         personal = np.array([bool(PERSONAL.search(level)) for level in common.index], bool)
         if 2 * common[personal].sum() > common.sum() or (common.empty and not declared):
@@ -160,7 +162,7 @@ class Category(ColumnEncoding):
         if isinstance(value, int | float | np.number | np.bool_):
             return self._aliases.get(value, UNSEEN)
 
-        from cbandit.tables.reading.numerals import MISSING, NO_NUMBER
+        from cbandit.tables.reading.numerals import NO_NUMBER
 
         text = str(value).strip()
         if (place := self._places.get(text)) is not None:
@@ -229,8 +231,17 @@ class Category(ColumnEncoding):
         return "a rare or unseen level" if self.pooled else "an unseen level", listing(self.levels, 3)
 
     @property
+    def description(self) -> str:
+        return self.describe_unfamiliar()[1]
+
+    @property
     def expects_unfamiliar(self) -> bool:
         return self.pooled
+
+
+def holds_dates(counts: pd.Series[int]) -> bool:
+    """Return whether nine rows in ten hold a date, given the rows of each distinct text."""
+    return bool(counts[counts.index.str.fullmatch(DATE)].sum() > 0.9 * counts.sum())
 
 
 def _normalised(text: str) -> str:

@@ -5,11 +5,11 @@ A server must encode ordinary values without loading pandas, so the subclasses i
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from cbandit.core.features import Feature
 if TYPE_CHECKING:
     import pandas as pd
 
+MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?")
+"""Words for a missing value in any column. Their case matters: Na is sodium."""
 RARE = 5
 """A level, or a flag, with fewer rows than this has too few to learn from."""
 WHOLE = re.compile(r"(-?\d{1,30})([.,]0{1,2})?")  # a whole number, such as 7 or 7.0
@@ -37,17 +39,51 @@ class LeftOut(StrEnum):
     DATES = "dates or times"
     FREE_TEXT = "free text"
     LISTS = "lists"
+    UNSHARED_WORDS = "text in which no word recurs"
+
+    @property
+    def remedy(self) -> str | None:
+        """The sentence that tells the user how to have such a column used, if there is a way."""
+        return {
+            LeftOut.IDS: "To use ids that recur, and so save them, list them among the features (--feature).",
+            LeftOut.DATES: "To use a date that is known when choosing, list it among the features (--feature).",
+            LeftOut.FREE_TEXT: "To use text that is known when choosing, name it as text (--text).",
+            LeftOut.LISTS: "Lists of numbers are used if all have one length. Name lists of words as text (--text).",
+        }.get(self)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Requests:
     """What the caller of `Encoder.fit` knows about the columns, beyond what their values show."""
 
     named: Collection[
         str
-    ] = ()  # columns that the user listed as features, which are used even if they are ids
+    ] = ()  # columns that the user listed as features, which may then be ids, dates or text
+    text: Collection[str] = ()  # columns that the user named as free text
+    embedding: str | None = None  # the sentence-embedding model for text
+    time: pd.Series | None = None  # when each of a log's decisions was made
     # Columns whose rows may show each value only once, as examples or a catalogue do, and yet hold no ids.
     examples: Collection[str] = ()
+    will_learn: bool = False  # more rows will come, from which the encoding of text may improve
+
+    @classmethod
+    def of(
+        cls,
+        frame: pd.DataFrame,
+        features: Iterable[str],
+        text: Iterable[str],
+        embedding: str | None,
+        prefix: str = "environment.",
+    ) -> Self:
+        """Find the columns that the settings `features` and `text` name. `prefix` starts their keys in errors."""
+        from cbandit.tables.columns import find_column
+
+        named = {find_column(frame, name, f"{prefix}features") for name in features}
+        return cls(named, {find_column(frame, name, f"{prefix}text") for name in text}, embedding)
+
+    def wanted(self, columns: Iterable[str]) -> set[str]:
+        """Return the columns to encode: those that are named, or else all these `columns`, and the text."""
+        return {*(self.named or columns), *self.text}
 
 
 NO_REQUESTS = Requests()
@@ -151,6 +187,11 @@ class ColumnEncoding(ABC):
     @abstractmethod
     def describe_unfamiliar(self) -> tuple[str, str]:
         """Return two phrases for a warning: what to call an unfamiliar value, and what the fitted rows held."""
+
+    @property
+    def description(self) -> str:
+        """What `cbandit inspect` says of the column."""
+        return "; ".join(self.steps)
 
     @property
     def expects_unfamiliar(self) -> bool:

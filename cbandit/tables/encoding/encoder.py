@@ -3,8 +3,9 @@
 An encoder holds only plain values, and keeps no reference to the table that it was fitted on.
 """
 
+import operator
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
@@ -15,11 +16,15 @@ import numpy as np
 from cbandit.core.arrays import Floats
 from cbandit.core.errors import InputError
 from cbandit.core.features import Feature, Layout
-from cbandit.core.state import SCRATCH
+from cbandit.core.state import SCRATCH, require
 from cbandit.tables.encoding.category import Category
 from cbandit.tables.encoding.column import NO_REQUESTS, LeftOut, Notation, Requests
+from cbandit.tables.encoding.date import DAY, Date
+from cbandit.tables.encoding.duration import Duration
 from cbandit.tables.encoding.factor import Factor
 from cbandit.tables.encoding.number import Number
+from cbandit.tables.encoding.text import Text
+from cbandit.tables.encoding.vector import Vector
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,27 +33,24 @@ MAX_VALUES = 500_000_000  # 4 GB of contexts
 _LARGEST = 1e38  # a bound that fits in a float32, so that any NumPy float can be compared with it
 
 
-AnyEncoding = Number | Factor | Category
+AnyEncoding = Text | Vector | Date | Duration | Number | Factor | Category
 """The kinds of column, in the order in which they are tried."""
 
 
 def fit_column(name: str, column: pd.Series, requests: Requests = NO_REQUESTS) -> AnyEncoding | LeftOut:
     """Fit the first kind of encoding that suits a column, or return the reason for leaving the column out."""
-    from cbandit.tables.reading.stored import holds_lists  # not at the top, since it needs pandas
-
     if column.isna().all():
         return LeftOut.EMPTY
-    if column.nunique(dropna=False) == 1:
+    may_vary_later = requests.will_learn and name in requests.text
+    if not may_vary_later and column.head(100).nunique(dropna=False) == 1 == column.nunique(dropna=False):
         return LeftOut.CONSTANT
-    if holds_lists(column):
-        return LeftOut.LISTS
     kinds: tuple[type[AnyEncoding], ...] = get_args(AnyEncoding)
     return next(found for kind in kinds if (found := kind.fit(name, column, requests)))
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """Turns rows into feature vectors. It is fitted once, on a table's contexts, and never changes afterwards."""
+    """Turns rows into feature vectors. It is fitted to a table's contexts, and never sees a reward."""
 
     parts: tuple[AnyEncoding, ...]  # the encoding of each column that is kept
     left_out: dict[str, LeftOut]  # why each other column is not a feature
@@ -57,23 +59,49 @@ class Encoder:
     @classmethod
     def fit(cls, frame: pd.DataFrame, requests: Requests = NO_REQUESTS) -> Self:
         """Fit an encoding to each column, with notes for the user on what was done to which."""
-        parts = []
-        left_out = defaultdict(list)
-        for name in frame.columns:
-            if isinstance(part := fit_column(name, frame[name], requests), LeftOut):
-                left_out[part].append(name)
-            else:
-                parts.append(part)
+        fitted = {name: fit_column(name, frame[name], requests) for name in frame.columns}
+        notes: list[str] = []
+        if requests.time is not None:
+            frame = frame.assign(**{str(requests.time.name): requests.time})
+            fitted, notes = _with_times_since(fitted, frame, str(requests.time.name))
+        clocks = {part.until for part in fitted.values() if isinstance(part, Date)}
+        for name, part in fitted.items():
+            if isinstance(part, Date) and not part.features and name not in clocks:
+                fitted[name] = LeftOut.CONSTANT
+        parts = tuple(part for part in fitted.values() if not isinstance(part, LeftOut))
+        left_out = {name: reason for name, reason in fitted.items() if isinstance(reason, LeftOut)}
+
         columns_by_step = defaultdict(list)
         for part in parts:
             for heading in part.summaries:
                 columns_by_step[heading].append(part.column)
         columns_by_step["Missing values filled and flagged"] = [part.column for part in parts if part.flagged]
-        columns_by_step |= {f"Left out as {reason}": names for reason, names in left_out.items()}
-        notes = [f"{step}: {', '.join(names)}." for step, names in columns_by_step.items() if names]
+        notes = [f"{step}: {', '.join(names)}." for step, names in columns_by_step.items() if names] + notes
+        for reason in dict.fromkeys(left_out.values()):
+            names = [name for name in left_out if left_out[name] is reason]
+            notes += filter(None, [f"Left out as {reason}: {', '.join(names)}.", reason.remedy])
         notes += [note for part in parts for note in part.fitting_notes(frame[part.column])]
-        reasons = {name: reason for reason, names in left_out.items() for name in names}
-        return cls(tuple(parts), reasons, tuple(notes))
+        return cls(parts, left_out, tuple(notes))
+
+    @property
+    def date_columns(self) -> list[str]:
+        """The columns that hold dates, whether they were kept or left out."""
+        kept = [part.column for part in self.parts if isinstance(part, Date)]
+        return [*(name for name, reason in self.left_out.items() if reason is LeftOut.DATES), *kept]
+
+    @cached_property
+    def texts(self) -> tuple[Text, ...]:
+        """The encodings of its columns of free text."""
+        return tuple(part for part in self.parts if isinstance(part, Text))
+
+    def with_texts(self, change: Callable[[Text], Text]) -> Self:
+        """Return a copy with a change made to the encoding of each text, or itself if none changes."""
+        parts = tuple(change(part) if isinstance(part, Text) else part for part in self.parts)
+        return self if all(map(operator.is_, parts, self.parts, strict=True)) else replace(self, parts=parts)
+
+    def check(self) -> None:
+        readers = {part.column for part in self.parts if isinstance(part, Date)}
+        require(all(part.until in (None, *readers) for part in self.parts if isinstance(part, Date)))
 
     def one_hot(self) -> Self:
         """Return a copy that gives flags in place of each factor's code, as `OneHot` does for encoded contexts."""
@@ -116,9 +144,28 @@ class Encoder:
                 f"{MAX_VALUES:,} values. Drop some columns, or use a sample of the rows."
             )
         out = np.zeros((len(frame), len(self.features)))
-        for (part, start), name in zip(self._starts, self.find(tuple(frame.columns)), strict=True):
-            part.encode_many(frame[name], out[:, start : start + len(part.features)])
+        names = dict(zip(self.columns, self.find(tuple(frame.columns)), strict=True))
+        for part, start in self._starts:
+            part.encode_many(frame[names[part.column]], out[:, start : start + len(part.features)])
+        for date, clock, since, features in self._times_since:
+            import pandas as pd
+
+            days = date.days_to(clock, frame[names[date.column]], frame[names[clock.column]])
+            since.encode_many(pd.Series(days), out[:, features])
         return out
+
+    @cached_property
+    def _times_since(self) -> list[tuple[Date, Date, Number, slice]]:
+        """For each date with a time since: it, the date that it counts to, the days' encoding, and their features."""
+        dates = {part.column: part for part in self.parts if isinstance(part, Date)}
+        found = []
+        for part, start in self._starts:
+            if isinstance(part, Date) and part.since and part.until:
+                stop = start + len(part.features)
+                found.append(
+                    (part, dates[part.until], part.since, slice(stop - len(part.since.features), stop))
+                )
+        return found
 
     def encode_row(self, row: Mapping[str, Any]) -> Floats:
         """Encode one row as a (features,) array, with the same result as `encode`."""
@@ -130,7 +177,7 @@ class Encoder:
 
         Returns None otherwise. This is the fast path of `encode_row`.
         """
-        if not self._has_quick_path:
+        if self._times_since:
             return None
         out = np.zeros(len(self.features))
         cells: Any = out.data
@@ -143,14 +190,22 @@ class Encoder:
             for name, start, settings in self._quick_levels:
                 offset, value = settings[row[name]]
                 cells[start + offset] = value
+            for part, features in self._other_parts:
+                part.encode_one(value := row[part.column], out[features])
+                if part.is_unfamiliar(value):
+                    return None
         except LookupError, TypeError, ValueError, ArithmeticError:
             return None
         return out
 
     @cached_property
-    def _has_quick_path(self) -> bool:
-        """Whether every column is of a kind that `encode_familiar_row` handles."""
-        return len(self._quick_numbers) + len(self._quick_levels) == len(self.parts)
+    def _other_parts(self) -> list[tuple[AnyEncoding, slice]]:
+        """The encodings that `encode_familiar_row` calls and does not inline, with their features."""
+        return [
+            (part, slice(start, start + len(part.features)))
+            for part, start in self._starts
+            if type(part) is not Number and not isinstance(part, Category)
+        ]
 
     @cached_property
     def _quick_numbers(self) -> list[tuple[str, int, float, float, float, float]]:
@@ -160,7 +215,7 @@ class Encoder:
         """
         entries = []
         for part, start in self._starts:
-            if isinstance(part, Number):
+            if type(part) is Number:
                 low = max(part.floor, part.familiar_range[0], -_LARGEST)
                 high = min(part.ceiling, part.familiar_range[1], _LARGEST)
                 for code in part.notation.codes:
@@ -183,16 +238,48 @@ class Encoder:
 
     def _encode_any_row(self, row: Mapping[str, object]) -> Floats:
         out = np.zeros(len(self.features))
-        for (part, start), name in zip(self._starts, self.find(tuple(row)), strict=False):
+        names = dict(zip(self.columns, self.find(tuple(row)), strict=True))
+        for part, start in self._starts:
+            name = names[part.column]
             try:
                 part.encode_one(row[name], out[start : start + len(part.features)])
             except InputError as error:
                 raise InputError(f"Column {name!r}: {error}") from None
+        for date, clock, since, features in self._times_since:
+            seconds = clock.seconds(row[names[clock.column]])[0] - date.seconds(row[names[date.column]])[0]
+            since.encode_one(seconds / DAY, out[features])
         return out
 
     def find(self, names: tuple[Hashable, ...]) -> tuple[Any, ...]:
         """Match each of `columns` to one of these names, ignoring case and spacing. A missing column is refused."""
         return _find(self.columns, names)
+
+
+def _with_times_since(
+    fitted: dict[str, AnyEncoding | LeftOut], frame: pd.DataFrame, time: str
+) -> tuple[dict[str, AnyEncoding | LeftOut], list[str]]:
+    """Give each date the days from it to the column `time`, which then has to be read too. Also returns notes."""
+    clock = fitted.get(time) or Date.reader(time, frame[time])
+    dates = [part for name, part in fitted.items() if isinstance(part, Date) and name != time]
+    if not isinstance(clock, Date) or not dates:
+        return fitted, []
+    dates = [date.counting_to(clock, frame) for date in dates]
+    notes = [
+        f"{date.column} is over a day later than {time} in {later:,} rows. If it was not known when the decision "
+        "was made, take it out of the features."
+        for date in dates
+        if (later := np.sum(date.days_to(clock, frame[date.column], frame[time]) < -1))
+    ]
+    needed = [*dates, clock] if any(date.until for date in dates) else dates
+    return fitted | {date.column: date for date in needed}, notes
+
+
+def refuse_idle_embedding(requests: Requests, *encoders: Encoder) -> None:
+    """Refuse an embedding model that none of these encoders uses, since no column is taken as text."""
+    if requests.embedding and not any(encoder.texts for encoder in encoders):
+        raise InputError(
+            "embedding: no column is used as text, so there is nothing to embed. Name one with --text."
+        )
 
 
 @lru_cache(maxsize=256)

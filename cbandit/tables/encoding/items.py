@@ -1,10 +1,11 @@
 """Encodes the features, and checks the ids, of a table that has a row for each item."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from cbandit.core.errors import InputError
 from cbandit.core.offers import MAX_ITEMS
+from cbandit.tables.encoding.column import NO_REQUESTS, Requests
 from cbandit.tables.encoding.encoder import Encoder
 
 if TYPE_CHECKING:
@@ -19,14 +20,14 @@ class ItemEncoding:
     encoder: Encoder
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, key: str | None) -> Self:
-        """Fit an encoder to every column but `key`."""
+    def fit(cls, frame: pd.DataFrame, key: str | None, requests: Requests = NO_REQUESTS) -> Self:
+        """Fit an encoder to every column but `key`, and to that too if it is named as text, as a title may be."""
         import pandas as pd
 
-        from cbandit.tables.encoding.column import ID_NAME, SERIAL_NAME, Requests
+        from cbandit.tables.encoding.column import ID_NAME, SERIAL_NAME
         from cbandit.tables.reading.layout import UNNAMED
 
-        frame = frame.drop(columns=[key] if key in frame.columns else [])
+        frame = frame.drop(columns=[key] if key in frame.columns and key not in requests.text else [])
 
         def is_measured(name: str) -> bool:
             """Return whether a column is a measurement, such as a price, even if its values never repeat."""
@@ -34,7 +35,10 @@ class ItemEncoding:
             return pd.api.types.is_numeric_dtype(frame[name]) and not named_as_id
 
         return cls(
-            key, Encoder.fit(frame, Requests(examples=list(filter(is_measured, frame.columns)))).one_hot()
+            key,
+            Encoder.fit(
+                frame, replace(requests, examples=list(filter(is_measured, frame.columns)))
+            ).one_hot(),
         )
 
 

@@ -62,19 +62,17 @@ class Number(ColumnEncoding):
             return None
         values = numbers(column)
         known = values[~np.isnan(values)]
-        # From 2001 to 2096, in seconds or in milliseconds.
-        is_unix_time = any(((1e9 * unit < known) & (known < 4e9 * unit)).all() for unit in (1, 1e3))
-        if is_unix_time and TIME_NAME.search(name):
+        if holds_unix_times(name, known):
             return LeftOut.DATES
         if (known == np.round(known)).all():
             if name not in requests.examples and _looks_like_ids(name, known):
                 return LeftOut.IDS
             if ID_NAME.search(name):  # numbers such as a store_id are names, so the column is a category
                 return None
-        return cls._from_values(name, values)
+        return cls.from_values(name, values)
 
     @classmethod
-    def _from_values(cls, name: str, values: Floats) -> Self:
+    def from_values(cls, name: str, values: Floats) -> Self:
         """Fit the encoding to a column's numbers, with NaN for the missing ones."""
         missing = np.isnan(values)
         ordinary = ordinary_values(values[~missing])
@@ -111,6 +109,11 @@ class Number(ColumnEncoding):
             f"run from {self.low:.10g} to {self.high:.10g}, so it counts as the nearer of those. If it stands for "
             "unknown, list it under environment.read.missing."
         ]
+
+    @property
+    def label(self) -> str:
+        """What a rule calls its value."""
+        return self.column
 
     @property
     def steps(self) -> list[str]:
@@ -269,12 +272,22 @@ class Number(ColumnEncoding):
     def describe_unfamiliar(self) -> tuple[str, str]:
         return "a far-out value", f"{self.low:.10g} to {self.high:.10g}"
 
+    @property
+    def description(self) -> str:
+        return self.describe_unfamiliar()[1]
+
     def looks_shrunk(self, column: pd.Series) -> bool:
         sizes = np.abs(self.read_column(column))
         sizes = sizes[sizes > 0]
         return bool(
             2 * len(sizes) > len(column) and sizes.min() < sizes.max() < abs(self.fill) / _SHRINK_FACTOR
         )
+
+
+def holds_unix_times(name: str, values: Floats) -> bool:
+    """Return whether a column is named like a time, and holds seconds or milliseconds from 2001 to 2096."""
+    in_range = any(((1e9 * unit < values) & (values < 4e9 * unit)).all() for unit in (1, 1e3))
+    return in_range and bool(TIME_NAME.search(name))
 
 
 def _looks_like_ids(name: str, whole: Floats) -> bool:

@@ -1,6 +1,7 @@
 """Builds rows in the data's own column names and units, for a user's class that asks for raw values.
 
 Each row is a dict. A number is a float, a category is text as the training data spelt it, and a missing value is None.
+Free text is a string, a date a datetime, a duration a timedelta, and a vector a list of floats.
 """
 
 from collections.abc import Iterable, Mapping

@@ -21,14 +21,19 @@ def from_arrow(table: pa.Table) -> pd.DataFrame:
             columns[place] = table.select([place]).to_pandas().reset_index().iloc[:, -1].array
             continue
         if pa.types.is_interval(column.type):  # DuckDB's INTERVAL, which neither pandas nor Parquet can hold
-            column = pa.array(
-                [None if cell is None else str(cell) for cell in column.to_pylist()], pa.string()
-            )
+            column = pa.array(map(_microseconds, column.to_pylist()), pa.duration("us"))
         if entry.get("pandas_type") == "categorical" and pa.types.is_integer(column.type):
             column = column.dictionary_encode()  # Parquet remembers the categories only of text
         columns[place] = pd.arrays.ArrowExtensionArray(column.cast(_without_views(column.type)))
     names = ["" if name.startswith("__index_level_") else name for name in table.column_names]
     return pd.DataFrame(columns, pd.RangeIndex(len(table))).set_axis(names, axis=1)
+
+
+def _microseconds(interval: Any) -> int | None:
+    """Return the length of an interval. A month counts as 30 days, as it does in DuckDB."""
+    if interval is None:
+        return None
+    return int((30 * interval.months + interval.days) * 86_400_000_000 + interval.nanoseconds // 1000)
 
 
 def restore_range_index(table: pa.Table) -> pa.Table:

@@ -8,9 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cbandit.core.arrays import Bools, Floats
-
-MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?")
-"""Words for a missing value in any column. Their case matters: Na is sodium."""
+from cbandit.tables.encoding.column import MISSING as MISSING
 
 NO_NUMBER = (
     *(word.lower() for word in MISSING),

@@ -14,6 +14,7 @@ from cbandit.tables.reading.numerals import spell
 LIST_SEPARATOR = "|"
 """What joins a list's elements where it is written as text."""
 
+_LONGEST_VECTOR = 4096  # a longer sparse vector is not expanded
 # What pandas infers for an object column that may hold lists or dicts.
 _MIXED = ("mixed", "mixed-integer", "unknown-array")
 
@@ -153,11 +154,19 @@ def _hashable(value: object) -> object:
         case str() | int() | float():
             return value
         case list() | tuple():
-            return tuple(map(_hashable, value))
+            is_vector = {*map(type, value)} == {float}
+            return tuple(value if is_vector else map(_hashable, value))
         case np.ndarray() | np.generic():
             return _hashable(value.tolist()) if value.dtype.kind in "biufUO" or value.ndim else value
         case set() | frozenset():  # sorted, as their order differs from one process to the next
             return tuple(sorted(map(_hashable, value), key=str))
+        case {"type": 1, "size": _, "indices": _, "values": values}:  # Spark's dense vector
+            return _hashable(values)
+        case {"type": 0, "size": int() | float() as size, "indices": indices, "values": values} if (
+            0 <= size <= _LONGEST_VECTOR
+        ):
+            entries = dict(zip(indices, map(float, values), strict=False))  # and its sparse one
+            return tuple(entries.get(place, 0.0) for place in range(int(size)))
         case dict():
             return str(value)
         case bytes() | bytearray():  # old Parquet writers store text so
