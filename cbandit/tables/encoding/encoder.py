@@ -45,7 +45,10 @@ def fit_column(name: str, column: pd.Series, requests: Requests = NO_REQUESTS) -
     if not may_vary_later and column.head(100).nunique(dropna=False) == 1 == column.nunique(dropna=False):
         return LeftOut.CONSTANT
     kinds: tuple[type[AnyEncoding], ...] = get_args(AnyEncoding)
-    return next(found for kind in kinds if (found := kind.fit(name, column, requests)))
+    fitted = next(found for kind in kinds if (found := kind.fit(name, column, requests)))
+    if fitted is LeftOut.FREE_TEXT and name in requests.named:
+        return fit_column(name, column, replace(requests, text=[name]))
+    return fitted
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from cbandit.core.errors import InputError
 from cbandit.core.features import Feature, Kind
 from cbandit.core.progress import with_progress
 from cbandit.core.state import Shape, Sizes, require
-from cbandit.tables.encoding.category import Category
 from cbandit.tables.encoding.column import MISSING, ColumnEncoding, LeftOut, Notation, Requests, is_blank
 from cbandit.tables.encoding.sentences import SentenceModel, named_model, recorded_model
 from cbandit.tables.encoding.words import BAG, MOST_LETTERS, Bag, WordSpace, bags_of, with_shared_terms
@@ -168,10 +167,7 @@ class Text(ColumnEncoding):
 
     @classmethod
     def fit(cls, name: str, column: pd.Series, requests: Requests) -> Self | LeftOut | None:
-        """Fit to a column that the user named as text, or that holds free text and was named as a feature."""
-        if name not in requests.text and not (
-            name in requests.named and _is_free_text(name, column, requests)
-        ):
+        if name not in requests.text:
             return None
         blank = cls.blank(name, bool(column.isna().any()))
         texts = _sample(blank.read(cell) for cell in column.dropna().unique())
@@ -340,10 +336,6 @@ class Text(ColumnEncoding):
 
     def describe_unfamiliar(self) -> tuple[str, str]:
         return "no known word", "other words, or another language"
-
-
-def _is_free_text(name: str, column: pd.Series, requests: Requests) -> bool:
-    return column.dtype == "str" and Category.fit(name, column, requests) is LeftOut.FREE_TEXT
 
 
 def _sample(texts: Iterable[str]) -> list[str]:
