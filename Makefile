@@ -11,7 +11,7 @@ TESTS ?= -n 2 --dist worksteal
 # Without cached bytecode every command starts three times as slowly.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-lowest test-newest browser-test latex-test server-test lint paper bench wheel-test
+.PHONY: run test test-lowest test-newest browser-test embedding-test latex-test server-test lint paper bench wheel-test
 
 run: .venv/.installed
 	$(BIN)/cbandit simulate configs/sim.yaml $(ARGS)
@@ -50,6 +50,10 @@ latex-test: .venv/.installed-dev
 # Needs PostgreSQL's server, which it starts on loopback: pg_ctl on the PATH, or Debian's package.
 server-test: .venv/.installed-dev
 	$(BIN)/pytest -q tests/servers/check_deployment.py
+
+# Downloads a model of 23 MB from Hugging Face, unless it is in the cache.
+embedding-test: .venv/.installed-dev
+	$(BIN)/pytest -q tests/embedding/check_model.py
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

@@ -13,6 +13,7 @@ from cbandit.cli.display import (
 )
 from cbandit.cli.options import (
     Drop,
+    Embedding,
     Features,
     Jobs,
     Policies,
@@ -21,6 +22,7 @@ from cbandit.cli.options import (
     RunPath,
     Scheduler,
     Settings,
+    Texts,
     parse_settings,
     with_run_options,
 )
@@ -62,6 +64,8 @@ def realdata(
     ] = None,
     drop: Drop = None,
     feature: Features = None,
+    text: Texts = None,
+    embedding: Embedding = None,
     bins: Annotated[
         str | None, Option(metavar="N", help="Cut the target into N bins, or at edges: 21,49.")
     ] = None,
@@ -82,6 +86,8 @@ def realdata(
         "task": task,
         "drop": drop,
         "features": feature,
+        "text": text,
+        "embedding": embedding,
         "bins": count_or_edges,
         "T": rounds,
     }

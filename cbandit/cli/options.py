@@ -19,6 +19,11 @@ if TYPE_CHECKING:
 RunPath = Annotated[Path, Argument(metavar="RUN", help="A run's folder.", show_default=False)]
 Drop = Annotated[list[str] | None, Option(metavar="COL", help="Leave this column out. Repeatable.")]
 Features = Annotated[list[str] | None, Option(metavar="COL", help="Use only these columns. Repeatable.")]
+Texts = Annotated[list[str] | None, Option(metavar="COL", help="Use this column of free text. Repeatable.")]
+Embedding = Annotated[
+    str | None,
+    Option(metavar="NAME", help="A sentence-embedding model for text: on Hugging Face, or a folder."),
+]
 Baseline = Annotated[str | None, Option(metavar="ARM", help="The arm that stands for doing nothing.")]
 Budget = Annotated[
     float | None,

@@ -30,6 +30,9 @@ AllowNew = Annotated[
     list[str] | None,
     Option(metavar="COL", help="Accept this column even if its values are all unfamiliar. Repeatable."),
 ]
+EmbeddingPlace = Annotated[
+    str | None, Option(metavar="NAME", help="The policy's embedding model: a folder, or a name to download.")
+]
 AllowCode = Annotated[bool, Option("--allow-code", help="Run the Python code that a saved policy names.")]
 EXPLORE_HELP = "Explore as much as the uncertainty warrants, or give this share of the rows a random action."
 
@@ -62,6 +65,7 @@ def recommend(
     ] = None,
     allow_new: AllowNew = None,
     allow_code: AllowCode = False,
+    embedding: EmbeddingPlace = None,
 ) -> None:
     """Write each new row with an action and its probability."""
     from cbandit.experiment.recommendation import Source, recommend
@@ -78,6 +82,7 @@ def recommend(
                 budget,
                 seed,
                 allow_code,
+                embedding,
             ),
             new_file,
             available=available,
@@ -122,7 +127,7 @@ def inspect(
     from cbandit.serving.policy import Policy
 
     with messages_for_errors(), notes_on_screen(), policy_errors(policy.name):
-        loaded = Policy.load(policy, allow_code=allow_code)
+        loaded = Policy.load(policy, allow_code=allow_code, embedding=False)
         if plot:
             from cbandit.report.policy_history import save_history_plot
 
@@ -162,6 +167,7 @@ def update(
     settings: Settings = None,
     allow_new: AllowNew = None,
     allow_code: AllowCode = False,
+    embedding: EmbeddingPlace = None,
     next_task: Annotated[
         bool, Option("--next-task", help="The list ends a campaign, for a policy that has a `carry`.")
     ] = False,
@@ -201,6 +207,7 @@ def update(
             frozen,
             next_task,
             allow_code,
+            embedding,
             wait=wait,
             missing_reward=missing_reward,
             action=action,

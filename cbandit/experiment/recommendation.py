@@ -30,6 +30,7 @@ class Source:
     # None draws a fresh seed. Recommendations that share their random draws would have false propensities.
     seed: int | None
     allow_code: bool
+    embedding: str | None = None  # where a saved policy's embedding model is
 
 
 def recommend(source: Source, new_file: Path, **arguments: Any) -> pd.DataFrame:
@@ -45,8 +46,10 @@ def recommend(source: Source, new_file: Path, **arguments: Any) -> pd.DataFrame:
                 f"--policy {source.name}: {source.path} is one policy. That option picks among a run's."
             )
         with policy_errors(source.path.name):
-            policy = Policy.load(source.path, seed, source.allow_code)
+            policy = Policy.load(source.path, seed, source.allow_code, source.embedding)
         policy.set_budget(source.budget, source.baseline)
+    elif source.embedding:
+        raise InputError("--embedding: it is for a saved policy. A run uses the model that it was given.")
     else:
         from cbandit.experiment.trained import RunPolicy
         from cbandit.runs.folder import RunFolder
@@ -90,6 +93,7 @@ def update(
     frozen: Path | None,
     next_task: bool,
     allow_code: bool,
+    embedding: str | None = None,
     **arguments: Any,
 ) -> None:
     """Update a saved policy with a log's outcomes, and save it as `output`.
@@ -104,7 +108,7 @@ def update(
         if output.resolve() != path.resolve():
             refuse_existing(output)
         with policy_errors(path.name):
-            policy = Policy.load(path, "saved", allow_code)
+            policy = Policy.load(path, "saved", allow_code, embedding)
         with policy_errors(policy.name):
             update_from(policy, log, **arguments)
         if next_task:

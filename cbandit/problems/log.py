@@ -70,6 +70,7 @@ class LogSpec(LogSettings, DataSpec):
 
     def leaks(self, cache: Cache) -> list[Leak]:
         """Return the features that almost determine the action or the reward."""
+        from cbandit.learn.blocks import with_blocks_as_levels
         from cbandit.learn.nuisance.folds import expand_counts
         from cbandit.logs.leaks import find_leaks
 
@@ -79,8 +80,11 @@ class LogSpec(LogSettings, DataSpec):
             propensities = None if log.propensities is None else log.propensities[rows]
             is_clustered = log.arms_within_groups == "together"
             groups = log.groups[rows] if log.groups is not None and is_clustered else None
+            frame = with_blocks_as_levels(
+                log.frame, log.encoder.layout, log.contexts, log.outcomes, log.groups
+            )
             return find_leaks(
-                log.frame.iloc[rows], log.actions[rows], log.arms, log.outcomes[rows], propensities, groups
+                frame.iloc[rows], log.actions[rows], log.arms, log.outcomes[rows], propensities, groups
             )
 
         return cache.once(("leaks", self.model_dump(exclude={"folds"})), find)

@@ -123,8 +123,10 @@ def _describe_rewards(definition: Definition, history: History) -> str:
 
 def _describe_columns(title: str, encoder: Encoder) -> list[str]:
     """Return a titled list of the columns, each with the values that it had in training or why it was left out."""
-    descriptions = {part.column: part.describe_unfamiliar()[1] for part in encoder.parts}
-    descriptions |= {name: f"left out as {why}" for name, why in encoder.left_out.items()}
+    descriptions = {part.column: part.description for part in encoder.parts}
+    descriptions |= {
+        name: f"left out as {why}. {why.remedy or ''}".strip(". ") for name, why in encoder.left_out.items()
+    }
     width = max(map(len, descriptions), default=0) + 2
     return (
         ["", title, *(f"  {name:<{width}}{text}" for name, text in descriptions.items())]

@@ -24,6 +24,7 @@ from cbandit.core.named_files import sha256
 from cbandit.core.state import Plain, plain, rebuilt, require
 from cbandit.serving.definition import Definition, saved_settings
 from cbandit.serving.history import History
+from cbandit.serving.texts import EmbeddingPlace, with_embedding_loaded
 from cbandit.version import __version__
 
 FORMAT = 2  # the version of the file's layout
@@ -102,7 +103,7 @@ def keep_previous_version(path: Path, replacement: BinaryIO) -> None:
         note(f"The version before is kept in {previous}")
 
 
-def read_policy(file: PathOrBuffer, allow_code: bool) -> PolicyParts:
+def read_policy(file: PathOrBuffer, allow_code: bool, embedding: EmbeddingPlace = None) -> PolicyParts:
     """Load a policy, migrating an older format. Raises InputError if the file is damaged or is not a policy."""
     path = Path(file) if isinstance(file, str | os.PathLike) else None
     name = str(path or "The buffer")
@@ -119,6 +120,7 @@ def read_policy(file: PathOrBuffer, allow_code: bool) -> PolicyParts:
         history = rebuilt(History, content["history"])
         spec = saved_settings(definition, name, path and path.parent, allow_code)
         transform = rebuilt(Transform, content["agent"]["state"]["transform"])
+        definition = with_embedding_loaded(definition, embedding, path and path.parent)
     agent = definition.blank_agent(spec, transform)
     with _refusing_damage(name):
         agent.restore(content["agent"])

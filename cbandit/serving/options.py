@@ -12,6 +12,7 @@ import numpy as np
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.budget import Budget
 from cbandit.core.errors import InputError
+from cbandit.core.features import Kind, Layout
 from cbandit.core.offers import MAX_ARMS, MAX_OFFERED, NO_ARM, Catalogue, Logged, Offers
 from cbandit.serving.arms import Arms
 from cbandit.serving.definition import Definition
@@ -93,7 +94,9 @@ class Options:
         """Return a short checksum of each of these items' features, by which a later change in them is noticed."""
         assert self.catalogue.features is not None
         used, places = np.unique(arms, return_inverse=True)
-        features = (self.catalogue.features[used] + 0.0).astype("<f4")
+        # Text is left out, since a cold policy's encoding of it changes.
+        is_text = Layout.of(self.catalogue.feature_names).mask(Kind.TEXT, Kind.EMBEDDING)
+        features = (self.catalogue.features[used].compress(~is_text, axis=1) + 0.0).astype("<f4", "C")
         return np.array([f"i{zlib.crc32(row):08x}" for row in features], object)[places]
 
     def budget(self, definition: Definition) -> Budget | None:
@@ -121,7 +124,7 @@ class OptionSource:
     """
 
     def __init__(self, definition: Definition, catalogue: Catalogue) -> None:
-        self._encoding = definition.items
+        self.encoding = definition.items
         self._policy_options = Options(definition.arms, catalogue)
         # A chosen item's features, and the mean features of the items that it was chosen among. Oldest first.
         self._chosen: OrderedDict[Hashable, tuple[Floats, Floats]] = OrderedDict()
@@ -150,9 +153,9 @@ class OptionSource:
             return items
         from cbandit.serving.items import listed_arms, read_items
 
-        if self._encoding is None:
+        if self.encoding is None:
             return replace(self._policy_options, listed=listed_arms(self._policy_options.arms, items, read))
-        return self._options_for(*read_items(self._encoding, items, read, allow_new), "the table of items")
+        return self._options_for(*read_items(self.encoding, items, read, allow_new), "the table of items")
 
     def to_learn(self, actions: Iterable[Any], knows_offers: bool, context: Floats | None = None) -> Options:
         """Return the options for learning outcomes of these distinct actions, in a call that brought no items.

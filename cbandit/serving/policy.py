@@ -18,6 +18,7 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError, alert, note, suggest, warn
 from cbandit.core.memory import refuse_beyond_memory
 from cbandit.core.offers import Logged, Offers
+from cbandit.core.progress import with_progress
 from cbandit.core.wording import counted, fold, joined
 from cbandit.serving.arms import Arms, given_arms, is_arm_name
 from cbandit.serving.contexts import Context, as_context, available_in, read_propensity, read_reward
@@ -39,6 +40,7 @@ from cbandit.serving.freezing import frozen_copy
 from cbandit.serving.history import History
 from cbandit.serving.novelty import NOVEL_CONTEXTS, Novelty, with_added_columns
 from cbandit.serving.options import Options, OptionSource
+from cbandit.serving.texts import EmbeddingPlace, with_improved_texts
 from cbandit.tables.arms import net_reward, read_budget
 from cbandit.tables.encoding.raw import raw_rows, raw_rows_of
 
@@ -83,6 +85,9 @@ class Policy:
             encoded. Without them the policy has no context.
         items: In place of `arms`, a table with a row of features for each item.
         item: The column of `items` that holds their ids, if its name does not show that.
+        features: The only columns to use. A date or a customer's id is used only if it is listed here.
+        text: Columns of free text to use, of the example or of the items.
+        embedding: A sentence-embedding model for that text: its name on Hugging Face, or a folder.
         seed: Makes the choices repeat. By default they are drawn afresh.
         explore: The share of decisions that get an available arm uniformly at random, or "auto" to explore as much
             as the policy's uncertainty warrants.
@@ -105,16 +110,30 @@ class Policy:
         example: Any = None,
         items: Any = None,
         item: str | None = None,
+        features: Collection[str] = (),
+        text: Collection[str] = (),
+        embedding: str | os.PathLike[str] | None = None,
         seed: int | None = None,
         explore: Explore = 0.0,
         minimize: bool = False,
         costs: Mapping[Any, float] | None = None,
         horizon: int | None = None,
     ) -> None:
-        from cbandit.serving.cold import cold_start
+        from cbandit.serving.cold import ColumnChoices, cold_start
 
+        columns = ColumnChoices(_as_list(features), _as_list(text), embedding)
         parts = cold_start(
-            policy, arms, example, check_seed(seed), explore, minimize, costs or {}, horizon, items, item
+            policy,
+            arms,
+            example,
+            check_seed(seed),
+            explore,
+            minimize,
+            costs or {},
+            horizon,
+            items,
+            item,
+            columns,
         )
         self._adopt(parts, seed)
 
@@ -463,7 +482,9 @@ class Policy:
 
     def _chunks(self, batch: Batch, options: Options, offered: Ints | None) -> Iterator[tuple[slice, Offers]]:
         """Encode a batch in chunks, and yield each one's rows and offers."""
-        for rows in options.chunks(len(batch), len(self._definition.encoder.features), offered):
+        encoder = self._definition.encoder
+        chunks = options.chunks(len(batch), len(encoder.features), offered)
+        for rows in with_progress(chunks, "Rows decided", len(batch)) if encoder.texts else chunks:
             encoded = self._encoded(batch.values.iloc[rows])
             yield rows, options.offers(*encoded, None if offered is None else offered[rows])
 
@@ -587,6 +608,14 @@ class Policy:
             self._novelty.keep_if_novel(context, reward)
             if len(self._novelty.outcomes) >= NOVEL_CONTEXTS:
                 self._take_up_features()
+            self._improve_texts()
+
+    def _improve_texts(self) -> None:
+        """Refit the encoding of any text that is still learning, if enough new texts have come."""
+        if (definition := with_improved_texts(self._definition)) is not self._definition:
+            self._definition = definition
+            self._watch = ContextWatch(definition.encoder)
+            self._option_source.encoding = definition.items
 
     def _take_up_arm(self, action: Any, available: Any, reward: float) -> list[Any] | None:
         """Add a single outcome's action to the arms, if it is a new one that was offered.
@@ -710,6 +739,7 @@ class Policy:
             new_rows = NewRows(outcomes, definition, self._history, again)
             new_rows.warn_of_outliers(allow_new)
             rows = new_rows.expanded_by_weight()
+            self._improve_texts()
             rounds = self.rounds
             reviewed = rows[:: len(rows) // review.MOST_ROWS + 1]
             before = self._forecast(outcomes, reviewed)
@@ -812,7 +842,11 @@ class Policy:
 
     @classmethod
     def load(
-        cls, path: str | os.PathLike[str] | BinaryIO, seed: Seed = None, allow_code: bool = False
+        cls,
+        path: str | os.PathLike[str] | BinaryIO,
+        seed: Seed = None,
+        allow_code: bool = False,
+        embedding: EmbeddingPlace = None,
     ) -> Self:
         """Read a saved policy.
 
@@ -821,6 +855,8 @@ class Policy:
             seed: By default the policy gets a fresh random seed. A number makes its choices repeat, and "saved"
                 carries on with the draws that it would have made had it never been saved.
             allow_code: Whether to run Python code that the policy names. Give it only for a file that you trust.
+            embedding: Where its sentence-embedding model is, if not where it was: a folder, or a name on Hugging Face
+                to download. Nothing is downloaded without this. False puts off looking until a text is met.
 
         Example:
             >>> policy = Policy("random", arms=["a", "b", "c"], seed=0)
@@ -830,7 +866,7 @@ class Policy:
             True
         """
         policy = cls.__new__(cls)
-        policy._adopt(read_policy(path, allow_code), seed)
+        policy._adopt(read_policy(path, allow_code, embedding), seed)
         return policy
 
     def __reduce__(self) -> NoReturn:

@@ -16,6 +16,7 @@ from cbandit.logs.reading.cells import read_actions, require_actions
 from cbandit.logs.reading.propensities import tried_arms, tried_items
 from cbandit.tables.arm_features import KEY_NAME
 from cbandit.tables.arms import ArmNames
+from cbandit.tables.encoding.column import NO_REQUESTS, Requests
 from cbandit.tables.encoding.items import ItemEncoding, check_ids
 from cbandit.tables.offered import offered_places, read_offered, refuse_unoffered
 from cbandit.tables.options import constant_within, first_rows, item_places
@@ -105,7 +106,13 @@ class Arms:
 
 
 def read_arms(
-    sheet: Sheet, action: str, available: str | None, items: Sheet | None, options: list[str], counts: Ints
+    sheet: Sheet,
+    action: str,
+    available: str | None,
+    items: Sheet | None,
+    options: list[str],
+    counts: Ints,
+    requests: Requests = NO_REQUESTS,
 ) -> Arms:
     """Read the arms from the column `action`, with their offers and features if there are any.
 
@@ -147,7 +154,7 @@ def read_arms(
     width = len(ids) if offered is None else offered.shape[1]
     description = f"environment: a log of {len(labels):,} rows that offer up to {width:,} arms"
     refuse_beyond_memory(64.0 * len(labels) * width, description, "Evaluate a sample of the rows.")
-    encoding = ItemEncoding.fit(frame, key)
+    encoding = ItemEncoding.fit(frame, key, requests)
     encoder = encoding.encoder.with_notation(notation_of(items or sheet))
     if items is not None and not encoder.columns:
         raise InputError(" ".join([f"{_ITEMS_KEY}: no column can serve as a feature.", *encoder.notes]))

@@ -10,6 +10,7 @@ from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.errors import InputError
 from cbandit.core.offers import MAX_ARMS
 from cbandit.core.wording import fold
+from cbandit.learn.blocks import with_blocks_as_levels
 from cbandit.logs.reading.arms import Arms, read_arms
 from cbandit.logs.reading.assignment import Assignment
 from cbandit.logs.reading.balance import BalanceTest
@@ -19,6 +20,7 @@ from cbandit.logs.reading.confounders import Confounders, ConfounderSearch
 from cbandit.logs.reading.log import Log
 from cbandit.logs.reading.post_action import PostAction, find_post_action
 from cbandit.logs.reading.propensities import FITS_BADLY
+from cbandit.logs.reading.requests import context_requests, set_apart_items
 from cbandit.logs.reading.roles import Roles, column_uses
 from cbandit.logs.reading.segments import cut_segments
 from cbandit.logs.reading.settings import LogSettings
@@ -28,7 +30,7 @@ from cbandit.tables.arms import ArmNames, net_reward, read_budget
 from cbandit.tables.columns import find_column
 from cbandit.tables.encoding.category import Category
 from cbandit.tables.encoding.column import LeftOut
-from cbandit.tables.encoding.encoder import Encoder
+from cbandit.tables.encoding.encoder import Encoder, refuse_idle_embedding
 from cbandit.tables.offered import find_available_column
 from cbandit.tables.outcomes import OPTION, TRACE_COLUMNS, read_weights
 from cbandit.tables.reading.sheet import Sheet
@@ -66,6 +68,7 @@ def load_log(
         settings = settings.but(
             available=_detect_available(sheet, settings.action, [*drop, *settings.features])
         )
+    settings, item_requests = set_apart_items(settings, sheet, items)
     candidate_of_column = {
         column: name
         for name, candidate in settings.candidates.items()
@@ -74,7 +77,9 @@ def load_log(
     roles = Roles.assign(sheet.frame, settings, drop, list(candidate_of_column))
     sheet, counts = _weighted_rows(sheet, roles)
     frame = sheet.frame
-    on_offer = read_arms(sheet, roles.named["action"], roles.named.get("available"), items, options, counts)
+    on_offer = read_arms(
+        sheet, roles.named["action"], roles.named.get("available"), items, options, counts, item_requests
+    )
     actions = on_offer.actions
     arms = on_offer.catalogue.ids
     tried = on_offer.tried(counts)
@@ -91,9 +96,11 @@ def load_log(
         for name, candidate in settings.candidates.items()
     }
 
-    encoder = Encoder.fit(frame[roles.features])
+    requests = context_requests(settings, frame, roles.named)
+    encoder = Encoder.fit(frame[roles.features], requests)
+    refuse_idle_embedding(requests, encoder, *([on_offer.encoding.encoder] if on_offer.encoding else []))
     named_time = named_times(frame[roles.named["time"]]) if "time" in roles.named else None
-    dates = {name: read_times(frame[name]) for name, why in encoder.left_out.items() if why is LeftOut.DATES}
+    dates = {name: read_times(frame[name]) for name in encoder.date_columns}
     times, time_notes = (named_time, []) if named_time else detect_times(dates)
     if named_time:
         dates[named_time.column] = named_time
@@ -108,7 +115,7 @@ def load_log(
     def encoded_without(columns: Container[str]) -> tuple[Encoder, Floats]:
         refitted = encoder
         if any(name in columns for name in encoder.columns):
-            refitted = Encoder.fit(frame[[name for name in roles.features if name not in columns]])
+            refitted = Encoder.fit(frame[[name for name in roles.features if name not in columns]], requests)
         return refitted, refitted.encode(frame[list(refitted.columns)])
 
     # A category that names the unit of assignment is not also a feature, unless the user listed it as one.
@@ -126,7 +133,8 @@ def load_log(
         imbalances = test.imbalances(encoder, contexts)
     post_action = PostAction()
     if propensities is not None and not doubts_propensities:
-        post_action = find_post_action(frame, imbalances, roles.asked_for, actions, outcomes)
+        columns = with_blocks_as_levels(frame, encoder.layout, contexts, outcomes, groups)
+        post_action = find_post_action(columns, imbalances, roles.asked_for, actions, outcomes)
     caveats += post_action.caveats
     if post_action.columns:
         encoder, contexts = encoded_without({*unwanted, *post_action.columns})

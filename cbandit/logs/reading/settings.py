@@ -6,7 +6,8 @@ from pydantic import Field, field_validator
 
 from cbandit.core.arrays import rounding_error
 from cbandit.core.policy_names import is_baseline
-from cbandit.core.settings import OneOrMore, Spec
+from cbandit.core.settings import OneOrMore
+from cbandit.tables.encoding.settings import TextSettings
 
 ROLES = ("action", "reward", "propensity", "weight", "available", "group", "time")
 """The settings that can name a column, which then has that role and no other."""
@@ -27,7 +28,7 @@ def _probability(given: object) -> float:
     return number
 
 
-class LogSettings(Spec):
+class LogSettings(TextSettings):
     action: str
     """The column of actions. Its values are the arms."""
     reward: str

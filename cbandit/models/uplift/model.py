@@ -78,7 +78,9 @@ class TreeSpec(_BatchSpec):
 
     def build(self, setup: Setup, rng: np.random.Generator) -> Model:
         model = ItemsAsFixedArms if setup.catalogue.items else BatchModel
-        return model(setup, partial(learn_tree, self.depth), PolicyTree, rng)
+        return model(
+            setup, partial(learn_tree, self.depth, layout=Layout.of(setup.feature_names)), PolicyTree, rng
+        )
 
 
 @dataclass

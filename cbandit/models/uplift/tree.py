@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.compiling import compiled, inlined, inner
+from cbandit.core.features import NUMBERS, Layout
 from cbandit.core.state import Shape, Within, require
 from cbandit.models.uplift.residuals import Residuals, residuals
 from cbandit.models.uplift.rows import Rows
@@ -83,9 +84,9 @@ class PolicyTree(NamedTuple):
         require(n % 2 and (self.features[n // 2 :] == LEAF).all())
 
 
-def learn_tree(depth: int, rows: Rows, rng: np.random.Generator) -> PolicyTree:
+def learn_tree(depth: int, rows: Rows, rng: np.random.Generator, layout: Layout = NUMBERS) -> PolicyTree:
     """Fit a policy tree to a log. It stops short of `depth` wherever no split gains more than its penalty."""
-    log = residuals(rows, rng)
+    log = residuals(rows, rng, layout)
     contexts = log.rows.contexts
     counts = log.counts
     scores = _doubly_robust_scores(log)
@@ -95,6 +96,8 @@ def learn_tree(depth: int, rows: Rows, rng: np.random.Generator) -> PolicyTree:
     sums = np.column_stack([counts, _PENALTY**2 * variances, advantages])
     edges = [np.unique(np.quantile(x, np.arange(1, _BINS) / _BINS, method="lower")) for x in contexts.T]
     bins = np.array([x_edges.searchsorted(x) for x_edges, x in zip(edges, contexts.T, strict=True)], np.uint8)
+    for block in layout.blocks:  # a rule about one component of a text or a vector could not be read
+        bins[block] = 0
     smallest_leaf = max(_SMALLEST_SHARE * rows.size, _SMALLEST_LEAF)
     n = 2 ** (depth + 1) - 1
     tree = PolicyTree(

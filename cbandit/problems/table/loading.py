@@ -18,7 +18,8 @@ from cbandit.problems.table.leaks import find_leaking_columns
 from cbandit.problems.table.order import Order
 from cbandit.problems.table.payoffs import Payoffs
 from cbandit.tables.columns import find_column, numbers, refuse_stray_words
-from cbandit.tables.encoding.encoder import Encoder
+from cbandit.tables.encoding.column import Requests
+from cbandit.tables.encoding.encoder import Encoder, refuse_idle_embedding
 from cbandit.tables.encoding.raw import raw_rows_of
 from cbandit.tables.outcomes import labels_as_arms, limit_arms
 from cbandit.tables.reading.sheet import Sheet
@@ -95,6 +96,8 @@ def load_table(
     drop: Sequence[str] = (),
     features: Sequence[str] = (),
     expected: Sequence[str] = (),
+    text: Sequence[str] = (),
+    embedding: str | None = None,
 ) -> Table:
     """Load a table whose arms are the classes or bins of `target`, or else the columns named in `rewards`."""
     frame = sheet.frame
@@ -106,8 +109,10 @@ def load_table(
         outcomes = _outcomes_from_target(sheet, outcome_columns[0], bins)
     sheet = sheet.only(outcomes.rows)
     mean_columns = [find_column(frame, name, "environment.expected") for name in expected]
-    source = sheet.frame[feature_columns(frame, [*outcome_columns, *mean_columns], drop, features)]
-    encoder = Encoder.fit(source)
+    requests = Requests.of(frame, features, text, embedding)
+    source = sheet.frame[feature_columns(frame, [*outcome_columns, *mean_columns], drop, requests)]
+    encoder = Encoder.fit(source, requests)
+    refuse_idle_embedding(requests, encoder)
     notes = [*sheet.notes_on([*outcome_columns, *encoder.columns]), outcomes.note]
     if n_dropped := len(frame) - len(source):
         notes.append(f"Rows dropped for lack of {listing(outcome_columns)}: {n_dropped:,} of {len(frame):,}.")
@@ -116,10 +121,10 @@ def load_table(
         notes.append("No column is left to serve as the context, so no policy can personalise.")
     labelled = bool(np.isin(outcomes.rewards, (0, 1)).all() and (outcomes.rewards.sum(axis=1) == 1).all())
     kept = source[list(encoder.columns)]
-    leaking = find_leaking_columns(kept, outcomes.rewards)
+    contexts = encoder.encode(kept)
+    leaking = find_leaking_columns(kept, outcomes.rewards, encoder.layout, contexts)
     caveats = leak_caveats(leaking, "the best arm" if target is None else outcome_columns[0])
     means = _expected_rewards(sheet.frame, mean_columns, outcomes.arms) if mean_columns else None
-    contexts = encoder.encode(kept)
     return Table(
         kept, encoder, contexts, outcomes.rewards, outcomes.arms, tuple(notes), labelled, caveats, means
     )
@@ -141,19 +146,19 @@ def _expected_rewards(frame: pd.DataFrame, names: list[str], arms: tuple[str, ..
 
 
 def feature_columns(
-    frame: pd.DataFrame, reserved: list[str], drop: Sequence[str], features: Sequence[str]
+    frame: pd.DataFrame, reserved: list[str], drop: Sequence[str], requests: Requests
 ) -> list[str]:
-    """Return the columns to encode, in the file's order: `features`, or else all, without `drop` and `reserved`.
+    """Return the columns to encode, in the file's order: those requested, or else all, without `drop` and `reserved`.
 
-    The `reserved` columns have another role, such as the target. Listing one under `features` raises InputError.
+    The `reserved` columns have another role, such as the target. Requesting one raises InputError.
     """
     dropped = {find_column(frame, name, "environment.drop") for name in drop}
-    named = {find_column(frame, name, "environment.features") for name in features}
-    if clashes := [name for name in reserved if name in named]:
-        raise InputError(
-            f"environment.features: {clashes[0]!r} tells what the arms pay, so no policy may see it. Take it out."
-        )
-    wanted = (named or set(frame.columns)) - dropped - set(reserved)
+    for key, named in (("features", requests.named), ("text", requests.text)):
+        if clashes := [name for name in reserved if name in named]:
+            raise InputError(
+                f"environment.{key}: {clashes[0]!r} tells what the arms pay, so no policy may see it. Take it out."
+            )
+    wanted = requests.wanted(frame.columns) - dropped - set(reserved)
     return [name for name in frame.columns if name in wanted]
 
 

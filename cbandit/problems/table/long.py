@@ -12,11 +12,13 @@ from cbandit.core.errors import InputError
 from cbandit.core.offers import MAX_ARMS, MAX_OFFERED, NO_ARM, Catalogue, Offers, Rounds, rounds_in_chunk
 from cbandit.core.outline import ItemsOutline, Outline
 from cbandit.core.streams import Streams
+from cbandit.learn.blocks import with_blocks_as_predictions
 from cbandit.problems.table.leaks import ERRORS_LEFT, FEWEST_ERRORS
 from cbandit.problems.table.loading import MIN_ROWS, feature_columns, leak_caveats, require_scale
 from cbandit.problems.table.order import Order
 from cbandit.tables.columns import find_column, numbers
-from cbandit.tables.encoding.encoder import Encoder
+from cbandit.tables.encoding.column import Requests
+from cbandit.tables.encoding.encoder import Encoder, refuse_idle_embedding
 from cbandit.tables.encoding.raw import raw_rows_of
 from cbandit.tables.options import (
     constant_within,
@@ -96,7 +98,12 @@ class LongTable:
 
 
 def load_long_table(
-    sheet: Sheet, given: Roles, drop: Sequence[str] = (), features: Sequence[str] = ()
+    sheet: Sheet,
+    given: Roles,
+    drop: Sequence[str] = (),
+    features: Sequence[str] = (),
+    text: Sequence[str] = (),
+    embedding: str | None = None,
 ) -> LongTable:
     """Load a long table. Columns that are constant within every round are the context. The rest describe options."""
     roles = _find_roles(sheet.frame, given)
@@ -113,12 +120,18 @@ def load_long_table(
         if name is not None and values is not None:
             require_scale(values[:, None], frame.index, [name], gap=np.ptp(values))
 
-    source = frame[feature_columns(frame, [name for name in roles if name is not None], drop, features)]
+    requests = Requests.of(frame, features, text, embedding)
+    # A title may be both the item's id and its text.
+    reserved = [
+        name for name in roles if name is not None and not (name == roles.item and name in requests.text)
+    ]
+    source = frame[feature_columns(frame, reserved, drop, requests)]
     context_columns = list(constant_within(source, round_of_row))
     by_round = source[context_columns].iloc[starts[:-1]]
     by_option = source.drop(columns=context_columns)
-    encoder = Encoder.fit(by_round)
-    option_encoder = Encoder.fit(by_option).one_hot()
+    encoder = Encoder.fit(by_round, requests)
+    option_encoder = Encoder.fit(by_option, requests).one_hot()
+    refuse_idle_embedding(requests, encoder, option_encoder)
     options = option_encoder.encode(by_option)
     names = option_encoder.features
     if roles.item is None:
@@ -139,7 +152,10 @@ def load_long_table(
     notes = [*sheet.notes_on(kept), _size_note(starts, catalogue, roles), *dropped_notes]
     notes += [f"The context, which is the same within every round: {_listed(encoder)}.", *encoder.notes]
     notes += [f"The options' own columns: {_listed(option_encoder)}.", *option_encoder.notes]
-    leaking = _leaking_columns(by_option[list(option_encoder.columns)], round_of_row, starts, rewards)
+    columns = with_blocks_as_predictions(
+        by_option[list(option_encoder.columns)], option_encoder.layout, options, rewards, round_of_row
+    )
+    leaking = _leaking_columns(columns, round_of_row, starts, rewards)
     return LongTable(
         by_round[list(encoder.columns)],
         encoder,

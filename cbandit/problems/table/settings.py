@@ -27,6 +27,7 @@ from cbandit.core.wording import fold
 from cbandit.problems.base import PlayedSpec
 from cbandit.problems.data import BUNDLED_TARGETS, DataSpec
 from cbandit.problems.table.order import Order
+from cbandit.tables.encoding.settings import TextSettings
 
 if TYPE_CHECKING:
     from cbandit.core.streams import Streams
@@ -41,7 +42,7 @@ BUNDLED_BINS = 3  # the default for a bundled table's target
 Payoff = Annotated[OneOrMore[Annotated[float, Field(ge=-LARGEST, le=LARGEST)]], Field(min_length=1)]
 
 
-class LabelledSpec(DataSpec, PlayedSpec):
+class LabelledSpec(TextSettings, DataSpec, PlayedSpec):
     """The settings of a labelled table, which tells what every arm would pay in each row."""
 
     target: str | None = None
@@ -116,7 +117,15 @@ class LabelledSpec(DataSpec, PlayedSpec):
         return cache.once(
             key,
             lambda: load_table(
-                self.sheet(cache), self.target, self.rewards, self.bins, self._hidden, self.features, expected
+                self.sheet(cache),
+                self.target,
+                self.rewards,
+                self.bins,
+                self._hidden,
+                self.features,
+                expected,
+                self.text,
+                self.embedding,
             ),
         )
 
@@ -207,7 +216,12 @@ class TableSpec(LabelledSpec):
         assert self.round is not None and self.reward is not None
         roles = Roles(self.round, self.reward, self.item, *self.expected)
         key = ("table", self.model_dump(include=set(LabelledSpec.model_fields)), roles, self._hidden)
-        return cache.once(key, lambda: load_long_table(self.sheet(cache), roles, self._hidden, self.features))
+        return cache.once(
+            key,
+            lambda: load_long_table(
+                self.sheet(cache), roles, self._hidden, self.features, self.text, self.embedding
+            ),
+        )
 
     def source(self, cache: Cache) -> Table | LongTable:
         return self.table(cache) if self.round is None else self.long_table(cache)

@@ -58,7 +58,12 @@ class TwinSpec(ChangeSpec, LabelledSpec):
         return dict.fromkeys(TABLE_KEYS, "this key is for a labelled table, and `action` is for a log.")
 
     def as_log(self) -> LogSpec:
-        return LogSpec(**{key: getattr(self, key) for key in (*DataSpec.model_fields, *LOG_KEYS, "features")})
+        return LogSpec(
+            **{
+                key: getattr(self, key)
+                for key in (*DataSpec.model_fields, *LOG_KEYS, "features", "text", "embedding")
+            }
+        )
 
     def source(self, cache: Cache) -> Table | Log:
         return self.table(cache) if self.action is None else self.as_log().log(cache)

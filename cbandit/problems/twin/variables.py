@@ -49,7 +49,7 @@ class Variables:
                 names[-1] = f"{encoder.features[blocks[-1][0]]} to {part.column}"
                 continue
             if not is_indicator and len(block) == 1:
-                continuous[block] = _is_continuous(frame[part.column].to_numpy(np.float64))
+                continuous[block] = _is_continuous(part.read_column(frame[part.column]).astype(np.float64))
             elif not is_indicator:
                 # The second feature is a flag, such as for missing values. Its weight puts those rows below the rest.
                 weights[block[1]] = -1 - np.ptp(contexts[:, block[0]])
