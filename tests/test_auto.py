@@ -38,10 +38,10 @@ def frozen(seen, contexts, n_arms):
 def test_the_gp_matches_scikit_learn_before_and_after_a_refit():
     rng = np.random.default_rng(0)
     points, payoffs = rng.standard_normal((70, 3)).astype(np.float32), rng.random(60)
-    model = gp.new_gp(2, np.ones(3), 0.5)
+    model = gp.new_gp(2, np.ones(3), 0.5, points[3])
     for x, payoff in zip(points[:60], payoffs, strict=True):
         gp.add_to_gp(model, 1, x, payoff, gp.gp_mean(model, 1, x), 0.0)
-    for own in (model, gp.refitted_gp(model, np.array([0.1, 1, 2]), 0.2)):
+    for own in (model, gp.refitted_gp(model, np.array([0.1, 1, 2]), 0.2, points[65])):
         kernel = Matern(own.metric.astype(float) ** -0.5, nu=1.5) + ConstantKernel(gp.CONSTANT)
         theirs = GaussianProcessRegressor(kernel, alpha=gp.NUGGET, optimizer=None)
         means, sds = theirs.fit(points[:60], payoffs - own.prior_mean).predict(points[60:], return_std=True)
@@ -92,6 +92,7 @@ def test_the_linear_model_is_the_posterior_at_the_likeliest_ridges_through_updat
         model.weights[1], covariance @ (z[own].T @ (w * y)[own] + precision @ centre), 1e-5
     )
     linear.read_context(model, x[0])
+    assert linear.linear_sd_bound(model, 1) >= linear.linear_sd(model, 1)
     assert linear.linear_sd(model, 1) ** 2 == pytest.approx(z[0] @ covariance @ z[0])
 
 
@@ -114,14 +115,15 @@ def test_the_mixture_finds_the_constrained_least_squares_weights(caution):
 @pytest.mark.parametrize(("binary", "most_nodes"), [(True, 1 << 14), (False, 1 << 14), (False, 20)])
 def test_each_node_counts_exactly_the_rows_that_reach_it(binary, most_nodes, monkeypatch):
     monkeypatch.setattr(forest, "_MOST_NODES", most_nodes)
+    monkeypatch.setattr(forest, "_TREES", 3)
     rng = np.random.default_rng(0)
     x, arms = rng.integers(4, size=(200, 3)).astype(np.float32), rng.integers(3, size=200)
     rewards = rng.random(200).round(0 if binary else 9)
     history = new_history(x[:80], arms[:80], rewards[:80], 120, [0.0, 1.0])
-    trees = forest.new_forest(history, 3, rng)
+    trees = forest.new_forest(history, 3, np.arange(3), rng)
     for row in range(80, 200):
         assert remember(history, x[row], arms[row], rewards[row])
-        forest.add_to_forest(trees, history, rng)
+        forest.add_to_forest(trees, history)
     assert 1 < trees.sizes.min() <= trees.sizes.max() <= most_nodes
     pending = [(tree, 0, np.arange(200)) for tree in range(3)]
     while pending:
@@ -226,7 +228,7 @@ def test_it_keeps_a_bounded_window_and_so_follows_a_change(monkeypatch):
     contexts, rewards = chequerboard(4000)
     rewards[2000:] = 1 - rewards[2000:]
     arms, _, built = building.play("auto", contexts, rewards)
-    assert len(built.model.state.experts.history.arms) <= 604
+    assert len(built.model.state.experts.history.arms) <= 684
     assert rewards[np.arange(4000), arms][3000:].mean() > 0.9
 
 

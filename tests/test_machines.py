@@ -22,7 +22,7 @@ from numba.core import caching, event
 import cbandit
 from cbandit.agents.rules import basic as rules
 from cbandit.core import compiling as compiled
-from cbandit.core import memory
+from cbandit.core import linking, memory
 from cbandit.core import prediction as choosing
 from cbandit.experiment.configs.resolving import RawConfig
 from cbandit.experiment.execution import worker
@@ -116,6 +116,14 @@ def test_compiling_waits_for_a_process_that_has_begun_but_loading_does_not(tmp_p
     assert compiled._compile_under_lock(is_free, tmp_path, "loop", None)
 
 
+def test_an_inner_function_has_no_machine_code_but_the_copy_in_its_caller():
+    """A second copy could round differently, and only the process that compiled it would run that one."""
+    half = compiled.borrowing(lambda x: x[0] / 2)
+    assert compiled._jitted(lambda x: half(x) + 1)(np.array([6.0])) == 4
+    (result,) = half._jitted.overloads.values()
+    assert not result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+
+
 def test_the_collector_rests_only_while_a_loop_compiles():
     def triple(x):
         return 3 * x
@@ -148,7 +156,8 @@ def test_compiled_code_follows_what_it_imports_and_nothing_else(write, tmp_path)
     imports += "from cbandit.point import Point\nfrom cbandit.units import UNIT\n"
     write("cbandit/core/__init__.py", "")
     write("cbandit/loop.py", imports + "@compiled\ndef left(point):\n    return UNIT * point.x\n")
-    shutil.copy(compiled.__file__, tmp_path / "cbandit/core")
+    for module in (compiled, linking):
+        shutil.copy(module.__file__, tmp_path / "cbandit/core")
 
     # Importing the package afresh stands for a new process, and spares loading numba each time.
     script = f"""

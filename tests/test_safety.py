@@ -7,7 +7,6 @@ from scipy.optimize import brentq
 
 from cbandit.core.offers import Logged, Offers
 from cbandit.learn.tails import reward_bounds
-from cbandit.models.auto import linear
 from cbandit.models.auto import model as auto
 
 
@@ -132,7 +131,7 @@ def test_poor_arms_are_not_explored_afresh_when_their_rows_leave_the_window(monk
 
 
 def test_among_many_columns_the_linear_expert_reads_those_that_matter(monkeypatch):
-    monkeypatch.setattr(linear, "MOST_COLUMNS", 5)
+    monkeypatch.setattr("cbandit.models.auto.columns.MOST_COLUMNS", 5)
     rng = np.random.default_rng(0)
     contexts = rng.normal(size=(500, 60))
     *_, agent = building.play("auto", contexts, contexts[:, [17, 58]] + rng.normal(0, 0.3, (500, 2)))

@@ -14,6 +14,8 @@ from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaError
 
+from cbandit.core.linking import LinkingCompiler
+
 # Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
 _MATH = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
 
@@ -79,7 +81,9 @@ def _jitted(function: Callable[..., Any], **options: bool) -> Any:
     # numba checks only a function's own file for changes, though its machine code also holds the functions,
     # constants and NamedTuple layouts that it imports. So the cache entry is named after those files too.
     function.__qualname__ += f"_{_source_checksum(function.__module__):x}"
-    return numba.njit(nogil=True, no_cfunc_wrapper=True, **_MATH, **options)(function)
+    return numba.njit(nogil=True, no_cfunc_wrapper=True, pipeline_class=LinkingCompiler, **_MATH, **options)(
+        function
+    )
 
 
 def _compile_under_lock(
@@ -127,14 +131,14 @@ def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     return cast(Function, jitted)
 
 
-def inner[Function: Callable[..., Any]](function: Function, inline: bool = False) -> Function:
+def inner[Function: Callable[..., Any]](function: Function, **options: bool) -> Function:
     """Compile a function that only compiled code calls. Called from Python, it runs as plain Python.
 
     It is cached as part of its callers. It gets no wrapper to unpack arguments from Python, which can take longer to
     compile than the body. numba's own `register_jitable` also omits the wrapper, but its lookups cost as much time as
     that saves.
     """
-    jitted = _jitted(function, no_cpython_wrapper=True, forceinline=inline)
+    jitted = _jitted(function, no_cpython_wrapper=True, **options)
     if numba.extending.is_jitted(jitted):
         # `_jitted` keeps the compiled function alive, since its numba type holds only a weak reference.
         vars(function).update(_jitted=jitted, _numba_type_=numba.typeof(jitted))
@@ -143,7 +147,16 @@ def inner[Function: Callable[..., Any]](function: Function, inline: bool = False
 
 def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile as `inner` does, and inline. Use it for a small function whose call would cost more than its body."""
-    return inner(function, inline=True)
+    return inner(function, forceinline=True)
+
+
+def borrowing[Function: Callable[..., Any]](function: Function) -> Function:
+    """Compile as `inner` does, but count no references to arrays. The function must not allocate or return one.
+
+    numba counts a reference whenever a function slices an array or takes one out of a record. Where the state has
+    dozens of arrays, that is much of the time that a loop takes both to compile and to run.
+    """
+    return inner(function, _nrt=False)
 
 
 def as_c_function(function: Callable[..., Any], signature: Any) -> Any:

@@ -4,7 +4,9 @@ A detector is an array of two numbers: the cumulative sum, and the number of row
 rows are the likeliest to have come after the change.
 """
 
-from cbandit.core.arrays import Floats
+import numpy as np
+
+from cbandit.core.arrays import Bools, Floats
 from cbandit.core.compiling import compiled, inlined
 
 EVIDENCE, ROWS = range(2)  # the positions of a detector's two numbers
@@ -13,6 +15,9 @@ ALARM = 20.0
 
 _SLACK = 0.5  # in standard deviations. A smaller fall than this is not worth restarting a model for
 _ERROR_LIMIT = 3.0  # errors are clipped to this size, so that a few outliers cannot raise an alarm
+_FEWEST_SORTED = 20  # a shorter batch may be in order by chance, and could not raise an alarm by much
+_PROOF = 6.0  # the log likelihood ratio at which a fall is taken to be shared
+_FEWEST_ROWS = 2  # of each kind, before `shared_fall` concludes anything
 
 
 @inlined
@@ -27,3 +32,29 @@ def add_error(detector: Floats, error: float) -> None:
 def add_errors(detector: Floats, errors: Floats) -> None:
     for error in errors:
         add_error(detector, error)
+
+
+def is_sorted_by_reward(rewards: Floats) -> bool:
+    """Return whether a batch's rewards only rise or only fall, so that its order would pass for a change over time."""
+    if len(rewards) < _FEWEST_SORTED:
+        return False
+    steps = np.diff(rewards)
+    return bool((steps > 0).any() != (steps < 0).any())
+
+
+def shared_fall(errors: Floats, preferred: Bools, sd: float) -> float:
+    """Return how far rewards have fallen if these rows prove that all arms fell alike, and otherwise 0.
+
+    `errors` are the rewards since an alarm, less the predictions of the model that raised it, whose errors used to have
+    the standard deviation `sd`. `preferred` marks the rows in which the arm was that model's best. Those rows alone
+    cannot tell a bad season from a change in which arms are best. In a bad season the other rows fall short too, and
+    the errors scatter no more than before.
+    """
+    best, others = errors[preferred], errors[~preferred]
+    if min(len(best), len(others)) < _FEWEST_ROWS:
+        return 0.0
+    variance = (len(best) * best.var() + len(others) * others.var()) / (len(errors) - 2)
+    fall = max(-best.mean(), 0)
+    # The log likelihood ratio of the others having fallen as far as the best, against their not having fallen.
+    evidence = len(others) * fall * (-others.mean() - fall / 2) / max(variance, sd**2 / 2)
+    return -float(errors.mean()) if evidence > _PROOF and variance < 2 * sd**2 else 0.0

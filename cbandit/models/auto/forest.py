@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbandit.core.arrays import Floats, Ints, Singles
-from cbandit.core.compiling import compiled, inner
-from cbandit.core.state import Shape, Within, require
+from cbandit.core.compiling import borrowing, compiled, inlined
+from cbandit.core.state import SCRATCH, Shape, Within, require
 from cbandit.models.auto.history import History
 from cbandit.models.auto.splits import (
     PAYOFFS,
@@ -26,8 +26,10 @@ from cbandit.models.auto.splits import (
 
 LEAF, SMALL, LARGE, ROOT = range(4)  # the forest's experts
 
-_TREES = 32
-_MOST_NODES = 1 << 14  # in one tree
+_TREES = 18
+_MOST_NODES = (
+    16_100  # in one tree. With a power of two, all the roots would compete for one line of the cache
+)
 _MOST_COUNTS = 1 << 24  # the limit on trees × nodes × arms
 _SMALL_ROWS = 16  # the small node is the deepest on a path that has at least this many rows
 _UNSPLIT_LEAF_BONUS = 2.0  # scales the extra uncertainty in an impure leaf that could not be split
@@ -47,16 +49,28 @@ _FEATURE, _LINK, _ROWS, _RETRY_AT = range(4)
 class Forest(NamedTuple):
     """The trees, in arrays of fixed size with a row for each tree. Node 0 is the root."""
 
-    nodes: Annotated[NDArray[np.int32], Shape(_TREES, "nodes", 4)]
-    thresholds: Annotated[Singles, Shape(_TREES, "nodes")]  # a value above the threshold goes right
-    counts: Annotated[Singles, Shape(_TREES, "nodes", 2, "K")]  # each arm's PULLS and PAYOFFS
+    nodes: Annotated[NDArray[np.int32], Shape("trees", "nodes", 4)]
+    thresholds: Annotated[Singles, Shape("trees", "nodes")]  # a value above the threshold goes right
+    counts: Annotated[Singles, Shape("trees", "nodes", 2, "K")]  # each arm's PULLS and PAYOFFS
     # For each row of the history, the previous row in the same leaf, or -1. So a leaf's rows form a linked list.
-    earlier: Annotated[NDArray[np.int32], Shape(_TREES, "capacity")]
-    sizes: Annotated[Ints, Shape(_TREES), Within(1, "nodes + 1")]  # the number of nodes in use
+    earlier: Annotated[NDArray[np.int32], Shape("trees", "capacity")]
+    sizes: Annotated[Ints, Shape("trees"), Within(1, "nodes + 1")]  # the number of nodes in use
     gains: Annotated[Floats, Shape("d")]  # the squared error that the splits on each feature have removed
+    pool: Annotated[
+        Ints, Shape("pool"), Within(0, "d")
+    ]  # the features that splits are drawn from, with repeats
     candidates: Candidates
     # The counts of the rows that have been dropped from the history. Only the root's estimate uses them.
     dropped: Annotated[Floats, Shape(2, "K")]
+    random: Annotated[Ints, Shape(1), Within(1)]  # the state of the random numbers that propose splits
+    # The leaf, the small node and the large node of each tree, for the context last given to `_descend`.
+    reached: Annotated[NDArray[np.uint32], Shape(ROOT, "trees"), SCRATCH]
+    descending: Annotated[
+        NDArray[np.uint32], Shape("trees"), SCRATCH
+    ]  # the trees whose leaf is yet to be reached
+    rows: Annotated[Ints, Shape("capacity"), SCRATCH]  # the rows of the subtree that is being grown
+    # Where each of its nodes' rows start in `rows`, in the order in which the nodes were made.
+    starts: Annotated[Ints, Shape("2 * capacity + 1"), SCRATCH]
 
 
 def _most_nodes(rows: int, n_arms: int) -> int:
@@ -68,7 +82,7 @@ def forest_bytes(rows: int, n_arms: int) -> int:
     return _TREES * (_most_nodes(rows, n_arms) * (20 + 8 * n_arms) + 4 * rows)
 
 
-def new_forest(history: History, n_arms: int, rng: np.random.Generator) -> Forest:
+def new_forest(history: History, n_arms: int, pool: Ints, rng: np.random.Generator) -> Forest:
     """Grow a forest on the history's rows, with space for the rows that it has yet to take."""
     capacity, d = history.contexts.shape
     shape = _TREES, _most_nodes(capacity, n_arms)
@@ -79,11 +93,16 @@ def new_forest(history: History, n_arms: int, rng: np.random.Generator) -> Fores
         np.zeros((_TREES, capacity), np.int32),
         np.ones(_TREES, np.int64),
         np.zeros(d),
+        pool,
         new_candidates(n_arms),
         np.zeros((2, n_arms)),
+        rng.integers(1, 2**62, size=1),
+        np.zeros((ROOT, _TREES), np.uint32),
+        np.zeros(_TREES, np.uint32),
+        np.zeros(capacity, np.int64),
+        np.zeros(2 * capacity + 1, np.int64),
     )
-    for tree in range(_TREES):
-        _grow(forest, history, tree, 0, np.arange(history.size[0]), rng)
+    _grow_trees(forest, history)
     return forest
 
 
@@ -93,6 +112,7 @@ def check_links(forest: Forest, history: History) -> None:
     A frozen model's history has no capacity and is never read, so its nodes' numbers of rows are not checked.
     """
     n = history.size[0]
+    require(len(forest.sizes))
     require(((forest.earlier >= -1) & (forest.earlier < max(n, 1))).all())
     for nodes, size in zip(forest.nodes, forest.sizes, strict=True):
         feature, link, rows, _ = nodes[:size].T
@@ -105,26 +125,35 @@ def forest_without_rows(forest: Forest) -> Forest:
     """Return a forest with the same splits and counts, but no links from its leaves to rows. It cannot learn."""
     nodes = forest.nodes.copy()
     nodes[..., _LINK][nodes[..., _FEATURE] < 0] = -1
-    return forest._replace(nodes=nodes, earlier=forest.earlier[:, :0].copy())
+    return forest._replace(
+        nodes=nodes, earlier=forest.earlier[:, :0].copy(), rows=forest.rows[:0], starts=forest.starts[:1]
+    )
 
 
 @compiled
-def _grow(
-    forest: Forest, history: History, tree: int, top: int, rows: Ints, rng: np.random.Generator
-) -> None:
-    """Grow a subtree on these rows from the leaf `top`, breadth first, until its leaves are pure or cannot be split.
+def _grow_trees(forest: Forest, history: History) -> None:
+    """Grow every tree from its root, on all the history's rows."""
+    for tree in range(len(forest.sizes)):
+        for i in range(history.size[0]):
+            forest.rows[i] = i
+        forest.nodes[tree, 0, _ROWS] = history.size[0]
+        _grow(forest, history, tree, int(np.int64(0)))  # numba would compile it a second time for a literal 0
 
-    `rows` is reordered in place, so that each node's rows lie together.
+
+@borrowing
+def _grow(forest: Forest, history: History, tree: int, top: int) -> None:
+    """Grow a subtree from the leaf `top`, breadth first, until its leaves are pure or cannot be split.
+
+    The leaf's rows must be at the start of `forest.rows`. They are reordered so that each node's rows lie together.
     """
     contexts = history.contexts
     arms = history.arms
     payoffs = history.payoffs
     nodes = forest.nodes[tree]
     first_new = forest.sizes[tree]
-    # Where each node's rows start in `rows`, in the order of the visits: `top`, then the new nodes as they were made.
-    starts = np.empty(2 * len(rows) + 1, np.int64)
+    rows = forest.rows
+    starts = forest.starts
     starts[0] = 0
-    nodes[top, _ROWS] = len(rows)
     visit = 0
     while visit <= forest.sizes[tree] - first_new:
         node = first_new + visit - 1 if visit else top
@@ -133,7 +162,8 @@ def _grow(
         counts = forest.counts[tree, node]
         node_rows = rows[start : start + nodes[node, _ROWS]]
         visit += 1
-        counts.fill(0)
+        for a in range(counts.shape[1]):
+            counts[PULLS, a] = counts[PAYOFFS, a] = 0
         for i in node_rows:
             counts[PULLS, arms[i]] += history.weights[i]
             counts[PAYOFFS, arms[i]] += history.weights[i] * payoffs[i]
@@ -147,7 +177,9 @@ def _grow(
         n_free = len(nodes) - n_nodes
         has_enough_rows = len(node_rows) * (n_free - 1) * len(nodes) > 2 * len(arms) * n_nodes
         if impure and has_enough_rows:
-            feature, threshold, gain = best_split(history, node_rows, counts, forest.candidates, rng)
+            feature, threshold, gain = best_split(
+                history, node_rows, counts, forest.pool, forest.candidates, forest.random
+            )
 
         nodes[node, _FEATURE] = feature
         if feature < 0:
@@ -175,39 +207,66 @@ def _grow(
         forest.gains[feature] += gain
 
 
-@inner
-def add_to_forest(forest: Forest, history: History, rng: np.random.Generator) -> None:
+@inlined
+def _descend(forest: Forest, x: Singles, arm: int, weight: float, payoff: float) -> None:
+    """Follow `x` down every tree. Add a pull of this arm to the nodes on the way, unless `arm` is -1.
+
+    It leaves each tree's leaf in `forest.reached`, and if it adds nothing, the small and the large node too. All trees
+    take a step in turn, so that the processor can wait for their nodes' memory at the same time.
+    """
+    nodes = forest.nodes
+    reached = forest.reached
+    descending = forest.descending
+    # The large node is the deepest on a path that has at least K √n of the n rows.
+    large_rows = math.ceil(forest.counts.shape[3] * math.sqrt(nodes[0, 0, _ROWS]))
+    n_descending = len(nodes)
+    for first in range(n_descending):
+        descending[first] = first
+        reached[LEAF, first] = reached[SMALL, first] = reached[LARGE, first] = 0
+    while n_descending:
+        n_left = 0
+        for index in range(n_descending):
+            tree = descending[index]
+            node = reached[LEAF, tree]
+            if arm >= 0:
+                nodes[tree, node, _ROWS] += 1
+                forest.counts[tree, node, PULLS, arm] += np.float32(weight)
+                forest.counts[tree, node, PAYOFFS, arm] += np.float32(weight * payoff)
+            else:
+                n_rows = nodes[tree, node, _ROWS]
+                reached[SMALL, tree] = max(reached[SMALL, tree], node * (n_rows >= _SMALL_ROWS))
+                reached[LARGE, tree] = max(reached[LARGE, tree], node * (n_rows >= large_rows))
+            feature = nodes[tree, node, _FEATURE]
+            if feature >= 0:
+                reached[LEAF, tree] = nodes[tree, node, _LINK] + (x[feature] > forest.thresholds[tree, node])
+                descending[np.uint64(n_left)] = tree
+                n_left += 1
+        n_descending = n_left
+
+
+@borrowing
+def add_to_forest(forest: Forest, history: History) -> None:
     """Add the history's latest row to the counts along its path in each tree, and split leaves that it makes impure."""
     nodes = forest.nodes
-    thresholds = forest.thresholds
-    counts = forest.counts
     earlier = forest.earlier
     row = history.size[0] - 1
-    x = history.contexts[row]
     arm = history.arms[row]
     payoff = history.payoffs[row]
-    for tree in range(_TREES):
-        node = int(np.int64(0))  # numba would compile `_grow` a second time for a literal 0
-        while True:
-            nodes[tree, node, _ROWS] += 1
-            counts[tree, node, PULLS, arm] += history.weights[row]
-            counts[tree, node, PAYOFFS, arm] += history.weights[row] * payoff
-            if nodes[tree, node, _FEATURE] < 0:
-                break
-            node = nodes[tree, node, _LINK] + (x[nodes[tree, node, _FEATURE]] > thresholds[tree, node])
-        earlier[tree, row] = nodes[tree, node, _LINK]
-        nodes[tree, node, _LINK] = row
-        may_split = nodes[tree, node, _ROWS] >= nodes[tree, node, _RETRY_AT]
-        if may_split and disagrees_with_node(counts[tree, node], arm, payoff, history.binary):
-            rows = np.empty(np.int64(nodes[tree, node, _ROWS]), np.int64)
+    _descend(forest, history.contexts[row], arm, history.weights[row], payoff)
+    for tree in range(len(nodes)):
+        leaf = int(np.int64(forest.reached[LEAF, tree]))
+        earlier[tree, row] = nodes[tree, leaf, _LINK]
+        nodes[tree, leaf, _LINK] = row
+        may_split = nodes[tree, leaf, _ROWS] >= nodes[tree, leaf, _RETRY_AT]
+        if may_split and disagrees_with_node(forest.counts[tree, leaf], arm, payoff, history.binary):
             i = row
-            for index in range(len(rows)):
-                rows[index] = i
+            for index in range(nodes[tree, leaf, _ROWS]):
+                forest.rows[index] = i
                 i = earlier[tree, i]
-            _grow(forest, history, tree, node, rows, rng)
+            _grow(forest, history, tree, leaf)
 
 
-@inner
+@inlined
 def _moss_term(rows_per_arm: float, pulls: float) -> float:
     """Return log⁺(rows_per_arm / pulls) / pulls, the squared exploration bonus of MOSS (Audibert and Bubeck 2009).
 
@@ -216,7 +275,7 @@ def _moss_term(rows_per_arm: float, pulls: float) -> float:
     return math.log(max(rows_per_arm / pulls, 1.0)) / pulls
 
 
-@inner
+@borrowing
 def forest_estimates(forest: Forest, x: Singles, prior_mean: float, means: Floats, sds: Floats) -> None:
     """Write the four experts' estimates for the context `x` into the first four rows of two (experts, K) arrays.
 
@@ -227,12 +286,10 @@ def forest_estimates(forest: Forest, x: Singles, prior_mean: float, means: Float
     shares, about 1 / √pulls for the large node, and the same with MOSS's term for the root.
     """
     nodes = forest.nodes
-    thresholds = forest.thresholds
     counts = forest.counts
     n_arms = means.shape[1]
-    share = 1 / _TREES  # each tree's share of the average
-    # The large node is the deepest on a path that has at least K √n of the n rows.
-    large_rows = n_arms * math.sqrt(nodes[0, 0, _ROWS])
+    share = 1 / len(nodes)  # each tree's share of the average
+    _descend(forest, x, int(np.int64(-1)), 0.0, 0.0)
     rows = float(nodes[0, 0, _ROWS])
     for a in range(n_arms):
         rows += forest.dropped[PULLS, a]
@@ -242,12 +299,12 @@ def forest_estimates(forest: Forest, x: Singles, prior_mean: float, means: Float
         sds[ROOT, a] = math.sqrt(1 / pulls + _moss_term(rows / n_arms, pulls))
         for expert in range(ROOT):
             means[expert, a] = sds[expert, a] = 0.0
-    for tree in range(_TREES):
-        leaf = small = large = 0
-        while nodes[tree, leaf, _FEATURE] >= 0:
-            leaf = nodes[tree, leaf, _LINK] + (x[nodes[tree, leaf, _FEATURE]] > thresholds[tree, leaf])
-            small = leaf if nodes[tree, leaf, _ROWS] >= _SMALL_ROWS else small
-            large = leaf if nodes[tree, leaf, _ROWS] >= large_rows else large
+    for tree in range(len(nodes)):
+        leaf, small, large = (
+            forest.reached[LEAF, tree],
+            forest.reached[SMALL, tree],
+            forest.reached[LARGE, tree],
+        )
         for a in range(n_arms):
             pulls = counts[tree, large, PULLS, a] + _LARGE_PRIOR
             means[LARGE, a] += (

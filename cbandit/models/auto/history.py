@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints, Singles
-from cbandit.core.compiling import inner
+from cbandit.core.compiling import borrowing
 from cbandit.core.state import Shape, Within
 from cbandit.learn.tails import reward_bounds
 
@@ -20,7 +20,8 @@ class History(NamedTuple):
 
     contexts: Annotated[Singles, Shape("capacity", "d")]  # after scaling
     arms: Annotated[Ints, Shape("capacity"), Within(0, "K")]
-    rewards: Annotated[Floats, Shape("capacity")]  # as given, without winsorising
+    rewards: Annotated[Floats, Shape("capacity")]  # less `seasons`, and without winsorising
+    seasons: Annotated[Floats, Shape("capacity")]  # what was subtracted from each reward: see learn/season.py
     payoffs: Annotated[Floats, Shape("capacity")]
     weights: Annotated[Floats, Shape("capacity")]
     size: Annotated[Ints, Shape(1), Within(0, "capacity + 1")]  # the number of rows in use
@@ -43,6 +44,7 @@ def new_history(
     spare_rows: int,
     next_rewards: list[float],
     weights: Floats | None = None,
+    seasons: Floats | None = None,
 ) -> History:
     """Return a history of these rows, with capacity for `spare_rows` more.
 
@@ -54,6 +56,7 @@ def new_history(
         np.pad(contexts, ((0, spare_rows), (0, 0))),
         np.pad(arms, (0, spare_rows)),
         np.pad(rewards, (0, spare_rows)),
+        np.pad(np.zeros(len(arms)) if seasons is None else seasons, (0, spare_rows)),
         np.pad((rewards.clip(low, high) - low) / (high - low or 1.0), (0, spare_rows)),
         np.pad(np.ones(len(arms)) if weights is None else weights, (0, spare_rows), constant_values=1),
         np.array([len(arms)]),
@@ -64,13 +67,19 @@ def new_history(
     )
 
 
+def usual_context(history: History) -> Singles:
+    """Return each feature's median over some of the rows. For a 0/1 flag that is its commoner value."""
+    rows = np.sort(history.contexts[: max(min(history.size[0], 64), 1)], axis=0)
+    return np.array(rows[len(rows) // 2])
+
+
 def payoff_conversion(old: History, new: History) -> tuple[float, float]:
     """Return the factor and the shift for which a reward's new payoff is factor × its old payoff + shift."""
     span = new.high - new.low
     return ((old.high - old.low) / span, (old.low - new.low) / span) if span else (1.0, 0.0)
 
 
-@inner
+@borrowing
 def remember(history: History, x: Singles, arm: int, reward: float) -> bool:
     """Append a row and return True, or return False if a refit must come first.
 

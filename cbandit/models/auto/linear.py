@@ -12,12 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cbandit.core.arrays import Floats, Ints, Singles
-from cbandit.core.compiling import inner
+from cbandit.core.compiling import borrowing, inlined
 from cbandit.core.state import SCRATCH, Shape, Within
 from cbandit.models.auto.history import History
 
 MEMORIES = (math.inf, 250.0)  # of each linear expert, in rounds
-MOST_COLUMNS = 200  # the most columns that a regression reads, since a fit takes time cubic in their number
 
 _RIDGES = 4.0 ** np.arange(-3, 11)  # the ridge penalties λ that are tried for the slopes
 # The penalties κ that are tried for the intercepts. Even the largest is small, so that an arm's own pulls soon count.
@@ -151,23 +150,6 @@ def _ridge_costs(eigenvalues: Floats, median: float) -> Floats:
     return np.asarray(np.log1p(eigenvalues.ravel() / _RIDGES[:, None]).sum(1) + _prior_cost(_RIDGES, median))
 
 
-def screened_columns(history: History) -> Ints:
-    """Return the columns for the regressions to read: all of them, or the best MOST_COLUMNS if there are more.
-
-    A column's score is the sum of squares that it explains alone in each arm's payoffs, added over the arms.
-    """
-    n, d = history.size[0], history.contexts.shape[1]
-    if d <= MOST_COLUMNS:
-        return np.arange(d)
-    explained = np.zeros(d)
-    for arm in np.unique(history.arms[:n]):
-        rows = np.flatnonzero(history.arms[:n] == arm)
-        x = history.contexts[rows]
-        x -= x.mean(axis=0)
-        explained += (history.payoffs[rows].astype(x.dtype) @ x) ** 2 / (np.einsum("ij,ij->j", x, x) + 1)
-    return np.sort(np.argsort(-explained, kind="stable")[:MOST_COLUMNS])
-
-
 def new_ridge(history: History, dropped: Moments, columns: Ints, prior_mean: float) -> Ridge:
     """Fit the linear experts to the history.
 
@@ -205,14 +187,14 @@ def new_ridge(history: History, dropped: Moments, columns: Ints, prior_mean: flo
     )
 
 
-@inner
+@inlined
 def read_context(linear: Ridge, x: Singles) -> None:
     """Copy the columns that the regressions read into `linear.z`. The functions below all work on that context."""
     for j in range(len(linear.columns)):
         linear.z[j] = x[linear.columns[j]]
 
 
-@inner
+@inlined
 def linear_mean(linear: Ridge, regression: int) -> float:
     """Return a regression's predicted payoff."""
     weights = linear.weights
@@ -223,7 +205,7 @@ def linear_mean(linear: Ridge, regression: int) -> float:
     return mean
 
 
-@inner
+@borrowing
 def linear_sd(linear: Ridge, regression: int) -> float:
     """Return the standard deviation of a regression's mean, for a noise variance of 1. Also fills `linear.spread`."""
     covariances = linear.covariances
@@ -239,7 +221,19 @@ def linear_sd(linear: Ridge, regression: int) -> float:
     return math.sqrt(max(variance, 0.0))
 
 
-@inner
+@inlined
+def linear_sd_bound(linear: Ridge, regression: int) -> float:
+    """Return an upper bound on `linear_sd` in O(p), not O(p²): its value if all weights were perfectly correlated."""
+    sd = 0.0
+    for i in range(len(linear.z)):
+        variance = (
+            linear.covariances[regression, i, i] + linear.idle[regression] * linear.drifts[regression, i]
+        )
+        sd += abs(linear.z[i]) * math.sqrt(abs(variance))
+    return sd
+
+
+@borrowing
 def add_to_linear(linear: Ridge, regression: int, payoff: float, weight: float) -> None:
     """Update a regression with one payoff by a Kalman step (Sherman-Morrison), adding the drift since its last update.
 

@@ -7,32 +7,37 @@ starts again from the rows since the change, and resumes the loops.
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints, Singles
 from cbandit.core.blocks import Block, reward_block
+from cbandit.core.features import Layout
 from cbandit.core.offers import Logged, Offers
 from cbandit.core.outline import Outline
 from cbandit.core.prediction import NO_CHOOSER, Chooser, Needs, Prediction, Rule
-from cbandit.core.state import Shape
-from cbandit.learn.change import ALARM, EVIDENCE, ROWS
+from cbandit.core.state import Shape, Sizes, Within
+from cbandit.learn.change import ALARM, EVIDENCE, ROWS, is_sorted_by_reward, shared_fall
 from cbandit.learn.mixture import Mixture
 from cbandit.learn.scaling import Scaler
+from cbandit.learn.season import CURRENT, FLOOR, accept_fall, new_season
+from cbandit.models.auto.categories import CODE_UNIT, new_categories
+from cbandit.models.auto.columns import MOST_COLUMNS, screened_columns, split_features
 from cbandit.models.auto.forest import forest_bytes, forest_without_rows, new_forest
 from cbandit.models.auto.gp import gp_capacity, gp_without_rows, new_gp, refitted_gp
-from cbandit.models.auto.history import History, new_history, payoff_conversion
-from cbandit.models.auto.linear import MEMORIES, MOST_COLUMNS, Moments, new_ridge, screened_columns
-from cbandit.models.auto.rounds import N_EXPERTS, Experts, play_events, predict_rows
-from cbandit.models.auto.tails import new_tails
+from cbandit.models.auto.history import History, new_history, payoff_conversion, usual_context
+from cbandit.models.auto.linear import MEMORIES, Moments, new_ridge
+from cbandit.models.auto.rounds import N_EXPERTS, Experts, play_events, predict_rows, season_to_subtract
+from cbandit.models.auto.tails import new_tails, searched_pulls
 from cbandit.models.base import Model, ModelSpec, Setup, fast_chooser
-from cbandit.models.tally import NOISE, add_all_to_tally, new_tally
+from cbandit.models.tally import HIGH, LOW, NOISE, add_all_to_tally, new_tally
 
 _WINDOW = 1 << 15  # the most rows that a refit keeps in the history, unless `fit` was given more
-_GROWTH = 0.5  # the share by which the rows grow between refits
+_GROWTH = 0.7  # the share by which the rows grow between refits
 _FADING = 0.8  # the discount on the experts' past errors at a refit. One that comes early discounts less
 _FEWEST_SCORED = 4096  # `fit` learns at least this many rows one by one, or all of them if there are fewer
+_LONGEST_TRIAL = 500  # the rows after a change for which the experts from before it are kept
 _LARGEST_SD = 0.5  # the largest standard deviation that payoffs in [0, 1] can have
 # With binary payoffs: how often an untried arm is expected to win, relative to one chosen in an unfamiliar context.
 _BINARY_PRIOR_MEAN_FACTOR = 0.6
@@ -54,6 +59,9 @@ class AutoSpec(ModelSpec):
     def build(self, setup: Setup, rng: np.random.Generator) -> Model:
         return AutoModel(setup, rng)
 
+    def reads_codes(self, on_items: bool) -> bool:
+        return not on_items
+
     def memory(self, outline: Outline, rewards: int, trained: int) -> float:
         """Estimate the peak memory in bytes. The peak is at a refit, when both the old experts and the new are held."""
         d = len(outline.features)
@@ -64,7 +72,29 @@ class AutoSpec(ModelSpec):
         gp = 2 * 4 * n_arms * points * (d + points)
         forest = 2 * forest_bytes(int(rows), n_arms)
         history = 2 * rows * (4 * d + 32) + 2 * 8 * rows * min(d, MOST_COLUMNS)
-        return float(linear + gp + forest + history)
+        codes = [feature.n_codes for feature in Layout.of(outline.features).features if feature.n_codes]
+        categories = 8 * 3 * n_arms * (len(codes) + 3) * max(codes, default=0)
+        return float(linear + gp + forest + history + categories)
+
+
+def fit_context_scaler(setup: Setup) -> Scaler:
+    """Fit the scaler of the contexts. It shrinks the codes of many-levelled categories to almost 0."""
+    layout = Layout.of(setup.feature_names)
+    scaler = Scaler.fit(setup.sample, layout)
+    scaler.centre[list(layout.coded)] = 0
+    scaler.spread[list(layout.coded)] = CODE_UNIT
+    return scaler
+
+
+class Suspended(NamedTuple):
+    """The state from before a change, which is taken up again if the change turns out to be shared by all arms."""
+
+    dropped: Moments
+    experts: Experts
+    window: int
+    refitted: int
+    scored: float
+    n_learned: Annotated[int, Within(0)]  # how many rows of the new history these experts have learned too
 
 
 @dataclass
@@ -74,10 +104,11 @@ class AutoState:
     scaler: Scaler  # for the contexts
     variances: Annotated[Floats, Shape("d")]  # of the scaled features
     dropped: Moments  # the sufficient statistics of the rows that have left the history
-    experts: Experts
+    experts: Annotated[Experts, Sizes()]
     window: int  # the most rows that a refit keeps in the history
     refitted: int = 0  # the number of rows in the history just after the last refit
     scored: float = 0.0  # the number of rounds in the mixture's sums of errors, discounted as those are
+    suspended: Annotated[Suspended | None, Sizes()] = None
 
 
 class AutoModel(Model):
@@ -92,8 +123,11 @@ class AutoModel(Model):
             setup.catalogue, d=d, p=min(d, MOST_COLUMNS), points=points, M=len(MEMORIES), experts=N_EXPERTS
         )
         self._rng = rng
-        scaler = Scaler.fit(setup.sample)
-        self._reset(scaler, scaler(setup.sample).var(axis=0, dtype=np.float64))
+        self._layout = Layout.of(setup.feature_names)
+        scaler = fit_context_scaler(setup)
+        variances = scaler(setup.sample).var(axis=0, dtype=np.float64)
+        variances[list(self._layout.coded)] = 0
+        self._reset(scaler, variances)
         # `predict_row` and `update_row` reuse these, to save allocating them on every call.
         one_row = Offers(setup.sample[:1], setup.catalogue)
         self._every_arm = np.array(one_row.arms, order="C")
@@ -109,8 +143,8 @@ class AutoModel(Model):
         dropped = Moments(np.zeros((n_arms, len(columns) + 2, len(columns) + 2)))
         experts = Experts(
             history=history,
-            forest=new_forest(history, n_arms, self._rng),
-            gp=new_gp(n_arms, np.zeros(d), 0.0),
+            forest=new_forest(history, n_arms, split_features(history, self._layout), self._rng),
+            gp=new_gp(n_arms, np.zeros(d), 0.0, np.zeros(d, np.float32)),
             linear=new_ridge(history, dropped, columns, 0.0),
             mixture=Mixture(
                 _BINARY_PRIOR / _BINARY_PRIOR.sum(),
@@ -119,11 +153,13 @@ class AutoModel(Model):
                 _CAUTION,
             ),
             tally=new_tally(n_arms),
-            tails=new_tails(history.arms, history.payoffs, n_arms, 0),
+            tails=new_tails(history.arms, history.payoffs, 0, np.zeros(n_arms)),
             scale=_LARGEST_SD,
             noise=_LARGEST_SD,
             novel=np.zeros(2),
             change=np.zeros(2),
+            season=new_season(),
+            categories=new_categories(np.array(self._layout.coded, np.int64), n_arms),
         )
         self.state = AutoState(scaler, variances, dropped, experts, _WINDOW)
 
@@ -144,6 +180,8 @@ class AutoModel(Model):
         weights = logged.weights / logged.weights.mean()
         state.window = max(_WINDOW, total)
         n = max(min(total * 3 // 4, total - _FEWEST_SCORED), 0)  # the rows that are fitted at once
+        if self._layout.coded:
+            n = 0  # a category's levels learn only from errors of prediction
         if n > 0:
             batch = logged[:n]
             next_rewards = logged.rewards[n:].tolist()
@@ -155,6 +193,8 @@ class AutoModel(Model):
         self._learn(state.scaler(logged.contexts[n:]), logged[n:], weights[n:])
 
     def update(self, logged: Logged) -> None:
+        if is_sorted_by_reward(logged.rewards):
+            logged = logged[np.random.default_rng(0).permutation(len(logged))]
         self._learn(self.state.scaler(logged.contexts), logged)
 
     def _learn(self, scaled: Singles, logged: Logged, weights: Floats | None = None) -> None:
@@ -203,33 +243,78 @@ class AutoModel(Model):
         index = 0
         while True:
             experts = self.state.experts
+            if self._layout.coded:
+                categories = experts.categories.with_space_for(scaled)
+                experts = self.state.experts = experts._replace(categories=categories)
             if weights is not None:
                 # The loop reads a row's weight from the history, so write the next rows' weights there in advance.
                 next_weights = experts.history.weights[experts.history.size[0] :][: len(weights) - index]
                 next_weights[:] = weights[index : index + len(next_weights)]
-            index = play_events(experts, block, scaled, index, chooser, self._rng)
+            index = play_events(experts, block, scaled, index, chooser)
             if index == len(block.events):
                 return
             if experts.change[EVIDENCE] <= ALARM:
-                row = ~block.events[index]
-                self._refit_to_admit(block.slots[row], block.rewards[row, block.slots[row]])
+                if not self._resume_if_fall_is_shared():
+                    row = ~block.events[index]
+                    arm = block.slots[row]
+                    self._refit_to_admit(arm, block.rewards[row, arm] - season_to_subtract(experts, arm))
             elif weights is None:
                 self._restart_after_change()
             else:
                 experts.change[:] = 0
 
     def _restart_after_change(self) -> None:
-        """Reset the experts, and relearn only the rows since payoffs began to fall short of their predictions."""
-        history = self.state.experts.history
-        rows_since_change = int(self.state.experts.change[ROWS])
-        # Relearning may raise the alarm again. Leaving out the first row makes each restart shorter, so that this ends.
-        rows = slice(max(history.size[0] - rows_since_change, 0) + 1, history.size[0])
-        scaled = history.contexts[rows]
-        self._reset(self.state.scaler, self.state.variances)
-        self._learn(
-            scaled,
-            Logged(Offers(scaled.astype(float), self.catalogue), history.arms[rows], history.rewards[rows]),
+        """Suspend the experts, and teach new ones the rows since payoffs began to fall short of their predictions."""
+        old = self.state
+        history = old.experts.history
+        first = max(history.size[0] - int(old.experts.change[ROWS]), 0)
+        levels = old.experts.season.levels
+        levels[CURRENT] = max(history.seasons[first], levels[FLOOR])  # as it was before the change
+        old.experts.change[:] = 0
+        suspended = old.suspended or Suspended(
+            old.dropped, old.experts, old.window, old.refitted, old.scored, 0
         )
+        self._reset(old.scaler, old.variances)
+        # Relearning may raise the alarm again. Leaving out the first row makes each restart shorter, so that this ends.
+        self._relearn(history, first + 1)
+        self.state.suspended = suspended._replace(n_learned=int(self.state.experts.history.size[0]))
+        self._resume_if_fall_is_shared()
+
+    def _resume_if_fall_is_shared(self) -> bool:
+        """Go back to the suspended experts if the rows since the change prove it shared. Returns whether it did.
+
+        New experts explore, which supplies the rows of other arms that the proof needs.
+        """
+        state = self.state
+        old = state.suspended
+        history = state.experts.history
+        n = history.size[0]
+        if old is None or n > _LONGEST_TRIAL:
+            state.suspended = None
+            return False
+        means = np.zeros((n, len(self.catalogue)))
+        predict_rows(
+            old.experts, history.contexts[:n], self._every_arm.repeat(n, 0), Needs(), means, means.copy()
+        )
+        arms = history.arms[:n]
+        errors = history.rewards[:n] + history.seasons[:n] - means[np.arange(n), arms]
+        sd = old.experts.noise * (old.experts.history.high - old.experts.history.low)
+        fall = shared_fall(errors, arms == means.argmax(axis=1), sd)
+        if not fall:
+            return False
+        accept_fall(old.experts.season, fall)
+        self.state = AutoState(
+            state.scaler, state.variances, old.dropped, old.experts, old.window, old.refitted, old.scored
+        )
+        self._relearn(history, old.n_learned)
+        return True
+
+    def _relearn(self, history: History, first: int) -> None:
+        """Learn the rows of another history from this index on, with their rewards as they were given."""
+        rows = slice(first, history.size[0])
+        scaled = history.contexts[rows]
+        rewards = history.rewards[rows] + history.seasons[rows]
+        self._learn(scaled, Logged(Offers(scaled.astype(float), self.catalogue), history.arms[rows], rewards))
 
     def _refit_to_admit(self, arm: int, reward: float) -> None:
         """Refit on a new history that can take this reward: it has spare rows, and a range computed with the reward.
@@ -243,7 +328,13 @@ class AutoModel(Model):
         kept = slice(max(n - state.window, 0), n)
         spare_rows = int(_GROWTH * min(n, state.window)) + 4
         new = new_history(
-            old.contexts[kept], old.arms[kept], old.rewards[kept], spare_rows, [reward], old.weights[kept]
+            old.contexts[kept],
+            old.arms[kept],
+            old.rewards[kept],
+            spare_rows,
+            [reward],
+            old.weights[kept],
+            old.seasons[kept],
         )
 
         factor, shift = payoff_conversion(old, new)
@@ -255,6 +346,7 @@ class AutoModel(Model):
         experts.gp.payoffs[:] = factor * experts.gp.payoffs + shift
         experts.novel[1] = np.clip(factor * experts.novel[1] + shift * experts.novel[0], 0, experts.novel[0])
         experts.tally[:-1, NOISE] *= min(factor, 1) ** 2
+        experts.categories.refit(min(factor, 1))
         self._refit(new, np.append(old.arms[kept], arm), np.append(old.rewards[kept], reward))
 
     def _refit(self, history: History, arms: Ints, rewards: Floats) -> None:
@@ -277,19 +369,21 @@ class AutoModel(Model):
             prior_mean *= _BINARY_PRIOR_MEAN_FACTOR
         scale = min(float(np.sqrt(np.mean((payoffs - prior_mean) ** 2))), _LARGEST_SD)
         squared_error = max(float(old.mixture.weights @ old.mixture.products @ old.mixture.weights), 0.0)
-        forest = new_forest(history, n_arms, self._rng)
+        forest = new_forest(history, n_arms, split_features(history, self._layout), self._rng)
         forest.dropped[:] = state.dropped.sums[:, -2, -2:].T  # each arm's Σ w and Σ w × payoff
         # Once rows have been dropped the columns must stay the same, since `dropped` has sums for no others.
         columns = old.linear.columns if forest.dropped.any() else screened_columns(history)
         excess = (rewards - rewards.clip(history.low, history.high)) / (history.high - history.low or 1.0)
+        rounds = len(arms) + forest.dropped[0].sum()
+        least_pulls = searched_pulls(old.tally[:-1, HIGH] - old.tally[:-1, LOW], rounds, payoffs.mean())
         prior = _BINARY_PRIOR if history.binary else _NON_BINARY_PRIOR
         state.experts = old._replace(
             history=history,
             forest=forest,
-            gp=refitted_gp(old.gp, self._gp_metric(forest.gains, n), prior_mean),
+            gp=refitted_gp(old.gp, self._gp_metric(forest.gains, n), prior_mean, usual_context(history)),
             linear=new_ridge(history, state.dropped, columns, prior_mean),
             mixture=old.mixture._replace(prior=scale**2 / prior),
-            tails=new_tails(arms, excess, n_arms, len(arms) + forest.dropped[0].sum()),
+            tails=new_tails(arms, excess, rounds, least_pulls),
             scale=scale,
             noise=math.sqrt((squared_error + scale**2) / (state.scored + 1)),
         )
@@ -307,7 +401,9 @@ class AutoModel(Model):
     def held_rows(self) -> Logged:
         history = self.state.experts.history
         n = history.size[0]
-        return Logged(Offers(self.training_rows(), self.catalogue), history.arms[:n], history.rewards[:n])
+        contexts = self.training_rows()
+        rewards = history.rewards[:n] + self.state.experts.season.levels[CURRENT] * (not history.binary)
+        return Logged(Offers(contexts, self.catalogue), history.arms[:n], rewards)
 
     def training_rows(self) -> Floats:
         history = self.state.experts.history
@@ -316,6 +412,7 @@ class AutoModel(Model):
     def freeze(self) -> None:
         experts = self.state.experts
         history = experts.history
+        self.state.suspended = None
         self.state.experts = experts._replace(
             history=history.emptied(),
             forest=forest_without_rows(experts.forest),

@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbandit.core.arrays import Ints, Singles
-from cbandit.core.compiling import compiled, inner
+from cbandit.core.compiling import borrowing, inlined
 from cbandit.core.state import SCRATCH, Shape
 from cbandit.models.auto.history import History
 
 # The rows of a node's (2, K) counts: each arm's pulls and the sum of its payoffs, both weighted by the rows' weights.
 PULLS, PAYOFFS = range(2)
 
-_CANDIDATES = 16  # the most splits that are tried at one node
+_CANDIDATES = 8  # the most splits that are tried at one node
 
 
 class Candidates(NamedTuple):
@@ -26,17 +26,31 @@ class Candidates(NamedTuple):
 
     features: Annotated[NDArray[np.uint32], Shape(_CANDIDATES), SCRATCH]
     thresholds: Annotated[Singles, Shape(_CANDIDATES), SCRATCH]
-    below: Annotated[Singles, Shape(_CANDIDATES), SCRATCH]  # 1 if the current row goes left, else 0
     left: Annotated[Singles, Shape("K", 2, _CANDIDATES), SCRATCH]  # the left child's counts
 
 
 def new_candidates(n_arms: int) -> Candidates:
-    thresholds, below = np.zeros((2, _CANDIDATES), np.float32)
+    thresholds = np.zeros(_CANDIDATES, np.float32)
     left = np.zeros((n_arms, 2, _CANDIDATES), np.float32)
-    return Candidates(np.zeros(_CANDIDATES, np.uint32), thresholds, below, left)
+    return Candidates(np.zeros(_CANDIDATES, np.uint32), thresholds, left)
 
 
-@inner
+@inlined
+def _next_random(state: int) -> int:
+    """Return the next state of Marsaglia's multiply-with-carry generator, which never overflows 63 bits.
+
+    Splitting draws millions of numbers, and a call to NumPy's generator for each would take longer than the rest.
+    """
+    return 2083801278 * (state & 0xFFFF_FFFF) + (state >> 32)
+
+
+@inlined
+def _below(state: int, n: int) -> int:
+    """Return a random whole number from 0 to n - 1, taken from the state's lowest 32 bits."""
+    return (state & 0xFFFF_FFFF) * int(n) >> 32
+
+
+@inlined
 def disagrees_with_node(counts: Singles, arm: int, payoff: float, binary: bool) -> bool:
     """Return whether a row makes its node impure, given counts that include the row.
 
@@ -50,27 +64,30 @@ def disagrees_with_node(counts: Singles, arm: int, payoff: float, binary: bool) 
     return bool(differs)
 
 
-@compiled
+@borrowing
 def best_split(
-    history: History, rows: Ints, counts: Singles, candidates: Candidates, rng: np.random.Generator
+    history: History, rows: Ints, counts: Singles, pool: Ints, candidates: Candidates, random: Ints
 ) -> tuple[int, float, float]:
     """Return the feature and threshold of the best of some random splits, and the squared error that it removes.
 
     Each candidate separates a random row from one that disagrees with it, if there is one. It takes a random feature
-    in which the two differ, and a random threshold in the middle 60% of the gap between them. The feature that is
-    returned is -1 if no candidate was found.
+    of `pool` in which the two differ, and a random threshold in the middle 60% of the gap between them. The feature
+    that is returned is -1 if no candidate was found. `random` holds the state of the random numbers.
     """
     contexts = history.contexts
     arms = history.arms
     payoffs = history.payoffs
     binary = history.binary
-    features, thresholds, below, left = candidates
+    features, thresholds, left = candidates
     n, d = len(rows), contexts.shape[1]
     n_arms = counts.shape[1]
     n_found = 0
-    for _ in range(min(_CANDIDATES, (n - 1) * (n - 1))):
-        i = j = rows[int(rng.random() * n)]
-        start = int(rng.random() * n)
+    state = int(random[0])
+    for _ in range(min(_CANDIDATES, (n - 1) * (n - 1), n)):
+        state = _next_random(state)
+        i = j = rows[_below(state, n)]
+        state = _next_random(state)
+        start = _below(state, n)
         # Negative indices wrap, so this goes round all the rows, beginning at `start`.
         for index in range(start - n, start):
             j = rows[index]
@@ -79,37 +96,42 @@ def best_split(
                     break
             elif binary and payoffs[i] + payoffs[j] == 2:  # two different arms both won
                 break
-        for _ in range(3 * d):
-            f = int(rng.random() * d)
-            low, high = min(contexts[i, f], contexts[j, f]), max(contexts[i, f], contexts[j, f])
-            if low < high:
-                threshold = np.float32(low + (high - low) * (0.2 + 0.6 * rng.random()))
+        for _ in range(3 * min(d, len(pool))):
+            state = _next_random(state)
+            f = pool[_below(state, len(pool))]
+            if contexts[i, f] != contexts[j, f]:
+                low, high = min(contexts[i, f], contexts[j, f]), max(contexts[i, f], contexts[j, f])
+                state = _next_random(state)
+                threshold = np.float32(low + (high - low) * (0.2 + 0.6 / 65536 * _below(state, 65536)))
                 features[n_found] = f
                 # A threshold that was rounded up to `high` would send both rows left.
                 thresholds[n_found] = threshold if threshold < high else low
                 n_found += 1
                 break
+    random[0] = state
     if not n_found:
         return -1, 0.0, 0.0
 
-    left.fill(0)
+    for a in range(n_arms):
+        for c in range(n_found):
+            left[a, PULLS, c] = left[a, PAYOFFS, c] = 0
     for i in rows:
         arm = np.uint64(arms[i])  # unsigned indices need no check for wrapping
         weight = np.float32(history.weights[i])
         weighted_payoff = np.float32(history.weights[i] * payoffs[i])
         for c in range(n_found):
-            below[c] = contexts[np.uint64(i), features[c]] <= thresholds[c]
-        for c in range(len(below)):
-            left[arm, PULLS, c] += below[c] * weight
-            left[arm, PAYOFFS, c] += below[c] * weighted_payoff
+            goes_left = np.float32(contexts[np.uint64(i), features[c]] <= thresholds[c])
+            left[arm, PULLS, c] += goes_left * weight
+            left[arm, PAYOFFS, c] += goes_left * weighted_payoff
 
     best, best_gain = 0, 0.0
+    wins = 0.0
+    for a in range(n_arms):
+        wins += counts[PAYOFFS, a]
     for c in range(n_found):
-        wins = 0.0
         left_wins = 0.0
         gain = 0.0
         for a in range(n_arms):
-            wins += counts[PAYOFFS, a]
             left_wins += left[a, PAYOFFS, c]
         for a in range(n_arms):
             total = counts[PAYOFFS, a]

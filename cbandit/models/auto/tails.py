@@ -17,6 +17,12 @@ from cbandit.core.state import Shape
 
 # An arm's share of the prizes is significant if its probability by chance is below _SIGNIFICANCE / √rounds.
 _SIGNIFICANCE = 4.0
+# An arm is quiet if the range of its rewards is less than this share of the widest range of any arm's.
+_QUIET_RANGE = 0.1
+# The search for prizes in quiet arms gives each at most this many pulls, and at most this factor times √rounds.
+_MOST_SEARCHED = 400
+_SEARCH_FACTOR = 2.5
+_SEARCH_SHARE = 0.05  # and all of them together at most this share of the payoff that has been missed
 
 
 class Tails(NamedTuple):
@@ -31,15 +37,29 @@ class Tails(NamedTuple):
     prize_errors: Annotated[Floats, Shape("K")]  # that standard error
     # An arm's prizes count until it has this many pulls. With more, chance could explain its share of the prizes.
     until: Annotated[Floats, Shape("K")]
+    least_pulls: Annotated[Floats, Shape("K")]  # an arm with fewer is pulled in search of a first prize
 
 
-def new_tails(arms: Ints, excess: Floats, n_arms: int, rounds: float) -> Tails:
+def searched_pulls(ranges: Floats, rounds: float, mean_payoff: float) -> Floats:
+    """Return how many pulls each arm must have before it is given up, given the range of each arm's rewards.
+
+    An arm that has always paid about the same, while others vary, has shown nothing of its tail. It may be a lottery,
+    whose worth lies in a prize that comes once in a hundred pulls. The search costs only a small share of what the
+    policy misses anyway, so it is negligible where nearly every round is won.
+    """
+    is_quiet = ranges < _QUIET_RANGE * ranges.max()
+    affordable = _SEARCH_SHARE * rounds * (1 - mean_payoff) / max(int(is_quiet.sum()), 1)
+    return np.asarray(is_quiet * min(affordable, _SEARCH_FACTOR * math.sqrt(rounds), _MOST_SEARCHED), float)
+
+
+def new_tails(arms: Ints, excess: Floats, rounds: float, least_pulls: Floats) -> Tails:
     """Sum the rows' excesses by arm, and find the number of pulls up to which each arm's prizes count.
 
     By chance, an arm with a share f of the pulls gets k of the m prizes with a probability near exp(-m KL(k / m, f)),
     the Chernoff bound. Its prizes count up to the largest f at which that is significant. Pulling the arm raises f,
     so a lucky prize stops counting by itself.
     """
+    n_arms = len(least_pulls)
     losses = np.minimum(excess, 0)
     prizes = np.maximum(excess, 0)
     loss_errors, prize_errors = (np.sqrt(np.bincount(arms, side**2, n_arms)) for side in (losses, prizes))
@@ -54,6 +74,7 @@ def new_tails(arms: Ints, excess: Floats, n_arms: int, rounds: float) -> Tails:
         np.asarray(np.bincount(arms, prizes, n_arms) - prize_errors, float),
         prize_errors,
         rounds * (is_significant * f).max(axis=1),
+        least_pulls,
     )
 
 
@@ -70,8 +91,9 @@ def tail_sd(tails: Tails, arm: int, pulls: float, underexplored: float) -> float
 
     This makes an arm with a lone prize worth trying again, although the prize adds nothing to its mean.
     `underexplored` grows while the arm has less than an equal share of the pulls, so in time an arm that was given up
-    for its losses is tried again too.
+    for its losses is tried again too. An arm that is being searched for a prize gets the whole range of the payoffs.
     """
     prizes_count = pulls <= tails.until[arm]
     prize_error = prizes_count * tails.prize_errors[arm]
-    return float((prize_error + max(underexplored, 0.0) * tails.loss_errors[arm]) / pulls)
+    is_searched = pulls < tails.least_pulls[arm]
+    return float((prize_error + max(underexplored, 0.0) * tails.loss_errors[arm]) / pulls + is_searched)

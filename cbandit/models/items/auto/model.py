@@ -17,6 +17,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints, Singles
+from cbandit.core.features import Layout
 from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.core.prediction import Needs, Prediction
 from cbandit.core.state import Shape, Sizes, Within, require
@@ -26,6 +27,7 @@ from cbandit.learn.mixture import Mixture, leading_weights, reweigh
 from cbandit.learn.nystrom import group_averages
 from cbandit.learn.regression import RegressionTask
 from cbandit.learn.scaling import Scaler
+from cbandit.models.auto.model import fit_context_scaler
 from cbandit.models.base import Setup
 from cbandit.models.items.auto import directions
 from cbandit.models.items.auto.bases import Points
@@ -172,9 +174,10 @@ class ItemAutoModel(Batched):
         super().__init__(setup.catalogue)
         self._watches_for_change = True
         flagged = flagged_keys(setup.catalogue)
-        context_scaler = Scaler.fit(setup.sample)
-        option_scaler = Scaler.fit(with_flags(sample_offers(setup), flagged)[:, 0])
-        self._reset(int(rng.integers(2**62)), context_scaler, option_scaler, flagged)
+        option_scaler = Scaler.fit(
+            with_flags(sample_offers(setup), flagged)[:, 0], Layout.of(setup.catalogue.feature_names)
+        )
+        self._reset(int(rng.integers(2**62)), fit_context_scaler(setup), option_scaler, flagged)
 
     def _reset(self, seed: int, context_scaler: Scaler, option_scaler: Scaler, flagged: Ints) -> None:
         """Replace the state with one that has an empty history and no experts."""
