@@ -11,6 +11,8 @@ import numpy as np
 
 from cbandit.core.state import Plain, plain, rebuilt
 from cbandit.learn.kernels import Kernel
+from cbandit.learn.season import new_season
+from cbandit.models.auto.categories import new_categories
 from cbandit.models.gp.sparse import InducingBasis
 from cbandit.serving.history import History
 
@@ -90,7 +92,7 @@ def _model(old: Plain) -> Plain:
                 | {"fit": _batch_fit(old["fit"]), "counts": None}
             }
         case {"window": _}:  # `auto`
-            return {"state": old | {"experts": _auto_experts(old["experts"])}}
+            return {"state": old | {"experts": _auto_experts(old["experts"]), "suspended": None}}
         case {"context_scaler": _}:  # `auto` for items
             history = old["history"] | {"weights": np.ones(len(old["history"]["keys"]))}
             experts = old["experts"] and _item_experts(old["experts"])
@@ -113,9 +115,15 @@ def _auto_experts(old: Plain) -> Plain:
     weights[-2:] += mixture["weights"][-2] / 2
     products = np.delete(np.delete(mixture["products"], -2, axis=0), -2, axis=1)
     prior = np.delete(mixture["prior"], -2)
+    gp = _without(old["gp"], "k", "v", "r2")
+    n_arms, d, _ = gp["points"].shape
     return old | {
-        "forest": old["forest"] | {"candidates": {}},
-        "gp": _without(old["gp"], "k", "v", "r2"),
+        "history": old["history"] | {"seasons": np.zeros(len(old["history"]["rewards"]))},
+        "forest": old["forest"] | {"candidates": {}, "pool": np.arange(d), "random": np.ones(1, np.int64)},
+        "gp": gp | {"origin": np.zeros(d, np.float32), "norms": gp["metric"] @ gp["points"] ** 2},
+        "tails": old["tails"] | {"least_pulls": np.zeros(n_arms)},
+        "season": plain(new_season()),
+        "categories": plain(new_categories(np.zeros(0, np.int64), n_arms)),
         "linear": linear,
         "mixture": mixture | {"weights": weights, "products": products, "prior": prior},
     }
