@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from cbandit.core.audience import for_python, rewording_errors, with_methods
 from cbandit.experiment import runner
 from cbandit.experiment.configs.resolving import RawConfig
 from cbandit.experiment.configs.studies import config_for_file
@@ -35,7 +36,7 @@ class Result:
 
     Attributes:
         folder: The run's folder.
-        verdict: What the run shows, in words.
+        verdict: What the run shows, in words. For a log it starts with what to do and the gain.
         summary: Each policy's final reward and regret, with a 95% interval for the regret.
         replications: Each policy's total reward and regret in each replication.
         metrics: Each policy's mean cumulative reward and regret, at up to 1,000 evenly spaced rounds.
@@ -47,7 +48,9 @@ class Result:
         wins: For each pair of policies, the number of environments that the first wins, loses and ties.
         picks: For a policy with a `grid`, the setting that it played in each environment.
         winner: The policy that the verdict names as best, or None.
-        advice: For a log, what to do next.
+        advice: For a log or a table, what to do next.
+        gains: A sentence on each gain behind that advice, in natural units, and on whether it is proven.
+        doubts: What could overturn the advice.
         notes: What was done to the data, and every caveat on the verdict.
     """
 
@@ -65,6 +68,8 @@ class Result:
     picks: pd.DataFrame
     winner: str | None
     advice: str
+    gains: list[str]
+    doubts: list[str]
     notes: list[str]
     _findings: Findings
     _plan: Plan | None  # kept if the data is a frame, because the folder does not hold a frame's rows
@@ -93,7 +98,8 @@ class Result:
             >>> result.policy("linucb", seed=0).choose({"age": 70}).action
             'senior'
         """
-        policy = RunPolicy(RunFolder(self.folder), name, self._plan).train(seed)
+        with rewording_errors(for_python):
+            policy = RunPolicy(RunFolder(self.folder), name, self._plan).train(seed)
         policy.explore = explore
         return policy
 
@@ -120,14 +126,18 @@ def _result(folder: Path, findings: Findings, plan: Plan | None = None) -> Resul
     )
     frames = {name: findings.frames.get(name, pd.DataFrame()) for name in names}
     manifest = RunFolder(folder).manifest()
-    notes = list(dict.fromkeys([*manifest.notes, *manifest.caveats, *findings.notes]))
+    reword = for_python if manifest.is_log else with_methods
+    conclusion = findings.conclusion
+    verdict = reword(conclusion.verdict)
     return Result(
         folder,
-        findings.verdict,
-        winner=findings.conclusion.winner,
-        advice=" ".join(findings.conclusion.advice),
-        notes=notes,
-        _findings=findings,
+        verdict,
+        winner=conclusion.winner,
+        advice=reword(" ".join(conclusion.advice)),
+        gains=[str(gain) for gain in conclusion.gains],
+        doubts=list(map(reword, conclusion.doubts)),
+        notes=list(dict.fromkeys(map(reword, [*manifest.notes, *manifest.caveats, *findings.notes]))),
+        _findings=replace(findings, conclusion=replace(conclusion, verdict=verdict)),
         _plan=plan,
         **frames,
     )
@@ -229,7 +239,8 @@ def evaluate(
         policies = ()
     raw_config = config_for_file("log", data, {"action": action, "reward": reward} | keys)
     options = runner.Options(jobs, scheduler, report)
-    return _run(raw_config.changed(changes | dict(settings or {}) | given, policies), Path(out), options)
+    with rewording_errors(for_python):
+        return _run(raw_config.changed(changes | dict(settings or {}) | given, policies), Path(out), options)
 
 
 def _run(raw_config: RawConfig, out: Path, options: runner.Options) -> Result:

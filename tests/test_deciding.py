@@ -166,8 +166,9 @@ def test_a_budget_goes_to_the_rows_that_gain_most(evaluate):
     parts = [
         "What to do",
         "Use the policy greedy",
-        "Who gets what",
-        "What cannot be trusted",
+        "against 25% at random",
+        "Whom greedy treats",
+        "25% (the budget)",
         "Doubly robust, and",
     ]
     assert [page.index(part) for part in parts] == sorted(map(page.index, parts))

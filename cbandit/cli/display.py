@@ -3,7 +3,7 @@
 import logging
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -12,10 +12,11 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from cbandit.core.audience import Rewording
 from cbandit.core.errors import DataWarning, InputError, RunError, UnfamiliarWarning
 
 if TYPE_CHECKING:
-    from cbandit.report.findings import Findings
+    from cbandit.report.findings import Findings, TextTable
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")  # all but the newline
 _stderr = Console(stderr=True, soft_wrap=True)
@@ -93,32 +94,54 @@ def progress_bar(quiet: bool) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def show(findings: Findings, folder: Path) -> None:
-    """Print a run's main tables, its folder, and its notes, verdict and advice."""
+def show(findings: Findings, folder: Path, verbose: bool = False, reword: Rewording = str) -> None:
+    """Print a run's conclusion, one table and its folder. With `verbose`, also its evidence, tables and notes."""
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # lines need not be split to fit a pipe
+
+    def paragraphs(lines: Sequence[str], style: str = "", bullet: str = "") -> None:
+        for line in lines:
+            console.print(_safe_text(bullet + reword(line), style), soft_wrap=not console.is_terminal)
+        if lines:
+            console.print()
+
+    conclusion = findings.conclusion
+    if conclusion.advice:
+        paragraphs(conclusion.advice[:1], "bold")
+        paragraphs([str(gain) for gain in conclusion.gains])
+        paragraphs(conclusion.advice[1:])
+        if conclusion.doubts:
+            console.print(_safe_text("Bear in mind:", "bold yellow"))
+        paragraphs(conclusion.doubts, bullet="- ")
+    else:
+        paragraphs(findings.verdict.splitlines(), "bold")
+    tables = [table for table in findings.tables if not table.detail]
+    if verbose:
+        paragraphs(conclusion.evidence)
+    console.print(_safe_text(findings.title, "bold"))
+    for table in tables if verbose else [findings.lead] if findings.lead else tables[:1]:
+        _print_table(console, table)
+    if verbose or not conclusion.limits:  # a log's notes are many, and its page has them among the evidence
+        paragraphs([note for note in findings.notes if note not in conclusion.doubts])
+    console.print(_safe_text(f"Saved in {folder}"), soft_wrap=True)
+    if not verbose:
+        console.print(
+            _safe_text("Its report.html has the evidence and every table. --verbose prints more of them.")
+        )
+
+
+def _print_table(console: Console, table: TextTable) -> None:
     from rich import box
     from rich.table import Table
 
-    console = Console()
-    if not console.is_terminal:
-        console.width = 1000  # tables need not be split to fit a pipe
-    console.print(_safe_text(findings.title, "bold"))
-    for table in findings.tables:
-        if table.detail:
-            continue
-        console.print(_safe_text(f"\n{table.title}", "italic"))
-        for number, columns in enumerate(table.parts(console.width)):
-            grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-            for column in columns:
-                side: Literal["left", "right"] = "left" if column < table.labels else "right"
-                grid.add_column(_safe_text(table.frame.columns[column]), justify=side, overflow="fold")
-            for row in table.cells(columns):
-                grid.add_row(*(_safe_text(cell.text, "bold" if cell.is_bold else "") for cell in row))
-            if number:
-                console.print()
-            console.print(grid)
-    console.print(_safe_text(f"\nSaved in {folder}\n"), soft_wrap=True)
-    for note in findings.notes:
-        console.print(_safe_text(note))
-    console.print(_safe_text(findings.verdict, "bold"))
-    if advice := findings.conclusion.advice:
-        console.print(_safe_text(f"\nWhat to do: {' '.join(advice)}", "bold"))
+    console.print(_safe_text(table.title, "italic"))
+    for columns in table.parts(console.width):
+        grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        for column in columns:
+            side: Literal["left", "right"] = "left" if column < table.labels else "right"
+            grid.add_column(_safe_text(table.frame.columns[column]), justify=side, overflow="fold")
+        for row in table.cells(columns):
+            grid.add_row(*(_safe_text(cell.text, "bold" if cell.is_bold else "") for cell in row))
+        console.print(grid)
+        console.print()

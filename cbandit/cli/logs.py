@@ -20,6 +20,7 @@ from cbandit.cli.options import (
     with_run_options,
 )
 from cbandit.cli.running import plan_and_run
+from cbandit.core.audience import for_command
 
 
 @with_run_options
@@ -70,6 +71,9 @@ def evaluate(
         bool,
         Option("--sequential", help="Wider intervals that hold however often a growing log is evaluated."),
     ] = False,
+    whole_log: Annotated[
+        bool, Option("--whole-log", help="Go by every row, even if the winner has stopped working lately.")
+    ] = False,
 ) -> None:
     """Estimate what other policies would have earned on a log."""
     from cbandit.experiment.configs.studies import config_for_file
@@ -95,5 +99,6 @@ def evaluate(
         "by": by,
         "minimize": minimize or None,
         "sequential": sequential or None,
+        "whole_log": whole_log or None,
     }
-    plan_and_run(config_for_file("log", data, keys), options)
+    plan_and_run(config_for_file("log", data, keys), options, reword=for_command)

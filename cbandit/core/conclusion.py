@@ -5,20 +5,28 @@ from typing import NamedTuple
 
 
 class Gain(NamedTuple):
-    """One policy's gain over another, as text."""
+    """One policy's gain over another, in plain words."""
 
-    figure: str  # the estimate and its interval
-    over: str  # which two policies are compared, and in what unit
-    standing: str  # whether the gain is proven
+    over: str  # what is compared, such as "Against 'none' for all"
+    figure: str  # such as "27 more visits for every 1,000 customers"
+    standing: str  # its interval, and whether it is proven
+
+    def __str__(self) -> str:
+        return f"{self.over}: {self.figure}. {self.standing}"
 
 
 @dataclass(frozen=True)
 class Conclusion:
     """A run's verdict, its advice, and the doubts about them."""
 
-    verdict: str  # the evidence and the most serious doubts, one paragraph to a line
+    verdict: str  # the whole account, one paragraph to a line
     winner: str | None = None  # the policy that the verdict names as best
     best: str | None = None  # the policy that `train` and `recommend` use, even if its lead is not proven
     advice: tuple[str, ...] = ()  # what to do, and then how
     gains: tuple[Gain, ...] = ()
-    doubts: tuple[str, ...] = ()  # everything that could overturn the verdict
+    doubts: tuple[str, ...] = ()  # what could overturn the advice
+    evidence: tuple[str, ...] = ()  # the comparisons behind the advice
+    limits: tuple[str, ...] = ()  # what the figures do not cover
+    since: float | None = (
+        None  # if the advice follows a log's recent rows, their first time, as in `Times.values`
+    )

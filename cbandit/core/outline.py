@@ -1,6 +1,6 @@
 """Describes a problem's size and shape, which is enough to check whether a policy suits it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cbandit.core.errors import InputError
 
@@ -40,6 +40,8 @@ class Outline:
     caveats: tuple[str, ...] = ()  # sentences that must be shown with the verdict
     items: ItemsOutline | None = None
     has_tasks: bool = False
+    columns: dict[str, str] = field(default_factory=dict)  # what was done with each column of a table
+    labelled: bool = False  # in each row one arm is right and pays 1, and the others pay 0
 
     @property
     def ids(self) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from cbandit.core.offers import MAX_ARMS
 from cbandit.logs.estimators import LEAST_ROWS, Evaluator
 from cbandit.logs.records import Row
 
+_FEWEST_EVENTS = 5
 _LATEST_SHARE = 1 / 3
 """The share of the log, from its end, that is held out to test policies trained on the earlier rows."""
 
@@ -69,6 +70,8 @@ def by_segment(
     table = []
     for index, name in enumerate(names):
         rows = np.flatnonzero(members == index)
+        if not len(rows):  # the recent rows may lack a segment
+            continue
         segment = evaluator.subset(rows)
         shares = arm_shares(segment.sample.counts, policy[rows], None if layout is None else layout[rows])
         summary = {
@@ -79,6 +82,17 @@ def by_segment(
         }
         table.append(summary | gain(segment, policy[rows], other, instability))
     return table
+
+
+def leaf_gain(evaluator: Evaluator, rows: Ints, arm: int, baseline: Floats | None, is_event: Bools) -> Row:
+    """Return the gain of giving one arm to these rows, as `gain` does.
+
+    It is NaN also if those that got the arm had only a few events, such as clicks, which `is_event` marks.
+    """
+    events = evaluator.sample.counts[rows] @ (is_event & (evaluator.actions == arm))[rows]
+    if events < _FEWEST_EVENTS:
+        return dict.fromkeys(("gain", "low", "high"), np.nan)
+    return gain(evaluator.subset(rows), np.eye(evaluator.expected.shape[1])[arm], baseline)
 
 
 def rationed_by_fold(

@@ -9,6 +9,7 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.budget import Budget
 from cbandit.core.offers import MAX_ARMS, NO_ARM
 from cbandit.core.policy_names import ALWAYS, LOGGED, RANDOM, arm_of
+from cbandit.logs.adaptive import assess_given_up, was_given_up
 from cbandit.logs.breakdown import arm_shares, named_shares
 from cbandit.logs.estimators import Assessment, Evaluator
 from cbandit.logs.intervals import Scores
@@ -46,12 +47,14 @@ class Study:
         candidates: Mapping[str, Floats] | None = None,
         budget: Budget | None = None,
         layout: Ints | None = None,
+        x: Floats | None = None,
     ):
         """Evaluate the logging policy, `random`, each `always:` policy and the candidates.
 
         `candidates` are the user's own policies, as probabilities in the evaluator's columns. `layout` holds the arm
         in each row and column, or NO_ARM. Without it, column k is arm k and every arm is always on offer. With
-        `times`, the log is also tested for a change in the arms' order.
+        `times`, the log is also tested for a change in the arms' order. With the standardised features `x`, which
+        need stated propensities, an arm that an adaptive logging policy gave up gets an estimate too.
         """
         self._evaluator = evaluator
         self._layout = layout
@@ -73,6 +76,12 @@ class Study:
         self.fixed |= candidates
         assessments = {LOGGED: evaluator.logged()}
         assessments |= {name: evaluator.assess(policy) for name, policy in self.fixed.items()}
+        if x is not None and layout is None:
+            for arm, name in enumerate(always_names):
+                if assessments[name].overlap.fault in ("few rows", "unseen actions") and was_given_up(
+                    evaluator, arm, x
+                ):
+                    assessments[name] = assess_given_up(evaluator, arm)
         always = {name: assessments[name] for name in always_names}
         supported = [name for name in always_names if not assessments[name].overlap.fault]
         best = sorted(supported, key=lambda name: -sample.average(assessments[name].scores.values))[:1]

@@ -2,21 +2,15 @@
 
 from collections.abc import Container
 
-from cbandit.core.conclusion import Conclusion, Gain
+from cbandit.core.conclusion import Conclusion
 from cbandit.core.policy_names import LOGGED, RANDOM, is_single_arm
 from cbandit.logs import evidence
+from cbandit.logs.corrections import standing
 from cbandit.logs.notes import overlap_notes
-from cbandit.logs.phrases import (
-    abridged,
-    allocation_text,
-    arm_name,
-    gain_text,
-    percent,
-    settling_text,
-    with_interval,
-)
+from cbandit.logs.opening import Opening, columns_text, on_pending
+from cbandit.logs.phrases import abridged, gain_text
 from cbandit.logs.pooling import Pooled, beats
-from cbandit.logs.records import LogFacts
+from cbandit.logs.records import LogFacts, Turn
 
 _FEW_EVENTS = 200
 """With fewer events than this, such as clicks, a log in which they are rare is said to tell little."""
@@ -24,46 +18,94 @@ _COPY_SHARE = 0.9
 """A policy whose effective sample size reaches this share of the rows does little but copy the logging policy."""
 _ESTIMATED_NOTE = (
     "The propensities were estimated. That assumes that the features hold everything that swayed both the "
-    "action and the reward, and that all were known before the action. The log cannot confirm it."
+    "action and the reward, and that all were known before the action. If you have them, give --propensity."
+)
+_NO_GROUND = (
+    "Keep to what you do now. To learn more, give some rows an arm at random, and log its probability."
 )
 _SCOPE_NOTE = (
     "The figures are for rows like the log's, in the log's own period. They do not cover later change."
 )
 
 
-def conclude(pooled: Pooled, contextual: Container[str], facts: LogFacts) -> Conclusion:
-    """Pick the winner, and write the verdict, the advice and the doubts.
+def veto_of(facts: LogFacts) -> str:
+    """Return the fault that leaves a whole log without any claim, or "" if it has none.
 
-    `contextual` names the policies that can personalise.
+    A column that gives the action away is such a fault, unless the leading arm wins both with it and without it.
     """
+    if any(leak["contradicts"] for leak in facts["leaks"]):
+        return "contradicted"
+    found = facts.get("sensitivity")
+    if found and found["gives_away"] and not standing(found["adjusted"]) == standing(found["without"]) != 0:
+        return "given away"
+    return ""
+
+
+def conclude(
+    whole: Pooled, contextual: Container[str], facts: LogFacts, recent: Pooled | None = None
+) -> Conclusion:
+    """Pick the winner, and write the advice, the gains, the doubts and the evidence.
+
+    `contextual` names the policies that can personalise. If there are results for the `recent` rows, those since the
+    log's turn, the advice follows them and not the `whole` log.
+    """
+    pooled = recent or whole
+    turn = whole.turn
+    since = turn if recent else None
+    if since:
+        facts = {**facts, "rows": since["rows"], "events": facts["events"] * since["rows"] // facts["rows"]}
+    opening = Opening(pooled, facts)
     contenders = _contenders(pooled, contextual)
-    doubts = [] if pooled.change is None else [evidence.on_change(pooled.change, facts["sign"])]
-    refusal = _refusal(pooled, contenders, facts["rows"])
+    doubts = _doubts_on_time(whole, opening, turn, recent is not None)
+    if sensitivity := facts.get("sensitivity"):
+        doubts.insert(0, opening.on_sensitivity(sensitivity))
+    refusal = _refusal(pooled, contenders, facts)
     if refusal:
         winner = None
-        sentences = [refusal, *evidence.on_candidates(pooled, facts["rows"])]
+        sentences = evidence.on_candidates(pooled, facts["rows"])
         doubts += [leak["note"] for leak in facts["leaks"]]
     else:
         guess = _best_guess(pooled, contenders)
         is_worse = LOGGED not in pooled.over_budget and pooled.against(LOGGED)["high"][guess] < 0
         winner = None if is_worse else guess
         sentences = _verdict_sentences(pooled, contextual, contenders, guess, winner, facts["rows"])
-        for _, later in pooled.breakdown(guess, "future").dropna().iterrows():
-            sentence = evidence.in_latest_rows(pooled, guess, later)
-            if later["high"] < 0:
-                doubts.append(sentence)
-            else:
-                sentences.append(sentence)
         doubts += _weaknesses(pooled, facts)
-    doubts += facts["caveats"]
+        for _, later in whole.breakdown(guess, "future").dropna().iterrows():
+            if later["low"] < later["high"] and whole.acts_as(guess) != whole.baseline:
+                is_doubt = later["high"] < 0 and not since
+                (doubts if is_doubt else sentences).append(evidence.in_latest_rows(whole, guess, later))
+    sentences += evidence.on_given_up_arms(pooled, facts["sign"])
+    if whole.change and since:
+        sentences.append(evidence.on_change(whole.change, facts["sign"], is_followed=True))
+    doubts += [*facts["caveats"], *([_ESTIMATED_NOTE] if facts["estimated"] else [])]
+    candidate = _advised_candidate(pooled, winner)
+    if refusal and not candidate:
+        advice = [refusal] if sensitivity else [refusal, _NO_GROUND]
+    else:
+        advice = opening.advice(winner, candidate, since["label"] if since else None)
+        sentences[:0] = filter(None, [refusal])
+    gains = opening.gains(winner, candidate)
     return Conclusion(
-        verdict="\n".join([*sentences, *doubts]),
+        verdict="\n".join([advice[0], *map(str, gains), *sentences, *doubts]),
         winner=winner,
         best=winner,
-        advice=tuple(_advice(pooled, winner)),
-        gains=tuple(_gains(pooled, winner, measure_name(facts), facts["rows"])),
-        doubts=(*filter(None, [refusal]), *doubts, *limits(pooled, facts), _SCOPE_NOTE),
+        advice=tuple(advice),
+        gains=tuple(gains),
+        doubts=tuple(doubts),
+        evidence=tuple(sentences),
+        limits=(*overlap_notes(pooled), _SCOPE_NOTE),
+        since=since["since"] if since else None,
     )
+
+
+def _doubts_on_time(whole: Pooled, opening: Opening, turn: Turn | None, is_followed: bool) -> list[str]:
+    """Return what is known of change in the log: a turn, pending outcomes, or a change in the arms' order."""
+    doubts = [opening.on_turn(turn, is_followed)] if turn else []
+    if pending := whole.logged.get("pending"):
+        doubts.append(on_pending(pending))
+    if whole.change and not is_followed:
+        doubts.append(evidence.on_change(whole.change, opening.facts["sign"], is_followed))
+    return doubts
 
 
 def measure_name(facts: LogFacts) -> str:
@@ -84,12 +126,14 @@ def _shown_better_than_log(pooled: Pooled) -> list[str]:
     return list(gains.index[gains["low"] > 0])
 
 
-def _refusal(pooled: Pooled, contenders: list[str], rows: int) -> str | None:
+def _refusal(pooled: Pooled, contenders: list[str], facts: LogFacts) -> str | None:
     """Return a sentence on why the log allows no verdict, or None if it allows one."""
     proven = set(contenders) & set(_shown_better_than_log(pooled))
-    departs_from_log = pooled.overlap["effective_sample_size"][contenders] < _COPY_SHARE * rows
+    departs_from_log = pooled.overlap["effective_sample_size"][contenders] < _COPY_SHARE * facts["rows"]
     if contenders and (pooled.best_arm is not None or proven or departs_from_log.any()):
         return None
+    if (sensitivity := facts.get("sensitivity")) and sensitivity["gives_away"]:
+        return f"No verdict: the answer depends on when {columns_text(sensitivity)} came to be known."
     has_candidates = set(pooled.families.candidates) & set(pooled.supported)
     opening = "No verdict but on your candidates" if has_candidates else "No verdict"
     if pooled.best_arm is not None:
@@ -114,6 +158,7 @@ def _verdict_sentences(
             f"There is no winner, so keep the logging policy: {guess} is shown to be worse than it, with "
             f"{gain_text(pooled, guess, LOGGED)}."
         ]
+    guess = pooled.acts_as(guess)
     sentences += evidence.against_baseline(pooled, guess, rows)
     if LOGGED in pooled.over_budget:
         sentence = "The logging policy treated more rows than the budget allows, so it is no rival."
@@ -154,6 +199,22 @@ def _better_candidates(pooled: Pooled, winner: str | None) -> list[str]:
     return [name for name in pooled.supported if name in allowed and beats(pooled, name, winner or LOGGED)]
 
 
+def _advised_candidate(pooled: Pooled, winner: str | None) -> str | None:
+    """Return the candidate to advise, if any: one that beats the winner, or is proven when the winner is not."""
+    if better := _better_candidates(pooled, winner):
+        return better[0]
+    allowed = [name for name in pooled.families.candidates if name not in pooled.over_budget]
+    return _proven_and_ahead(pooled, allowed, winner) if winner else None
+
+
+def _proven_and_ahead(pooled: Pooled, names: Container[str], policy: str) -> str | None:
+    """If `policy` is not shown to be worth adopting, return the best of `names` that is, and has a higher estimate."""
+    if beats(pooled, pooled.acts_as(policy), pooled.rival):
+        return None
+    ahead = pooled.supported[: pooled.supported.index(policy)]
+    return next((name for name in ahead if name in names and beats(pooled, name, pooled.rival)), None)
+
+
 def _contenders(pooled: Pooled, contextual: Container[str]) -> list[str]:
     """Return the policies that may win, from the highest estimate down. They are supported and within the budget.
 
@@ -175,11 +236,17 @@ def _best_guess(pooled: Pooled, contenders: list[str]) -> str:
 
     The default was named before any policy was scored, so its estimate is not the luckiest of many. If it is no
     contender, the best single arm takes its place. That arm gives way to a personalised policy that is shown to beat
-    it, or to any contender that is shown to beat the log when the arm is not.
+    it. Either gives way to a contender that is proven when it is not, and nobody is treated if every treatment harms.
     """
+    treatments = [arm for arm in pooled.arms if arm != pooled.baseline]
+    all_harm = pooled.baseline in contenders and pooled.harmful == treatments
+    if pooled.baseline and all_harm and not pooled.proven_within_budget:
+        return pooled.baseline
     if pooled.default in contenders:
-        return next((name for name in contenders if beats(pooled, name, pooled.default)), pooled.default)
-    proven = [name for name in contenders if pooled.against(LOGGED)["low"][name] > 0]
+        better = next((name for name in contenders if beats(pooled, name, pooled.default)), None)
+        simpler = [name for name in contenders if is_single_arm(name) or pooled.budget < 1]
+        return better or _proven_and_ahead(pooled, simpler, pooled.default) or pooled.default
+    proven = [name for name in contenders if beats(pooled, name, pooled.rival)]
     best = pooled.best_arm
     if best not in contenders:
         return (proven or contenders)[0]
@@ -192,49 +259,3 @@ def _best_guess(pooled: Pooled, contenders: list[str]) -> str:
     if proven and best not in proven:
         return proven[0]
     return best
-
-
-def _advice(pooled: Pooled, winner: str | None) -> list[str]:
-    """Return two lines of advice: what to do, and then how or why."""
-    if better := _better_candidates(pooled, winner):
-        return [f"Use your candidate {better[0]}.", f"It is shown to beat {winner or 'what was done'}."]
-    if winner is None:
-        return ["Keep to what you do now.", "This log gives no ground for a change."]
-    is_one_arm = is_single_arm(winner)
-    action = f"give {arm_name(winner)} to every row" if is_one_arm else f"use the policy {winner}"
-    allocation = "" if is_one_arm else allocation_text(pooled, winner)
-    within = f" That is within the budget of {percent(pooled.budget)}." if pooled.budget < 1 else ""
-    how = f"{allocation}{within} The command cbandit recommend writes the list.".strip()
-    rival = pooled.baseline if LOGGED in pooled.over_budget and pooled.baseline else LOGGED
-    if beats(pooled, winner, rival):
-        return [f"{action[0].upper()}{action[1:]}.", how]
-    rival_name = "what was done" if rival == LOGGED else "doing nothing"
-    return [f"The best guess is to {action}. It is not shown to beat {rival_name}.", how]
-
-
-def _gains(pooled: Pooled, winner: str | None, measure: str, rows: int) -> list[Gain]:
-    """Return the headline gains: the winner's over each of its rivals, and each candidate's over the log.
-
-    The rivals are the log, the best single arm, the baseline and the reference policy.
-    """
-    gains = []
-    rival_names = {LOGGED: "what was done"} | {
-        arm: f"{arm_name(arm)} for all"
-        for arm in (pooled.best_arm, pooled.baseline)
-        if arm and arm not in pooled.over_budget
-    }
-    if pooled.reference:
-        rival_names[pooled.reference] = pooled.reference
-    if pooled.budget < 1 and LOGGED in pooled.over_budget and len(rival_names) > 1:
-        del rival_names[LOGGED]
-    pairs = [(winner, other) for other in rival_names if winner and winner != other]
-    for policy, other in [*pairs, *((name, LOGGED) for name in pooled.families.candidates)]:
-        gain = pooled.gain(policy, other)
-        if gain is None:
-            continue
-        standing = "Shown to be a gain." if gain["low"] > 0 else "Shown to be a loss."
-        if gain["low"] <= 0 <= gain["high"]:
-            standing = f"Not proven. {settling_text(pooled, policy, other, rows)}"
-        caption = f"{policy} against {rival_names.get(other, 'what was done')}, in {measure} for each row"
-        gains.append(Gain(with_interval(*gain.iloc[:3]), caption, standing))
-    return gains

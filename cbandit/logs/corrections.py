@@ -80,6 +80,11 @@ def corrected(comparison: Comparison, family: int) -> tuple[float, float, float]
     return low, high, min(1.0, family * comparison["p_value"])
 
 
+def standing(interval: Sequence[float]) -> int:
+    """Return 1 if a (gain, low, high) is surely above zero, -1 if it is surely below, and otherwise 0."""
+    return int(interval[1] > 0) - int(interval[2] < 0)
+
+
 def rows_to_settle(rows: float, gain: pd.Series[float], family: int) -> float:
     """Return the number of rows n at which a gain of this size would be significant with 80% power.
 

@@ -26,7 +26,7 @@ _NEGLIGIBLE_SHARE = 0.01
 _OVERLAP_ALPHA = 1e-3
 """The significance level of the overlap check. It runs for every policy, so it must seldom raise a false alarm."""
 
-Fault = Literal["", "few rows", "unseen actions", "excess weight"]
+Fault = Literal["", "few rows", "unseen actions", "excess weight", "given up"]
 """Why a policy's overlap with the log is too poor for an estimate, or "" if it is good enough."""
 
 

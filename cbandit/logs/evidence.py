@@ -36,6 +36,8 @@ def on_best_guess(pooled: Pooled, guess: str) -> str:
         reason = f", as the log cannot judge {pooled.default}"
     elif pooled.default and beats(pooled, guess, pooled.default):
         reason = f", which is shown to beat {pooled.default}"
+    elif pooled.default and beats(pooled, guess, pooled.rival):
+        reason = f", which is proven where {pooled.default} is not"
     return f"The best guess is {guess}{reason}."
 
 
@@ -43,20 +45,40 @@ def against_baseline(pooled: Pooled, guess: str, rows: int) -> list[str]:
     """Compare the best guess with the baseline arm and, under a budget, with treating rows at random."""
     baseline = pooled.baseline
     sentences = []
-    if baseline and pooled.gain(guess, baseline) is not None:
+    if baseline and guess != baseline and pooled.gain(guess, baseline) is not None:
         opening = (
             f"Within the budget of {percent(pooled.budget)}, and against" if pooled.budget < 1 else "Against"
         )
         gain = gain_text(pooled, guess, baseline)
         settling = settling_text(pooled, guess, baseline, rows)
         sentences.append(f"{opening} {arm_name(baseline)} for all, {guess} has {gain}. {settling}".strip())
-    curve = pooled.breakdown(guess, "curve", ["treated"]).reindex(columns=["lead", "lead_low", "lead_high"])
-    for lead in curve.dropna().itertuples(index=False):
+    if lead := pooled.lead_over_random_targeting(guess):
         sentences.append(
             f"Treating the {percent(pooled.budget)} that it ranks highest, against as many at random, has a gain "
             f"of {with_interval(*lead)}."
         )
+    if baseline:
+        sentences += [
+            f"{arm_name(arm)} does harm. Against {arm_name(baseline)} it has {gain_text(pooled, arm, baseline)}."
+            for arm in pooled.harmful[-3:]
+        ]
+    if pooled.budget < 1 and (others := [name for name in pooled.proven_within_budget if name != guess]):
+        sentences.append(f"Within the budget, these are shown to beat treating nobody: {abridged(others)}.")
     return sentences
+
+
+def on_given_up_arms(pooled: Pooled, sign: int) -> list[str]:
+    """Give the values of the arms that an adaptive logging policy gave up, which take no part in any comparison."""
+    values = pooled.estimator("dr")[["value", "low", "high"]]
+    parts = [
+        f"{arm_name(arm)} earns {signed_text(values.loc[arm].tolist(), sign)}"
+        for arm in pooled.overlap.index[pooled.overlap["fault"] == "given up"]
+    ]
+    return (
+        [f"The log gave up some arms. If their rewards did not change while it ran, {abridged(parts)}."]
+        if parts
+        else []
+    )
 
 
 def on_candidates(pooled: Pooled, rows: int) -> list[str]:
@@ -66,7 +88,7 @@ def on_candidates(pooled: Pooled, rows: int) -> list[str]:
     sentences = []
     for name, other in pairs:
         gain = pooled.gain(name, other)
-        if gain is None:
+        if gain is None or gain["low"] == gain["high"]:
             continue
         if gain["low"] > 0:
             relation = "better than"
@@ -156,7 +178,7 @@ def against_log(pooled: Pooled, better: list[str], proven: list[str], guess: str
         ]
     subject = "No arm and no trained policy" if pooled.families.candidates else "No policy"
     sentence = f"{subject} is shown to be better than the logging policy."
-    if pooled.against(LOGGED)["high"][guess] < 0:
+    if pooled.against(LOGGED)["high"][guess] <= 0:
         return [sentence]
     gain = gain_text(pooled, guess, LOGGED)
     settling = settling_text(pooled, guess, LOGGED, rows)
@@ -208,14 +230,17 @@ def _on_personalising(pooled: Pooled, best: str, trained: list[str], rows: int) 
     name = trained[0]
     sentence = "Personalising is not shown to beat that arm."
     attempt = name if name == pooled.default else f"The best attempt, {name},"
-    if over_arm["low"][name] == over_arm["high"][name] == 0:
+    if pooled.acts_as(name) == best or over_arm["low"][name] == over_arm["high"][name] == 0:
         return [f"{sentence} {attempt} gives it to every row."]
     settling = settling_text(pooled, name, best, rows) if over_arm["difference"][name] > 0 else ""
     return [f"{sentence} {attempt} has {gain_text(pooled, name, best)} against it. {settling}".strip()]
 
 
-def on_change(change: Change, sign: int) -> str:
-    """Describe a change in the arms' order over time, with the two leaders' values in each period."""
+def on_change(change: Change, sign: int, is_followed: bool) -> str:
+    """Describe a change in the arms' order over time, with the two leaders' values in each period.
+
+    `is_followed` says that the advice goes by the recent rows alone.
+    """
     leaders = [period["leader"] for period in change["periods"]]
     sentences = [
         f"The arms' order changed over time ({p_text(change['p_value'])}, corrected for the search)."
@@ -223,4 +248,6 @@ def on_change(change: Change, sign: int) -> str:
     for period, order in zip(change["periods"], (leaders, leaders[::-1]), strict=True):
         ahead, behind = (f"{arm_name(arm)} at {signed_text(period['values'][arm], sign)}" for arm in order)
         sentences.append(f"In the rows of {period_name(period)}, {ahead} beat {behind}.")
-    return " ".join([*sentences, "The other figures are means over the whole log, and may not hold now."])
+    if not is_followed:
+        sentences.append("The other figures are means over the whole log, and may not hold now.")
+    return " ".join(sentences)

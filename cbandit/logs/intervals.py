@@ -163,8 +163,11 @@ class Sample:
         return self._mean(scores, self._any_reward, self._any_reward)
 
     def mean_of_residuals(self, scores: Scores) -> Mean:
-        """Return the mean of scores that vary only with the residuals, allowing for both tails of those."""
-        return self._mean(scores, self._residuals_with_tails, self._residuals_with_tails)
+        """Return the mean of scores that vary only with the residuals, in a few rows of a much longer log.
+
+        The range of that log's residuals already reaches further than these rows' tails are likely to.
+        """
+        return self._mean(scores, self._residuals_seen, self._residuals_seen)
 
     def difference(self, first: Scores, second: Scores) -> Mean:
         """Return the mean of the paired differences, `first` less `second`.
@@ -181,7 +184,9 @@ class Sample:
         ranges = [self._residuals_seen, self._residuals_with_tails]
         mean = self._mean(scores, *(ranges if self.average(scores.values) > 0 else reversed(ranges)))
         has_tails = self._limits_with_tails != (self.worst, self.best)
-        return mean if not has_tails or mean.p_value() < ALPHA else self.mean_of_residuals(scores)
+        if not has_tails or mean.p_value() < ALPHA:
+            return mean
+        return self._mean(scores, self._residuals_with_tails, self._residuals_with_tails)
 
     @cached_property
     def _limits_with_tails(self) -> tuple[float, float]:

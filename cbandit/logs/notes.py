@@ -17,6 +17,11 @@ _FAULT_REASONS = {
         "or a feature was recorded after the action"
     ),
     "contradicted": "a feature settles the action in rows whose propensities say that it was left to chance",
+    "given away": "a feature all but gives the action away, and may have been recorded after it",
+    "given up": (
+        "the logging policy all but gave up the arm. Its interval has adaptive weights, and holds only if the arm's "
+        "reward did not change while the log ran"
+    ),
 }
 
 

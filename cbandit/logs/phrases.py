@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from cbandit.core.policy_names import arm_of
 from cbandit.core.wording import joined
 from cbandit.logs.pooling import Pooled
 from cbandit.logs.records import Period
 
+_SMALL_GAP = 0.05
+"""A gap is called small only if its interval reaches no further than this share of the rival's value."""
 _HOPELESS_FACTOR = 100
 """A comparison that needs more than this many times the log's rows is reported as one that cannot be settled."""
 
@@ -28,7 +31,13 @@ def settling_text(pooled: Pooled, policy: str, other: str, rows: int) -> str:
     if needed is None:
         return ""
     if needed > _HOPELESS_FACTOR * rows:
-        return f"The gap looks so small that {_HOPELESS_FACTOR} times the rows would not settle it."
+        gain = pooled.gain(policy, other)
+        assert gain is not None
+        if gain["low"] == gain["high"]:
+            return ""
+        if gain["high"] - gain["low"] < 2 * _SMALL_GAP * abs(pooled.estimator("dr")["value"][other]):
+            return f"Any gap is so small that {_HOPELESS_FACTOR} times the rows may not settle it."
+        return "The log is too short to tell. Four times the rows would halve the interval."
     return f"If the gap is as it looks, about {needed:,.0f} rows in all would settle that."
 
 
@@ -75,6 +84,23 @@ def with_interval(value: float, low: float, high: float, width: float | None = N
     places = int(np.clip(1 - np.floor(np.log10(width)), 0, 15)) if width > 0 else 3
     style = f"z,.{places}f" if width < 1e12 else ".3g"
     return "{} ({} to {})".format(*(f"{number:{style}}" for number in (value, low, high)))
+
+
+def interval_texts(frame: pd.DataFrame, value: str = "value") -> pd.Series[str]:
+    """Format the column `value` with its interval, to the same decimal places in every row.
+
+    An interval of no width about zero is a policy against itself, and reads "the same". NaN gives "".
+    """
+    widths = frame["high"] - frame["low"]
+    narrowest = widths.where(widths > 0).min()
+    width = float(
+        np.nan_to_num(max(narrowest, widths.median() / 10, widths.where(widths > 0).quantile(0.75) / 100))
+    )
+    texts = [
+        "the same" if low == high == 0 else with_interval(gain, low, high, width)
+        for gain, low, high in zip(frame[value], frame["low"], frame["high"], strict=True)
+    ]
+    return pd.Series(texts, frame.index, dtype="str")
 
 
 def abridged(names: Sequence[str], shown: int = 4) -> str:

@@ -11,10 +11,15 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from cbandit.core.policy_names import LOGGED, RANDOM, is_single_arm
+from cbandit.core.policy_names import ALWAYS, LOGGED, RANDOM, is_single_arm
 from cbandit.logs.corrections import Families, corrected, gated, rows_to_settle
 from cbandit.logs.estimators import Estimate, Overlap
-from cbandit.logs.records import Change, LoggedReport, Report, Row
+from cbandit.logs.records import Change, LoggedReport, Report, Row, Turn
+
+_NEARLY_ALL = 0.995
+"""A policy that gives one arm to this share of the rows is spoken of as that arm."""
+_NEGLIGIBLE = 1e-3
+"""Two policies count as the same if their difference is surely below this share of the log's own interval."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,13 @@ class Pooled:
         return cast(LoggedReport, self.reports[LOGGED][0])
 
     @property
+    def turn(self) -> Turn | None:
+        """The time from which the winner stopped working, if most replications found one. It is their median."""
+        turns = [cast(LoggedReport, report).get("turn") for report in self.reports[LOGGED]]
+        found = sorted(filter(None, turns), key=lambda turn: turn["since"])
+        return found[len(found) // 2] if 2 * len(found) > len(turns) else None
+
+    @property
     def supported(self) -> list[str]:
         """The policies that the log overlaps enough for an estimate, best first."""
         return list(self.overlap.index[self.overlap["fault"] == ""])
@@ -52,6 +64,40 @@ class Pooled:
     def arms(self) -> list[str]:
         """Every `always:` policy, supported or not."""
         return [name for name in self.overlap.index if is_single_arm(name)]
+
+    @property
+    def rival(self) -> str:
+        """What a policy must beat to be worth adopting: the log or, if that is over the budget, the baseline."""
+        is_replaced = LOGGED in self.over_budget and self.baseline in self.supported
+        return self.baseline if self.baseline and is_replaced else LOGGED
+
+    @property
+    def harmful(self) -> list[str]:
+        """The `always:` policies that are shown to be worse than the baseline, the worst last."""
+        if self.baseline is None:
+            return []
+        gains = {arm: self.gain(arm, self.baseline) for arm in self.arms}
+        return [arm for arm, gain in gains.items() if gain is not None and gain["high"] < 0]
+
+    @property
+    def proven_within_budget(self) -> list[str]:
+        """The policies within the budget that are shown to beat the baseline, best first."""
+        affordable = [name for name in self.supported if name not in (LOGGED, *self.over_budget)]
+        return [name for name in affordable if self.baseline and beats(self, name, self.baseline)]
+
+    def acts_as(self, policy: str) -> str:
+        """Return the supported `always:` policy of the arm that a policy gives to nearly every row, or else itself."""
+        shares = self.shares(policy)
+        if len(shares) and shares.iloc[0] >= _NEARLY_ALL and ALWAYS + shares.index[0] in self.supported:
+            return f"{ALWAYS}{shares.index[0]}"
+        return policy
+
+    def lead_over_random_targeting(self, policy: str) -> list[float] | None:
+        """Return the (gain, low, high) of spending the budget in a policy's order and not at random, if known."""
+        curve = self.breakdown(policy, "curve", ["treated"])
+        leads = curve.reindex(columns=["lead", "lead_low", "lead_high"]).dropna()
+        leads = leads[leads["lead_high"] > leads["lead_low"]]
+        return leads.iloc[0].tolist() if len(leads) else None
 
     def gain(self, policy: str, other: str) -> pd.Series[float] | None:
         """Return the gain of `policy` over `other`, whichever way round they were compared, or None if they were not.
@@ -106,13 +152,11 @@ class Pooled:
         return self.comparisons[self.comparisons["other"] == other].set_index("policy")
 
 
-def pool(
-    reports: Sequence[tuple[str, Report]], contradicted: bool = False, context_free: Collection[str] = ()
-) -> Pooled:
+def pool(reports: Sequence[tuple[str, Report]], veto: str = "", context_free: Collection[str] = ()) -> Pooled:
     """Pool the (policy name, report) pairs of all replications, and correct the comparisons for their number.
 
-    `contradicted` says that a feature contradicts the propensities. Then only the logging policy's own mean can be
-    trusted. `context_free` names the trained policies that ignore the context.
+    A `veto` is a fault of the whole log, such as a feature that contradicts the propensities. Then only the logging
+    policy's own mean can be trusted. `context_free` names the trained policies that ignore the context.
     """
     estimates = _medians(
         [(name, *Estimate(**row)) for name, report in reports for row in report["estimates"]],
@@ -123,10 +167,10 @@ def pool(
     overlap = by_policy[list(Overlap._fields[:-1])].median()
     # The commonest fault over the replications. In a tie, a fault wins over having none.
     overlap["fault"] = by_policy["fault"].agg(lambda faults: faults.mode().max())
-    if contradicted:
-        overlap.loc[overlap.index != LOGGED, "fault"] = "contradicted"
+    if veto:
+        overlap.loc[overlap.index != LOGGED, "fault"] = veto
     logs = [cast(LoggedReport, report) for name, report in reports if name == LOGGED]
-    unsound = ~overlap["fault"][estimates["policy"]].isin(["", "few rows"]).to_numpy()
+    unsound = ~overlap["fault"][estimates["policy"]].isin(["", "few rows", "given up"]).to_numpy()
     estimates.loc[unsound & (estimates["estimator"] == "replay"), ["value", "low", "high"]] = np.nan
 
     values = estimates[estimates["estimator"] == "dr"].set_index("policy")["value"]
@@ -156,6 +200,11 @@ def pool(
     baseline = logs[-1].get("baseline")
     rivals = {LOGGED, best, baseline, default, reference, *families.candidates} & set(supported)
     comparisons = comparisons[comparisons["policy"].isin(supported) & comparisons["other"].isin(rivals)]
+    logged = estimates[estimates["policy"] == LOGGED].iloc[0]
+    is_nothing = comparisons[["low", "high"]].abs().max(axis=1) < _NEGLIGIBLE * (
+        logged["high"] - logged["low"]
+    )
+    comparisons.loc[is_nothing, ["difference", "low", "high", "p_value"]] = 0.0, 0.0, 0.0, 1.0
     if all(log["blind"] for log in logs):
         comparisons = gated(comparisons, {RANDOM, *context_free})
 
@@ -166,7 +215,7 @@ def pool(
         )
 
     favourite = logs[-1]["favourite"]
-    change = None if contradicted else _median_change(logs)
+    change = None if veto else _median_change(logs)
     return Pooled(
         ordered(estimates),
         overlap.loc[order],

@@ -32,6 +32,34 @@ class Change(TypedDict):
     periods: list[Period]
 
 
+class Turn(TypedDict):
+    """A time from which what had worked in a log no longer did."""
+
+    since: float  # as in `Times.values`
+    label: str  # that time, as text
+    rows: int  # how many rows there are from then on
+    policy: str | None  # the `always:` policy that stopped working, or None for a personalised one
+    before: float  # its gain over a random choice, before that time and after it
+    after: float
+
+
+class Pending(TypedDict):
+    """A time from which every arm's outcomes fade, as they do if the latest are not all in."""
+
+    label: str
+    share: float  # the mean outcome from then on, over the mean before
+
+
+class Sensitivity(TypedDict):
+    """Columns on which the comparison of two arms rests."""
+
+    columns: list[str]
+    gives_away: bool  # each of them all but determines the action
+    arms: list[str]  # the two `always:` policies
+    adjusted: list[float]  # the first one's gain over the second, and its interval. NaN with poor overlap
+    without: list[float]  # the same, if the log lacked the columns
+
+
 class Report(TypedDict):
     """One policy's results on one split of a log into folds."""
 
@@ -45,6 +73,7 @@ class Report(TypedDict):
     future: NotRequired[list[Row]]  # its gain in the latest rows, when trained on the earlier ones
     drivers: NotRequired[list[Row]]  # each column's permutation importance
     curve: NotRequired[list[Row]]  # the gain at each treated share
+    profile: NotRequired[list[Row]]  # how the rows that it treats differ from the rest
     rules: NotRequired[list[Row] | None]  # a tree's leaves
 
 
@@ -58,6 +87,8 @@ class LoggedReport(Report):
     candidates: list[str]
     one_family: NotRequired[bool]  # single arms are corrected for all policies, as in runs of version 0.1
     past_ends: NotRequired[str]  # the last time among the rows that train the policies in `future`
+    turn: NotRequired[Turn | None]
+    pending: NotRequired[Pending | None]
     baseline: NotRequired[str]
     budget: NotRequired[float]
     over_budget: NotRequired[list[str]]
@@ -75,3 +106,7 @@ class LogFacts(TypedDict):
     leaks: list[Row]  # the fields of `Leak`
     columns: dict[str, str]  # what was done with each column of the file
     caveats: list[str]
+    binary: NotRequired[bool]  # whether every outcome is 0 or 1
+    subject: NotRequired[str]  # what a row stands for, such as "customer"
+    sequential: NotRequired[bool]
+    sensitivity: NotRequired[Sensitivity | None]

@@ -1,6 +1,6 @@
 """Splits a log into folds, cross-fits its propensity and reward models, and finds each row's supported arms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -79,6 +79,21 @@ class Split:
                 if not is_paired:
                     expected = expected + effects[:, None]
         return Evaluator(sample.with_residuals(residuals), taken, self.propensities, expected, self.supported)
+
+    def since(self, time: float) -> Split:
+        """Return the rows from this time on, with the same folds, propensities and supported arms."""
+        assert self.log.times
+        kept = np.flatnonzero(self.log.times.values[self.rows] >= time)
+        return replace(
+            self,
+            rows=self.rows[kept],
+            counts=None if self.counts is None else self.counts[kept],
+            folds=np.unique(self.folds[kept], return_inverse=True)[1],
+            sample=self.sample.subset(kept),
+            propensities=self.propensities[kept],
+            supported=self.supported[kept],
+            models=self.models.subset(kept),
+        )
 
     def _predict_item_rewards(self, rng: np.random.Generator, train: Bools, test: Bools) -> Floats:
         """Predict the rewards of the `test` rows with a model that items share, since each item has few rows."""

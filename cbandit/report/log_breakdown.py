@@ -13,7 +13,7 @@ from matplotlib.ticker import PercentFormatter
 
 from cbandit.core.policy_names import LOGGED, arm_of
 from cbandit.core.wording import figure
-from cbandit.logs.phrases import arm_name, percent, with_interval
+from cbandit.logs.phrases import arm_name, interval_texts, percent
 from cbandit.logs.pooling import Pooled
 from cbandit.report import plots
 from cbandit.report.findings import Picture, TextTable
@@ -23,6 +23,8 @@ _ARMS_SHOWN = 8
 _DRIVERS_SHOWN = 5
 _LEAST_CHANGE = 0.01
 """A feature is listed as a driver only if shuffling it changes at least this share of the choices."""
+_LEAST_GAP = 0.15
+"""A trait is listed only if the treated differ from the others in it by this many standard deviations."""
 _UNSUPPORTED = "cannot be judged"
 
 
@@ -32,14 +34,19 @@ class Breakdown:
 
     tables: list[TextTable] = field(default_factory=list)  # who gets what
     checks: list[TextTable] = field(default_factory=list)  # further evidence: the gain in the latest rows
+    budgets: list[TextTable] = field(default_factory=list)  # what other budgets would buy
+    segments: TextTable | None = None  # the first of `tables` that the setting `by` asked for
     pictures: list[Picture] = field(default_factory=list)
     frames: dict[str, pd.DataFrame] = field(default_factory=dict)  # for CSV files. A gain is an improvement
 
 
-def break_down(pooled: Pooled, winner: str | None, shown: list[str], measure: str) -> Breakdown:
+def break_down(
+    pooled: Pooled, whole: Pooled, winner: str | None, shown: list[str], measure: str
+) -> Breakdown:
     """Break down the winner's choices and gain. Candidates also get their segments, and every tree its rules.
 
-    `shown` names the policies that the main tables list.
+    `pooled` has the results that the advice follows, and `whole` those of the whole log. `shown` names the
+    policies that the main tables list.
     """
     result = Breakdown()
     rival = "the log" if pooled.baseline is None else f"{arm_name(pooled.baseline)} for all"
@@ -47,7 +54,11 @@ def break_down(pooled: Pooled, winner: str | None, shown: list[str], measure: st
     if winner:
         shares = pooled.shares(winner)
         if len(shares):
-            result.tables += [_shares_table(pooled, winner, shares), *_drivers_tables(pooled, winner)]
+            result.tables += [
+                _shares_table(pooled, winner, shares),
+                *_profile_tables(pooled, winner),
+                *_drivers_tables(pooled, winner),
+            ]
     for name in pooled.reports:
         if rules := pooled.reports[name][0].get("rules"):
             result.tables.append(_rules_table(pooled, name, pd.DataFrame(rules), gain_label))
@@ -56,12 +67,14 @@ def break_down(pooled: Pooled, winner: str | None, shown: list[str], measure: st
         if len(segments):
             for column, rows in segments.groupby("column", sort=False):
                 result.tables.append(_segments_table(name, str(column), rows, gain_label))
+                result.segments = result.segments or result.tables[-1]
     for name, keys in {"segments": ["column", "segment"], "curve": ["treated"], "future": []}.items():
-        frames = [pooled.breakdown(policy, name, keys) for policy in pooled.supported]
+        source = whole if name == "future" else pooled
+        frames = [source.breakdown(policy, name, keys) for policy in source.supported]
         if parts := [frame for frame in frames if len(frame)]:
             result.frames["gain_curve" if name == "curve" else name] = pd.concat(parts, ignore_index=True)
     if "future" in result.frames:
-        result.checks.append(_future_table(pooled, result.frames["future"], shown, gain_label))
+        result.checks.append(_future_table(whole, result.frames["future"], shown, gain_label))
     if "gain_curve" in result.frames:
         curves = result.frames["gain_curve"].dropna(subset="gain")
         result.frames["gain_curve"] = result.frames["gain_curve"].filter(regex="^(?!lead)")
@@ -75,14 +88,40 @@ def break_down(pooled: Pooled, winner: str | None, shown: list[str], measure: st
             )
             draw = partial(_draw_gain_curve, curves[curves["policy"] == name], pooled.budget, gain_label)
             result.pictures.append(Picture("gain_curve", caption, draw))
+            result.budgets.append(
+                _budgets_table(name, curves[curves["policy"] == name], pooled.budget, gain_label)
+            )
     return result
 
 
 def _gain_texts(frame: pd.DataFrame) -> list[str]:
-    """Format each row's gain and interval, all to the decimal places that the narrowest interval needs."""
-    width = (frame["high"] - frame["low"]).where(frame["high"] > frame["low"]).min()
-    ends = frame[["gain", "low", "high"]].itertuples(index=False)
-    return [with_interval(gain, low, high, np.nan_to_num(width)) or _UNSUPPORTED for gain, low, high in ends]
+    return interval_texts(frame, "gain").replace("", _UNSUPPORTED).tolist()
+
+
+def _profile_tables(pooled: Pooled, winner: str) -> list[TextTable]:
+    """Return a table of the traits that set the treated rows apart most, or no table if none does."""
+    traits = pooled.breakdown(winner, "profile", ["trait"])
+    if traits.empty or traits["gap"].max() < _LEAST_GAP:
+        return []
+    top = traits[traits["gap"] >= _LEAST_GAP].nlargest(_DRIVERS_SHOWN, "gap")
+    columns = {"trait": top["trait"].mask(top["is_share"] == 0, "mean " + top["trait"])}
+    for key, heading in {"treated": "the treated", "others": "the others"}.items():
+        columns[heading] = top[key].map(figure).mask(top["is_share"] > 0, top[key].map("{:z.0%}".format))
+    return [TextTable(f"Whom {winner} treats", pd.DataFrame(columns))]
+
+
+def _budgets_table(name: str, curve: pd.DataFrame, budget: float, gain_label: str) -> TextTable:
+    """Tabulate the gain curve: what each share of treated rows gains, in the policy's order and at random."""
+    curve = curve[curve["treated"] > 0]
+    gains = _gain_texts(curve)
+    places = max((len(text.split()[0].partition(".")[2]) for text in gains), default=0)
+    columns = {
+        "treated": [percent(share) + " (the budget)" * (share == budget < 1) for share in curve["treated"]],
+        gain_label: gains,
+        "at random": ["" if np.isnan(gain) else f"{gain:z,.{places}f}" for gain in curve["random"]],
+    }
+    title = f"What each budget would buy for each row of the whole list, in the order of {name}"
+    return TextTable(title, pd.DataFrame(columns))
 
 
 def _shares_table(pooled: Pooled, winner: str, shares: pd.Series[float]) -> TextTable:
@@ -104,17 +143,16 @@ def _drivers_tables(pooled: Pooled, winner: str) -> list[TextTable]:
 
 
 def _rules_table(pooled: Pooled, name: str, leaves: pd.DataFrame, gain_label: str) -> TextTable:
-    """Tabulate a tree's leaves, with each leaf's gain over the baseline if there is one."""
-    gains = leaves["gain"]
+    """Tabulate a tree's leaves, with each leaf's gain where the log has the rows to tell."""
+    # Runs of versions before 0.3 have no interval for a leaf, and so nothing to show which gains are sound.
+    gains = pd.Series(_gain_texts(leaves) if "low" in leaves else "", leaves.index)
     if pooled.baseline:
-        baseline = arm_of(pooled.baseline)
-        pairs = zip(leaves["rewards"], leaves["action"], strict=True)
-        gains = pd.Series([rewards[arm] - rewards[baseline] for rewards, arm in pairs], dtype=float)
+        gains = gains.mask(leaves["action"] == arm_of(pooled.baseline), "")
     columns = {
         "where": leaves["conditions"],
         "give": leaves["action"],
         "rows": leaves["rows"].map("{:,}".format),
-        gain_label: gains.map(figure),
+        gain_label: gains,
     }
     before = ", before the budget" if pooled.budget < 1 else ""
     title = f"The rules of {name}{before}. Their gains are in-sample, and so flatter them"

@@ -1,5 +1,6 @@
 """Builds the findings of a run on a log, with figures in the user's own units and sign."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,10 +10,10 @@ from matplotlib.figure import Figure
 from cbandit.core.offers import MAX_ARMS
 from cbandit.core.policy_names import LOGGED, is_baseline, is_single_arm
 from cbandit.core.wording import counted, figure, span
-from cbandit.logs.conclusion import conclude, limits, measure_name
+from cbandit.logs.conclusion import conclude, limits, measure_name, veto_of
 from cbandit.logs.estimators import ESTIMATORS
 from cbandit.logs.notes import correction_note, replay_notes
-from cbandit.logs.phrases import percent, period_name, signed_text, with_interval
+from cbandit.logs.phrases import interval_texts, percent, period_name, signed_text
 from cbandit.logs.pooling import Pooled, pool
 from cbandit.logs.records import Change, LogFacts
 from cbandit.report import plots
@@ -21,6 +22,7 @@ from cbandit.report.log_breakdown import break_down
 from cbandit.report.log_page import LogFindings, fixed_policies, glossary
 from cbandit.report.styles import BLUE, INK, ORANGE
 from cbandit.runs.folder import Run
+from cbandit.runs.records import PolicyRecord
 
 _ARMS_SHOWN = 6
 """The most single arms in the main tables."""
@@ -30,29 +32,46 @@ _ARMS_DRAWN = 40
 
 def log_findings(run: Run) -> Findings:
     """Pool a run's replications, draw the conclusion, and build the tables and plots."""
-    reports: list[tuple[str, Any]] = []
-    for records in zip(*run.records.values(), strict=True):
-        configured = {record.name: record.results["report"] for record in records}
-        reports += (records[0].results["baselines"] | configured).items()
+    replications = list(zip(*run.records.values(), strict=True))
+    records = replications[-1]
     facts: LogFacts = records[0].results["log"]
     contextual = {record.name for record in records if record.results["contextual"]}
     context_free = {record.name for record in records} - contextual
-    pooled = pool(reports, any(leak["contradicts"] for leak in facts["leaks"]), context_free)
+    whole = pool(_named_reports(replications), veto_of(facts), context_free)
+    recent = None
+    if turn := whole.turn:
+        # Replications may put the turn at other times, and only results on the same rows can be pooled.
+        agreeing = [
+            records
+            for records in replications
+            if all("recent" in record.results for record in records)
+            and records[0].results["baselines"][LOGGED]["turn"]["since"] == turn["since"]
+        ]
+        recent = pool(_named_reports(agreeing, "recent"), veto_of(facts), context_free) if agreeing else None
+    pooled = recent or whole  # the results that the advice follows
     manifest = run.manifest
     rows = facts["rows"]
     sign = facts["sign"]
-    conclusion = conclude(pooled, contextual, facts)
+    conclusion = conclude(whole, contextual, facts, recent)
     measure = measure_name(facts)
     direction = "" if sign > 0 else ", lower is better"
-    estimates = _signed(pooled.estimates, "value", sign)
-    weights = pooled.overlap.drop(columns=["effective_sample_size", "unjudged"]).rename(
-        columns={"fault": "overlap"}
-    )
-    estimates = estimates.join(weights.replace({"overlap": {"": "ok"}}), on="policy")
+    estimates = _estimates_frame(whole, sign)
+    frames = {"estimates": estimates, "comparisons": _comparisons_frame(whole, sign)}
+    period = ""
+    if recent and turn:
+        period = f" from {turn['label']} on"
+        frames |= {
+            "recent_estimates": _estimates_frame(recent, sign),
+            "recent_comparisons": _comparisons_frame(recent, sign),
+        }
 
     shown = _listed_policies(pooled, _ARMS_SHOWN)
-    all_policies = list(pooled.overlap.index)
-    notes = limits(pooled, facts) + replay_notes(pooled) + correction_note(pooled)
+    all_policies = list(whole.overlap.index)
+    notes = limits(pooled, facts) + replay_notes(whole) + correction_note(pooled)
+    if facts.get("sequential"):
+        notes.append(
+            "Every interval is a confidence sequence, which holds however often the log is evaluated."
+        )
     if n_intermittent := pooled.logged["unsteady_arms"]:
         notes.append(
             f"There is no always:ARM for {counted(n_intermittent, 'arm')}. That takes an arm that is on offer in every "
@@ -60,39 +79,43 @@ def log_findings(run: Run) -> Findings:
         )
     if pooled.budget < 1:
         notes.append(f"Each trained policy is held to the budget of {percent(pooled.budget)}.")
-    breakdown = break_down(pooled, conclusion.winner, shown, measure)
-    replayed = not pooled.estimator("replay").empty
+    breakdown = break_down(pooled, whole, conclusion.winner, shown, measure)
+    replayed = not whole.estimator("replay").empty
     if n_hidden := len(all_policies) - len(shown):
         notes.insert(
             0, f"The tables leave out {counted(n_hidden, 'arm')}. estimates.csv and the report have all."
         )
     tables = [
         TextTable(
-            f"Mean {measure}{direction}: doubly robust, with 95% intervals",
+            f"Mean {measure}{period}{direction}: doubly robust, with 95% intervals",
             _headline_table(pooled, shown, sign),
         ),
         TextTable(
             "Overlap with the log" + (", and replay from a cold start" if replayed else ""),
-            _overlap_table(pooled, estimates, shown),
+            _overlap_table(whole, estimates, shown),
         ),
         *breakdown.checks,
+        *breakdown.budgets,
         *breakdown.tables,
         TextTable(
             "Every estimator, with 95% intervals", _estimators_table(estimates, all_policies), detail=True
         ),
     ]
-    if len(pooled.comparisons):
+    if len(whole.comparisons):
         tables.append(
-            TextTable("Every comparison, corrected", _comparisons_table(pooled, rows), labels=2, detail=True)
+            TextTable("Every comparison, corrected", _comparisons_table(whole, rows), labels=2, detail=True)
         )
-    if pooled.change:
+    if recent:
+        title = f"Mean {measure} over the whole log{direction}, as in the tables below"
+        tables.insert(1, TextTable(title, _headline_table(whole, shown, sign)))
+    if whole.change:
         tables.insert(
-            1, TextTable(f"Mean {measure}{direction}, by period", _periods_table(pooled.change, shown, sign))
+            1, TextTable(f"Mean {measure}{direction}, by period", _periods_table(whole.change, shown, sign))
         )
     tables += glossary(facts["columns"])
     caption = (
-        f"Mean {measure}, doubly robust, with 95% intervals: trained policies and candidates in blue, single arms "
-        "in orange. The verdict rests on paired differences, and not on whether these intervals overlap."
+        f"Mean {measure}{period}, doubly robust, with 95% intervals: trained policies and candidates in blue, single "
+        "arms in orange. The verdict rests on paired differences, and not on whether these intervals overlap."
     )
     drawn = [name for name in _listed_policies(pooled, _ARMS_DRAWN) if name in pooled.supported]
     draw = partial(
@@ -103,16 +126,37 @@ def log_findings(run: Run) -> Findings:
         conclusion,
         notes,
         tables,
-        {
-            "estimates": estimates,
-            "comparisons": _signed(pooled.comparisons.drop(columns="standard_error"), "difference", sign),
-        }
-        | breakdown.frames,
+        frames | breakdown.frames,
         [Picture("estimates", caption, draw), *breakdown.pictures],
         policies=fixed_policies(pooled),
         who=breakdown.tables,
         curves=breakdown.pictures,
+        budgets=breakdown.budgets,
+        lead=breakdown.segments,
     )
+
+
+def _named_reports(replications: Sequence[Sequence[PolicyRecord]], part: str = "") -> list[tuple[str, Any]]:
+    """Return every policy's name and report in each replication: on the whole log, or under the key `part`."""
+    reports: list[tuple[str, Any]] = []
+    for records in replications:
+        results = {record.name: record.results[part] if part else record.results for record in records}
+        configured = {name: result["report"] for name, result in results.items()}
+        reports += (results[records[0].name]["baselines"] | configured).items()
+    return reports
+
+
+def _estimates_frame(pooled: Pooled, sign: int) -> pd.DataFrame:
+    weights = pooled.overlap.drop(columns=["effective_sample_size", "unjudged"]).rename(
+        columns={"fault": "overlap"}
+    )
+    return _signed(pooled.estimates, "value", sign).join(
+        weights.replace({"overlap": {"": "ok"}}), on="policy"
+    )
+
+
+def _comparisons_frame(pooled: Pooled, sign: int) -> pd.DataFrame:
+    return _signed(pooled.comparisons.drop(columns="standard_error"), "difference", sign)
 
 
 def _signed(frame: pd.DataFrame, value: str, sign: int) -> pd.DataFrame:
@@ -129,14 +173,6 @@ def _listed_policies(pooled: Pooled, n_arms: int) -> list[str]:
     return sorted(kept, key=lambda name: name in pooled.over_budget)
 
 
-def _interval_texts(frame: pd.DataFrame, value: str = "value") -> pd.Series[str]:
-    """Format the column `value` with its interval, to the same number of decimal places in every row."""
-    rows = zip(frame[value], frame["low"], frame["high"], strict=True)
-    widths = frame["high"] - frame["low"]
-    width = max(widths.min(), widths.median() / 10)
-    return pd.Series([with_interval(*row, width) for row in rows], frame.index, dtype="str")
-
-
 def _policy_table(columns: dict[str, Any], policies: list[str]) -> pd.DataFrame:
     """Join columns that are indexed by policy into a table with a row for each of `policies`."""
     return pd.DataFrame(columns).reindex(policies).fillna("").reset_index(names="policy")
@@ -145,18 +181,20 @@ def _policy_table(columns: dict[str, Any], policies: list[str]) -> pd.DataFrame:
 def _headline_table(pooled: Pooled, policies: list[str], sign: int) -> pd.DataFrame:
     """Tabulate each policy's doubly robust estimate, and its gains over the log and the baseline."""
     robust = _signed(pooled.estimator("dr"), "value", sign)
-    values = _interval_texts(robust)
+    values = interval_texts(robust)
     for name in policies:
         fault = pooled.overlap["fault"][name]
         if fault == "unseen actions":
             values[name] = f"only bounds: {span(robust['low'][name], robust['high'][name])}"
+        elif fault == "given up":
+            values[name] = f"given up: {values[name]}"
         elif fault:
             values[name] = "poor overlap"
     columns = {"estimate": values}
     if LOGGED not in pooled.over_budget or pooled.baseline not in pooled.supported:
-        columns["gain over the log (corrected)"] = _interval_texts(pooled.against(LOGGED), "difference")
+        columns["gain over the log (corrected)"] = interval_texts(pooled.against(LOGGED), "difference")
     if pooled.baseline:
-        columns["gain over the baseline (corrected)"] = _interval_texts(
+        columns["gain over the baseline (corrected)"] = interval_texts(
             pooled.against(pooled.baseline), "difference"
         )
     for name in set(pooled.over_budget) & set(pooled.supported):
@@ -182,7 +220,7 @@ def _comparisons_table(pooled: Pooled, rows: int) -> pd.DataFrame:
     columns = {
         "policy": pairs["policy"],
         "against": pairs["other"],
-        "gain": _interval_texts(pairs, "difference"),
+        "gain": interval_texts(pairs, "difference"),
         "p-value": pairs["p_value"].map("{:.2g}".format),
         "corrected for": [counted(size, "comparison") for size in sizes],
         "rows to settle it": [
@@ -205,14 +243,14 @@ def _overlap_table(pooled: Pooled, estimates: pd.DataFrame, policies: list[str])
         "largest": overlap["largest_weight"].map(figure),
     }
     if len(replay):
-        columns["replay"] = _interval_texts(replay).replace("", "none")
+        columns["replay"] = interval_texts(replay).replace("", "none")
         columns["rows kept"] = replay["effective_sample_size"].map("{:,.0f}".format)
     return _policy_table(columns, [name for name in policies if name != LOGGED])
 
 
 def _estimators_table(estimates: pd.DataFrame, policies: list[str]) -> pd.DataFrame:
     rows = {name: estimates[estimates["estimator"] == name].set_index("policy") for name in ESTIMATORS}
-    table = _policy_table({name: _interval_texts(found) for name, found in rows.items()}, policies)
+    table = _policy_table({name: interval_texts(found) for name, found in rows.items()}, policies)
     faults = rows["dr"]["overlap"][policies].to_numpy()
     marked = [
         name if fault == "ok" else f"{name} (not to be trusted: {fault})"

@@ -8,6 +8,7 @@ import pandas as pd
 from cbandit.core.policy_names import ALWAYS, LOGGED, RANDOM
 from cbandit.logs.pooling import Pooled
 from cbandit.report.findings import Findings, Picture, TextTable
+from cbandit.report.opening import columns_tables
 
 _BASELINES = {
     LOGGED: "What was really done: the policy that wrote the log.",
@@ -35,6 +36,7 @@ class LogFindings(Findings):
 
     page: str = "log.html"
     who: list[TextTable] = field(default_factory=list)  # those of `tables` that say who gets what
+    budgets: list[TextTable] = field(default_factory=list)  # those that say what other budgets would buy
     curves: list[Picture] = field(default_factory=list)  # those of `pictures` that go with the gains
 
 
@@ -47,12 +49,8 @@ def fixed_policies(pooled: Pooled) -> dict[str, str]:
 
 def glossary(columns: Mapping[str, str]) -> list[TextTable]:
     """Return the tables that explain the terms, and what was done with each column."""
-    tables = {
-        "The estimators, and other terms": ("term", _TERMS),
-        "What was done with each column": ("column", columns),
-    }
+    terms = pd.DataFrame(_TERMS.items(), columns=["term", ""])
     return [
-        TextTable(title, pd.DataFrame(lines.items(), columns=[name, ""]), labels=2, detail=True)
-        for title, (name, lines) in tables.items()
-        if lines
+        TextTable("The estimators, and other terms", terms, labels=2, detail=True),
+        *columns_tables(columns),
     ]

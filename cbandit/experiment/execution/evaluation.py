@@ -8,10 +8,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from cbandit.agents.kinds import AlwaysSpec, RandomSpec
-from cbandit.core.arrays import Bools, Floats
+from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.cache import Cache
 from cbandit.core.errors import InputError
-from cbandit.core.policy_names import ALWAYS, CONTEXT_FREE, RANDOM, is_baseline
+from cbandit.core.policy_names import ALWAYS, CONTEXT_FREE, LOGGED, RANDOM, is_baseline
 from cbandit.core.stopwatch import Stopwatch
 from cbandit.experiment.execution.jobs import Entry, Job, Outcome
 from cbandit.experiment.execution.sharing import SharedTasks
@@ -20,7 +20,10 @@ from cbandit.learn.nuisance.folds import instability_of, join_fold_outputs, prob
 from cbandit.logs import breakdown
 from cbandit.logs.comparisons import Study
 from cbandit.logs.estimators import replay_estimate
-from cbandit.logs.records import LogFacts, Report
+from cbandit.logs.profile import profile_of_treated
+from cbandit.logs.recent import find_turn
+from cbandit.logs.records import LogFacts, LoggedReport, Report, Row
+from cbandit.logs.sensitivity import find_sensitivity
 from cbandit.logs.splitting import Split, split_log
 from cbandit.problems.log import LogSpec
 from cbandit.runs.records import JobRecord, PolicyRecord
@@ -39,38 +42,69 @@ def evaluate_job(job: Job, cache: Cache) -> Outcome:
 
 
 def _evaluate(job: Job, cache: Cache) -> Outcome:
-    """Evaluate the policies. Each one's record also holds the baselines, so that it stands alone on resuming."""
+    """Evaluate the policies. Each one's record also holds the baselines, so that it stands alone on resuming.
+
+    If what worked earlier in the log has stopped working, they are all evaluated again on the recent rows alone.
+    """
     spec = cast(LogSpec, job.environment)
     log = spec.log(cache)
     split = split_log(log, spec.support(cache), spec.n_folds(log.size), job.streams)
-    evaluation = _Evaluation(split, cache)
+    outcome = Outcome(JobRecord(replication=job.replication, policies={}))
+    whole = _Evaluation(split, cache)
+    reports, seconds = _reports(job, whole, outcome)
+    baselines = whole.baselines()
+    logged = cast(LoggedReport, baselines[LOGGED])
+    turn, logged["pending"] = find_turn(split, logged["change"])
+    logged["turn"] = turn
+    results = {key: {"report": report, "baselines": baselines} for key, report in reports.items()}
+    if turn and not spec.whole_log:
+        recent = _Evaluation(split.since(turn["since"]), cache, is_whole_log=False)
+        reports, recent_seconds = _reports(job, recent, outcome)
+        baselines = recent.baselines()
+        results = {
+            key: results[key] | {"recent": {"report": report, "baselines": baselines}}
+            for key, report in reports.items()
+        }
+        seconds = {key: seconds[key] + recent_seconds[key] for key in results}
+    facts = _log_facts(spec, cache, split)
+    for entry in job.entries:
+        if entry.key in results:
+            common = {"contextual": entry.policy.contextual and bool(log.encoder.features), "log": facts}
+            outcome.record.policies[entry.key] = PolicyRecord(
+                name=entry.name, seconds=seconds[entry.key], results=results[entry.key] | common
+            )
+    return outcome
+
+
+def _reports(
+    job: Job, evaluation: _Evaluation, outcome: Outcome
+) -> tuple[dict[str, Report], dict[str, float]]:
+    """Return each policy's report and the seconds that it took, by its key. Failures are recorded in `outcome`."""
     # The other policies are compared with the context-free reference and with the default policy, so those two
     # come first. The default is the first uplift policy by name, if there is one.
     entries = sorted(job.entries, key=lambda entry: (not entry.policy.is_uplift, entry.name))
     first = entries[0]
+    entries = [entry for entry in entries if entry.key not in outcome.failures]
     entries.sort(key=lambda entry: not evaluation.is_reference(entry))
     tasks = {entry.key: evaluation.tasks(entry) for entry in entries}
     timed_tasks: dict[Hashable, Any] = {
         (key, name): partial(_timed, task) for key, by_name in tasks.items() for name, task in by_name.items()
     }
-    outcome = Outcome(JobRecord(replication=job.replication, policies={}))
-    spare_cores = job.spare_cores if len(split.rows) >= _ROWS_FOR_SPARE_CORES else 0
-    with SharedTasks(timed_tasks, spare_cores) as shared:
-        common = {"baselines": evaluation.baselines(), "log": _log_facts(spec, cache, split)}
+    reports = {}
+    seconds = {}
+    with SharedTasks(
+        timed_tasks, job.spare_cores if evaluation.rows >= _ROWS_FOR_SPARE_CORES else 0
+    ) as shared:
+        evaluation.baselines()  # fits the reward model while the workers train, and outside any policy's failure
         for entry in entries:
             with outcome.isolating(entry):
                 done = {name: shared.result((entry.key, name)) for name in tasks[entry.key]}
                 outputs = {name: output for name, (output, _) in done.items()}
-                is_default = entry is first and entry.policy.is_uplift
-                results = {
-                    "report": evaluation.report(entry, outputs, is_default),
-                    "contextual": entry.policy.contextual and bool(log.encoder.features),
-                    **common,
-                }
-                outcome.record.policies[entry.key] = PolicyRecord(
-                    name=entry.name, seconds=sum(seconds for _, seconds in done.values()), results=results
+                reports[entry.key] = evaluation.report(
+                    entry, outputs, entry is first and entry.policy.is_uplift
                 )
-    return outcome
+                seconds[entry.key] = sum(taken for _, taken in done.values())
+    return reports, seconds
 
 
 def _timed(task: Task) -> tuple[Any, float]:
@@ -87,7 +121,11 @@ class _Evaluation:
     Every mask here is over the rows of the split.
     """
 
-    def __init__(self, split: Split, cache: Cache) -> None:
+    def __init__(self, split: Split, cache: Cache, is_whole_log: bool = True) -> None:
+        """Set the evaluation up. Only the whole log is replayed, and tested for change over time."""
+        self.rows = len(split.rows)
+        self._is_whole_log = is_whole_log
+        self._baselines: dict[str, Report] = {}
         self._split = split
         self._log = split.log
         self._cache = cache.copy()
@@ -95,7 +133,7 @@ class _Evaluation:
         self._folds = [split.folds == fold for fold in np.unique(split.folds)]
         # Every fold's policy also chooses for these few rows, which shows how much the folds disagree.
         self._probe = probe_rows(len(split.rows))
-        self._times = split.log.times.values[split.rows] if split.log.times else None
+        self._times = split.log.times.values[split.rows] if split.log.times and is_whole_log else None
         # About the last third of the rows by time. None if the log has no times, or is too short to cut.
         self._later = None if self._times is None else breakdown.latest_rows(self._times, split.sample.counts)
 
@@ -104,9 +142,9 @@ class _Evaluation:
         log = self._log
         candidates = {name: chances[self._split.rows] for name, chances in log.candidates.items()}
         label = log.times.label if log.times else str
-        return Study(
-            self._split.evaluator, log.arms, self._times, label, candidates, log.budget, self._split.layout
-        )
+        split = self._split
+        x = None if log.propensities is None else split.models.x
+        return Study(split.evaluator, log.arms, self._times, label, candidates, log.budget, split.layout, x)
 
     def is_reference(self, entry: Entry) -> bool:
         """Return whether this entry is the context-free policy that the others are compared with.
@@ -143,18 +181,20 @@ class _Evaluation:
             for number, (past, future) in enumerate(self._time_splits):
                 tasks["future", number] = partial(trials.answer, train=past, scored=future, probe=future)
             if entry.policy.is_tree:
-                tasks["rules"] = trials.rules
+                tasks["rules"] = trials.leaves
         has_choice = (self._split.supported.sum(axis=1) > 1).any()
         budget = self._log.budget
         is_rationed = budget and budget.binds
         learns_online = entry.protocol.learn and not entry.policy.batch
-        if learns_online and has_choice and not is_rationed:
+        if learns_online and has_choice and not is_rationed and self._is_whole_log:
             tasks["replay"] = trials.replay
         return tasks
 
     def baselines(self) -> dict[str, Report]:
         """Return the reports of the policies that need no training, by name."""
-        reports = self._study.baselines
+        if self._baselines:
+            return self._baselines
+        reports = self._baselines = self._study.baselines
         for name, policy in self._study.fixed.items():
             probabilities = np.broadcast_to(policy, self._split.evaluator.expected.shape)
             if name in self._log.candidates or not reports[name]["overlap"]["fault"]:
@@ -195,7 +235,11 @@ class _Evaluation:
             {"column": column, "change": importance}
             for column, importance in zip(log.encoder.columns, importances, strict=True)
         ]
-        report["rules"] = outputs.get("rules")
+        report["rules"] = self._rules(*outputs["rules"]) if "rules" in outputs else None
+        if log.budget and entry.policy.contextual:
+            report["profile"] = profile_of_treated(
+                log, split.rows, split.sample.counts, log.budget.treated(policy)
+            )
         priorities = join_folds([answer.priorities for answer in answers])
         if log.budget and entry.policy.contextual and not np.isnan(priorities).any():
             treatments = join_folds([answer.treatments for answer in answers])
@@ -203,6 +247,26 @@ class _Evaluation:
                 split.evaluator, log.budget, treatments, priorities, split.folds, instability
             )
         return report
+
+    @cached_property
+    def _baseline(self) -> Floats | None:
+        """The probabilities of the policy that treats nobody, or None if there is no baseline arm."""
+        return np.eye(len(self._log.arms))[self._log.budget.baseline] if self._log.budget else None
+
+    def _rules(self, rules: list[Row], leaves: Ints) -> list[Row]:
+        """Return a tree's rules, each with the doubly robust gain in its leaf. `leaves` holds each row's leaf."""
+        is_event = self._log.is_event[self._split.rows]
+        return [
+            rule
+            | breakdown.leaf_gain(
+                self._split.evaluator,
+                np.flatnonzero(leaves == leaf),
+                self._log.arms.index(rule["action"]),
+                self._baseline,
+                is_event,
+            )
+            for leaf, rule in enumerate(rules)
+        ]
 
     def _add_breakdown(
         self, report: Report, policy: Floats, trained_on_past: Floats, instability: float
@@ -216,7 +280,7 @@ class _Evaluation:
         log = self._log
         evaluator = split.evaluator
         shares = breakdown.arm_shares(split.sample.counts, policy, split.layout)
-        baseline = np.eye(len(log.arms))[log.budget.baseline] if log.budget else None
+        baseline = self._baseline
         report["shares"] = breakdown.named_shares(shares, log.arms)
         report["segments"] = [
             {"column": column} | row | {"arm": log.arms[row["arm"]]}
@@ -239,17 +303,20 @@ def _is_its_baseline(entry: Entry) -> bool:
 
 
 def _log_facts(spec: LogSpec, cache: Cache, split: Split) -> LogFacts:
-    """Return what the report says about the log itself. An event is a row without the commonest outcome."""
+    """Return what the report says about the log itself."""
     log = spec.log(cache)
-    commonest_count = np.bincount(np.unique(log.outcomes, return_inverse=True)[1], log.counts).max()
     return {
         "reward": spec.reward,
         "sign": log.sign,
         "costs": any(spec.costs.values()),
         "estimated": log.propensities is None,
         "rows": log.size,
-        "events": log.size - int(commonest_count),
+        "events": int(np.sum(log.is_event * (1 if log.counts is None else log.counts))),
         "leaks": [leak._asdict() for leak in spec.leaks(cache)],
         "columns": log.uses,
         "caveats": [*log.caveats, *split.caveats],
+        "binary": bool(np.isin(log.outcomes, (0, 1)).all()),
+        "subject": log.subject,
+        "sequential": log.sequential,
+        "sensitivity": find_sensitivity(split),
     }

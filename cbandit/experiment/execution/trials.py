@@ -92,10 +92,18 @@ class Trials:
                 importances[column] = np.abs(shuffled - unshuffled).sum(axis=1).mean() / 2
         return importances
 
-    def rules(self, stopwatch: Stopwatch) -> list[dict[str, Any]] | None:
-        """Return the rules of a tree policy that is trained on every row, as `recommend` trains it."""
-        log = self.split.log
-        return self.entry.policy.rules(self._trained_agent(stopwatch, None), log.encoder, log.arms)
+    def leaves(self, stopwatch: Stopwatch) -> tuple[list[dict[str, Any]], Ints]:
+        """Train a tree policy on every row, as `recommend` does. Returns its leaves as rules, and each row's leaf."""
+        split = self.split
+        agent = self._trained_agent(stopwatch, None)
+        rules = self.entry.policy.rules(agent, split.log.encoder, split.log.arms) or []
+        rows = np.arange(len(split.rows))
+        if not rules:
+            return [], rows
+        # A row's scores are those of its leaf.
+        scores = _decide(agent, split.offers(rows), split.columns(rows))[1]
+        distances = [np.nansum(np.abs(scores - list(rule["rewards"].values())), axis=1) for rule in rules]
+        return rules, np.argmin(distances, axis=0)
 
     def replay(self, stopwatch: Stopwatch) -> Ints:
         """Replay the log to an untrained policy, and return the rows in which it chose the logged action.

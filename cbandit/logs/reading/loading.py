@@ -36,6 +36,10 @@ from cbandit.tables.outcomes import OPTION, TRACE_COLUMNS, read_weights
 from cbandit.tables.reading.sheet import Sheet
 
 _PROPENSITY_NAME = re.compile(r"propensity|pscore|^prob(ability)?$", re.IGNORECASE)
+_SUBJECT_NAME = re.compile(
+    r"(customer|user|client|member|patient|visitor|student|subscriber|household|session|request)[ _]?(id|no|number)?",
+    re.IGNORECASE,
+)
 _UNNAMED_PROPENSITY_NOTE = (
     "{!r} is used as a feature. If it is the probability of the action taken, give it as --propensity."
 )
@@ -204,6 +208,7 @@ def load_log(
             if name not in post_action.columns
         },
         sequential=settings.sequential,
+        subject=_subject(frame) if counts.max() == 1 else "row",
         uses=column_uses(
             list(frame.columns),
             roles,
@@ -215,6 +220,14 @@ def load_log(
             post_action.columns,
         ),
     )
+
+
+def _subject(frame: pd.DataFrame) -> str:
+    """Return what a row stands for: "customer" if a column such as customer_id never repeats, and otherwise "row"."""
+    for name in frame.columns:
+        if (found := _SUBJECT_NAME.fullmatch(name)) and frame[name].is_unique:
+            return found[1].lower()
+    return "row"
 
 
 def _detect_available(sheet: Sheet, action: str, spoken_for: Sequence[str]) -> str | None:

@@ -1,6 +1,7 @@
 """Defines `Log`, a log of past decisions as arrays."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -50,6 +51,7 @@ class Log:
     budget: Budget | None  # set whenever there is a baseline arm, even if there is no limit
     segments: dict[str, Segments]  # by column
     sequential: bool  # whether the intervals must hold at every look at a growing log
+    subject: str  # what a row stands for, such as "customer", or else "row"
     uses: dict[str, str]  # what was done with each column of the file
 
     @property
@@ -65,6 +67,12 @@ class Log:
     def size(self) -> int:
         """The number of decisions."""
         return len(self.actions) if self.counts is None else int(self.counts.sum())
+
+    @cached_property
+    def is_event(self) -> Bools:
+        """Mark the rows whose outcome is not the commonest one, such as those with a click."""
+        outcomes = np.unique(self.outcomes, return_inverse=True)[1]
+        return np.asarray(outcomes != np.bincount(outcomes, self.counts).argmax())
 
     def unwinsorised(self) -> dict[int, Floats]:
         """Return each numeric feature that the encoder winsorised, with its wild values put back, by its column."""

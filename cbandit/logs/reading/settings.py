@@ -65,6 +65,8 @@ class LogSettings(TextSettings):
     """Columns to break the winner's gain down by. It is reported for each segment of each column."""
     sequential: bool = False
     """Set this for a growing log that is evaluated again and again. Its intervals are wider, and hold at every look."""
+    whole_log: bool = False
+    """Set this to have the advice and the policies follow the whole log, even if its winner has stopped working."""
 
     @field_validator("propensity", mode="plain")
     @classmethod
