@@ -47,7 +47,7 @@ def test_the_folder_holds_what_the_interface_promises(cli, write):
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d_small", folder.name)
     manifest = json.loads((folder / "manifest.json").read_text())
     assert (manifest["format"], manifest["status"], manifest["seed"]) == (1, "complete", 1)
-    assert " ".join(result.stdout.split()).endswith(manifest["verdict"])
+    assert " ".join(result.stdout.split()).startswith(manifest["verdict"])
     for name, start in {
         "replications.csv": "policy,replication,reward,regret,pseudo_regret\n",
         "metrics.csv": "policy,round,reward,regret,pseudo_regret,reward_low,",

@@ -23,6 +23,7 @@ from cbandit.cli.options import (
     Scheduler,
     Settings,
     Texts,
+    Verbose,
     parse_settings,
     with_run_options,
 )
@@ -107,12 +108,13 @@ def summarize(
     settings: Annotated[
         list[str] | None, Option("--set", metavar="plots.KEY=VALUE", help="Redraw the plots so. Repeatable.")
     ] = None,
+    verbose: Verbose = False,
 ) -> None:
     """Tables and plots for one run, or a comparison of several."""
     from cbandit.experiment.summaries import summarize
 
     with messages_for_errors():
-        show(*summarize(paths, out, tell, parse_settings(settings)))
+        show(*summarize(paths, out, tell, parse_settings(settings)), verbose)
 
 
 def resume(
@@ -129,6 +131,7 @@ def resume(
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     quiet: Quiet = False,
+    verbose: Verbose = False,
 ) -> None:
     """Finish an interrupted run, or add replications or policies to one."""
     from cbandit.experiment.runner import resume
@@ -138,7 +141,7 @@ def resume(
             lambda runner_options: resume(
                 run, replications, runner_options, None, policy or (), parse_settings(settings)
             ),
-            RunOptions(jobs=jobs, scheduler=scheduler, quiet=quiet),
+            RunOptions(jobs=jobs, scheduler=scheduler, quiet=quiet, verbose=verbose),
         )
 
 

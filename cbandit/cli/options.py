@@ -56,6 +56,9 @@ Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run the jobs on this Dask cluster.", rich_help_panel=_PANEL)
 ]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress and no notes.", rich_help_panel=_PANEL)]
+Verbose = Annotated[
+    bool, Option("--verbose", help="Print the evidence and more tables.", rich_help_panel=_PANEL)
+]
 Settings = Annotated[
     list[str] | None,
     Option(
@@ -154,6 +157,7 @@ class RunOptions:
     trace: Trace = False
     scheduler: Scheduler = None
     quiet: Quiet = False
+    verbose: Verbose = False
 
     def apply(self, raw_config: RawConfig) -> RawConfig:
         """Return the config with these options' changes. An option such as --seed overrides the same key in --set."""

@@ -10,6 +10,7 @@ from cbandit.agents.kinds import AlwaysSpec, PolicyBase
 from cbandit.agents.presets import PRESETS
 from cbandit.agents.training import Trainer
 from cbandit.core.arrays import Ints
+from cbandit.core.conclusion import Conclusion
 from cbandit.core.errors import InputError, note, suggest
 from cbandit.core.offers import Catalogue, Logged, Rounds
 from cbandit.core.policy_names import ALWAYS, arm_of, is_single_arm
@@ -69,7 +70,11 @@ class RunPolicy:
         self.arms = source.arms
         self.budget = source.budget if isinstance(source, Log) else None
         self.items, self._catalogue = _items_and_catalogue(source, self._sheet)
-        self.name = name or _best_policy(Run.read(folder, manifest))
+        conclusion = (
+            run_findings(Run.read(folder, manifest)).conclusion if manifest.is_log or not name else None
+        )
+        self.name = name or _best_policy(folder, conclusion)
+        self._since = conclusion.since if conclusion else None  # the advice may follow the recent rows
         self._spec = self._find_spec(self.name)
         self._data_name = problem.data_name
         self._run_name = folder.path.resolve().name
@@ -112,7 +117,10 @@ class RunPolicy:
         if isinstance(self._spec, AlwaysSpec) and not (self.budget and self.budget.binds):
             note(f"Every row gets one arm: {self.name}.")
         if self._spec.learns:
-            note(f"Training {self.name} on all {len(source.contexts):,} rows of {self._data_name}.")
+            extent = f"all {len(source.contexts):,} rows"
+            if self._since is not None and isinstance(source, Log) and source.times:
+                extent = f"the rows from {source.times.label(self._since)} on"
+            note(f"Training {self.name} on {extent} of {self._data_name}.")
             if isinstance(problem, LogSpec) and problem.support(plan.cache).binds:
                 support = problem.support(plan.cache)
         # A row of a log shows one arm's reward, and a row of a table shows every arm's.
@@ -154,7 +162,7 @@ class RunPolicy:
                 agent = self._train_by_task(trainer.agent(self.name, spec), streams)
             else:
                 agent = trainer.agent(self.name, spec, training)
-        return policy_from(PolicyParts(definition, spec, agent, self._history(len(rows))), seed)
+        return policy_from(PolicyParts(definition, spec, agent, self._history(len(rows), data)), seed)
 
     def _arms(self, catalogue: Catalogue) -> Arms:
         """Return the policy's arms, with a log's costs. Each action keeps the type that it has in the data."""
@@ -174,7 +182,7 @@ class RunPolicy:
         sign = source.sign if isinstance(source, Log) else 1
         return Arms(actions, tuple(costs), sign, spellings=spellings_of(actions, names))
 
-    def _history(self, rows_learned: int) -> History:
+    def _history(self, rows_learned: int, data: Table | LongTable | Split) -> History:
         """Return the record of what the policy was trained on.
 
         A log is recorded as one batch, and so is each of its files, so that an update can recognise a repeat.
@@ -186,7 +194,9 @@ class RunPolicy:
             return history
         if isinstance(database := self._problem.data, DecisionsSpec):
             history.cursors[database.id] = Cursor(*database.cursor)
-        history.rows_per_weight = rows_learned / source.size
+        history.rows_per_weight = rows_learned / (
+            data.sample.rows if isinstance(data, Split) else source.size
+        )
         earned = source.sign * float(np.average(source.rewards, weights=source.counts))
         history.add_update(self._data_name, source.outcomes, Review(earned))
         row_hashes = fingerprints(
@@ -225,6 +235,8 @@ class RunPolicy:
                 split = split_log(
                     source, problem.support(self._plan.cache), problem.n_folds(source.size), streams
                 )
+            if self._since is not None:
+                split = split.since(self._since)
             return split, split.decisions(oldest_first=self._spec.forgets)
         rows = np.arange(len(source.contexts))
         if self._spec.forgets or (isinstance(problem, TableSpec) and not problem.shuffle):
@@ -244,12 +256,12 @@ def _items_and_catalogue(
     return None, Catalogue(source.arms)
 
 
-def _best_policy(run: Run) -> str:
+def _best_policy(folder: RunFolder, conclusion: Conclusion | None) -> str:
     """Return the name of the policy that the run's verdict recommends. Raises InputError if there is none."""
-    findings = run_findings(run)
-    if findings.conclusion.best is None:
+    assert conclusion
+    if conclusion.best is None:
         raise InputError(
-            f'{run.folder.path} has no policy to recommend. Its verdict: "{" ".join(findings.verdict.split())}" '
+            f'{folder.path} has no policy to recommend. Its verdict: "{" ".join(conclusion.verdict.split())}" '
             "To use a policy all the same, name it with --policy."
         )
-    return findings.conclusion.best
+    return conclusion.best

@@ -97,6 +97,7 @@ class Findings:
     page: str = "report.html"  # the template of its HTML page
     definitions: list[str] = field(default_factory=list)  # a sentence on each measure
     policies: dict[str, str] = field(default_factory=dict)  # a line on each policy, by name
+    lead: TextTable | None = None  # the one table for the terminal, if that is not the first
     appearance: PlotsSpec = field(default_factory=PlotsSpec)
 
     @property

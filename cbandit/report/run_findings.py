@@ -9,6 +9,7 @@ import pandas as pd
 
 from cbandit.core.wording import figure
 from cbandit.report.findings import Findings, Picture, TextTable
+from cbandit.report.opening import with_opening
 from cbandit.runs.folder import Run
 from cbandit.runs.records import Manifest
 
@@ -49,6 +50,7 @@ def run_findings(run: Run) -> Findings:
     )
     failures = failure_notes(run.manifest)
     verdict = ("Among the policies that did not fail: " if failures else "") + findings.verdict
+    findings = with_opening(findings, run.manifest, failures)
     return replace(
         findings,
         conclusion=replace(findings.conclusion, verdict="\n".join([verdict, *run.manifest.caveats])),

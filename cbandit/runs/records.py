@@ -74,6 +74,8 @@ class CellRecord(_Record):
     rounds: int  # the number of scored rounds, or of a log's rows
     arms: list[str]
     policies: dict[str, str]  # the key of each policy's results, by its name. Cells may share a key
+    columns: dict[str, str] = Field(default_factory=dict)  # as in `Outline`, in a run with no sweep
+    labelled: bool = False
     marks: list[str] = Field(default_factory=list)  # oracle baselines, which do not compete
     uniform: list[str] = Field(default_factory=list)  # policies that play at random
     # A hash of the environment, the protocol and the seed. Cells that share it played the same rounds, in any run.

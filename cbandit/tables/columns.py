@@ -91,7 +91,7 @@ def refuse_stray_words(column: pd.Series) -> None:
     words_are_rare = word_rows <= max(1, 0.05 * counts.sum())
     numbers_are_varied = is_number.sum() >= max(10, 4 * (~is_number).sum())
     if (words_are_rare or numbers_are_varied) and number_rows > min(word_rows, 10):
-        raise _not_numbers_error(column)
+        raise _not_numbers_error(column, may_hold_names=True)
 
 
 def _present_words(column: pd.Series) -> pd.Series[str]:
@@ -100,7 +100,7 @@ def _present_words(column: pd.Series) -> pd.Series[str]:
     return words[~absent(words)]
 
 
-def _not_numbers_error(column: pd.Series) -> InputError:
+def _not_numbers_error(column: pd.Series, may_hold_names: bool = False) -> InputError:
     """Build the error that says why a column was not read as numbers, naming the first cell at fault."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return InputError(
@@ -108,10 +108,11 @@ def _not_numbers_error(column: pd.Series) -> InputError:
         )
     words = _present_words(column)
     culprits = words[np.isnan(parse_either(words))]
-    problem = (
-        "is not a number. Correct it, list it under environment.read.missing, "
-        "or list the column under environment.read.categories if it holds names."
-    )
+    problem = "is not a number. Correct it, list it under environment.read.missing, or "
+    if may_hold_names:
+        problem += "list the column under environment.read.categories if it holds names."
+    else:
+        problem += "put numbers in place of the column's words, such as 1 for a success and 0 for the rest."
     if culprits.empty:
         culprits = words[parse(words, ".") != parse(words, ",")]
         problem = "may have a decimal mark or a thousands mark. Set environment.read.decimal to '.' or ','."

@@ -202,6 +202,8 @@ class Plan:
             rounds=outline.rounds - config.protocol.training_rounds(outline.rounds),
             arms=list(outline.arms) if len(outline.arms) <= MOST_ARMS_NAMED else [],
             policies=keys,
+            columns={} if cell.values else outline.columns,
+            labelled=outline.labelled,
             marks=[name for name, policy in config.policies.items() if policy.is_oracle],
             uniform=[name for name, policy in config.policies.items() if isinstance(policy, RandomSpec)],
             problem=fingerprint([__version__, config.seed, environment_key, config.protocol.plain()]),

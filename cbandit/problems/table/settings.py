@@ -248,7 +248,10 @@ class TableSpec(LabelledSpec):
 
     def outline(self, cache: Cache) -> Outline:
         tasks = self._tasks(cache)
-        outline = self._outline_without_tasks(cache)
+        labelled = self.round is None and self.table(cache).labelled
+        outline = replace(
+            self._outline_without_tasks(cache), columns=self._column_uses(cache), labelled=labelled
+        )
         if tasks is None:
             return outline
         if outline.rounds <= tasks.shortest:
@@ -256,6 +259,23 @@ class TableSpec(LabelledSpec):
                 f"environment.T: {outline.rounds:,} rounds would end within the first task. Raise T, or leave it out."
             )
         return replace(outline, notes=(*outline.notes, tasks.note), has_tasks=True)
+
+    def _column_uses(self, cache: Cache) -> dict[str, str]:
+        from cbandit.problems.table.column_uses import column_uses
+
+        encoders = {"a feature": self.source(cache).encoder}
+        if self.round is not None:
+            encoders["a feature of the options"] = self.long_table(cache).option_encoder
+        roles = {
+            "the target": self.target,
+            "an arm's reward": self.rewards,
+            "the reward": self.reward,
+            "the expected reward": self.expected,
+            "the round": self.round,
+            "the item": self.item,
+            "the task": self.task,
+        }
+        return column_uses(self.sheet(cache).frame.columns, roles, encoders)
 
     def _outline_without_tasks(self, cache: Cache) -> Outline:
         if self.round is not None:
