@@ -21,6 +21,10 @@ def too_sure(log, shift):
 
 def wrong(log):
     return log.rewards
+
+def save(log, path):
+    np.savetxt(path, np.c_[log.actions, log.rewards, log.propensities], "%.17g", ",", header="arm,y,p", comments="")
+    return 0
 """
 
 
@@ -81,6 +85,26 @@ def test_sweeps_suites_and_the_protocol_reach_the_logs(run, monkeypatch):
     )
     assert own["value"].nunique() == 2 and own["truth"].nunique() == 1
     assert list(own["value"]) == list(tested["value"]) and own["truth"].iloc[0] != tested["truth"].iloc[0]
+
+
+def test_the_estimates_are_those_that_evaluate_gives_for_an_arm_that_was_given_up(run, write, tmp_path):
+    saver = {"python": f"{write('mine.py', MINE)}:save", "params": {"path": str(tmp_path / "log.csv")}}
+    problem = {"d": 0, "reward": {"kind": "arms", "means": [0, 0.5], "noise": 1}}
+    keys = {"logging": "context_free", "T": 600, "estimators": {"saved": saver}}
+    ours = run(logged(problem, 1, ["always:0"], **keys)).replications.set_index("estimator").loc["dr"]
+    log = {
+        "kind": "log",
+        "data": str(tmp_path / "log.csv"),
+        "action": "arm",
+        "reward": "y",
+        "propensity": "p",
+        "folds": 2,
+    }
+    theirs = run({"environment": log, "policies": ["random"]}).estimates.set_index(["policy", "estimator"])
+    assert ours["poor_overlap"]
+    assert list(ours[["value", "low", "high"]]) == pytest.approx(
+        list(theirs.loc["always:0", "dr"][["value", "low", "high"]])
+    )
 
 
 def test_the_noise_of_a_truth_from_few_test_rounds_is_not_blamed_on_the_intervals(run):

@@ -21,6 +21,8 @@ from cbandit.core.stopwatch import Stopwatch
 from cbandit.experiment.execution.finished import greedy_probabilities, joined_with_means
 from cbandit.experiment.execution.jobs import Entry, Job, Outcome, policy_errors
 from cbandit.learn.nuisance.folds import instability_of, join_fold_outputs, probe_rows
+from cbandit.logs.adaptive import assess_given_up, was_given_up
+from cbandit.logs.estimators import Assessment
 from cbandit.logs.splitting import Split, split_log
 from cbandit.models.base import Setup
 from cbandit.problems.log import LogSpec
@@ -219,7 +221,7 @@ class _KnownLog:
         by_slot, instability, values = self._target(entry)
         target = np.where(self._slots == NO_ARM, 0, np.take_along_axis(by_slot, self._slots, axis=1))
         evaluator = self._evaluator
-        assessment = evaluator.assess(target, instability)
+        assessment = self._assess(target, instability)
         estimates = {each.estimator: [each.value, each.low, each.high] for each in assessment.estimates}
         for name, estimator in self._spec.estimators.items():
             view = LogView(
@@ -238,6 +240,24 @@ class _KnownLog:
             "estimates": estimates,
             "poor_overlap": bool(assessment.overlap.fault),
         }
+
+    def _assess(self, target: Floats, instability: float) -> Assessment:
+        """Apply the built-in estimators. As in `evaluate`, an arm that the log gave up gets adaptive weights."""
+        evaluator = self._evaluator
+        split = self._split
+        assessment = evaluator.assess(target, instability)
+        arm = int(target[0].argmax())
+        is_one_fixed_arm = split.layout is None and (target[:, arm] == 1).all()
+        lacks_rows = assessment.overlap.fault in ("few rows", "unseen actions")
+        has_propensities = split.log.propensities is not None
+        if (
+            is_one_fixed_arm
+            and lacks_rows
+            and has_propensities
+            and was_given_up(evaluator, arm, split.models.x)
+        ):
+            return assess_given_up(evaluator, arm)
+        return assessment
 
     def _estimate(self, name: str, estimator: EstimatorSpec, view: LogView) -> list[float]:
         """Call a user's estimator. Returns its value and the ends of its interval, which are NaN if it gives none."""
