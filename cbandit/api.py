@@ -43,6 +43,7 @@ class Result:
         comparisons: The paired differences between policies, with their intervals.
         timings: The seconds that each policy took.
         estimates: For a log, each policy's estimated value.
+        rankings: For a log with `rankings`, the area under each gain curve.
         estimators: For `kind: logged`, each estimator's bias, error, coverage and width.
         scores: Each policy's regret as a share of uniform play's.
         wins: For each pair of policies, the number of environments that the first wins, loses and ties.
@@ -62,6 +63,7 @@ class Result:
     comparisons: pd.DataFrame
     timings: pd.DataFrame
     estimates: pd.DataFrame
+    rankings: pd.DataFrame
     estimators: pd.DataFrame
     scores: pd.DataFrame
     wins: pd.DataFrame
@@ -119,6 +121,7 @@ def _result(folder: Path, findings: Findings, plan: Plan | None = None) -> Resul
         "comparisons",
         "timings",
         "estimates",
+        "rankings",
         "estimators",
         "scores",
         "wins",

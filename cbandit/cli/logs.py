@@ -16,7 +16,7 @@ from cbandit.cli.options import (
     RunOptions,
     Texts,
     Wait,
-    parse_candidates,
+    parse_named_columns,
     with_run_options,
 )
 from cbandit.cli.running import plan_and_run
@@ -64,6 +64,10 @@ def evaluate(
     ] = None,
     baseline: Baseline = None,
     budget: Budget = None,
+    ranking: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=COL", help="Your own scores of who gains most over the baseline. Repeatable."),
+    ] = None,
     by: Annotated[
         list[str] | None, Option(metavar="COL", help="Show the gain in each of its segments. Repeatable.")
     ] = None,
@@ -93,7 +97,8 @@ def evaluate(
         "time": time,
         "available": available,
         "items": items and str(items),
-        "candidates": parse_candidates(candidate),
+        "candidates": parse_named_columns("--candidate", candidate),
+        "rankings": parse_named_columns("--ranking", ranking),
         "baseline": baseline,
         "budget": budget,
         "by": by,

@@ -133,13 +133,13 @@ def parse_read_settings(settings: list[str] | None) -> dict[str, Any]:
     return read
 
 
-def parse_candidates(given: list[str] | None) -> dict[str, str] | None:
-    """Parse the NAME=COL texts of --candidate into a dict. A bare column is also the candidate's name."""
+def parse_named_columns(option: str, given: list[str] | None) -> dict[str, str] | None:
+    """Parse the NAME=COL texts of an option such as --candidate into a dict. A bare column is also the name."""
     columns: dict[str, str] = {}
     for text in given or ():
         name, _, column = text.partition("=")
         if name in columns:
-            raise InputError(f"--candidate {name} is given more than once. Give each its own name.")
+            raise InputError(f"{option} {name} is given more than once. Give each its own name.")
         columns[name] = column or name
     return columns or None
 

@@ -112,21 +112,19 @@ def rationed_by_fold(
 def gain_curve(
     evaluator: Evaluator,
     budget: Budget,
-    treatments: Ints,
+    everybody: Floats,
     priorities: Floats,
     folds: Ints,
     instability: float,
 ) -> list[Row]:
     """Return the gain over the baseline as 0%, 10%, ... 100% of the rows are treated, highest priority first.
 
-    `treatments` holds the arm that each row gets if it is treated. The column `random` is the gain from treating as
-    many rows picked at random. The budget's own share also gets a row, in which `lead` is the gain over such random
-    targeting.
+    `everybody` holds each row's probabilities of the arms if it is treated. The column `random` is the gain from
+    treating as many rows picked at random. The budget's own share also gets a row, in which `lead` is the gain over
+    such random targeting.
     """
     sample = evaluator.sample
-    one_hot = np.eye(evaluator.expected.shape[1])
-    nobody = one_hot[budget.baseline]
-    everybody = one_hot[treatments]
+    nobody = np.eye(evaluator.expected.shape[1])[budget.baseline]
     table = []
     for share in sorted({tenths / 10 for tenths in range(11)} | {budget.share}):
         policy = rationed_by_fold(Budget(budget.baseline, share), everybody, priorities, sample.counts, folds)

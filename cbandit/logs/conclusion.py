@@ -10,6 +10,7 @@ from cbandit.logs.notes import overlap_notes
 from cbandit.logs.opening import Opening, columns_text, on_pending
 from cbandit.logs.phrases import abridged, gain_text
 from cbandit.logs.pooling import Pooled, beats
+from cbandit.logs.ranking_verdicts import ranking_gains
 from cbandit.logs.records import LogFacts, Turn
 
 _FEW_EVENTS = 200
@@ -84,7 +85,7 @@ def conclude(
     else:
         advice = opening.advice(winner, candidate, since["label"] if since else None)
         sentences[:0] = filter(None, [refusal])
-    gains = opening.gains(winner, candidate)
+    gains = opening.gains(winner, candidate) + ranking_gains(pooled, opening.units)
     return Conclusion(
         verdict="\n".join([advice[0], *map(str, gains), *sentences, *doubts]),
         winner=winner,

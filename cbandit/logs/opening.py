@@ -34,7 +34,7 @@ class Opening:
         return self.facts.get("subject", "row")
 
     @cached_property
-    def _units(self) -> Units:
+    def units(self) -> Units:
         facts = self.facts
         plural = plural_of(facts["reward"])
         is_rate = facts.get("binary", False)
@@ -150,7 +150,7 @@ class Opening:
         if found is None or found["low"] == found["high"]:
             return None
         gain, low, high = found.iloc[:3]
-        figure, interval = self._units.amount(gain, low, high)
+        figure, interval = self.units.amount(gain, low, high)
         level = self.facts["sign"] * pooled.estimator("dr")["value"][other]
         if not self.facts["costs"] and low * high > 0 and 0 < abs(gain) < 10 * level:
             figure += f" ({self.facts['sign'] * gain / level:+.{int(abs(gain) < level / 10)}%})"
@@ -174,7 +174,7 @@ class Opening:
         leads = self.pooled.lead_over_random_targeting(policy)
         if leads is None:
             return None
-        figure, interval = self._units.amount(*leads)
+        figure, interval = self.units.amount(*leads)
         outcome = {1: "That is proven", 0: "That is not proven", -1: "It is proven to be worse"}[
             standing(leads)
         ]
@@ -195,7 +195,7 @@ class Opening:
         def answer(interval: list[float]) -> str:
             if np.isnan(interval[0]):
                 return "cannot be judged"
-            return "gives {} (95% interval: {})".format(*self._units.amount(*interval))
+            return "gives {} (95% interval: {})".format(*self.units.amount(*interval))
 
         if found["gives_away"]:
             opening = f"The action is all but given away by {columns_text(found)}."
@@ -218,7 +218,7 @@ class Opening:
             abs(turn["before"]), abs(turn["after"])
         )  # the interval below only sets the units and the digits
         before, after = (
-            self._units.amount(gain, size / 2, size)[0] for gain in (turn["before"], turn["after"])
+            self.units.amount(gain, size / 2, size)[0] for gain in (turn["before"], turn["after"])
         )
         sentence = (
             f"{what} stopped working at about {turn['label']}. Against a random choice it gave {before} until then, "

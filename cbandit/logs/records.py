@@ -60,6 +60,14 @@ class Sensitivity(TypedDict):
     without: list[float]  # the same, if the log lacked the columns
 
 
+class Targeting(TypedDict):
+    """How well an order of the rows picks out those that gain most from treatment."""
+
+    areas: list[Row]  # the area under its gain curve less that of each `other`, where "" is random targeting
+    deciles: list[Row]
+    curve: NotRequired[list[Row]]  # for a user's ranking. A trained policy's is in its report
+
+
 class Report(TypedDict):
     """One policy's results on one split of a log into folds."""
 
@@ -74,6 +82,8 @@ class Report(TypedDict):
     drivers: NotRequired[list[Row]]  # each column's permutation importance
     curve: NotRequired[list[Row]]  # the gain at each treated share
     profile: NotRequired[list[Row]]  # how the rows that it treats differ from the rest
+    targeting: NotRequired[Targeting]  # its own order, if the user gave rankings to compare it with
+    rankings: NotRequired[dict[str, Targeting]]  # the user's, in the logging policy's report
     rules: NotRequired[list[Row] | None]  # a tree's leaves
 
 

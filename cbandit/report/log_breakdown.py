@@ -49,8 +49,7 @@ def break_down(
     policies that the main tables list.
     """
     result = Breakdown()
-    rival = "the log" if pooled.baseline is None else f"{arm_name(pooled.baseline)} for all"
-    gain_label = f"gain over {rival}"
+    gain_label = gain_heading(pooled)
     if winner:
         shares = pooled.shares(winner)
         if len(shares):
@@ -92,6 +91,12 @@ def break_down(
                 _budgets_table(name, curves[curves["policy"] == name], pooled.budget, gain_label)
             )
     return result
+
+
+def gain_heading(pooled: Pooled) -> str:
+    return (
+        "gain over the log" if pooled.baseline is None else f"gain over {arm_name(pooled.baseline)} for all"
+    )
 
 
 def _gain_texts(frame: pd.DataFrame) -> list[str]:

@@ -18,8 +18,9 @@ from cbandit.logs.pooling import Pooled, pool
 from cbandit.logs.records import Change, LogFacts
 from cbandit.report import plots
 from cbandit.report.findings import Findings, Picture, TextTable
-from cbandit.report.log_breakdown import break_down
+from cbandit.report.log_breakdown import break_down, gain_heading
 from cbandit.report.log_page import LogFindings, fixed_policies, glossary
+from cbandit.report.log_rankings import rankings_section
 from cbandit.report.styles import BLUE, INK, ORANGE
 from cbandit.runs.folder import Run
 from cbandit.runs.records import PolicyRecord
@@ -80,6 +81,8 @@ def log_findings(run: Run) -> Findings:
     if pooled.budget < 1:
         notes.append(f"Each trained policy is held to the budget of {percent(pooled.budget)}.")
     breakdown = break_down(pooled, whole, conclusion.winner, shown, measure)
+    optional = [rankings_section(pooled, breakdown.frames.get("gain_curve"), gain_heading(pooled))]
+    sections = [section for section in optional if section]
     replayed = not whole.estimator("replay").empty
     if n_hidden := len(all_policies) - len(shown):
         notes.insert(
@@ -94,6 +97,7 @@ def log_findings(run: Run) -> Findings:
             "Overlap with the log" + (", and replay from a cold start" if replayed else ""),
             _overlap_table(whole, estimates, shown),
         ),
+        *(table for section in sections for table in section.tables),
         *breakdown.checks,
         *breakdown.budgets,
         *breakdown.tables,
@@ -126,13 +130,18 @@ def log_findings(run: Run) -> Findings:
         conclusion,
         notes,
         tables,
-        frames | breakdown.frames,
-        [Picture("estimates", caption, draw), *breakdown.pictures],
+        frames | breakdown.frames | {name: frame for part in sections for name, frame in part.frames.items()},
+        [
+            Picture("estimates", caption, draw),
+            *breakdown.pictures,
+            *(each for part in sections for each in part.pictures),
+        ],
         policies=fixed_policies(pooled),
         who=breakdown.tables,
         curves=breakdown.pictures,
         budgets=breakdown.budgets,
         lead=breakdown.segments,
+        sections=sections,
     )
 
 

@@ -31,6 +31,17 @@ _TERMS = {
 
 
 @dataclass(frozen=True)
+class Section:
+    """A part of the page that only some settings call for, with its CSV files."""
+
+    title: str
+    note: str
+    tables: list[TextTable]
+    pictures: list[Picture]
+    frames: dict[str, pd.DataFrame]
+
+
+@dataclass(frozen=True)
 class LogFindings(Findings):
     """Findings that also say which tables and pictures belong in the special sections of a log's page."""
 
@@ -38,6 +49,7 @@ class LogFindings(Findings):
     who: list[TextTable] = field(default_factory=list)  # those of `tables` that say who gets what
     budgets: list[TextTable] = field(default_factory=list)  # those that say what other budgets would buy
     curves: list[Picture] = field(default_factory=list)  # those of `pictures` that go with the gains
+    sections: list[Section] = field(default_factory=list)  # their tables and pictures are among the rest too
 
 
 def fixed_policies(pooled: Pooled) -> dict[str, str]:

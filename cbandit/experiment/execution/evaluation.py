@@ -21,6 +21,7 @@ from cbandit.logs import breakdown
 from cbandit.logs.comparisons import Study
 from cbandit.logs.estimators import replay_estimate
 from cbandit.logs.profile import profile_of_treated
+from cbandit.logs.rankings import Order, judge_rankings, orders_of_rankings
 from cbandit.logs.recent import find_turn
 from cbandit.logs.records import LogFacts, LoggedReport, Report, Row
 from cbandit.logs.sensitivity import find_sensitivity
@@ -201,6 +202,8 @@ class _Evaluation:
                 self._add_breakdown(reports[name], probabilities, probabilities, 0.0)
         if self._time_splits and self._log.times and self._times is not None and self._later is not None:
             self._study.logged["past_ends"] = self._log.times.label(self._times[~self._later].max())
+        if self._rankings:
+            self._study.logged["rankings"] = judge_rankings(self._rankings)
         return reports
 
     def report(self, entry: Entry, outputs: dict[Hashable, Any], is_default: bool) -> Report:
@@ -243,10 +246,17 @@ class _Evaluation:
         priorities = join_folds([answer.priorities for answer in answers])
         if log.budget and entry.policy.contextual and not np.isnan(priorities).any():
             treatments = join_folds([answer.treatments for answer in answers])
-            report["curve"] = breakdown.gain_curve(
-                split.evaluator, log.budget, treatments, priorities, split.folds, instability
-            )
+            everybody = np.eye(len(log.arms))[treatments]
+            order = Order(split.evaluator, log.budget, everybody, priorities, split.folds, instability)
+            report["curve"] = order.curve()
+            if self._rankings:
+                report["targeting"] = order.judged(self._rankings)
         return report
+
+    @cached_property
+    def _rankings(self) -> dict[str, Order]:
+        """The user's rankings, by name."""
+        return orders_of_rankings(self._split)
 
     @cached_property
     def _baseline(self) -> Floats | None:

@@ -118,6 +118,8 @@ def check_policy(name: str, config: Config, outline: Outline, cache: Cache) -> f
         raise InputError(
             f"environment.candidates.{name}: a policy has that name. Give the candidate another."
         )
+    if name in getattr(config.environment, "rankings", ()):
+        raise InputError(f"environment.rankings.{name}: a policy has that name. Give the ranking another.")
     if policy.batch and not is_evaluated:
         raise InputError(
             f"policies.{name}: it learns from a whole log at once and never explores, so it cannot play a "

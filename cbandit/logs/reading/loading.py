@@ -20,6 +20,7 @@ from cbandit.logs.reading.confounders import Confounders, ConfounderSearch
 from cbandit.logs.reading.log import Log
 from cbandit.logs.reading.post_action import PostAction, find_post_action
 from cbandit.logs.reading.propensities import FITS_BADLY
+from cbandit.logs.reading.rankings import read_ranking
 from cbandit.logs.reading.requests import context_requests, set_apart_items
 from cbandit.logs.reading.roles import Roles, column_uses
 from cbandit.logs.reading.segments import cut_segments
@@ -98,6 +99,9 @@ def load_log(
     candidates = {
         name: read_candidate(sheet, name, candidate, on_offer)
         for name, candidate in settings.candidates.items()
+    }
+    rankings = {
+        name: read_ranking(frame, name, ranking, arms, budget) for name, ranking in settings.rankings.items()
     }
 
     requests = context_requests(settings, frame, roles.named)
@@ -202,6 +206,7 @@ def load_log(
         outcomes=outcomes,
         candidates=candidates,
         budget=budget,
+        rankings=rankings,
         segments={
             name: cut_segments(frame[name], sheet.labels(name), counts, dates.get(name))
             for name in by

@@ -12,6 +12,7 @@ from cbandit.core.offers import Offers
 from cbandit.logs.reading.arms import Arms
 from cbandit.logs.reading.balance import Imbalance, feature_blocks
 from cbandit.logs.reading.confounders import Confounders
+from cbandit.logs.reading.rankings import Ranking
 from cbandit.logs.reading.segments import Segments
 from cbandit.logs.reading.times import Times
 from cbandit.logs.reading.units import ArmsWithinGroups
@@ -49,6 +50,7 @@ class Log:
     outcomes: Floats  # (n,): the rewards as written
     candidates: dict[str, Floats]  # probabilities in the columns of `Arms.layout`, by name
     budget: Budget | None  # set whenever there is a baseline arm, even if there is no limit
+    rankings: dict[str, Ranking]  # by name
     segments: dict[str, Segments]  # by column
     sequential: bool  # whether the intervals must hold at every look at a growing log
     subject: str  # what a row stands for, such as "customer", or else "row"

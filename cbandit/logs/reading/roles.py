@@ -8,6 +8,7 @@ import pandas as pd
 
 from cbandit.core.errors import InputError
 from cbandit.logs.reading.confounders import Confounders
+from cbandit.logs.reading.rankings import ranking_columns
 from cbandit.logs.reading.settings import ROLES, LogSettings
 from cbandit.logs.reading.times import Times
 from cbandit.tables.columns import find_column
@@ -26,6 +27,7 @@ class Roles:
     features: list[str]
     asked_for: set[str]  # the features that the user listed
     unused: list[str]  # the columns that were dropped, or are not among the listed features
+    others: dict[str, str]  # what each column that another setting names is used for
 
     @classmethod
     def assign(
@@ -46,7 +48,12 @@ class Roles:
             _refuse_taken(
                 column, named | {"candidate": column if column in candidate_columns else ""}, "features"
             )
-        taken = {*named.values(), *candidate_columns}
+        others = {}
+        for name, ranking in settings.rankings.items():
+            for column in ranking_columns(frame, name, ranking):
+                _refuse_taken(column, {role: named[role] for role in ("action", "reward")}, "rankings")
+                others[column] = f"the ranking {name}"
+        taken = {*named.values(), *candidate_columns, *others}
         rest = [
             name
             for name in frame.columns
@@ -54,7 +61,7 @@ class Roles:
         ]
         wanted = (asked_for or set(rest)) - dropped
         kept = [name for name in frame.columns if name in wanted]
-        return cls(named, kept, asked_for, [name for name in rest if name not in wanted])
+        return cls(named, kept, asked_for, [name for name in rest if name not in wanted], others)
 
     def segment(self, frame: pd.DataFrame, name: str) -> str:
         """Return the column that the setting `by` names. It may be any but the action or the reward."""
@@ -92,6 +99,7 @@ def column_uses(
             for role, column in named.items()
         ),
         *((column, f"the candidate {name}") for column, name in candidates.items()),
+        *roles.others.items(),
         *((part.column, f"a feature: {', '.join(part.steps)}") for part in encoder.parts),
         *((column, f"not a feature ({why})") for column, why in encoder.left_out.items()),
         *((column, "left out, as it was recorded after the action") for column in post_action),

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from cbandit.core.arrays import rounding_error
 from cbandit.core.policy_names import is_baseline
@@ -61,6 +61,8 @@ class LogSettings(TextSettings):
     """The arm that stands for doing nothing. Each policy is also compared with giving it to every row."""
     budget: float | None = None
     """The greatest share of the rows that may get an arm other than the baseline."""
+    rankings: dict[str, str | dict[str, str]] = Field(default_factory=dict)
+    """Your own scores of who gains most over the baseline, by name. Each is a column, or a column per treatment."""
     by: OneOrMore[str] = ()
     """Columns to break the winner's gain down by. It is reported for each segment of each column."""
     sequential: bool = False
@@ -81,14 +83,15 @@ class LogSettings(TextSettings):
             return given
         return _probability(given)
 
-    @field_validator("candidates")
+    @field_validator("candidates", "rankings")
     @classmethod
-    def _check_candidate_names(cls, given: dict[str, object]) -> dict[str, object]:
+    def _check_names(cls, given: dict[str, object], info: ValidationInfo) -> dict[str, object]:
+        noun = str(info.field_name).removesuffix("s")
         for name in given:
             if is_baseline(name):
-                raise ValueError(f"{name!r} is a policy that every log has. Give the candidate another name")
+                raise ValueError(f"{name!r} is a policy that every log has. Give the {noun} another name")
             if not name.strip() or not name.isprintable():
-                raise ValueError(f"{name!r} cannot be a candidate's name")
+                raise ValueError(f"{name!r} cannot be a {noun}'s name")
         return given
 
     @field_validator("group", mode="before")
