@@ -30,10 +30,12 @@ from cbandit.core.state import (
     require,
 )
 from cbandit.learn.scaling import RobustScaler
-from cbandit.models.base import Model, Setup
+from cbandit.models.base import Model, Setup, fast_chooser
 from cbandit.models.linear.model import Basis, LinearModel
+from cbandit.models.linear.potter import play_block
 from cbandit.models.prior import new_prior
 from cbandit.models.refitting import ForgettingSpec
+from cbandit.models.tally import new_tally
 
 BATCH = 64  # the rows in one step of gradient descent
 STEPS_AT_ONCE = 16  # fixed, so that the batches always have one shape and JAX compiles only once
@@ -99,6 +101,32 @@ def _loss(xp: Any, weights: tuple[Array, ...], x: Array, arms: Array, y: Array) 
     return xp.mean(pulled * (outputs - y[:, None]) ** 2) * outputs.shape[1]
 
 
+class _LastLayer(LinearModel):
+    """A linear model that keeps the guards of models/tally.py under every rule, and not only Thompson sampling.
+
+    A network fits an arm that always pays the same exactly, and would otherwise settle on it for good. The guards act
+    when a rule needs joint draws, which cost nothing more where each arm has weights of its own.
+    """
+
+    def __init__(self, setup: Setup, basis: Basis, ridge: float, prior: Floats) -> None:
+        super().__init__(setup, basis, ridge, prior)
+        self.state = self.state._replace(tally=new_tally(setup.n_arms))
+        self.sizes["tallied"] = len(self.state.tally)
+
+    def _guarded(self, needs: Needs) -> Needs:
+        return needs if self._shared else needs._replace(joint=needs.sd)
+
+    def predict(self, offers: Offers, needs: Needs) -> Prediction:
+        return super().predict(offers, self._guarded(needs))
+
+    def play(self, offers: Offers, block: Block, rule: Rule) -> None:
+        if chooser := fast_chooser(offers, block, rule):
+            chooser = chooser._replace(needs=self._guarded(chooser.needs))
+            play_block(self.state, self._basis(offers.contexts), block, self._look_ahead, chooser)
+        else:
+            super().play(offers, block, rule)
+
+
 class NeuralModel(Model):
     """A network whose last hidden layer supplies the features of a Bayesian linear regression for each arm.
 
@@ -114,7 +142,7 @@ class NeuralModel(Model):
         rng = setup.streams("network")
         network = Descent.start(initial_weights([setup.n_features, *spec.hidden, setup.n_arms], rng))
         self._set_state(NeuralState(RobustScaler.fit(setup.sample), network, int(rng.integers(2**63)), 0))
-        self._new_last_layer = partial(LinearModel, setup, Basis(self._features), spec.ridge)
+        self._new_last_layer = partial(_LastLayer, setup, Basis(self._features), spec.ridge)
         self._last_layer = self._new_last_layer(new_prior(None, None))
         self.block_size = min(self._last_layer.block_size, 2048)
 

@@ -40,6 +40,11 @@ class Tails(NamedTuple):
     least_pulls: Annotated[Floats, Shape("K")]  # an arm with fewer is pulled in search of a first prize
 
 
+def search_budget(rounds: float) -> float:
+    """Return the most pulls to spend, over this many rounds, on searching for rewards of an unseen size."""
+    return min(_SEARCH_FACTOR * math.sqrt(rounds), _MOST_SEARCHED)
+
+
 def searched_pulls(ranges: Floats, rounds: float, mean_payoff: float) -> Floats:
     """Return how many pulls each arm must have before it is given up, given the range of each arm's rewards.
 
@@ -49,7 +54,7 @@ def searched_pulls(ranges: Floats, rounds: float, mean_payoff: float) -> Floats:
     """
     is_quiet = ranges < _QUIET_RANGE * ranges.max()
     affordable = _SEARCH_SHARE * rounds * (1 - mean_payoff) / max(int(is_quiet.sum()), 1)
-    return np.asarray(is_quiet * min(affordable, _SEARCH_FACTOR * math.sqrt(rounds), _MOST_SEARCHED), float)
+    return np.asarray(is_quiet * min(affordable, search_budget(rounds)), float)
 
 
 def new_tails(arms: Ints, excess: Floats, rounds: float, least_pulls: Floats) -> Tails:

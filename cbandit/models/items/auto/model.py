@@ -41,6 +41,7 @@ from cbandit.models.items.auto.regression import (
     kalman_update,
     posterior_sd,
 )
+from cbandit.models.items.auto.search import favour, identities, searched_items
 from cbandit.models.items.keys import flagged_keys, keys_of, with_flags
 from cbandit.models.items.shared import sample_offers
 
@@ -140,6 +141,8 @@ class ItemAutoState:
     size: Annotated[int, Within(0, "capacity")] = 0  # the rows of the history that are in use
     learned: Annotated[int, Within(0)] = 0  # the rows of the history whose batches have ended
     experts: Experts | None = None  # None until the first refit
+    # While a search is due, the items that have had their share of it, and otherwise None: see search.py.
+    searched: Annotated[Ints | None, Shape("searched")] = None
 
 
 def item_auto_memory(d: int, m: int, rewards: int) -> float:
@@ -261,7 +264,12 @@ class ItemAutoModel(Batched):
             mean[rows], sd[rows] = (weights @ [means, sds]).reshape(2, len(chunk), -1)
         filled = offers.arms != NO_ARM
         unit = experts.unit
-        return Prediction((experts.origin + unit * mean) * filled, _SD_SCALE * unit * sd * filled)
+        mean = experts.origin + unit * mean
+        sd *= _SD_SCALE * unit
+        if needs.sd and self.state.searched is not None:
+            items = identities(keys_of(offers.catalogue)[offers.arms], self._points(offers).options)
+            favour(mean, sd, ~np.isin(items, self.state.searched), unit)
+        return Prediction(mean * filled, sd * filled)
 
     def learn_batch(self) -> None:
         """Update the experts with the batch. Then restart if rewards have fallen, or refit if the history is full."""
@@ -274,6 +282,21 @@ class ItemAutoModel(Batched):
             self._restart_after_change()
         elif state.size == len(state.history.keys):
             self._refit()
+        elif state.searched is not None and not np.isin(self._chosen_items(rows), state.searched).all():
+            self._review_search()
+
+    def _chosen_items(self, rows: slice) -> Ints:
+        history = self.state.history
+        return identities(history.keys[rows], history.options[rows, _CHOSEN])
+
+    def _review_search(self) -> None:
+        """Decide whether a search of the items is due. Fixed arms have guards of their own, in the other `auto`."""
+        state = self.state
+        if self.catalogue.items:
+            rows = slice(state.size)
+            state.searched = searched_items(
+                self._chosen_items(rows), state.history.rewards[rows], len(self.catalogue)
+            )
 
     def _score_and_update(self, experts: Experts, rows: slice) -> Experts:
         """Reweigh the experts by their errors on these rows of the history, and then update the regressions.
@@ -354,6 +377,7 @@ class ItemAutoModel(Batched):
         n_empty = max(int(_REFIT_GROWTH * n), _FEWEST_NEW_ROWS)
         padding = [(0, n_empty), (0, 0), (0, 0)]
         state.history = History._make(np.pad(column, padding[: column.ndim]) for column in history)
+        self._review_search()
 
     def adopt(self, state: ItemAutoState) -> None:
         require(0 <= state.size - state.learned < self.batch_size(state.learned))
