@@ -14,6 +14,7 @@ from cbandit.learn.kernels import Kernel
 from cbandit.learn.season import new_season
 from cbandit.models.auto.categories import new_categories
 from cbandit.models.gp.sparse import InducingBasis
+from cbandit.models.tally import new_tally
 from cbandit.serving.history import History
 
 
@@ -77,7 +78,8 @@ def _model(old: Plain) -> Plain:
         case {"model": inner}:  # a model that is refitted, or is shared by items
             return {"state": _without(old, "model"), "model": _model(inner)}
         case {"last_layer": inner}:  # a neural network with a linear model as its last layer
-            return {"state": _without(old, "last_layer"), "last_layer": _model(inner)}
+            tally = inner["tally"] if len(inner["tally"]) else new_tally(inner["roots"].shape[1])
+            return {"state": _without(old, "last_layer"), "last_layer": _model(inner | {"tally": tally})}
         case {"models": models}:  # `auto` for fixed arms that have features
             parts = {f"model {place}": _model(inner) for place, inner in enumerate(models)}
             return {"state": _without(old, "models")} | parts
@@ -96,7 +98,10 @@ def _model(old: Plain) -> Plain:
         case {"context_scaler": _}:  # `auto` for items
             history = old["history"] | {"weights": np.ones(len(old["history"]["keys"]))}
             experts = old["experts"] and _item_experts(old["experts"])
-            return {"state": old | {"history": history, "experts": experts, "change": np.zeros(2)}}
+            return {
+                "state": old
+                | {"history": history, "experts": experts, "change": np.zeros(2), "searched": None}
+            }
     return {"state": old}
 
 
