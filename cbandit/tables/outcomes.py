@@ -48,16 +48,16 @@ def read_distinct[Read](column: pd.Series, read: Callable[[Any], Read]) -> tuple
     return places, results
 
 
-def read_rewards(column: pd.Series) -> Floats:
-    """Read a column of rewards, refusing any that is missing or beyond ±1e100."""
+def read_rewards(column: pd.Series, noun: str = "reward") -> Floats:
+    """Read a column of rewards, or of what `noun` names, refusing any that is missing or beyond ±1e100."""
     values = numbers(column)
     remedy = (
         "Write 0 only if a blank means that nothing happened. If the outcome is unknown, as after a dropout or "
         "while it is pending, 0 is wrong: find the value, or remove the row, which is fair only if neither the "
         "arm nor the outcome made it go missing."
     )
-    refuse_rows(column, np.isnan(values), "the reward is missing", remedy)
-    refuse_rows(column, np.abs(values) > LARGEST, "the reward is beyond ±1e100", "Rescale the column.")
+    refuse_rows(column, np.isnan(values), f"the {noun} is missing", remedy)
+    refuse_rows(column, np.abs(values) > LARGEST, f"the {noun} is beyond ±1e100", "Rescale the column.")
     return values
 
 
