@@ -43,6 +43,7 @@ class Result:
         comparisons: The paired differences between policies, with their intervals.
         timings: The seconds that each policy took.
         estimates: For a log, each policy's estimated value.
+        outcomes: For a log with `outcomes`, each policy's estimated mean of each.
         rankings: For a log with `rankings`, the area under each gain curve.
         estimators: For `kind: logged`, each estimator's bias, error, coverage and width.
         scores: Each policy's regret as a share of uniform play's.
@@ -63,6 +64,7 @@ class Result:
     comparisons: pd.DataFrame
     timings: pd.DataFrame
     estimates: pd.DataFrame
+    outcomes: pd.DataFrame
     rankings: pd.DataFrame
     estimators: pd.DataFrame
     scores: pd.DataFrame
@@ -121,6 +123,7 @@ def _result(folder: Path, findings: Findings, plan: Plan | None = None) -> Resul
         "comparisons",
         "timings",
         "estimates",
+        "outcomes",
         "rankings",
         "estimators",
         "scores",

@@ -17,6 +17,7 @@ from cbandit.cli.options import (
     Texts,
     Wait,
     parse_named_columns,
+    parse_values,
     with_run_options,
 )
 from cbandit.cli.running import plan_and_run
@@ -58,6 +59,10 @@ def evaluate(
     available: Available = None,
     items: Items = None,
     minimize: Annotated[bool, Option("--minimize", help="A lower reward is better.")] = False,
+    outcome: Annotated[
+        list[str] | None,
+        Option(metavar="COL[=WEIGHT]", help="Estimate this too. A weight adds it to the reward. Repeatable."),
+    ] = None,
     candidate: Annotated[
         list[str] | None,
         Option(metavar="NAME=COL", help="Your own policy, as a column of actions. Repeatable."),
@@ -99,6 +104,7 @@ def evaluate(
         "items": items and str(items),
         "candidates": parse_named_columns("--candidate", candidate),
         "rankings": parse_named_columns("--ranking", ranking),
+        "outcomes": parse_values("--outcome", outcome),
         "baseline": baseline,
         "budget": budget,
         "by": by,

@@ -144,6 +144,20 @@ def parse_named_columns(option: str, given: list[str] | None) -> dict[str, str] 
     return columns or None
 
 
+def parse_values(option: str, given: list[str] | None) -> dict[str, float | str | None] | None:
+    """Parse texts such as NAME=0.5 into a dict. A value is a number if it spells one, and None if it is left out."""
+    values: dict[str, float | str | None] = {}
+    for text in given or ():
+        name, value = text.rsplit("=", 1) if "=" in text else (text, "")
+        if name in values:
+            raise InputError(f"{option} {name} is given more than once. Give it once.")
+        try:
+            values[name] = float(value)
+        except ValueError:
+            values[name] = value or None
+    return values or None
+
+
 @dataclass(frozen=True)
 class RunOptions:
     """The options of every command that starts a run."""

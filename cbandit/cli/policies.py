@@ -191,6 +191,9 @@ def update(
     again: Annotated[
         bool, Option("--again", help="Learn rows even if the policy has learned them before.")
     ] = False,
+    outcomes_included: Annotated[
+        bool, Option("--outcomes-included", help="The rewards already count the outcomes that have weights.")
+    ] = False,
     frozen: Annotated[
         Path | None,
         Option(metavar="FILE", help="Also write the file for servers, which holds no training rows."),
@@ -220,6 +223,7 @@ def update(
             available=available,
             items=items,
             again=again,
+            outcomes_included=outcomes_included,
             allow_new=allow_new or (),
             read=parse_read_settings(settings),
         )

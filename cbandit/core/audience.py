@@ -18,7 +18,12 @@ _SAME_NAME = (
     "wait missing_reward text embedding"
 )
 _OPTIONS = {key: f"--{key.replace('_', '-')}" for key in _SAME_NAME.split()}
-_OPTIONS |= {"features": "--feature", "candidates": "--candidate", "rankings": "--ranking"}
+_OPTIONS |= {
+    "features": "--feature",
+    "candidates": "--candidate",
+    "rankings": "--ranking",
+    "outcomes": "--outcome",
+}
 """The option of `evaluate` for each key of a log that has one."""
 _KEYS = {option: key for key, option in _OPTIONS.items()}
 _SETTING = re.compile(

@@ -48,6 +48,7 @@ def update(
     wait: Wait,
     missing_reward: float | None = None,
     again: bool = False,
+    outcomes_included: bool = False,
     allow_new: Collection[str] = (),
     add_arms: Mapping[Any, float] | Collection[Any] = (),
     add_columns: Collection[str] = (),
@@ -63,6 +64,7 @@ def update(
             for a later update, even if they have a reward.
         missing_reward: What a decision with no reward counts as. By default 0, but a policy that minimises needs it.
         again: Whether to learn decisions even if the policy has learned them before.
+        outcomes_included: Confirms that the rewards count the other outcomes that had weights in training, if any did.
         allow_new: Columns, "reward" too, to accept without a warning however unfamiliar their values are.
         add_arms: New arms, or a dict from new arms to their costs. One that was offered needs no adding.
         add_columns: New columns to use. One that the decisions' contexts hold is usually added unasked.
@@ -100,7 +102,11 @@ def update(
                 Version.of(parts.definition, None).refuse_unrelated(logged.versions.values(), database.url)
                 rewards = logged.rewards(missing, database.url)
                 note(logged.describe(missing, database.url))
-                additions = {"add_arms": add_arms, "add_columns": add_columns}
+                additions = {
+                    "add_arms": add_arms,
+                    "add_columns": add_columns,
+                    "outcomes_included": outcomes_included,
+                }
                 _learn(policy, parts, logged.without_listings(), rewards, allow_new, **additions)
                 parts.history.updates[-1] = parts.history.updates[-1]._replace(source=database.name)
                 parts.history.cursors[identity] = stop

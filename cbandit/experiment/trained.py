@@ -140,6 +140,7 @@ class RunPolicy:
             budget=self.budget,
             available=source.on_offer.column if isinstance(source, Log) else None,
             weight=getattr(problem, "weight", None),
+            outcome_weights=source.outcome_weights if isinstance(source, Log) else {},
             items=self.items,
             item_features=catalogue.features,
             source=f"{self._data_name}, in the run {self._run_name}",

@@ -6,8 +6,9 @@ from cbandit.core.conclusion import Conclusion
 from cbandit.core.policy_names import LOGGED, RANDOM, is_single_arm
 from cbandit.logs import evidence
 from cbandit.logs.corrections import standing
+from cbandit.logs.guardrail_verdicts import effects_of, with_guardrails
 from cbandit.logs.notes import overlap_notes
-from cbandit.logs.opening import Opening, columns_text, on_pending
+from cbandit.logs.opening import Opening, columns_text, on_pending, outcome_weights
 from cbandit.logs.phrases import abridged, gain_text
 from cbandit.logs.pooling import Pooled, beats
 from cbandit.logs.ranking_verdicts import ranking_gains
@@ -85,7 +86,10 @@ def conclude(
     else:
         advice = opening.advice(winner, candidate, since["label"] if since else None)
         sentences[:0] = filter(None, [refusal])
-    gains = opening.gains(winner, candidate) + ranking_gains(pooled, opening.units)
+    effects = effects_of(pooled, candidate or winner, facts)
+    advice = with_guardrails(advice, effects)
+    gains = opening.gains(winner, candidate) + [effect.words for effect in effects]
+    gains += ranking_gains(pooled, opening.units)
     return Conclusion(
         verdict="\n".join([advice[0], *map(str, gains), *sentences, *doubts]),
         winner=winner,
@@ -111,9 +115,11 @@ def _doubts_on_time(whole: Pooled, opening: Opening, turn: Turn | None, is_follo
 
 def measure_name(facts: LogFacts) -> str:
     """Return the name of the quantity whose mean is estimated, such as "spend less costs"."""
+    terms = (f" {'+' if w > 0 else '-'} {abs(w):g} × {name}" for name, w in outcome_weights(facts).items())
+    total = facts["reward"] + "".join(terms)
     if not facts["costs"]:
-        return facts["reward"]
-    return f"{facts['reward']} {'less' if facts['sign'] > 0 else 'plus'} costs"
+        return total
+    return f"{total} {'less' if facts['sign'] > 0 else 'plus'} costs"
 
 
 def limits(pooled: Pooled, facts: LogFacts) -> list[str]:

@@ -22,6 +22,11 @@ def columns_text(sensitivity: Sensitivity) -> str:
     return joined([repr(name) for name in sensitivity["columns"]])
 
 
+def outcome_weights(facts: LogFacts) -> dict[str, float]:
+    """Return the weight of each other outcome that counts in the reward."""
+    return {name: known["weight"] for name, known in facts.get("outcomes", {}).items() if known["weight"]}
+
+
 @dataclass(frozen=True)
 class Opening:
     """The plain words for one log's pooled results."""
@@ -38,7 +43,8 @@ class Opening:
         facts = self.facts
         plural = plural_of(facts["reward"])
         is_rate = facts.get("binary", False)
-        suffix = ", counting costs" if facts["costs"] else ""
+        counted = [*map(repr, outcome_weights(facts)), *(["costs"] if facts["costs"] else [])]
+        suffix = f", counting {joined(counted)}" if counted else ""
         measure = plural or (f"cases of {facts['reward']!r}" if is_rate else f"in {facts['reward']!r}")
         return Units(measure, bool(plural) or is_rate, self._subject, is_rate, facts["sign"], suffix)
 
@@ -152,7 +158,7 @@ class Opening:
         gain, low, high = found.iloc[:3]
         figure, interval = self.units.amount(gain, low, high)
         level = self.facts["sign"] * pooled.estimator("dr")["value"][other]
-        if not self.facts["costs"] and low * high > 0 and 0 < abs(gain) < 10 * level:
+        if not self.units.suffix and low * high > 0 and 0 < abs(gain) < 10 * level:
             figure += f" ({self.facts['sign'] * gain / level:+.{int(abs(gain) < level / 10)}%})"
         if low > 0:
             outcome = f"That is proven (95% interval: {interval})."

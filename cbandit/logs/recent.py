@@ -275,7 +275,8 @@ class _Scan:
         log = self.split.log
         chosen = self._supported & (np.arange(self._scores.shape[1]) == choices[:, None])
         others = self._supported & ~chosen
-        if log.outcomes.min() != 0 or not others.any():  # an outcome that is not in yet reads as 0
+        # An outcome that is not in yet reads as 0. Scores that count other outcomes cannot show that.
+        if log.outcomes.min() != 0 or log.outcome_weights or not others.any():
             return np.zeros(len(self.cuts), bool)
         outcomes = log.sign * (self._scores + log.costs[log.on_offer.layout[self.split.rows[self.rows]]])
         first, second = (

@@ -82,6 +82,7 @@ class Report(TypedDict):
     drivers: NotRequired[list[Row]]  # each column's permutation importance
     curve: NotRequired[list[Row]]  # the gain at each treated share
     profile: NotRequired[list[Row]]  # how the rows that it treats differ from the rest
+    outcomes: NotRequired[list[Row]]  # see `Guardrails.estimates`
     targeting: NotRequired[Targeting]  # its own order, if the user gave rankings to compare it with
     rankings: NotRequired[dict[str, Targeting]]  # the user's, in the logging policy's report
     rules: NotRequired[list[Row] | None]  # a tree's leaves
@@ -104,6 +105,14 @@ class LoggedReport(Report):
     over_budget: NotRequired[list[str]]
 
 
+class OutcomeFacts(TypedDict):
+    """One of a log's other outcomes."""
+
+    weight: float  # 0 unless it counts in the reward
+    direction: int  # 1 if higher is better, -1 if lower is, and 0 if that is not known
+    binary: bool
+
+
 class LogFacts(TypedDict):
     """Facts about the log itself, which are the same for every policy."""
 
@@ -119,4 +128,5 @@ class LogFacts(TypedDict):
     binary: NotRequired[bool]  # whether every outcome is 0 or 1
     subject: NotRequired[str]  # what a row stands for, such as "customer"
     sequential: NotRequired[bool]
+    outcomes: NotRequired[dict[str, OutcomeFacts]]  # the other outcomes, by column
     sensitivity: NotRequired[Sensitivity | None]

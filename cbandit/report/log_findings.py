@@ -19,6 +19,7 @@ from cbandit.logs.records import Change, LogFacts
 from cbandit.report import plots
 from cbandit.report.findings import Findings, Picture, TextTable
 from cbandit.report.log_breakdown import break_down, gain_heading
+from cbandit.report.log_outcomes import outcomes_section
 from cbandit.report.log_page import LogFindings, fixed_policies, glossary
 from cbandit.report.log_rankings import rankings_section
 from cbandit.report.styles import BLUE, INK, ORANGE
@@ -81,7 +82,10 @@ def log_findings(run: Run) -> Findings:
     if pooled.budget < 1:
         notes.append(f"Each trained policy is held to the budget of {percent(pooled.budget)}.")
     breakdown = break_down(pooled, whole, conclusion.winner, shown, measure)
-    optional = [rankings_section(pooled, breakdown.frames.get("gain_curve"), gain_heading(pooled))]
+    optional = [
+        outcomes_section(pooled, shown),
+        rankings_section(pooled, breakdown.frames.get("gain_curve"), gain_heading(pooled)),
+    ]
     sections = [section for section in optional if section]
     replayed = not whole.estimator("replay").empty
     if n_hidden := len(all_policies) - len(shown):

@@ -1,7 +1,7 @@
 """Defines a served policy, apart from what it has learned: its settings, its arms and its encoding."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -64,6 +64,7 @@ class Definition:
     unused_columns: tuple[str, ...] = ()  # of the training data. They never become features
     takes_seen_columns: bool = True  # false if training listed the only features that it may use
     first_encoder: Encoder | None = None  # the encoder from training, once `encoder` has grown from it
+    outcome_weights: dict[str, float] = field(default_factory=dict)  # of the columns that count in the reward
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "explore", read_explore(self.explore))

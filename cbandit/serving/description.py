@@ -28,6 +28,7 @@ def describe_policy(definition: Definition, spec: PolicyBase, agent: Agent, hist
         "Items" if definition.items else "Arms": listing(arms.names, _MOST_SHOWN),
         "Costs": listing(costs, _MOST_SHOWN),
         "Rewards": _describe_rewards(definition, history),
+        "Also counts": listing(f"{weight:g} × {name}" for name, weight in definition.outcome_weights.items()),
         "Exploration": _describe_exploration(definition),
         "Time": definition.time and f"in the column {definition.time}",
         "Budget": budget

@@ -36,6 +36,7 @@ def migrate(content: Plain) -> Plain:
         "unused_columns": [],
         "takes_seen_columns": False,  # format 1 does not say which columns were dropped
         "first_encoder": None,
+        "outcome_weights": {},
     }
     history = plain(History(files=[digest for digest in old["taught"] if digest]))
     return {"definition": definition, "history": history, "agent": _agent(content["state"])}

@@ -21,6 +21,7 @@ from cbandit.serving.familiarity import way_to_allow
 from cbandit.serving.history import History, Review, fingerprints
 from cbandit.serving.options import Options, OptionSource
 from cbandit.serving.recommending import availability_column, listed_in, read_availability
+from cbandit.serving.weighing import weighed_batch
 from cbandit.tables.arms import net_reward
 from cbandit.tables.offered import refuse_unoffered
 from cbandit.tables.outcomes import (
@@ -45,6 +46,7 @@ class OutcomeColumns(NamedTuple):
     propensity: str | None
     weight: str | None
     time: str | None
+    outcomes_included: bool
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,10 @@ def read_outcomes(
 
     cells = batch.numbers(columns.reward, "reward")
     rewards = pd.Series(read_rewards(cells), cells.index, name=cells.name)
-    net = net_reward(np.asarray(rewards, np.float64), options.arms.sign, np.array(options.arms.costs)[arms])
+    others_add = 0.0 if columns.outcomes_included else weighed_batch(definition.outcome_weights, batch)
+    net = net_reward(
+        np.asarray(rewards, np.float64) + others_add, options.arms.sign, np.array(options.arms.costs)[arms]
+    )
     if model := options.arms.needs_binary:
         refuse_rows(cells, ~np.isin(net, (0, 1)), "the reward is not 0 or 1", f"That does not suit {model}.")
     propensities = read_known_propensities(batch.numbers(propensity, "propensity")) if propensity else None

@@ -41,6 +41,7 @@ from cbandit.serving.history import History
 from cbandit.serving.novelty import NOVEL_CONTEXTS, Novelty, with_added_columns
 from cbandit.serving.options import Options, OptionSource
 from cbandit.serving.texts import EmbeddingPlace, with_improved_texts
+from cbandit.serving.weighing import weighed_one
 from cbandit.tables.arms import net_reward, read_budget
 from cbandit.tables.encoding.raw import raw_rows, raw_rows_of
 
@@ -543,6 +544,8 @@ class Policy:
         propensity: float | None = None,
         available: Iterable[Any] | None = None,
         items: Any = None,
+        *,
+        outcomes: Mapping[str, Any] | None = None,
     ) -> None:
         """Learn one outcome. Outcomes may come late and in any order, and every call counts.
 
@@ -554,6 +557,7 @@ class Policy:
             available: The arms that were on offer, as for `choose`.
             items: The items that were on offer, as for `choose`. They may be left out if this policy chose the
                 item recently, since it remembers the features of such items.
+            outcomes: The value of each other outcome that had a weight in training, by its column's name.
 
         Example:
             >>> policy = Policy("greedy", arms=["mail", "call"], seed=0)
@@ -566,6 +570,8 @@ class Policy:
         history = self._history
         reward = read_reward(reward)
         chance = read_propensity(propensity)
+        weights = self._definition.outcome_weights
+        others_add = weighed_one(weights, outcomes) if weights else 0.0
         if not history.lowest <= reward <= history.highest:
             low, high = history.usual_rewards()
             if not low <= reward <= high:
@@ -588,7 +594,7 @@ class Policy:
             options = options or self._option_source.to_learn([action], available is not None, x)
             arms = options.arms
             arm = arms.place(action)
-            net = _net_reward(reward, arms, arm)
+            net = _net_reward(reward + others_add, arms, arm)
             agent = self._agent
             if available is None and items is None and agent.learns_by_row:
                 agent.update_row(x, arm, net)
@@ -674,6 +680,7 @@ class Policy:
         available: Iterable[Any] | None = None,
         items: Any = None,
         again: bool = False,
+        outcomes_included: bool = False,
         add_arms: Mapping[Any, float] | Iterable[Any] = (),
         add_columns: Iterable[str] = (),
         seen_columns: Iterable[str] = (),
@@ -701,6 +708,8 @@ class Policy:
             available: The arms that were on offer, as for `choose_many`.
             items: The items that were on offer, as for `choose_many`.
             again: Whether to learn rows even if the policy has learned them before.
+            outcomes_included: Whether the rewards already count the other outcomes that had weights in training. If
+                not, the rows need those columns.
             add_arms: New arms, or a dict from new arms to their costs.
             add_columns: New columns to use from now on. They must have been known before each action was chosen.
             seen_columns: Columns that another copy of the policy saw when it chose. They are added if they can be.
@@ -720,7 +729,7 @@ class Policy:
         self._refuse_if_frozen()
         if task is not None:
             self._require_carry()
-        columns = OutcomeColumns(action, reward, propensity, weight, time)
+        columns = OutcomeColumns(action, reward, propensity, weight, time, outcomes_included)
         if available is not None and not isinstance(available, str):
             available = _as_list(available)
         with self._batch(frame, read, allow_new, str(reward)) as (batch, allow_new):

@@ -20,6 +20,7 @@ from cbandit.learn.nuisance.folds import instability_of, join_fold_outputs, prob
 from cbandit.logs import breakdown
 from cbandit.logs.comparisons import Study
 from cbandit.logs.estimators import replay_estimate
+from cbandit.logs.guardrails import Guardrails, outcome_facts
 from cbandit.logs.profile import profile_of_treated
 from cbandit.logs.rankings import Order, judge_rankings, orders_of_rankings
 from cbandit.logs.recent import find_turn
@@ -202,6 +203,8 @@ class _Evaluation:
                 self._add_breakdown(reports[name], probabilities, probabilities, 0.0)
         if self._time_splits and self._log.times and self._times is not None and self._later is not None:
             self._study.logged["past_ends"] = self._log.times.label(self._times[~self._later].max())
+        if self._guardrails:
+            self._study.logged["outcomes"] = self._guardrails.estimates(None)
         if self._rankings:
             self._study.logged["rankings"] = judge_rankings(self._rankings)
         return reports
@@ -254,6 +257,10 @@ class _Evaluation:
         return report
 
     @cached_property
+    def _guardrails(self) -> Guardrails | None:
+        return Guardrails(self._split) if self._log.other_outcomes else None
+
+    @cached_property
     def _rankings(self) -> dict[str, Order]:
         """The user's rankings, by name."""
         return orders_of_rankings(self._split)
@@ -292,6 +299,8 @@ class _Evaluation:
         shares = breakdown.arm_shares(split.sample.counts, policy, split.layout)
         baseline = self._baseline
         report["shares"] = breakdown.named_shares(shares, log.arms)
+        if self._guardrails:
+            report["outcomes"] = self._guardrails.estimates(policy, instability)
         report["segments"] = [
             {"column": column} | row | {"arm": log.arms[row["arm"]]}
             for column, (names, members) in log.segments.items()
@@ -328,5 +337,6 @@ def _log_facts(spec: LogSpec, cache: Cache, split: Split) -> LogFacts:
         "binary": bool(np.isin(log.outcomes, (0, 1)).all()),
         "subject": log.subject,
         "sequential": log.sequential,
+        "outcomes": outcome_facts(log),
         "sensitivity": find_sensitivity(split),
     }

@@ -18,6 +18,7 @@ from cbandit.logs.reading.candidates import candidate_columns, read_candidate
 from cbandit.logs.reading.cells import read_costs, read_outcomes
 from cbandit.logs.reading.confounders import Confounders, ConfounderSearch
 from cbandit.logs.reading.log import Log
+from cbandit.logs.reading.other_outcomes import read_other_outcomes, weighted_total
 from cbandit.logs.reading.post_action import PostAction, find_post_action
 from cbandit.logs.reading.propensities import FITS_BADLY
 from cbandit.logs.reading.rankings import read_ranking
@@ -94,6 +95,7 @@ def load_log(
         )
     outcomes = read_outcomes(frame[roles.named["reward"]])
     sign = -1 if settings.minimize else 1
+    other_outcomes = read_other_outcomes(frame, settings.outcomes, sign)
     costs = read_costs(settings.costs, arms)
     budget = read_budget(arms, settings.baseline, settings.budget, prefix="environment.")
     candidates = {
@@ -188,7 +190,7 @@ def load_log(
         encoder=encoder,
         contexts=contexts,
         actions=actions,
-        rewards=net_reward(outcomes, sign, costs[actions]),
+        rewards=net_reward(weighted_total(outcomes, other_outcomes), sign, costs[actions]),
         propensities=propensities,
         groups=groups,
         arms_within_groups=arms_within_groups(groups, actions),
@@ -204,6 +206,8 @@ def load_log(
         sign=sign,
         costs=costs,
         outcomes=outcomes,
+        reward_column=roles.named["reward"],
+        other_outcomes=other_outcomes,
         candidates=candidates,
         budget=budget,
         rankings=rankings,

@@ -12,6 +12,7 @@ from cbandit.core.offers import Offers
 from cbandit.logs.reading.arms import Arms
 from cbandit.logs.reading.balance import Imbalance, feature_blocks
 from cbandit.logs.reading.confounders import Confounders
+from cbandit.logs.reading.other_outcomes import OtherOutcome
 from cbandit.logs.reading.rankings import Ranking
 from cbandit.logs.reading.segments import Segments
 from cbandit.logs.reading.times import Times
@@ -32,7 +33,7 @@ class Log:
     encoder: Encoder
     contexts: Floats  # (n, d); d is 0 if no column is left
     actions: Ints  # (n,): indices into `arms`
-    rewards: Floats  # (n,): sign * the outcome - the arm's cost, so that higher is better
+    rewards: Floats  # (n,): sign * the weighted outcomes - the arm's cost, so that higher is better
     propensities: Floats | None  # (n,): the logged action's probability. None if it must be estimated
     groups: Ints | None  # (n,): each row's unit of assignment, numbered from 0
     arms_within_groups: ArmsWithinGroups
@@ -48,6 +49,8 @@ class Log:
     sign: int  # -1 if lower is better. Multiplying a reward by it restores the user's own sign
     costs: Floats  # (K,)
     outcomes: Floats  # (n,): the rewards as written
+    reward_column: str
+    other_outcomes: dict[str, OtherOutcome]  # by column
     candidates: dict[str, Floats]  # probabilities in the columns of `Arms.layout`, by name
     budget: Budget | None  # set whenever there is a baseline arm, even if there is no limit
     rankings: dict[str, Ranking]  # by name
@@ -59,6 +62,11 @@ class Log:
     @property
     def arms(self) -> tuple[str, ...]:
         return self.on_offer.catalogue.ids
+
+    @property
+    def outcome_weights(self) -> dict[str, float]:
+        """The weight of each other outcome that counts in the reward."""
+        return {name: outcome.weight for name, outcome in self.other_outcomes.items() if outcome.weight}
 
     @property
     def binary(self) -> bool:

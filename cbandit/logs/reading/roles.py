@@ -53,6 +53,16 @@ class Roles:
             for column in ranking_columns(frame, name, ranking):
                 _refuse_taken(column, {role: named[role] for role in ("action", "reward")}, "rankings")
                 others[column] = f"the ranking {name}"
+        outcomes: list[str] = []
+        for name in settings.outcomes:
+            column = find_column(frame, name, "environment.outcomes")
+            _refuse_taken(column, named | {"outcome": column if column in outcomes else ""}, "outcomes")
+            if column in (*asked_for, *candidate_columns, *others):
+                raise InputError(
+                    f"{column!r} is already the outcome, so no policy may know it when it chooses."
+                )
+            outcomes.append(column)
+        others |= dict.fromkeys(outcomes, "another outcome")
         taken = {*named.values(), *candidate_columns, *others}
         rest = [
             name

@@ -1,6 +1,7 @@
 """Defines the settings that say what each column of a log means, and how the log is to be evaluated."""
 
 from fractions import Fraction
+from typing import Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -42,6 +43,11 @@ class LogSettings(TextSettings):
     """The only columns that policies may see. By default, all columns that have no other role."""
     minimize: bool = False
     """Set this if a lower reward is better."""
+    outcomes: dict[str, float | Literal["lower", "higher"] | None] = Field(default_factory=dict)
+    """Other outcomes to estimate for every policy: a list of columns, or a mapping from columns to weights.
+
+    With a weight, weight × outcome is added to the reward. In its place, `lower` or `higher` says which is better.
+    """
     costs: dict[str, float] = Field(default_factory=dict)
     """The cost of giving an arm, by the arm's name, in the reward's units."""
     group: str | bool | None = None
@@ -92,6 +98,16 @@ class LogSettings(TextSettings):
                 raise ValueError(f"{name!r} is a policy that every log has. Give the {noun} another name")
             if not name.strip() or not name.isprintable():
                 raise ValueError(f"{name!r} cannot be a {noun}'s name")
+        return given
+
+    @field_validator("outcomes", mode="before")
+    @classmethod
+    def _columns_or_weights(cls, given: object) -> object:
+        if isinstance(given, str | list | tuple):
+            return dict.fromkeys(map(str, [given] if isinstance(given, str) else given))
+        for name, value in given.items() if isinstance(given, dict) else ():
+            if value not in (None, "lower", "higher") and _number(value) is None:
+                raise ValueError(f"give {name!r} a weight, lower or higher")
         return given
 
     @field_validator("group", mode="before")
