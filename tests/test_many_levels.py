@@ -51,7 +51,7 @@ def test_codes_expand_to_the_flags_of_the_one_hot_encoder(levels):
         ("x", "level{}", 300, True),
         ("customer_city", "town {}", 300, True),
         ("customer_id", "{}", 100, False),
-        ("userId", "u{}", 30, False),
+        ("userId", "u{}", 10, False),
         ("name", "Ada No{}", 100, False),
         ("where", "{} Elm Street", 100, False),
         ("wo", "Lindenweg {}", 100, False),
@@ -65,6 +65,11 @@ def test_people_stay_out_unless_they_are_named(name, pattern, levels, is_kept):
     )
     assert Encoder.fit(frame).left_out == ({} if is_kept else {name: LeftOut.IDS})
     assert Encoder.fit(frame, Requests(named=[name])).columns == (name,)
+
+
+def test_a_customers_number_is_no_measurement():
+    numbers = np.random.default_rng(0).integers(500, size=3000).astype(float)
+    assert Encoder.fit(pd.DataFrame({"Customer No": numbers, "customers": numbers})).columns == ("customers",)
 
 
 def level_task(rng, effects, n):

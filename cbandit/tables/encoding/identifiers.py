@@ -29,7 +29,11 @@ PERSONAL = re.compile(
 )
 """Text with which a person can be reached or charged. It never becomes a level, even in a column that is named."""
 
-# The next two match a column's name once `_words_of` has split it.
+# The next three match a column's name once `_words_of` has split it.
+_PERSONS_OWN_ID = re.compile(
+    r"(^| )(cust|customer|client|user|member|patient|person|visitor|account|household|subscriber|student|employee)"
+    r" ?(id|uuid|guid|key|no|nr|number|ref)$"
+)
 _PERSON_NAME = re.compile(
     r"(^| )(cust|customer|client|user|usr|member|patient|person|people|visitor|account|acct|household|subscriber"
     r"|player|student|employee|participant|subject|respondent|recipient|donor|buyer|shopper|guest|passenger|borrower"
@@ -62,9 +66,11 @@ def why_no_category(name: str, counts: pd.Series[int], is_example: bool) -> Left
     n_levels = len(counts)
     rows_per_level = counts.sum() / n_levels
     is_mostly_distinct = n_levels > 5 and rows_per_level < 2
-    if n_levels <= _FEWEST_PEOPLE and not is_mostly_distinct:
-        return None
+    if is_persons_own_id(name):
+        return LeftOut.IDS
     values = counts.index.to_series().head(2000)
+    if n_levels <= _FEWEST_PEOPLE and not is_mostly_distinct:
+        return LeftOut.FREE_TEXT if rows_per_level == 1 and is_prose(values) else None
     words = _words_of(name)
     is_thing = bool(_THING_NAME.search(words))
     if _PERSON_NAME.search(words) or (not is_thing and values.str.contains(_STREET_ADDRESS).mean() > 0.5):
@@ -82,6 +88,11 @@ def why_no_category(name: str, counts: pd.Series[int], is_example: bool) -> Left
     if rows_per_level >= rows_needed:
         return None
     return LeftOut.FREE_TEXT if values.str.contains(" ").mean() > 0.2 else LeftOut.IDS
+
+
+def is_persons_own_id(name: str) -> bool:
+    """Return whether a name, such as customer_no, says that a column singles people out, whatever its values are."""
+    return bool(_PERSONS_OWN_ID.search(_words_of(name)))
 
 
 def is_prose(values: pd.Series[str]) -> bool:

@@ -21,7 +21,10 @@ class ItemEncoding:
 
     @classmethod
     def fit(cls, frame: pd.DataFrame, key: str | None, requests: Requests = NO_REQUESTS) -> Self:
-        """Fit an encoder to every column but `key`, and to that too if it is named as text, as a title may be."""
+        """Fit an encoder to every column but `key`, and to that too if it is named as text, as a title may be.
+
+        A category gets flags for its commonest levels and never a code, which no model of items reads.
+        """
         import pandas as pd
 
         from cbandit.tables.encoding.column import ID_NAME, SERIAL_NAME

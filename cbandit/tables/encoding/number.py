@@ -23,6 +23,7 @@ from cbandit.tables.encoding.column import (
     Requests,
     is_blank,
 )
+from cbandit.tables.encoding.identifiers import is_persons_own_id
 from cbandit.tables.encoding.wild import fences, ordinary_values
 
 if TYPE_CHECKING:
@@ -67,7 +68,8 @@ class Number(ColumnEncoding):
         if (known == np.round(known)).all():
             if name not in requests.examples and _looks_like_ids(name, known):
                 return LeftOut.IDS
-            if ID_NAME.search(name):  # numbers such as a store_id are names, so the column is a category
+            # Numbers such as a store_id are names, so the column is a category.
+            if ID_NAME.search(name) or is_persons_own_id(name):
                 return None
         return cls.from_values(name, values)
 
