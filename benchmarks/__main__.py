@@ -11,6 +11,7 @@ NAMES = (
     "gp",
     "items",
     "tables",
+    "columns",
     "regret",
     "worlds",
     "baselines",

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.features import Layout, OneHot
 from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers
 from cbandit.core.streams import Streams
 from cbandit.core.wording import listing
@@ -100,7 +101,11 @@ class Split:
         no_flags = np.empty(0, np.int64)
         rewards = self.sample.rewards
         fit = learn_item_uplift(
-            ItemRows.of(self.training_data(self.decisions(train)), no_flags), rng, thorough=False
+            ItemRows.of(self.training_data(self.decisions(train)), no_flags),
+            rng,
+            thorough=False,
+            layout=self.log.encoder.layout,
+            item_layout=Layout.of(self.log.on_offer.catalogue.feature_names),
         )
         expected = expected_rewards(fit, self.log.offers(self.rows[test]), no_flags)
         return np.clip(expected, rewards.min(), rewards.max())
@@ -215,8 +220,13 @@ def _estimate_logging_policy(
         return classifier
     hints = None if classifier.probabilities is None else np.log(classifier.probabilities + 1e-4)
     features = np.empty((len(log.arms), 0)) if arms.catalogue.features is None else arms.catalogue.features
+    x = models.x
+    layout = log.encoder.layout
+    if arms.by_slot and layout.coded:  # no classifier has read the codes, so their commonest levels get flags
+        coded = Layout(tuple(layout.features[feature] for feature in layout.coded))
+        x = np.hstack([x, OneHot.of(coded)(log.contexts[rows][:, layout.coded])])
     choices = ChoiceModel(
-        models.x,
+        x,
         arms.layout[rows],
         arms.taken[rows],
         features,

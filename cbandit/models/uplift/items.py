@@ -13,6 +13,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints, Singles
+from cbandit.core.features import NUMBERS, Layout
 from cbandit.core.offers import NO_ARM, Offers
 from cbandit.core.state import Shape, Sizes, Within, require
 from cbandit.learn.forest import fit_forest
@@ -60,7 +61,7 @@ class ItemUplift(NamedTuple):
         n, width, m = options.shape
         z = self.contexts(contexts)
         a = self.options(options.reshape(n * width, m))
-        g = self.main(z) + np.einsum("nm,nwm->nw", z @ self.products, a.reshape(options.shape))
+        g = self.main(z, contexts) + np.einsum("nm,nwm->nw", z @ self.products, a.reshape(options.shape))
         g += self.pairs(np.hstack([np.repeat(z, width, axis=0), a])).reshape(n, width)
         ids = self.keys.searchsorted(keys).clip(max=len(self.keys) - 1)
         is_known = self.keys[ids] == keys
@@ -79,7 +80,13 @@ class ItemUplift(NamedTuple):
         require(len(self.keys))
 
 
-def learn_item_uplift(rows: ItemRows, rng: np.random.Generator, thorough: bool = True) -> ItemUplift:
+def learn_item_uplift(
+    rows: ItemRows,
+    rng: np.random.Generator,
+    thorough: bool = True,
+    layout: Layout = NUMBERS,
+    item_layout: Layout = NUMBERS,
+) -> ItemUplift:
     """Fit the model's parts in turn, each to the held-out residuals of those before it.
 
     Unless `thorough`, `pairs` is only a linear model, which predicts far more quickly.
@@ -87,15 +94,15 @@ def learn_item_uplift(rows: ItemRows, rng: np.random.Generator, thorough: bool =
     d, m = rows.contexts.shape[1], rows.options.shape[1]
     limit = min(MOST_ROWS, _MOST_VALUES // (d + m + min(d * m, _MOST_PRODUCTS) + 1))
     rows = rows.take(rng.permutation(rows.size)[:limit])
-    contexts = NormalScores.fit(rows.contexts)
-    options = NormalScores.fit(rows.options)
+    contexts = NormalScores.fit(rows.contexts, layout)
+    options = NormalScores.fit(rows.options, item_layout)
     z = contexts(rows.contexts)
     a = options(rows.options)
     w = _importance_weights(rows.propensities)
     origin = float(np.median(rows.rewards))
     y = clip_outliers(rows.rewards - origin, tail_size(rows.rewards, np.zeros(len(w), np.int64)))
     unit = float(np.abs(y).mean()) or 1.0
-    main = fit_main_effect(z, y / unit, w, rng)
+    main = fit_main_effect(z, y / unit, w, rng, layout.codes(rows.contexts))
     residuals = y / unit - main.held_out[:, 0]
 
     products = np.zeros((d, m))

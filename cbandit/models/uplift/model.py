@@ -200,7 +200,11 @@ class ItemUpliftModel(BatchModel):
     """The `uplift` model where the arms are items, which it knows by their features and ids."""
 
     def __init__(self, setup: Setup, rng: np.random.Generator) -> None:
-        super().__init__(setup, learn_item_uplift, ItemUplift, rng)
+        layout = Layout.of(setup.feature_names)
+        item_layout = Layout.of(setup.catalogue.feature_names)
+        super().__init__(
+            setup, partial(learn_item_uplift, layout=layout, item_layout=item_layout), ItemUplift, rng
+        )
         self._flagged = flagged_keys(setup.catalogue)
         d, m = setup.n_features, setup.catalogue.n_features + len(self._flagged)
         self.sizes |= {"m": m, "flags": len(self._flagged)}
