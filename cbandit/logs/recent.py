@@ -254,10 +254,9 @@ class _Scan:
             return None
         leader = max(self._arms, key=lambda arm: np.median(self._arms[arm].early))
         falls = self._outcomes.fall()
-        faded = self._fades(np.full(len(self.rows), leader)) & (falls > _ALL_FADED_Z)
-        if not faded.any():
+        cut = int(falls.argmax())
+        if falls[cut] < _ALL_FADED_Z or not self._fades(np.full(len(self.rows), leader))[cut]:
             return None
-        cut = int(np.where(faded, falls, -np.inf).argmax())
         # When personalising stops working every arm's mean falls too, but not in the rows that the arm never suited.
         worked = [
             choices

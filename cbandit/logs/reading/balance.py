@@ -26,6 +26,8 @@ _MOST_CELLS = 400_000
 """A log with more rows × arms than this is tested on a random sample of its units."""
 _TALLY_WEIGHT = 20
 """Below this mean weight, a row may be one customer's repeated visits, which got their arm in one draw."""
+_SEED = 804_213_657
+"""Not a common seed, since a simulated log may have drawn its actions from the very same stream."""
 _NARROW = 3
 """A column with at most this many features, such as a number and its flags, is cut at several quantiles."""
 _CUTS = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -91,7 +93,9 @@ class BalanceTest:
             groups = np.arange(len(counts))
         units = np.arange(len(counts)) if groups is None else groups
         share = _MOST_CELLS / (len(counts) * len(arms))
-        sampled = np.random.default_rng(0).random(units.max() + 1) < max(share, 200 / (units.max() + 1))
+        sampled = np.random.default_rng([_SEED, 0]).random(units.max() + 1) < max(
+            share, 200 / (units.max() + 1)
+        )
         rows = np.flatnonzero(sampled[units] & tried[on_offer.actions])
         groups = None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
         counts = counts[rows]
@@ -161,7 +165,7 @@ class BalanceTest:
         Half of the units find the direction in which an arm differs, and the other half test it.
         """
         units = np.arange(len(f)) if self.groups is None else self.groups
-        first = (np.random.default_rng(0).random(units.max() + 1) < 0.5)[units]
+        first = (np.random.default_rng([_SEED, 1]).random(units.max() + 1) < 0.5)[units]
         found = self.excess.T * (self.counts * first)
         if codes is None:
             f = f - f.mean(axis=0)

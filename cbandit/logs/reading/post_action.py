@@ -4,6 +4,7 @@ Adjusting for such a column removes the part of the effect that passes through i
 reverse it. No policy could know the column when it chooses, either.
 """
 
+import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
@@ -18,8 +19,17 @@ from cbandit.logs.reading.balance import Imbalance
 from cbandit.logs.reading.units import is_named_as_a_unit
 from cbandit.tables.encoding.category import MAX_LEVELS
 
-_ALPHA = 0.01
-"""The chance that any innocent column of a log is taken for a later one, at most."""
+_ALPHA = 0.003
+"""The chance that any innocent column of a log is taken for a later one, at most.
+
+It is small because a column that is unbalanced by chance is the very one that most needs adjusting for.
+"""
+_EARLIER_ALPHA = 1e-6
+_EARLIER_NAME = re.compile(
+    r"(^|[\W_])(before|pre|prior|prev|previous|past|baseline|history|last|age|gender|sex|tenure)($|[\W_])",
+    re.IGNORECASE,
+)
+"""A column whose name says that it came first is tested at _EARLIER_ALPHA."""
 _SUSPECT_ALPHA = 0.05
 """The level for a column with a value at which the reward never varies, as a later step of a funnel has."""
 _FAINT = 0.03
@@ -47,13 +57,16 @@ def find_post_action(
     A column that the user `asked_for` is kept, with a caveat. A column that seems to have chosen the arm is kept too:
     it contradicts the propensities.
     """
-    level = _ALPHA / max(len(imbalances), 1)
-    unbalanced = [
-        name
-        for name, found in imbalances.items()
-        if found.p_value < level
-        or (found.p_value < _SUSPECT_ALPHA and settles_the_reward_somewhere(frame[name], outcomes))
-    ]
+
+    def is_unbalanced(name: str) -> bool:
+        p_value = imbalances[name].p_value
+        if _EARLIER_NAME.search(name):
+            return p_value < _EARLIER_ALPHA
+        if p_value < _ALPHA / len(imbalances):
+            return True
+        return p_value < _SUSPECT_ALPHA and settles_the_reward_somewhere(frame[name], outcomes)
+
+    unbalanced = list(filter(is_unbalanced, imbalances))
     caveats = []
     faint = [name for name in unbalanced if imbalances[name].strength < _FAINT]
     if len(faint) >= max(_MANY_FAINT, len(imbalances) / 2):

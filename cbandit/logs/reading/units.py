@@ -4,7 +4,7 @@ Also finds ids whose rows get several arms, as in a paired design, so that the a
 """
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -16,7 +16,6 @@ from cbandit.core.arrays import Floats, Ints
 from cbandit.core.errors import InputError
 from cbandit.logs.leaks import variance_explained
 from cbandit.logs.reading.association import agreement, dependence, levels_of, separate_blanks
-from cbandit.tables.encoding.category import MAX_LEVELS
 
 MIN_UNITS = 10
 """The fewest rows, or groups, that a log may have."""
@@ -42,7 +41,7 @@ _ALIKE_Z = 1.5
 _LEAST_ID_SHARE = 0.05
 """An id that gets several arms becomes a group only if it explains this share of the rewards' variance."""
 _SUBDIVISION_NAME = re.compile(
-    r"variant|variation|creative|template|version|coupon|voucher|promo|banner|headline|subject.?line|message|(^|_)ad(_|$)",
+    r"variant|variation|creative|template|version|coupon|voucher|promo|banner|headline|subject.?line|message|landing|(^|_)ad(_|$)",
     re.IGNORECASE,
 )
 """Matches the names of columns that say which form of its arm a row got."""
@@ -137,7 +136,8 @@ class UnitSearch:
                 continue
             if kind == "ordered" and not self._scattered(column):
                 continue
-            if keeps_one_arm and self._subdivides_arms(name, levels, kind):
+            others = (other for other, _ in columns.values() if other is not column)
+            if self._subdivides_arms(name, levels, kind, others):
                 continue
             groups = separate_blanks(levels)
             fault = _beyond_limits(groups, self.counts)
@@ -186,11 +186,12 @@ class UnitSearch:
             self.outcomes - (np.bincount(self.actions, self.counts * self.outcomes) / sizes)[self.actions]
         )
 
-    def _subdivides_arms(self, name: str, levels: Ints, kind: Kind) -> bool:
+    def _subdivides_arms(self, name: str, levels: Ints, kind: Kind, others: Iterable[pd.Series]) -> bool:
         """Return whether a column whose values each keep one arm only says which form of that arm a row got.
 
         A mail's templates and randomised towns look alike in a log. So this holds only if the name says so, if a
-        common arm has a single value, or if the values earn alike, in which case grouping them would guard nothing.
+        common arm has a single value, or if the values earn alike, in which case grouping them would guard
+        nothing. But a thing that has traits of its own, which the `others` of the log's columns may hold, is a unit.
         """
         if _SUBDIVISION_NAME.search(name):
             return True
@@ -200,9 +201,12 @@ class UnitSearch:
         shares = np.bincount(self.actions, self.counts)[values_by_arm.index] / self.counts.sum()
         if ((values_by_arm == 1) & (shares * values_by_arm.sum() > 3)).any():
             return True
-        if kind == "ordered" or levels.max() >= MAX_LEVELS:
+        if (
+            kind == "ordered"
+            or dependence(levels + 1, self._within_arms, self.counts, len(shares)) >= _ALIKE_Z
+        ):
             return False
-        return dependence(levels + 1, self._within_arms, self.counts, len(shares)) < _ALIKE_Z
+        return not any(other.nunique() > 1 and other.groupby(levels).nunique().max() == 1 for other in others)
 
     def _levels(self, column: pd.Series) -> Ints:
         """Return each row's level. A value with mixed arms in over a third of the log, such as "guest", is a blank."""
