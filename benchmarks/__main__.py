@@ -21,6 +21,7 @@ NAMES = (
     "copulas",
     "twin",
     "logs",
+    "verdicts",
     "coverage",
     "coverage_tails",
     "coverage_weights",
