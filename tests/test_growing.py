@@ -224,3 +224,15 @@ def test_a_category_with_many_levels_grows_too(spec):
     policy.update_many(later.assign(till="till " + later.till.astype(str)), add_columns=["till"])
     policy = reloaded(policy)
     assert [means(policy, {"store": store}).idxmax() for store in ("new", "store 3")] == ["b", "a"]
+
+
+@pytest.mark.parametrize("spec", ["linucb", "lin_full_post", "auto"])
+def test_a_policy_on_items_takes_up_a_level_and_a_column(spec):
+    items = pd.DataFrame({"action": WIDER, "price": [1.0, 4.0, 0.0, 2.0]})
+    policy = Policy(spec, items=items, example=people(200), seed=0)
+    policy.update_many(log(150))
+    policy.update_many(later(), add_columns=["app"])
+    policy = reloaded(policy)
+    assert means(policy, KYIV).idxmax() == "call" and means(policy, KYIV | {"app": "yes"}).idxmax() == "gift"
+    with pytest.raises(InputError, match="arms are items"):
+        policy.add_arm("text")

@@ -216,7 +216,7 @@ def test_it_loads_with_no_refit_and_refits_when_updated(name, result, tmp_path, 
     trained.save(tmp_path / "p")
     refits = []  # each fit limits its threads, once
     monkeypatch.setattr(
-        "cbandit.models.uplift.model.threadpool_limits", lambda n: nullcontext(refits.append(n))
+        "cbandit.models.uplift.batch.threadpool_limits", lambda n: nullcontext(refits.append(n))
     )
     loaded = Policy.load(tmp_path / "p")
     assert loaded.choose(oslo) == trained.choose(oslo) and loaded.choose(oslo).action == "mail"

@@ -30,17 +30,19 @@ def test_the_guide_runs_as_written(cli):
             done = cli(*words, *["--jobs", 1] * (words[0] == "evaluate"))
             assert done.exit_code == 0, done.output
 
-    first, serve, update, again = re.findall(r"```\w+\n(.*?)```", GUIDE.read_text("utf-8"), re.DOTALL)
+    first, serve, update, again = re.findall(
+        r"```(?:sh|python)\n(.*?)```", GUIDE.read_text("utf-8"), re.DOTALL
+    )
     week1 = log(1200).drop(columns="reward").rename(columns={"action": "offer"})
-    week1.assign(bought=bought(week1, week1.offer, 7)).to_csv("week1.csv", index=False)
+    week1.assign(bought=bought(week1, week1.offer, 7), day="2026-03-02").to_csv("week1.csv", index=False)
     shell(first)
     Path("week1.csv").unlink()
     exec(serve, server := {})
     for visitor in people(1200, 4).to_dict("records"):
-        server["offer_for"](visitor)
+        server["offer_for"](visitor | {"day": "2026-03-09"})
     week2 = pd.DataFrame(server["decisions"])
     assert np.mean(week2.action == best(week2)) > 0.75 and week2.propensity.min() == pytest.approx(
-        0.05, abs=0.01
+        0.02 / 3, abs=0.001
     )
     week2.assign(bought=bought(week2, week2.action, 8)).to_csv("week2.csv", index=False)
     shell(update + again)
@@ -50,7 +52,10 @@ def test_the_guide_runs_as_written(cli):
         .query("estimator == 'dr'")
         .set_index("policy")
     )
-    assert values.low["random"] < 0.8 / 3 < values.high["random"] < values.low["logged"]
+    assert values.low["random"] < 0.8 / 3 < values.high["random"] and values.low["logged"] > 0.5
+    assert (
+        Policy.load("shop.previous.cbandit").rounds == Policy.load("served.previous.cbandit").rounds == 1200
+    )
 
 
 def test_a_list_goes_out_and_its_outcomes_come_back_once(cli):

@@ -125,6 +125,11 @@ class Agent(Stateful, ABC):
         return None
 
     @property
+    def novelty(self) -> Floats | None:
+        """See `Model.novelty`."""
+        return None
+
+    @property
     def is_greedy(self) -> bool:
         """Whether it would now choose the highest expected reward, and never explore."""
         return False
@@ -260,6 +265,10 @@ class ModelAgent(Agent):
     @property
     def kept_share(self) -> float | None:
         return self.model.kept_share
+
+    @property
+    def novelty(self) -> Floats | None:
+        return self.model.novelty
 
     @property
     def is_greedy(self) -> bool:

@@ -266,7 +266,6 @@ class Logged:
     propensities: Floats | None = None  # (n,), where they are known
     importance: Floats | None = None  # (n,): each row's weight, below 1 for a row that is partly forgotten
     times: Floats | None = None  # (n,): when each decision was made, in any unit. NaN where that is not known
-    probabilities: Floats | None = None  # (n, width): each slot's probability under the logging policy
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Logged:
@@ -279,7 +278,7 @@ class Logged:
         return len(self.slots)
 
     def __getitem__(self, rows: Index) -> Logged:
-        parts = (self.propensities, self.importance, self.times, self.probabilities)
+        parts = (self.propensities, self.importance, self.times)
         optional = (None if part is None else part[rows] for part in parts)
         return Logged(self.offers[rows], self.slots[rows], self.rewards[rows], *optional)
 
@@ -298,7 +297,7 @@ class Logged:
     def chosen(self) -> Logged:
         """Return the same rows, each offering only the option that was chosen."""
         offers = self.offers.at(np.arange(len(self)), self.slots)
-        return replace(self, offers=offers, slots=np.zeros_like(self.slots), probabilities=None)
+        return replace(self, offers=offers, slots=np.zeros_like(self.slots))
 
     def detached(self) -> Logged:
         """Return rows that came from `chosen` with a new catalogue, which lists only the items that they use."""

@@ -1,7 +1,7 @@
 """Trains a policy of a finished run on all the run's rows, to recommend actions or to be saved."""
 
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from cbandit.agents.presets import PRESETS
 from cbandit.agents.training import Trainer
 from cbandit.core.arrays import Ints
 from cbandit.core.conclusion import Conclusion
-from cbandit.core.errors import InputError, note, suggest
+from cbandit.core.errors import InputError, alert, note, suggest
 from cbandit.core.offers import Catalogue, Logged, Rounds
 from cbandit.core.policy_names import ALWAYS, arm_of, is_single_arm
 from cbandit.core.streams import Streams
@@ -35,7 +35,7 @@ from cbandit.serving.arms import Arms, spellings_of
 from cbandit.serving.cursor import Cursor
 from cbandit.serving.definition import define, read_settings
 from cbandit.serving.file import PolicyParts
-from cbandit.serving.history import History, Review, fingerprints
+from cbandit.serving.history import History, Review, file_bounds, fingerprints
 from cbandit.serving.policy import Policy, policy_from
 from cbandit.tables.arms import Action, ArmNames
 from cbandit.tables.columns import find_column
@@ -90,7 +90,7 @@ class RunPolicy:
             return AlwaysSpec(arm=arms[arm])
         if isinstance(self._source, Log) and name in self._source.candidates:
             raise InputError(
-                f"--policy {name}: a candidate is a column of the log, and has no rule for new rows."
+                f"--policy {name}: a candidate is a column of the log or a saved policy, and cannot be trained."
             )
         if name not in PRESETS:
             known = dict.fromkeys([*policies, *PRESETS, *(ALWAYS + arm for arm in arms[:1000])])
@@ -154,15 +154,21 @@ class RunPolicy:
         with one_thread(), careful_interrupts(), policy_errors(self.name):
             training = data.training_data(rows, spec.wants_raw(plan.cache))
             if isinstance(data, Split) and isinstance(training, Logged):
-                training = replace(
-                    training, times=times.values[data.rows[rows]] if times else np.full(len(rows), np.nan)
-                )
+                # Rows with unknown times are one period, within which nothing is forgotten.
+                training = replace(training, times=np.full(len(rows), np.nan))
+                if times and not getattr(problem, "whole_log", False):
+                    training = replace(training, times=times.values[data.rows[rows]])
             setup = definition.setup(plan.cache, streams, training.offers.contexts)
             trainer = Trainer(replace(setup, first=training.offers if catalogue.items else None))
             if spec.carry == "learned":
                 agent = self._train_by_task(trainer.agent(self.name, spec), streams)
             else:
                 agent = trainer.agent(self.name, spec, training)
+        if agent.kept_share is not None and agent.kept_share < 1:
+            alert(
+                f"The arms' effects changed during the log, so {self.name} has gone by its later rows, and keeps "
+                f"{agent.kept_share:.0%} of the rows' weight. The run's estimates are for one that forgets nothing."
+            )
         return policy_from(PolicyParts(definition, spec, agent, self._history(len(rows), data)), seed)
 
     def _arms(self, catalogue: Catalogue) -> Arms:
@@ -203,10 +209,7 @@ class RunPolicy:
         row_hashes = fingerprints(
             self.encoder, source.frame, source.arms, source.actions, source.outcomes, source.counts
         )
-        # The log lacks the sheet's rows of weight 0, so the files' boundaries fall elsewhere in it.
-        sheet_rows = self._sheet.frame.index.get_indexer(source.frame.index)
-        file_bounds = sheet_rows.searchsorted(list(accumulate(self._sheet.grid.part_sizes, initial=0)))
-        for start, stop in [(0, len(row_hashes)), *pairwise(file_bounds)]:
+        for start, stop in [(0, len(row_hashes)), *pairwise(file_bounds(self._sheet, source.frame))]:
             counts = None if source.counts is None else source.counts[start:stop]
             history.add_batch(row_hashes[start:stop], counts)
         return history

@@ -116,6 +116,14 @@ class Model(Stateful, ABC):
     def next_task(self) -> None:
         """End the current task. This is for a model that carries a prior between tasks."""
 
+    @property
+    def novelty(self) -> Floats | None:
+        """For each fixed arm, a number that falls from 1 to 0 as its first rows come.
+
+        It is None unless the model shrinks new arms towards the others so much that it would not try them itself.
+        """
+        return None
+
     def held_rows(self) -> Logged | None:
         """Return the rows from which it could be fitted again, oldest first, or None if it keeps none."""
         return None

@@ -44,11 +44,11 @@ def history_figure(history: pd.DataFrame, name: str) -> Figure:
     choices.bar(batches, history.choices_changed.fillna(0), color=BLUE, width=0.6)
     choices.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     choices.xaxis.set_major_locator(MaxNLocator(integer=True))
-    choices.set_ylabel("choices changed")
+    choices.set_ylabel("choices\nchanged")
     choices.set_xlabel("batch")
     for number, batch in enumerate(batches[history.change == "arms"]):
         for ax in (rewards, gains, choices):
             label = "the arms changed" if ax is rewards and not number else None
-            ax.axvspan(batch - 0.5, batch + 0.5, color=ORANGE, alpha=0.15, linewidth=0, label=label)
+            ax.axvspan(batch - 0.5, batch + 0.5, color=ORANGE, alpha=0.15, linewidth=0, zorder=0, label=label)
     figure.legend(loc="outside lower center", ncols=3)
     return figure

@@ -9,7 +9,7 @@ import numpy as np
 
 from cbandit.agents.agent import Agent, Choices
 from cbandit.agents.rules.basic import ThompsonSpec
-from cbandit.core.arrays import Floats
+from cbandit.core.arrays import Bools, Floats
 from cbandit.core.errors import InputError
 from cbandit.core.offers import NO_ARM, Offers
 from cbandit.core.prediction import Prediction, Rule
@@ -63,20 +63,33 @@ class Explorer:
         return ThompsonSpec(scale=THOMPSON_SCALE).build(self.agent.generators)
 
     def decide(self, offers: Offers) -> Choices:
-        """Choose in each row. Each untried arm gets an even share, if the policy explores or has no other arm."""
+        """Choose in each row, after setting aside a share for new arms."""
         known_offers, is_untried = self._split(offers)
         choices = self._decide_among_known(known_offers)
-        if not is_untried.any():
+        novelty = self.agent.novelty if self.samples else None
+        if not is_untried.any() and (novelty is None or not novelty.any()):
             return choices
-        n_untried = is_untried.sum(axis=1)
-        tries = self.explores_by_itself or self.samples
-        share = np.where(tries | (n_untried == offers.counts), n_untried / offers.counts, 0.0)[:, None]
-        probabilities = np.where(is_untried, share / np.maximum(n_untried, 1)[:, None], 0.0)
-        probabilities += np.where(share < 1, (1 - share) * choices.probabilities, 0.0)
-        rng = self.agent.rng
-        untried_slots = offers.counts - 1 - rng.integers(np.maximum(n_untried, 1))
-        slots = np.where(rng.random(len(offers)) < share[:, 0], untried_slots, choices.slots)
+        shares = self._new_arms_shares(offers, is_untried, novelty)
+        rest = 1 - shares.sum(axis=1, keepdims=True)
+        probabilities = shares + np.where(rest > 1e-9, rest * choices.probabilities, 0.0)
+        is_passed = shares.cumsum(axis=1) > self.agent.rng.random((len(offers), 1)) * (1 - 1e-9)
+        slots = np.where(is_passed.any(axis=1), is_passed.argmax(axis=1), choices.slots)
         return Choices(slots, probabilities, np.where(is_untried, np.nan, choices.scores))
+
+    def _new_arms_shares(self, offers: Offers, is_untried: Bools, novelty: Floats | None) -> Floats:
+        """Return the (n, width) probabilities that are set aside for new arms.
+
+        An untried arm gets an even share if the policy explores, or has no other arm. An arm with few rows gets that
+        times its novelty.
+        """
+        counts = offers.counts[:, None]
+        has_no_other = is_untried.sum(axis=1, keepdims=True) == counts
+        factors = np.zeros(offers.arms.shape)
+        if novelty is not None:
+            is_known = ~is_untried & (offers.arms != NO_ARM)
+            factors = np.where(is_known, novelty[offers.arms * is_known], 0.0)
+        tries = self.explores_by_itself or self.samples
+        return np.asarray(np.where(is_untried, tries | has_no_other, factors) / counts)
 
     def predict(self, offers: Offers, sd: bool = True) -> tuple[Floats, Floats]:
         """Predict as `Agent.predict` does, with NaN for an untried arm and for an empty slot."""
@@ -85,7 +98,7 @@ class Explorer:
         is_unknown = is_untried | (offers.arms == NO_ARM)
         return np.where(is_unknown, np.nan, means), np.where(is_unknown, np.nan, sds)
 
-    def _split(self, offers: Offers) -> tuple[Offers, np.ndarray]:
+    def _split(self, offers: Offers) -> tuple[Offers, Bools]:
         """Return the offers without their untried arms, and an (n, width) mask of the slots that those had."""
         catalogue = self.agent.catalogue
         if catalogue.items or len(offers.catalogue) == len(catalogue):

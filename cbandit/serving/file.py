@@ -132,6 +132,20 @@ def read_policy(file: PathOrBuffer, allow_code: bool, embedding: EmbeddingPlace 
     return PolicyParts(definition, spec, agent, history, origin)
 
 
+def is_policy_file(path: Path) -> bool:
+    """Return whether there is a file at this path that starts as a saved policy does."""
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as stream:
+                return _starts_as_policy(stream)
+    return False
+
+
+def _starts_as_policy(stream: BinaryIO) -> bool:
+    start = stream.read(64)
+    return start.startswith(b"PK") and _HEADER.encode() in start
+
+
 def is_frozen_file(path: Path) -> bool:
     """Return whether the file holds a frozen policy. One that cannot be read does not."""
     with suppress(InputError, LookupError, TypeError), _opened(path) as stream:
@@ -163,8 +177,7 @@ def write_archive(stream: BinaryIO, content: dict[str, Plain]) -> None:
 def read_archive(stream: BinaryIO, name: str) -> dict[str, Plain]:
     """Read the content that `write_archive` wrote. `name` is what errors call the stream."""
     stream.seek(0)
-    start = stream.read(64)
-    if not start.startswith(b"PK") or _HEADER.encode() not in start:
+    if not _starts_as_policy(stream):
         raise InputError(f"{name} is not a saved policy. `cbandit train` and `Policy.save` write those.")
     with _refusing_damage(name), zipfile.ZipFile(stream) as archive:
         size = sum(member.file_size for member in archive.infolist())

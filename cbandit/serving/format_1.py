@@ -92,7 +92,10 @@ def _model(old: Plain) -> Plain:
             return {
                 "state": {"flagged": np.zeros(0, np.int64)}
                 | old
-                | {"fit": _batch_fit(old["fit"]), "counts": None}
+                | {
+                    "fit": _batch_fit(old["fit"]),
+                }
+                | dict.fromkeys(("counts", "timeline", "tracking"))
             }
         case {"window": _}:  # `auto`
             return {"state": old | {"experts": _auto_experts(old["experts"]), "suspended": None}}

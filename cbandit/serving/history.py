@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
+from itertools import accumulate
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from cbandit.tables.encoding.encoder import Encoder
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from cbandit.tables.reading.sheet import Sheet
 
 FEWEST_RECOGNISED = 20
 """A batch of fewer decisions may equal another by chance."""
@@ -53,6 +56,15 @@ def fingerprints(
     words = table.view("<u4")
     words[:, -1] = checksums[places]
     return words
+
+
+def file_bounds(sheet: Sheet, rows: pd.DataFrame) -> list[int]:
+    """Return where each of a sheet's files starts among these of its rows, and where the last ends.
+
+    A log lacks the sheet's rows of weight 0, so the files' boundaries fall elsewhere in it.
+    """
+    places = sheet.frame.index.get_indexer(rows.index)
+    return list(places.searchsorted(list(accumulate(sheet.grid.part_sizes, initial=0))).tolist())
 
 
 class HashedBatch(NamedTuple):

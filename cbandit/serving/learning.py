@@ -65,29 +65,20 @@ class Outcomes:
     roles: list[str]  # the columns that these were read from
     # The policy's arms, and then any new ones that some row was given. `options` may end with more, which none was.
     arms_learned: Arms
-    probabilities: Floats | None = None  # (n, K): each arm's probability when the rows were decided, if known
 
     def logged(self, rows: Ints, contexts: Floats, raw: Any) -> Logged:
         """Return some of the rows as an agent learns them, given their encoded contexts and their raw values."""
-        optional: tuple[Any, ...] = (self.offered, self.propensities, self.times, self.probabilities)
-        offered, propensities, times, by_arm = (None if part is None else part[rows] for part in optional)
+        optional: tuple[Any, ...] = (self.offered, self.propensities, self.times)
+        offered, propensities, times = (None if part is None else part[rows] for part in optional)
         logged = self.options.logged(contexts, raw, offered, self.arms[rows], self.net[rows], propensities)
-        probabilities = None if by_arm is None else logged.offers.by_slot(by_arm)
-        return replace(logged, times=times, probabilities=probabilities)
+        return replace(logged, times=times)
 
     def with_own_arms(self, options: Options) -> Outcomes:
         """Return the outcomes with the policy's own fixed arms as their options, leaving out any other offers."""
         offered = self.offered
         if offered is not None:
             offered = np.where(offered < len(options.catalogue), offered, NO_ARM)
-        return replace(
-            self,
-            options=options,
-            offered=offered,
-            probabilities=self.probabilities
-            if self.probabilities is None
-            else self.probabilities[:, : len(options.catalogue)],
-        )
+        return replace(self, options=options, offered=offered)
 
 
 def read_outcomes(

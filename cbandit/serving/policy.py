@@ -441,7 +441,7 @@ class Policy:
 
         with self._batch(frame, None, ()) as (batch, _):
             options, offered = self._options_for_batch(batch, available, items, (), ())
-            chances = self._chances(self._explorer, batch, options, offered)
+            chances = self._chances(batch, options, offered)
         return pd.DataFrame(chances, batch.values.index, list(options.arms.actions))
 
     @contextmanager
@@ -495,7 +495,7 @@ class Policy:
         for _, available in self._chunks(batch, options, offered):
             yield supported(self._definition.support, options, available), available
 
-    def _chances(self, explorer: Explorer, batch: Batch, options: Options, offered: Ints | None) -> Floats:
+    def _chances(self, batch: Batch, options: Options, offered: Ints | None) -> Floats:
         """Return the (n, K) probabilities of the arms, and leave the generators as they were."""
         n, n_arms = len(batch), len(options.catalogue)
         refuse_beyond_memory(
@@ -505,7 +505,7 @@ class Policy:
             return np.zeros((0, n_arms))
         states = self._agent.generator_states()
         chunks = self._allowed_and_available(batch, options, offered)
-        chances = chances_of(explorer, options.budget(self._definition), chunks)
+        chances = chances_of(self._explorer, options.budget(self._definition), chunks)
         self._agent.set_generators(states)
         return np.where(chances.are_exact[:, None], chances.probabilities, np.nan)
 
@@ -752,7 +752,6 @@ class Policy:
             rounds = self.rounds
             reviewed = rows[:: len(rows) // review.MOST_ROWS + 1]
             before = self._forecast(outcomes, reviewed)
-            outcomes = replace(outcomes, probabilities=self._logging_probabilities(outcomes, new_rows.rows))
 
             roles = [*outcomes.roles, *filter(None, [task])]
             new_batch = batch.take(new_rows.rows) if len(rows) else batch
@@ -766,7 +765,9 @@ class Policy:
             self._learn(outcomes, rows, tasks)
             note(f"{self.name} learned from {counted(len(rows), 'row')}, which makes {self.rounds:,} in all.")
             if before and (after := self._forecast(outcomes, reviewed)):
-                found = review.review(before, after, rounds, self._agent.kept_share, definition.arms.sign)
+                found = review.review(
+                    before, after, rounds, self._agent.kept_share, definition.arms.sign, self._history
+                )
                 new_rows.record(found, added)
                 review.tell(found)
 
@@ -800,9 +801,6 @@ class Policy:
             for logged in self._logged(outcomes, rows)
         ]
         return Forecast.joined(parts) if parts else None
-
-    def _logging_probabilities(self, outcomes: Outcomes, rows: Ints) -> Floats | None:
-        return None
 
     def next_task(self) -> None:
         """End the current campaign, for a policy with a `carry`. Later outcomes belong to the next one.

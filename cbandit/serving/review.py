@@ -13,7 +13,7 @@ from cbandit.core.errors import alert, note
 from cbandit.core.offers import NO_ARM, Logged
 from cbandit.core.wording import figure, with_span
 from cbandit.logs.intervals import Sample, Scores
-from cbandit.serving.history import FEWEST_RECOGNISED, Change, Review
+from cbandit.serving.history import FEWEST_RECOGNISED, Change, History, Review
 
 MOST_ROWS = 20_000
 """A longer batch is reviewed on an even sample of this many rows."""
@@ -22,7 +22,7 @@ _LEAST_MEAN_WEIGHT = (
 )
 _SURE_Z = 4.0  # a shift in the mean reward is reported from this many standard errors
 _LEAST_SHIFT = 0.05  # and from this many standard deviations of a reward
-_LEAST_KEPT = 0.5  # a model that keeps a smaller share of its earlier rows' weight has seen a change
+_LEAST_KEPT = 0.3  # a model that keeps a smaller share of its earlier rows' weight has seen a change
 
 
 class Forecast(NamedTuple):
@@ -54,11 +54,13 @@ class Forecast(NamedTuple):
         return cls._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
-def review(before: Forecast, after: Forecast, rounds: int, kept: float | None, sign: int) -> Review:
+def review(
+    before: Forecast, after: Forecast, rounds: int, kept: float | None, sign: int, history: History
+) -> Review:
     """Review a batch from the forecasts made before and after learning it.
 
     `rounds` counts the rows that the policy had learned before. `kept` is the share of their weight that its model
-    keeps, if the model forgets by evidence.
+    keeps, if the model forgets by evidence. `history` does not have this batch yet.
     """
     rewards = before.rewards
     earned = sign * float(rewards.mean())
@@ -77,7 +79,9 @@ def review(before: Forecast, after: Forecast, rounds: int, kept: float | None, s
     if abs(errors.mean()) > max(_SURE_Z * standard_error, _LEAST_SHIFT * rewards.std()):
         change = Change.LEVEL
     gain_has_halved = high is not None and expected_gain > 0 and high < expected_gain / 2
-    if gain_has_halved or (kept is not None and kept < _LEAST_KEPT):
+    # A fit that was made just after a change rests on little, and is often dropped in its turn. That is no new change.
+    was_settled = not history.updates or history.updates[-1].review.change is not Change.ARMS
+    if gain_has_halved or (kept is not None and kept < _LEAST_KEPT and was_settled):
         change = Change.ARMS
     compared = before.best != NO_ARM
     choices_changed = float((before.best != after.best)[compared].mean()) if compared.any() else None

@@ -68,6 +68,10 @@ class ItemUplift(NamedTuple):
         id_effects = self.levels[ids] + np.take_along_axis(z @ self.slopes.T, self.sloped[ids], axis=1)
         return np.asarray(self.origin + self.unit * (g + id_effects * is_known))
 
+    def main_effect(self, contexts: Floats) -> Floats:
+        """Return the (n,) part of the expected reward that does not depend on the item."""
+        return np.asarray(self.origin + self.unit * self.main(self.contexts(contexts), contexts)[:, 0])
+
     def without_rows(self, rows: ItemRows) -> ItemUplift:
         """Return nearly the same model with no training row in it, by moving its kernels' centres to averages."""
         d = rows.contexts.shape[1]
@@ -99,6 +103,8 @@ def learn_item_uplift(
     z = contexts(rows.contexts)
     a = options(rows.options)
     w = _importance_weights(rows.propensities)
+    if rows.relevance is not None:
+        w *= rows.relevance / np.mean(w * rows.relevance)
     origin = float(np.median(rows.rewards))
     y = clip_outliers(rows.rewards - origin, tail_size(rows.rewards, np.zeros(len(w), np.int64)))
     unit = float(np.abs(y).mean()) or 1.0

@@ -22,6 +22,9 @@ _TREES = 24
 _CONTEXT_FREE_SD = 0.05
 _ROWS_TO_CLASSIFY = 100  # with fewer rows that lack a propensity, no classifier is fitted to them
 _FOLDS = 3
+_TEMPERATURE = (
+    0.25  # in standard deviations. With it, a softmax is close to Thompson sampling at a scale of 0.3
+)
 _EPSILONS = np.geomspace(0.01, 0.8, 20).tolist()  # the candidates for the share of uniform exploration
 
 
@@ -35,13 +38,53 @@ def fit_logging_policy(rows: Rows, z: Singles, rng: np.random.Generator) -> tupl
     had_choice = rows.offered.sum(axis=1) > 1
     known = had_choice & ~np.isnan(rows.propensities)
     unknown = had_choice & np.isnan(rows.propensities)
+    if rows.probabilities is not None:
+        is_given = known & ~np.isnan(rows.probabilities[:, 0])
+        q[is_given] = rows.probabilities[is_given]
+        known &= ~is_given
     if known.any():
         known_rows = rows.take(known)
         q[known] = known_q = _regress_propensities(known_rows, z[known], rng)
         weights[known] = known_q[np.arange(known_rows.size), known_rows.arms] / known_rows.propensities
     if unknown.any():
         q[unknown] = _classify_arms(rows.arms[unknown], rows.offered[unknown], z[unknown], rng)
+    if rows.relevance is not None:
+        # Rows that are weighted by their arm's relevance look as if that had multiplied its probability.
+        q = _normalise_over(q > 0, q * rows.relevance)
+        weights *= rows.relevance[np.arange(rows.size), rows.arms]
     return q, weights
+
+
+def reconstruct_own_policy(rows: Rows, means: Floats, sds: Floats, novelty: Floats) -> Floats:
+    """Return q for a batch that the model itself may have decided, (n, K), or NaN if another policy seems to have.
+
+    Such a policy is nearly certain in most rows and changes sharply between them, which regression cannot follow. But
+    the model knows it: it favours the highest of its (n, K) `means`, tries `novelty`, and mixes in random choices.
+    The taken arm gets its stated probability, so this guess only shares out the rest. That makes q good enough even
+    if an earlier version of the model decided the rows, and leaves no weights to add noise.
+    """
+    q = np.full(means.shape, np.nan)
+    known = np.flatnonzero((rows.propensities < 1) & (rows.offered.sum(axis=1) > 1))
+    if not len(known):
+        return q
+    offered = rows.offered[known]
+    p = rows.propensities[known]
+    taken = (np.arange(len(known)), rows.arms[known])
+    uniform = _normalise_over(offered, np.ones(offered.shape))
+    gaps = np.where(offered, means[known], -np.inf)
+    gaps -= gaps.max(axis=1, keepdims=True)
+    guess = _normalise_over(offered, np.exp(gaps / (_TEMPERATURE * sds[known] + 1e-300)))
+    tries = uniform * novelty
+    guess = (1 - tries.sum(axis=1, keepdims=True)) * guess + tries
+    random_share = np.clip(np.min(p / uniform[taken]), 1e-3, 1)
+    guess = (1 - random_share) * guess + random_share * uniform
+    # A guess is no use unless it is nearer to the propensities than a uniform policy is, or nearly exact.
+    error = np.abs(guess[taken] - p).mean()
+    if error <= max(np.abs(uniform[taken] - p).mean(), 1e-3):
+        guess[taken] = 0
+        q[known] = guess * ((1 - p) / guess.sum(axis=1))[:, None]
+        q[known, taken[1]] = p
+    return q
 
 
 def _normalise_over(offered: Bools, odds: Floats) -> Floats:

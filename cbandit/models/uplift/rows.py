@@ -7,7 +7,7 @@ import numpy as np
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.growth import Growth
 from cbandit.core.offers import Index, Logged
-from cbandit.core.state import NOT_FINITE, Shape, Within
+from cbandit.core.state import NOT_FINITE, SCRATCH, Shape, Within
 from cbandit.models.items.keys import keys_of, with_flags
 
 
@@ -19,6 +19,10 @@ class Rows(NamedTuple):
     rewards: Annotated[Floats, Shape("n")]
     propensities: Annotated[Floats, Shape("n"), NOT_FINITE]  # NaN where unknown
     offered: Annotated[Bools, Shape("n", "K")]
+    # These two are (n, K), and are given only for one fit. The first holds each arm's probability under the logging
+    # policy, or NaN. The second says how much the row would count if it had each arm, from 0 to 1.
+    probabilities: Annotated[Floats | None, SCRATCH] = None
+    relevance: Annotated[Floats | None, SCRATCH] = None
 
     @classmethod
     def of(cls, logged: Logged) -> Rows:
@@ -51,7 +55,7 @@ class Rows(NamedTuple):
         return self.arms
 
     def take(self, rows: Index) -> Rows:
-        return Rows._make(field[rows] for field in self)
+        return Rows._make(None if field is None else field[rows] for field in self)
 
     def widened(self, growth: Growth) -> Rows:
         """Return the rows with more features, and with more arms, none of which was on offer."""
@@ -67,6 +71,9 @@ class ItemRows(NamedTuple):
     keys: Annotated[Ints, Shape("n")]  # the hash of the chosen item's id
     rewards: Annotated[Floats, Shape("n")]
     propensities: Annotated[Floats, Shape("n"), NOT_FINITE]  # NaN where unknown
+    relevance: Annotated[Floats | None, SCRATCH] = (
+        None  # (n,): how much each row counts in one fit, from 0 to 1
+    )
 
     @classmethod
     def of(cls, logged: Logged, flagged: Ints) -> ItemRows:
@@ -83,8 +90,8 @@ class ItemRows(NamedTuple):
     def size(self) -> int:
         return len(self.keys)
 
-    def take(self, rows: Ints) -> ItemRows:
-        return ItemRows._make(field[rows] for field in self)
+    def take(self, rows: Index) -> ItemRows:
+        return ItemRows._make(None if field is None else field[rows] for field in self)
 
     def widened(self, growth: Growth) -> ItemRows:
         return self._replace(contexts=growth.contexts(self.contexts))
