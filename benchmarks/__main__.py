@@ -27,6 +27,7 @@ NAMES = (
     "coverage_weights",
     "offline",
     "settling",
+    "weeks",
     "serving",
     "deployment",
     "commands",

@@ -50,7 +50,8 @@ from cbandit.models.linear.model import LinearSpec, LogisticSpec
 from cbandit.models.neural import NeuralSpec
 from cbandit.models.refitting import ForgettingSpec
 from cbandit.models.sklearn import SklearnSpec
-from cbandit.models.uplift.model import BatchModel, TreeSpec, UpliftSpec
+from cbandit.models.uplift.batch import BatchModel
+from cbandit.models.uplift.model import TreeSpec, UpliftSpec
 from cbandit.tables.encoding.encoder import Encoder
 
 AnyModelSpec = Annotated[

@@ -28,7 +28,8 @@ from cbandit.core.audience import for_command
 def evaluate(
     options: RunOptions,
     data: Annotated[
-        str, Argument(metavar="FILE", help="A log: a row for each decision. Or a database's URL.")
+        list[str],
+        Argument(metavar="FILE...", help="A log's files: a row for each decision. Or a database's URL."),
     ],
     action: Annotated[str | None, Option(metavar="COL", help="The column of the action taken.")] = None,
     reward: Annotated[str | None, Option(metavar="COL", help="The column of its reward.")] = None,
@@ -65,7 +66,9 @@ def evaluate(
     ] = None,
     candidate: Annotated[
         list[str] | None,
-        Option(metavar="NAME=COL", help="Your own policy, as a column of actions. Repeatable."),
+        Option(
+            metavar="NAME=COL|FILE", help="Your own policy: a column of actions, or a saved one. Repeatable."
+        ),
     ] = None,
     baseline: Baseline = None,
     budget: Budget = None,
@@ -112,4 +115,6 @@ def evaluate(
         "sequential": sequential or None,
         "whole_log": whole_log or None,
     }
-    plan_and_run(config_for_file("log", data, keys), options, reword=for_command)
+    plan_and_run(
+        config_for_file("log", data if len(data) > 1 else data[0], keys), options, reword=for_command
+    )

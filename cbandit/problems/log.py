@@ -1,14 +1,18 @@
 """The settings of a log as an environment, and cached access to its rows, its support and its leaks."""
 
+from functools import partial
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
 from cbandit.core.cache import Cache
 from cbandit.core.outline import ItemsOutline, Outline
+from cbandit.core.settings import DataFile, beside_config
 from cbandit.logs.reading.settings import LogSettings
 from cbandit.problems.data import DataSpec
-from cbandit.problems.sources import Source, read_sources, validate_sources
+from cbandit.problems.sources import Source, read_sources, source_names, validate_sources
 
 if TYPE_CHECKING:
     from cbandit.logs.leaks import Leak
@@ -23,6 +27,8 @@ class LogSpec(LogSettings, DataSpec):
     kind: Literal["log"] = "log"
     items: Source | None = None
     """A file with a row of features for each arm. Its rows are matched to the arms by the action's column."""
+    candidates: dict[str, str | DataFile | dict[str, str]] = Field(default_factory=dict)  # type: ignore[assignment]
+    """Your own policies, by name: a column of actions, a saved policy, or a column of probabilities per arm."""
     folds: Annotated[int, Field(ge=2, le=20)] | None = None
     """The number of folds: each is scored by a policy trained on the others. By default 5, or 3 from 20,000 rows."""
 
@@ -32,6 +38,37 @@ class LogSpec(LogSettings, DataSpec):
         if isinstance(given, list | tuple):
             raise ValueError("give one file or data frame")
         return None if given is None else validate_sources(given, info)
+
+    @field_validator("candidates", mode="before")
+    @classmethod
+    def _columns_or_saved_policies(cls, given: object, info: ValidationInfo) -> object:
+        """Make a path of each candidate that names a saved policy's file, and not a column."""
+        if not isinstance(given, dict) or not given:
+            return given
+        from cbandit.serving.file import is_policy_file
+
+        def read(candidate: object) -> object:
+            if hasattr(candidate, "choose_many"):
+                raise ValueError("save the policy, and give its file")
+            if not isinstance(candidate, str | PathLike):
+                return candidate
+            path = Path(candidate)
+            is_file = not isinstance(candidate, str) or path.suffix == ".cbandit"
+            return path if is_file or is_policy_file(beside_config(path, info)) else candidate
+
+        return {name: read(candidate) for name, candidate in given.items()}
+
+    def sheet(self, cache: Cache) -> Sheet:
+        """Read all the data, once for each cache. A column with no role may be absent from some of its files."""
+        if len(self.sources) == 1:
+            return super().sheet(cache)
+        from cbandit.problems.log_files import aligned
+
+        roles = (self.action, self.reward, self.propensity, self.weight, self.group, self.time)
+        required = [name for name in roles if isinstance(name, str)]
+        align = partial(aligned, required=required, action=self.action, available=self.available)
+        key = ("sheet", self.model_dump(include={"data", "read", "available"}), required)
+        return cache.once(key, lambda: read_sources(self.sources, self.read.build(), (), cache, align))
 
     def n_folds(self, rows: int) -> int:
         """Return the number of folds for a log of this many rows.
@@ -44,8 +81,19 @@ class LogSpec(LogSettings, DataSpec):
         """Read and check the log, once for each cache."""
         from cbandit.logs.reading.loading import load_log
 
-        key = ("log", self.model_dump(exclude={"folds"}))
-        return cache.once(key, lambda: load_log(self.sheet(cache), self, self.drop, self._items_sheet(cache)))
+        def load() -> Log:
+            sheet = self.sheet(cache)
+            items = self._items_sheet(cache)
+            saved = {name: path for name, path in self.candidates.items() if isinstance(path, Path)}
+            columns = {name: each for name, each in self.candidates.items() if name not in saved}
+            log = load_log(sheet, self.but(candidates=columns), self.drop, items)
+            if not saved:
+                return log
+            from cbandit.problems.saved_candidates import with_saved_candidates
+
+            return with_saved_candidates(log, saved, sheet, items, source_names(self.sources))
+
+        return cache.once(("log", self.model_dump(exclude={"folds"})), load)
 
     def _items_sheet(self, cache: Cache) -> Sheet | None:
         if self.items is None:

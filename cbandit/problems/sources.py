@@ -1,6 +1,6 @@
 """Validates and reads the sources of rows: files and data frames. A config holds only a data frame's hash."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
@@ -102,9 +102,16 @@ def source_names(sources: Sequence[Source]) -> list[str]:
 
 
 def read_sources(
-    sources: Sequence[Source], options: ReadOptions, optional: Sequence[str], cache: Cache
+    sources: Sequence[Source],
+    options: ReadOptions,
+    optional: Sequence[str],
+    cache: Cache,
+    align: Callable[[dict[str, Grid]], dict[str, Grid]] | None = None,
 ) -> Sheet:
-    """Read the sources, and stack their rows into one table. Only the `optional` columns may be absent from some."""
+    """Read the sources, and stack their rows into one table. Only the `optional` columns may be absent from some.
+
+    If `align` is given, it checks and adjusts the sources' cells by name, and any column may then be absent.
+    """
     from cbandit.tables.reading.formats import read_grid
     from cbandit.tables.reading.joining import join
     from cbandit.tables.reading.sheet import Sheet
@@ -113,4 +120,7 @@ def read_sources(
     if len(grids) == 1:
         return Sheet.interpret(grids[0], options)
     named = dict(zip(source_names(sources), grids, strict=True))
+    if align:
+        named = align(named)
+        optional = [column for grid in grids for column in grid.cells.columns]
     return Sheet.interpret(join(named, options, optional), options)

@@ -55,7 +55,8 @@ class LogFindings(Findings):
 def fixed_policies(pooled: Pooled) -> dict[str, str]:
     """Return a line on each policy that the config does not list: the candidates and the built-in baselines."""
     return (
-        dict.fromkeys(pooled.families.candidates, "Your own candidate, as its columns give it.") | _BASELINES
+        dict.fromkeys(pooled.families.candidates, "Your own candidate, as its columns or its file give it.")
+        | _BASELINES
     )
 
 

@@ -1,11 +1,13 @@
 """Fits the linear and logistic models on items: one weight vector, on the products of item and context features."""
 
-from typing import Annotated, NamedTuple
+from copy import deepcopy
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
 from cbandit.core.arrays import Floats, Ints
 from cbandit.core.blocks import Block
+from cbandit.core.growth import Growth
 from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.core.prediction import NO_CHOOSER, Chooser, Needs, Prediction, Rule
 from cbandit.core.state import Shape, require
@@ -114,6 +116,23 @@ class ItemLinearModel(Model):
             rows = np.arange(len(part))
             block = Block(~rows, part.rewards[:, None].copy(), rows, part.slots, np.empty((0, 1)))
             self._play(part.offers, block, part.weights, NO_CHOOSER)
+
+    def inherit(self, smaller: Self, growth: Growth) -> None:
+        """Widen the posterior to more context features, whose weights start at the prior."""
+        state = deepcopy(smaller.state)
+        old = state.posterior
+        q, d, p = self.state.posterior.covariance.shape
+        if d == old.covariance.shape[1]:
+            self.state = state
+            return
+        has_intercept = d > len(growth.missing)
+        from_old, from_new = (np.kron(np.eye(q), each) for each in growth.weight_maps(has_intercept))
+        if not from_old.size:  # with no context and no intercept, x was a constant 1, which is now gone
+            from_old = np.zeros((p, q))
+        covariance = from_old @ old.covariance.reshape(from_old.shape[1], -1) @ from_old.T
+        covariance += from_new @ from_new.T / old.ellipsoid[0]
+        posterior = old._replace(covariance=covariance.reshape(q, d, p), weights=old.weights @ from_old.T)
+        self.state = state._replace(posterior=posterior)
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
         if chooser := rule.chooser(block.probabilities):

@@ -1,13 +1,15 @@
 """Adapts any model to items: it sees a single arm, whose rows join a round's context to an item's features."""
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import replace
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints
 from cbandit.core.blocks import Block
+from cbandit.core.growth import Growth
 from cbandit.core.offers import NO_ARM, Catalogue, Logged, Offers
 from cbandit.core.prediction import Needs, Prediction, Rule
 from cbandit.core.state import (
@@ -117,6 +119,16 @@ class SharedRegression(Model):
         else:
             self.model.update(rows)
         self.state = self.state._replace(rewards=self.state.rewards + len(rows))
+
+    def inherit(self, smaller: Self, growth: Growth) -> None:
+        d = len(growth.missing)
+        m = self.catalogue.n_features + len(self.state.flagged)
+        # Where the columns of `paired_rows` have moved to. Each of an item's features may have d products.
+        starts = d + m + d * np.arange(m if self._crossed else 0)
+        places = np.r_[growth.places, d + np.arange(m), (starts[:, None] + growth.places).ravel()]
+        missing = np.pad(growth.missing, (0, m + d * len(starts)))
+        self.model.inherit(smaller.model, Growth(ONE_ARM, places, missing))
+        self.state = deepcopy(smaller.state)
 
     def play(self, offers: Offers, block: Block, rule: Rule) -> None:
         if self.model.learns_by_row:

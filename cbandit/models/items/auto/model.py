@@ -12,12 +12,13 @@ and m is the length of a, including the one-hot features that a small catalogue'
 """
 
 from dataclasses import dataclass, replace
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
 from cbandit.core.arrays import Bools, Floats, Ints, Singles
 from cbandit.core.features import Layout
+from cbandit.core.growth import Growth as PolicyGrowth
 from cbandit.core.offers import NO_ARM, Logged, Offers
 from cbandit.core.prediction import Needs, Prediction
 from cbandit.core.state import Shape, Sizes, Within, require
@@ -382,6 +383,17 @@ class ItemAutoModel(Batched):
     def adopt(self, state: ItemAutoState) -> None:
         require(0 <= state.size - state.learned < self.batch_size(state.learned))
         self.state = state
+
+    def inherit(self, smaller: Self, growth: PolicyGrowth) -> None:
+        """Refit on the other model's history, with wider contexts."""
+        old = smaller.state
+        self._reset(old.seed, self.state.context_scaler, old.option_scaler, old.flagged)
+        if old.size:
+            history = History._make(column[: old.size] for column in old.history)
+            contexts = self.state.context_scaler(growth.contexts(smaller.training_rows()))
+            self.state.history = history._replace(contexts=contexts)
+            self.state.size = old.size
+            self._refit()
 
     def training_rows(self) -> Floats:
         return self.state.context_scaler.inverse(self.state.history.contexts[: self.state.size])
