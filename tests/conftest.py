@@ -2,6 +2,7 @@ import logging
 import os
 import random
 import secrets
+import signal
 
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", COLUMNS="200")
 
@@ -11,6 +12,9 @@ from typer.testing import CliRunner
 
 import cbandit
 from cbandit.cli.commands import app
+
+# A shell starts a background job with Ctrl-C ignored, and the tests that press it would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
