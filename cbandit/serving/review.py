@@ -22,6 +22,7 @@ _LEAST_MEAN_WEIGHT = (
 )
 _SURE_Z = 4.0  # a shift in the mean reward is reported from this many standard errors
 _LEAST_SHIFT = 0.05  # and from this many standard deviations of a reward
+_MOSTLY_KEPT = 0.8
 _LEAST_KEPT = 0.3  # a model that keeps a smaller share of its earlier rows' weight has seen a change
 
 
@@ -122,7 +123,9 @@ def tell(found: Review) -> None:
         remedy = (
             "This policy does not forget as a change calls for, so consider training one on the latest rows."
         )
-        if found.kept is not None:
+        if found.kept is not None and found.kept > _MOSTLY_KEPT:
+            remedy = "It will forget its earlier rows if the next batches bear that out."
+        elif found.kept is not None:
             remedy = f"The earlier rows now count {found.kept:.0%} as much as they did."
         alert(f"The world has changed: the arms no longer compare as the policy had learned. {remedy}")
     elif found.change is Change.LEVEL:
