@@ -71,4 +71,5 @@ def _evaluator_of(split: Split, values: Floats) -> Evaluator:
     # An event that the log happens to lack is still possible, and the interval of its rate must allow for that.
     limits = (0.0, 1.0) if _is_binary(values) else None
     sample = Sample(values[split.rows], split.sample.groups, limits, split.counts, split.log.sequential)
-    return replace(split, log=replace(split.log, rewards=values), sample=sample).evaluator
+    log = replace(split.log, rewards=values, costs=replace(split.log.costs, weight=0.0))
+    return replace(split, log=log, sample=sample).evaluator
