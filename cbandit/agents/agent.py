@@ -217,6 +217,9 @@ class ModelAgent(Agent):
     `trained_rule`, if given, replaces `rule` from the end of training until the next reward is shown.
     """
 
+    subtracts_costs = False
+    """Whether it subtracts the offers' costs from its predictions. If not, its model learns the rewards net of them."""
+
     def __init__(
         self, model: Model, rule: Rule, generators: Generators, trained_rule: Rule | None = None
     ) -> None:
@@ -237,7 +240,7 @@ class ModelAgent(Agent):
         )
 
     def fit(self, logged: Logged, n_rounds: int) -> None:
-        self.model.fit(logged)
+        self.model.fit(logged.before_costs() if self.subtracts_costs else logged)
         self.clock = n_rounds
         self.rule = self._trained_rule
 
@@ -254,11 +257,17 @@ class ModelAgent(Agent):
 
     def _learn(self, logged: Logged) -> None:
         if len(logged):
-            self.model.update(logged)
+            self.model.update(logged.before_costs() if self.subtracts_costs else logged)
             self.rule = self._learning_rule
 
+    def _predict(self, offers: Offers, needs: Needs) -> Prediction:
+        if offers.costs is None or not self.subtracts_costs:
+            return self.model.predict(offers, needs)
+        # With `needs.bonus` a model may be exact only for the arm that leads before costs.
+        return self.model.predict(offers, needs._replace(bonus=np.nan)).less(offers.by_slot(offers.costs))
+
     def _decide(self, offers: Offers, rounds: Ints, choices: Choices) -> None:
-        prediction = self.model.predict(offers, self.rule.needs)
+        prediction = self._predict(offers, self.rule.needs)
         self.rule.choose(prediction, offers.counts, rounds, choices.slots, choices.probabilities)
         choices.scores[:] = self._scores(prediction)
 
@@ -280,7 +289,7 @@ class ModelAgent(Agent):
             return means, sds
         for start in range(0, len(offers), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
-            prediction = self.model.predict(self.transformed(offers[rows]), Needs(sd))
+            prediction = self._predict(self.transformed(offers[rows]), Needs(sd))
             means[rows], sds[rows] = prediction.as_rewards()
         return means, sds
 

@@ -243,11 +243,13 @@ class ComposedSpec(PolicyBase):
         if isinstance(self.rule, UserRuleSpec):
             user_rule = self.rule.build_for(setup, generators)
             kind = CountingAgent if user_rule.wants_counts else ModelAgent
-            return self._with_initial_pulls(kind(model, user_rule, generators))
-        trained_spec = self.rule.after_training()
-        trained_rule = None if trained_spec is self.rule else trained_spec.build(generators)
-        rule = self.rule.build(generators)
-        return self._with_initial_pulls(ModelAgent(model, rule, generators, trained_rule))
+            agent = kind(model, user_rule, generators)
+        else:
+            trained_spec = self.rule.after_training()
+            trained_rule = None if trained_spec is self.rule else trained_spec.build(generators)
+            agent = ModelAgent(model, self.rule.build(generators), generators, trained_rule)
+        agent.subtracts_costs = self.contextual and not self.is_tree  # a tree must do just what its rules say
+        return self._with_initial_pulls(agent)
 
     def check(self, outline: Outline, cache: Cache) -> None:
         if self.carry == "learned" and outline.items:

@@ -64,6 +64,15 @@ def evaluate(
         list[str] | None,
         Option(metavar="COL[=WEIGHT]", help="Estimate this too. A weight adds it to the reward. Repeatable."),
     ] = None,
+    cost: Annotated[
+        list[str] | None,
+        Option(
+            metavar="ARM=VALUE", help="An arm's cost: a number, or a column of it in each row. Repeatable."
+        ),
+    ] = None,
+    cost_weight: Annotated[
+        float | None, Option(metavar="X", help="What a unit of cost takes from the reward.", show_default="1")
+    ] = None,
     candidate: Annotated[
         list[str] | None,
         Option(
@@ -108,6 +117,8 @@ def evaluate(
         "candidates": parse_named_columns("--candidate", candidate),
         "rankings": parse_named_columns("--ranking", ranking),
         "outcomes": parse_values("--outcome", outcome),
+        "costs": parse_values("--cost", cost),
+        "cost_weight": cost_weight,
         "baseline": baseline,
         "budget": budget,
         "by": by,

@@ -15,7 +15,7 @@ Rewording = Callable[[str], str]
 
 _SAME_NAME = (
     "action reward propensity drop group weight time available items minimize baseline budget by sequential whole_log "
-    "wait missing_reward text embedding"
+    "cost_weight wait missing_reward text embedding"
 )
 _OPTIONS = {key: f"--{key.replace('_', '-')}" for key in _SAME_NAME.split()}
 _OPTIONS |= {
@@ -23,6 +23,7 @@ _OPTIONS |= {
     "candidates": "--candidate",
     "rankings": "--ranking",
     "outcomes": "--outcome",
+    "costs": "--cost",
 }
 """The option of `evaluate` for each key of a log that has one."""
 _KEYS = {option: key for key, option in _OPTIONS.items()}

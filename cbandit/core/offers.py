@@ -101,6 +101,7 @@ class Offers:
     average: Floats | None = (
         None  # (n, m): the mean features of the whole round, where `at` has kept one option
     )
+    costs: Floats | None = None  # (n, K): what each arm costs, if that differs by round
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Offers:
@@ -128,9 +129,9 @@ class Offers:
         return len(self.contexts)
 
     def __getitem__(self, rows: Index) -> Offers:
-        optional: tuple[Any, ...] = (self.offered, self.raw, self.options, self.average)
-        offered, raw, options, average = (None if part is None else part[rows] for part in optional)
-        return Offers(self.contexts[rows], self.catalogue, offered, raw, options, average)
+        optional: tuple[Any, ...] = (self.offered, self.raw, self.options, self.average, self.costs)
+        offered, raw, options, average, costs = (None if part is None else part[rows] for part in optional)
+        return Offers(self.contexts[rows], self.catalogue, offered, raw, options, average, costs)
 
     def at(self, rows: Ints, slots: Ints) -> Offers:
         """Return one round for each (row, slot) pair, which offers only that option."""
@@ -293,6 +294,18 @@ class Logged:
     @property
     def weights(self) -> Floats:
         return np.ones(len(self)) if self.importance is None else self.importance
+
+    def before_costs(self) -> Logged:
+        """Return the same rows, with the offers' costs added back to the rewards."""
+        if self.offers.costs is None:
+            return self
+        costs = self.offers.costs[np.arange(len(self)), self.arms]
+        rewards = self.rewards + costs
+        # Models recognise rewards such as 0 and 1, which rounding must not disguise.
+        rewards = np.where(
+            np.abs(rewards - rewards.round()) < 1e-14 * np.abs(costs), rewards.round(), rewards
+        )
+        return replace(self, offers=replace(self.offers, costs=None), rewards=rewards)
 
     def chosen(self) -> Logged:
         """Return the same rows, each offering only the option that was chosen."""

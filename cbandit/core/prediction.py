@@ -46,6 +46,11 @@ class Prediction(NamedTuple):
         p = probabilities_from_log_odds(self.mean)
         return p, p * (1 - p) * self.sd
 
+    def less(self, costs: Floats) -> Prediction:
+        """Return the prediction of the rewards less these known (n, width) costs."""
+        rewards = Prediction(*self.as_rewards()) if self.log_odds else self
+        return rewards._replace(mean=rewards.mean - costs)
+
 
 def probabilities_from_log_odds(log_odds: Floats) -> Floats:
     """Convert log-odds to probabilities with the logistic function, without overflow."""

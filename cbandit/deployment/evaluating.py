@@ -86,6 +86,8 @@ def _as_log(database: Database, identity: str, cursor: Cursor, logged: Decisions
     arms = set(map(str, offers.ids))
     keys["minimize"] = latest.minimize
     keys["costs"] = {arm: cost for arm, cost in latest.costs.items() if arm in arms}
+    if latest.cost_weight != 1:
+        keys["cost_weight"] = latest.cost_weight
     notes = [logged.describe(missing, database.name)]
     tables = {}
     if any(offers.rows):

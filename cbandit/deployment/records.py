@@ -118,7 +118,8 @@ class Version(NamedTuple):
     item: str | None  # the name of the items' column of ids
     listing_keys: list[str]  # the keys of a context that may list its available arms
     minimize: bool
-    costs: dict[str, float]
+    costs: dict[str, float | str]  # a number, or a key of the context
+    cost_weight: float = 1.0
 
     @classmethod
     def of(cls, definition: Definition, own_items: ItemTable | None) -> Self:
@@ -130,7 +131,9 @@ class Version(NamedTuple):
             item=definition.items.key if definition.items else None,
             listing_keys=[name for name, _ in definition.availability_columns],
             minimize=arms.sign < 0,
-            costs={name: cost for name, cost in zip(arms.names, arms.costs, strict=True) if cost},
+            costs={name: cost for name, cost in zip(arms.names, arms.costs, strict=True) if cost}
+            | arms.cost_columns,
+            cost_weight=arms.cost_weight,
         )
 
     def refuse_unrelated(self, others: Iterable[Version], database: str) -> None:

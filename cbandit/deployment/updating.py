@@ -31,7 +31,6 @@ from cbandit.deployment.reading import (
 from cbandit.deployment.records import ItemTable, Version
 from cbandit.deployment.schema import updates
 from cbandit.deployment.waiting import Wait, read_missing_reward, read_wait
-from cbandit.serving.arms import Arms
 from cbandit.serving.cursor import Cursor
 from cbandit.serving.file import PolicyParts
 from cbandit.serving.items import read_items
@@ -209,7 +208,12 @@ def _items(parts: PolicyParts, offers: LoggedOffers, allow_new: Collection[str])
     costs = tuple(arms.costs[first] for first in first_of)
     ids = tuple(distinct.catalogue.ids[first] for first in first_of)
     catalogue = replace(distinct.catalogue, ids=ids, features=features)
+    cost_columns = {
+        str(label): arms.cost_columns[id] for label, id in enumerate(ids) if id in arms.cost_columns
+    }
     options = Options(
-        Arms(tuple(labels), costs, arms.sign, arms.needs_binary), catalogue, distinct.in_policy[first_of]
+        replace(arms, actions=tuple(labels), costs=costs, cost_columns=cost_columns),
+        catalogue,
+        distinct.in_policy[first_of],
     )
     return options, labels

@@ -184,10 +184,14 @@ class RunPolicy:
         actions: tuple[Action, ...] = names
         if column:
             actions = self._sheet.actions(find_column(self._sheet.frame, column, "environment"), names)
-        costs = source.costs.tolist() if isinstance(source, Log) else []
-        costs += [0.0] * (len(names) - len(costs))
-        sign = source.sign if isinstance(source, Log) else 1
-        return Arms(actions, tuple(costs), sign, spellings=spellings_of(actions, names))
+        arms = Arms(actions, (0.0,) * len(names), spellings=spellings_of(actions, names))
+        if not isinstance(source, Log):
+            return arms
+        costs = source.costs
+        fixed = (*costs.fixed.tolist(), *arms.costs[len(costs.fixed) :])
+        return replace(
+            arms, costs=fixed, sign=source.sign, cost_columns=costs.columns, cost_weight=costs.weight
+        )
 
     def _history(self, rows_learned: int, data: Table | LongTable | Split) -> History:
         """Return the record of what the policy was trained on.

@@ -274,10 +274,11 @@ class _Scan:
         log = self.split.log
         chosen = self._supported & (np.arange(self._scores.shape[1]) == choices[:, None])
         others = self._supported & ~chosen
-        # An outcome that is not in yet reads as 0. Scores that count other outcomes cannot show that.
-        if log.outcomes.min() != 0 or log.outcome_weights or not others.any():
+        # An outcome that is not in yet reads as 0. Scores with other outcomes or costs by row cannot show that.
+        if log.outcomes.min() != 0 or log.outcome_weights or log.costs.columns or not others.any():
             return np.zeros(len(self.cuts), bool)
-        outcomes = log.sign * (self._scores + log.costs[log.on_offer.layout[self.split.rows[self.rows]]])
+        costs = log.costs.weight * log.costs.fixed[log.on_offer.layout[self.split.rows[self.rows]]]
+        outcomes = log.sign * (self._scores + costs)
         first, second = (
             self._halves((outcomes * arms).sum(axis=1) / np.maximum(arms.sum(axis=1), 1), arms.any(axis=1))
             for arms in (chosen, others)

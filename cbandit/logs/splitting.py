@@ -59,15 +59,20 @@ class Split:
     def evaluator(self) -> Evaluator:
         """The evaluator of this split. It is lazy because it fits the reward model, which training does not need."""
         arms = self.log.on_offer
+        taken = arms.taken[self.rows]
         rng = self.streams("reward model")
         has_features = arms.catalogue.feature_names and not self.models.factors and self.counts is None
         if arms.by_slot or has_features:
             expected = cross_fit(
                 self.folds, self.supported.shape[1], partial(self._predict_item_rewards, rng)
             )
+        elif (
+            costs := self.log.costs.charged_by_row(self.rows)
+        ) is not None:  # they are known, so not modelled
+            paid = costs[np.arange(len(taken)), taken]
+            expected = self.models.expected_rewards(self.sample.rewards + paid, rng) - costs
         else:
             expected = self.models.expected_rewards(self.sample.rewards, rng)
-        taken = arms.taken[self.rows]
         sample = self.sample
         residuals = sample.rewards - expected[np.arange(len(taken)), taken]
         if sample.groups is not None and self.log.arms_within_groups != "together":

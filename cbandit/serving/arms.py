@@ -1,7 +1,7 @@
 """Holds a policy's arms as its user knows them: their names, their types and their costs."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -31,6 +31,8 @@ class Arms:
     sign: int = 1  # -1 if a lower reward is better
     needs_binary: str | None = None  # the model's name for an error, if it takes only rewards of 0 or 1
     spellings: tuple[str, ...] = ()  # the names as a file wrote them. Empty if `str(action)` gives them all
+    cost_columns: dict[str, str] = field(default_factory=dict)  # by name, for arms whose cost differs by row
+    cost_weight: float = 1.0  # what a unit of cost takes from the reward
     owner: Annotated[str, SCRATCH] = "the policy"  # the subject of the error "... has no arm"
 
     def check(self) -> None:

@@ -79,7 +79,7 @@ def cold_start(
     seed: int,
     explore: float | str,
     minimize: bool,
-    costs: Mapping[Any, float],
+    costs: Mapping[Any, float | str],
     horizon: int | None,
     items: Any = None,
     item: str | None = None,
@@ -192,7 +192,9 @@ def _read_items(
     return encoding, ids, None if features is None else features[rows]
 
 
-def _checked_arms(arms: Sequence[Any], minimize: bool, costs: Mapping[Any, float], most_arms: int) -> Arms:
+def _checked_arms(
+    arms: Sequence[Any], minimize: bool, costs: Mapping[Any, float | str], most_arms: int
+) -> Arms:
     """Check the user's arms and costs, and return them as `Arms`."""
     actions: tuple[Any, ...] = ()
     if not isinstance(arms, str | int):
@@ -206,11 +208,15 @@ def _checked_arms(arms: Sequence[Any], minimize: bool, costs: Mapping[Any, float
         raise InputError("arms: an arm is listed twice.")
     checked = Arms(actions, (), -1 if minimize else 1)
     cost_by_arm = [0.0] * len(actions)
+    columns = {}
     for arm, cost in costs.items():
+        if isinstance(cost, str):
+            columns[checked.names[checked.place(arm)]] = cost
+            continue
         if not isinstance(cost, int | float | np.number) or not math.isfinite(cost):
             raise InputError(f"costs: the cost of {arm!r} is {cost!r}, which is not a finite number.")
         cost_by_arm[checked.place(arm)] = float(cost)
-    return replace(checked, costs=tuple(cost_by_arm))
+    return replace(checked, costs=tuple(cost_by_arm), cost_columns=columns)
 
 
 def _fit_encoder(

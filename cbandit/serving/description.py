@@ -21,12 +21,14 @@ def describe_policy(definition: Definition, spec: PolicyBase, agent: Agent, hist
     arms = definition.arms
     budget = definition.budget
     costs = [f"{name} {cost:g}" for name, cost in zip(arms.names, arms.costs, strict=True) if cost]
+    costs += [f"{name} in the column {column}" for name, column in arms.cost_columns.items()]
     facts = {
         "Policy": definition.name + (", frozen" if definition.frozen else ""),
         "Settings": " ".join(dump_yaml([spec.plain(defaults=False)], inline=True).split())[1:-1],
         "Source": definition.source or "started cold",
         "Items" if definition.items else "Arms": listing(arms.names, _MOST_SHOWN),
         "Costs": listing(costs, _MOST_SHOWN),
+        "Cost weight": arms.cost_weight != 1 and f"{arms.cost_weight:g}",
         "Rewards": _describe_rewards(definition, history),
         "Also counts": listing(f"{weight:g} × {name}" for name, weight in definition.outcome_weights.items()),
         "Exploration": _describe_exploration(definition),

@@ -23,6 +23,7 @@ def migrate(content: Plain) -> Plain:
     old = content["blueprint"]  # format 1's name for the definition
     terms = old["terms"]
     arms = _only(terms, "actions", "costs", "sign") | {"needs_binary": terms["binary"], "spellings": []}
+    arms |= {"cost_columns": {}, "cost_weight": 1.0}
     definition = _without(old, "terms", "taught") | {
         "arms": arms,
         "encoder": _encoder(old["encoder"]),

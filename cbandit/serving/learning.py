@@ -16,6 +16,7 @@ from cbandit.learn.nuisance.folds import expand_counts
 from cbandit.logs.reading.times import named_times, read_times
 from cbandit.serving.arms import Arms, given_arms
 from cbandit.serving.batches import Batch
+from cbandit.serving.costs import costs_in_batch
 from cbandit.serving.definition import Definition
 from cbandit.serving.familiarity import way_to_allow
 from cbandit.serving.history import History, Review, fingerprints
@@ -59,6 +60,7 @@ class Outcomes:
     arms: Ints  # (n,): the arm that each row was given
     rewards: pd.Series  # in the user's own units and sign
     net: Floats  # the rewards as agents maximise them, with the sign and the costs applied
+    costs: Floats | None  # (n, K): those that differ by row
     propensities: Floats | None
     weights: Ints | None  # the number of identical rows that each stands for
     times: Floats | None  # NaN where unknown
@@ -68,9 +70,11 @@ class Outcomes:
 
     def logged(self, rows: Ints, contexts: Floats, raw: Any) -> Logged:
         """Return some of the rows as an agent learns them, given their encoded contexts and their raw values."""
-        optional: tuple[Any, ...] = (self.offered, self.propensities, self.times)
-        offered, propensities, times = (None if part is None else part[rows] for part in optional)
-        logged = self.options.logged(contexts, raw, offered, self.arms[rows], self.net[rows], propensities)
+        optional: tuple[Any, ...] = (self.offered, self.propensities, self.times, self.costs)
+        offered, propensities, times, costs = (None if part is None else part[rows] for part in optional)
+        logged = self.options.logged(
+            contexts, raw, offered, self.arms[rows], self.net[rows], propensities, costs
+        )
         return replace(logged, times=times)
 
     def with_own_arms(self, options: Options) -> Outcomes:
@@ -125,9 +129,11 @@ def read_outcomes(
 
     cells = batch.numbers(columns.reward, "reward")
     rewards = pd.Series(read_rewards(cells), cells.index, name=cells.name)
+    costs = costs_in_batch(batch, options.arms, arms[:, None])
+    paid = np.array(options.arms.costs)[arms] + (0 if costs is None else costs[np.arange(len(arms)), arms])
     others_add = 0.0 if columns.outcomes_included else weighed_batch(definition.outcome_weights, batch)
     net = net_reward(
-        np.asarray(rewards, np.float64) + others_add, options.arms.sign, np.array(options.arms.costs)[arms]
+        np.asarray(rewards, np.float64) + others_add, options.arms.sign, options.arms.cost_weight * paid
     )
     if model := options.arms.needs_binary:
         refuse_rows(cells, ~np.isin(net, (0, 1)), "the reward is not 0 or 1", f"That does not suit {model}.")
@@ -139,7 +145,7 @@ def read_outcomes(
     others = (columns.time, available if isinstance(available, str) else None)
     roles = [*named, *filter(None, others)]
     return Outcomes(
-        batch, options, offered, arms, rewards, net, propensities, weights, times, roles, arms_learned
+        batch, options, offered, arms, rewards, net, costs, propensities, weights, times, roles, arms_learned
     )
 
 

@@ -62,12 +62,18 @@ class Options:
         size = max(_VALUES_AT_ONCE // (n_features + width * (self.catalogue.n_features + 1)), 1)
         return [slice(start, start + size) for start in range(0, n, size)]
 
-    def offers(self, contexts: Floats, raw: Any, offered: Ints | None) -> Offers:
-        """Return the rows as an agent takes them, without any slots that are empty in every row."""
+    def offers(self, contexts: Floats, raw: Any, offered: Ints | None, costs: Floats | None = None) -> Offers:
+        """Return the rows as an agent takes them, without any slots that are empty in every row.
+
+        `costs` are the (n, K) costs that differ by row, if there are any.
+        """
         if offered is not None:
             is_all = offered.shape[1] == len(self.catalogue) and (offered != NO_ARM).all()
             offered = None if is_all else offered[:, : (offered != NO_ARM).sum(axis=1).max()].copy()
-        return Offers(contexts, self.catalogue, offered, raw)
+        return Offers(contexts, self.catalogue, offered, raw, costs=self._charged(costs))
+
+    def _charged(self, costs: Floats | None) -> Floats | None:
+        return None if costs is None else self.arms.cost_weight * costs
 
     def logged(
         self,
@@ -77,12 +83,14 @@ class Options:
         arms: Ints,
         net: Floats,
         propensities: Floats | None,
+        costs: Floats | None = None,
     ) -> Logged:
         """Return outcomes as an agent learns them. Each of `arms` must have been on offer in its row."""
         if self.mean_options is not None:
             offers = Offers(contexts, self.catalogue, arms[:, None], raw, average=self.mean_options[arms])
+            offers = replace(offers, costs=self._charged(costs))
         else:
-            offers = self.offers(contexts, raw, offered)
+            offers = self.offers(contexts, raw, offered, costs)
         slots = arms if offers.offered is None else (offers.offered == arms[:, None]).argmax(axis=1)
         return Logged(offers, slots, net, propensities)
 
@@ -232,7 +240,7 @@ class OptionSource:
             for name, place in zip(names, places, strict=True)
         )
         costs = tuple(0.0 if place == NO_ARM else own_arms.costs[place] for place in places)
-        arms = Arms(tuple(actions), costs, own_arms.sign, own_arms.needs_binary, owner=owner)
+        arms = replace(own_arms, actions=tuple(actions), costs=costs, spellings=(), owner=owner)
         return Options(arms, replace(catalogue, ids=ids, features=features), places)
 
     def _memory_keys(self, name: str, context: Floats | None) -> list[Hashable]:

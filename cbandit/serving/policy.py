@@ -22,6 +22,7 @@ from cbandit.core.progress import with_progress
 from cbandit.core.wording import counted, fold, joined
 from cbandit.serving.arms import Arms, given_arms, is_arm_name
 from cbandit.serving.contexts import Context, as_context, available_in, read_propensity, read_reward
+from cbandit.serving.costs import costs_in_batch, costs_in_context
 from cbandit.serving.deciding import (
     Decisions,
     chances_of,
@@ -94,6 +95,7 @@ class Policy:
             as the policy's uncertainty warrants.
         minimize: Whether a lower reward is better.
         costs: A dict from arms to their costs, in the reward's units. An arm that is left out costs nothing.
+            A cost may be the name of a column that holds it in each context.
         horizon: The number of rounds to come, for a class of your own that asks for it.
 
     Example:
@@ -117,7 +119,7 @@ class Policy:
         seed: int | None = None,
         explore: Explore = 0.0,
         minimize: bool = False,
-        costs: Mapping[Any, float] | None = None,
+        costs: Mapping[Any, float | str] | None = None,
         horizon: int | None = None,
     ) -> None:
         from cbandit.serving.cold import ColumnChoices, cold_start
@@ -305,6 +307,7 @@ class Policy:
 
             # The quick path, which makes no arrays, is for the policy's own fixed arms, with nothing to restrict them.
             has_own_arms = items is None and arms is definition.arms and definition.support is None
+            has_own_arms = has_own_arms and not arms.cost_columns
             if has_own_arms and explorer.agent.decides_by_row and not explorer.samples:
                 slot, propensity, scores = decide_one(explorer, x, offered)
                 actions = arms.actions if offered is None else [arms.actions[arm] for arm in offered]
@@ -375,7 +378,9 @@ class Policy:
         self, options: Options, x: Floats, context: Context, offered: list[int] | None
     ) -> Offers:
         places = options.offered(1, None if offered is None else np.array([offered]))
-        return options.offers(x[None], self._raw(context), places)
+        return options.offers(
+            x[None], self._raw(context), places, costs_in_context(context, options.arms, offered)
+        )
 
     def choose_many(
         self,
@@ -485,9 +490,11 @@ class Policy:
         """Encode a batch in chunks, and yield each one's rows and offers."""
         encoder = self._definition.encoder
         chunks = options.chunks(len(batch), len(encoder.features), offered)
+        costs = costs_in_batch(batch, options.arms, offered)
         for rows in with_progress(chunks, "Rows decided", len(batch)) if encoder.texts else chunks:
             encoded = self._encoded(batch.values.iloc[rows])
-            yield rows, options.offers(*encoded, None if offered is None else offered[rows])
+            row_costs = None if costs is None else costs[rows]
+            yield rows, options.offers(*encoded, None if offered is None else offered[rows], row_costs)
 
     def _allowed_and_available(
         self, batch: Batch, options: Options, offered: Ints | None
@@ -594,9 +601,10 @@ class Policy:
             options = options or self._option_source.to_learn([action], available is not None, x)
             arms = options.arms
             arm = arms.place(action)
-            net = _net_reward(reward + others_add, arms, arm)
+            costs = costs_in_context(context, arms, [arm]) if arms.cost_columns else None
+            net = _net_reward(reward + others_add, arms, arm, 0.0 if costs is None else costs.item(0, arm))
             agent = self._agent
-            if available is None and items is None and agent.learns_by_row:
+            if available is None and items is None and costs is None and agent.learns_by_row:
                 agent.update_row(x, arm, net)
             else:
                 offered = None
@@ -608,7 +616,7 @@ class Policy:
                 if offered is not None and arm not in offered:
                     raise InputError(f"The action {action!r} is not among the arms that were available.")
                 outcome = np.array([arm]), np.array([net]), np.array([chance])
-                agent.update(options.logged(x[None], self._raw(context), offered, *outcome))
+                agent.update(options.logged(x[None], self._raw(context), offered, *outcome, costs))
                 agent.refit(only_if_stale=True)
             history.add_rewards(reward, reward, 1)
             self._novelty.keep_if_novel(context, reward)
@@ -927,9 +935,9 @@ def parts_of(policy: Policy) -> Iterator[PolicyParts]:
         yield PolicyParts(policy._definition, policy._spec, policy._agent, policy._history)
 
 
-def _net_reward(reward: float, arms: Arms, arm: int) -> float:
+def _net_reward(reward: float, arms: Arms, arm: int, row_cost: float = 0.0) -> float:
     """Return what an agent learns from one reward, or raise InputError if its model cannot take that."""
-    net = net_reward(reward, arms.sign, arms.costs[arm])
+    net = net_reward(reward, arms.sign, arms.cost_weight * (arms.costs[arm] + row_cost))
     if arms.needs_binary and net not in (0, 1):
         raise InputError(f"The reward is {reward:g}, and {arms.needs_binary} needs 0 or 1.")
     return net

@@ -188,7 +188,13 @@ class _Evaluation:
         budget = self._log.budget
         is_rationed = budget and budget.binds
         learns_online = entry.protocol.learn and not entry.policy.batch
-        if learns_online and has_choice and not is_rationed and self._is_whole_log:
+        # Played rounds have no costs of their own.
+        if (
+            learns_online
+            and has_choice
+            and not (is_rationed or self._log.costs.columns)
+            and self._is_whole_log
+        ):
             tasks["replay"] = trials.replay
         return tasks
 
@@ -327,7 +333,7 @@ def _log_facts(spec: LogSpec, cache: Cache, split: Split) -> LogFacts:
     return {
         "reward": spec.reward,
         "sign": log.sign,
-        "costs": any(spec.costs.values()),
+        "costs": any(spec.costs.values()) and spec.cost_weight > 0,
         "estimated": log.propensities is None,
         "rows": log.size,
         "events": int(np.sum(log.is_event * (1 if log.counts is None else log.counts))),

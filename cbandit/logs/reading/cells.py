@@ -1,6 +1,4 @@
-"""Reads a log's actions, rewards and costs as arrays. A bad cell is refused, with its row number."""
-
-from collections.abc import Mapping
+"""Reads a log's actions and rewards as arrays. A bad cell is refused, with its row number."""
 
 import numpy as np
 import pandas as pd
@@ -60,12 +58,3 @@ def logged_arm(arm: str, arms: ArmNames, where: str) -> int:
             f"{suggest(arm, list(arms.places)[:1000])}"
         )
     return place
-
-
-def read_costs(costs: Mapping[str, float], arms: tuple[str, ...]) -> Floats:
-    """Return each arm's cost, (K,), with 0 for an arm that `costs` does not name."""
-    charges = np.zeros(len(arms))
-    names = ArmNames(arms)
-    for arm, cost in costs.items():
-        charges[logged_arm(arm, names, "environment.costs")] = cost
-    return charges

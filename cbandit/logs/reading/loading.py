@@ -15,8 +15,9 @@ from cbandit.logs.reading.arms import Arms, read_arms
 from cbandit.logs.reading.assignment import Assignment
 from cbandit.logs.reading.balance import BalanceTest
 from cbandit.logs.reading.candidates import candidate_columns, read_candidate
-from cbandit.logs.reading.cells import read_costs, read_outcomes
+from cbandit.logs.reading.cells import read_outcomes
 from cbandit.logs.reading.confounders import Confounders, ConfounderSearch
+from cbandit.logs.reading.costs import read_costs
 from cbandit.logs.reading.log import Log
 from cbandit.logs.reading.other_outcomes import read_other_outcomes, weighted_total
 from cbandit.logs.reading.post_action import PostAction, find_post_action
@@ -96,7 +97,7 @@ def load_log(
     outcomes = read_outcomes(frame[roles.named["reward"]])
     sign = -1 if settings.minimize else 1
     other_outcomes = read_other_outcomes(frame, settings.outcomes, sign)
-    costs = read_costs(settings.costs, arms)
+    costs = read_costs(settings.costs, settings.cost_weight, frame, on_offer)
     budget = read_budget(arms, settings.baseline, settings.budget, prefix="environment.")
     candidates = {
         name: read_candidate(sheet, name, candidate, on_offer)
@@ -190,7 +191,7 @@ def load_log(
         encoder=encoder,
         contexts=contexts,
         actions=actions,
-        rewards=net_reward(weighted_total(outcomes, other_outcomes), sign, costs[actions]),
+        rewards=net_reward(weighted_total(outcomes, other_outcomes), sign, costs.weight * costs.of(actions)),
         propensities=propensities,
         groups=groups,
         arms_within_groups=arms_within_groups(groups, actions),

@@ -12,6 +12,7 @@ from cbandit.core.offers import Offers
 from cbandit.logs.reading.arms import Arms
 from cbandit.logs.reading.balance import Imbalance, feature_blocks
 from cbandit.logs.reading.confounders import Confounders
+from cbandit.logs.reading.costs import Costs
 from cbandit.logs.reading.other_outcomes import OtherOutcome
 from cbandit.logs.reading.rankings import Ranking
 from cbandit.logs.reading.segments import Segments
@@ -47,7 +48,7 @@ class Log:
     notes: tuple[str, ...]
     caveats: tuple[str, ...]  # the notes that belong beside the verdict
     sign: int  # -1 if lower is better. Multiplying a reward by it restores the user's own sign
-    costs: Floats  # (K,)
+    costs: Costs
     outcomes: Floats  # (n,): the rewards as written
     reward_column: str
     other_outcomes: dict[str, OtherOutcome]  # by column
@@ -103,7 +104,9 @@ class Log:
         values = raw_rows_of(self.encoder, self.frame.iloc[rows]) if raw else None
         arms = self.on_offer
         offered = arms.offered[rows] if arms.by_slot and arms.offered is not None else None
-        return Offers(self.contexts[rows], arms.catalogue, offered, values)
+        return Offers(
+            self.contexts[rows], arms.catalogue, offered, values, costs=self.costs.charged_by_row(rows)
+        )
 
     @property
     def order(self) -> Ints:

@@ -53,11 +53,17 @@ class Roles:
             for column in ranking_columns(frame, name, ranking):
                 _refuse_taken(column, {role: named[role] for role in ("action", "reward")}, "rankings")
                 others[column] = f"the ranking {name}"
+        costs = {}
+        for arm, cost in settings.costs.items():
+            if isinstance(cost, str):
+                column = find_column(frame, cost, "environment.costs")
+                _refuse_taken(column, named, "costs")
+                costs[column] = f"the cost of {arm!r}"
         outcomes: list[str] = []
         for name in settings.outcomes:
             column = find_column(frame, name, "environment.outcomes")
             _refuse_taken(column, named | {"outcome": column if column in outcomes else ""}, "outcomes")
-            if column in (*asked_for, *candidate_columns, *others):
+            if column in (*asked_for, *candidate_columns, *others, *costs):
                 raise InputError(
                     f"{column!r} is already the outcome, so no policy may know it when it chooses."
                 )
@@ -71,7 +77,7 @@ class Roles:
         ]
         wanted = (asked_for or set(rest)) - dropped
         kept = [name for name in frame.columns if name in wanted]
-        return cls(named, kept, asked_for, [name for name in rest if name not in wanted], others)
+        return cls(named, kept, asked_for, [name for name in rest if name not in wanted], others | costs)
 
     def segment(self, frame: pd.DataFrame, name: str) -> str:
         """Return the column that the setting `by` names. It may be any but the action or the reward."""

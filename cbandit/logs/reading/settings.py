@@ -48,8 +48,10 @@ class LogSettings(TextSettings):
 
     With a weight, weight × outcome is added to the reward. In its place, `lower` or `higher` says which is better.
     """
-    costs: dict[str, float] = Field(default_factory=dict)
-    """The cost of giving an arm, by the arm's name, in the reward's units."""
+    costs: dict[str, float | str] = Field(default_factory=dict)
+    """The cost of giving an arm, by the arm's name: a number, or a column of what it would cost in each row."""
+    cost_weight: float = Field(1.0, ge=0)
+    """What a unit of cost takes from the reward."""
     group: str | bool | None = None
     """A column of ids, such as customers, whose rows stay together in folds and count as one unit in intervals.
 
@@ -99,6 +101,16 @@ class LogSettings(TextSettings):
             if not name.strip() or not name.isprintable():
                 raise ValueError(f"{name!r} cannot be a {noun}'s name")
         return given
+
+    @field_validator("costs", mode="before")
+    @classmethod
+    def _numbers_or_columns(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        for arm, cost in given.items():
+            if _number(cost) is None and not isinstance(cost, str):
+                raise ValueError(f"the cost of {arm!r} must be a finite number or a column")
+        return {arm: cost if _number(cost) is None else _number(cost) for arm, cost in given.items()}
 
     @field_validator("outcomes", mode="before")
     @classmethod
