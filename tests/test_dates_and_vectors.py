@@ -189,3 +189,9 @@ def test_a_rule_on_a_wave_is_worded_as_hours_or_months():
     (part,) = encoded(pd.DataFrame({"t": MOMENTS}), named=["t"])[0].parts
     assert part.describe_wave("t[hour cos 1]", 0.6, np.inf) == "t is about 21:00 to 3:00"
     assert part.describe_wave("t[season cos 1]", -np.inf, -0.5) == "t is about May to August"
+
+
+def test_a_duration_that_gives_the_reward_away_is_left_out_of_a_log(log, evaluate):
+    rows = log[:400]
+    table = rows[["arm", "wait"]].assign(x=np.sin(range(400)), y=1 * (rows.wait > pd.Timedelta(hours=100)))
+    assert "'wait', which gives the reward away" in evaluate(table, folds=2).verdict

@@ -106,6 +106,11 @@ class Encoder:
         readers = {part.column for part in self.parts if isinstance(part, Date)}
         require(all(part.until in (None, *readers) for part in self.parts if isinstance(part, Date)))
 
+    def with_durations_as_numbers(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Return the source columns with each duration as a number of its unit, for checks that order or bin values."""
+        durations = [part for part in self.parts if isinstance(part, Duration)]
+        return frame.assign(**{part.column: part.read_column(frame[part.column]) for part in durations})
+
     def one_hot(self) -> Self:
         """Return a copy that gives flags in place of each factor's code, as `OneHot` does for encoded contexts."""
         parts = tuple(part.one_hot if isinstance(part, Factor) else part for part in self.parts)
