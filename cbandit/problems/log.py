@@ -131,6 +131,7 @@ class LogSpec(LogSettings, DataSpec):
             frame = with_blocks_as_levels(
                 log.frame, log.encoder.layout, log.contexts, log.outcomes, log.groups
             )
+            frame = log.encoder.with_durations_as_numbers(frame)
             return find_leaks(
                 frame.iloc[rows], log.actions[rows], log.arms, log.outcomes[rows], propensities, groups
             )

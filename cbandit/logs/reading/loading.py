@@ -145,6 +145,7 @@ def load_log(
     post_action = PostAction()
     if propensities is not None and not doubts_propensities:
         columns = with_blocks_as_levels(frame, encoder.layout, contexts, outcomes, groups)
+        columns = encoder.with_durations_as_numbers(columns)
         post_action = find_post_action(columns, imbalances, roles.asked_for, actions, outcomes)
     caveats += post_action.caveats
     if post_action.columns:

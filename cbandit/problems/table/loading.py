@@ -122,7 +122,9 @@ def load_table(
     labelled = bool(np.isin(outcomes.rewards, (0, 1)).all() and (outcomes.rewards.sum(axis=1) == 1).all())
     kept = source[list(encoder.columns)]
     contexts = encoder.encode(kept)
-    leaking = find_leaking_columns(kept, outcomes.rewards, encoder.layout, contexts)
+    leaking = find_leaking_columns(
+        encoder.with_durations_as_numbers(kept), outcomes.rewards, encoder.layout, contexts
+    )
     caveats = leak_caveats(leaking, "the best arm" if target is None else outcome_columns[0])
     means = _expected_rewards(sheet.frame, mean_columns, outcomes.arms) if mean_columns else None
     return Table(

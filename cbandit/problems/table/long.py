@@ -155,7 +155,9 @@ def load_long_table(
     columns = with_blocks_as_predictions(
         by_option[list(option_encoder.columns)], option_encoder.layout, options, rewards, round_of_row
     )
-    leaking = _leaking_columns(columns, round_of_row, starts, rewards)
+    leaking = _leaking_columns(
+        option_encoder.with_durations_as_numbers(columns), round_of_row, starts, rewards
+    )
     return LongTable(
         by_round[list(encoder.columns)],
         encoder,
