@@ -164,3 +164,16 @@ def test_uplift_on_items_forgets_too(tmp_path):
     for number in (2, 3, 4):
         policy.update_many(week(number, season=-1, level=1, policy=policy))
     assert policy.history.kept.min() < 0.2 and value(policy, -1) > 0.7
+
+
+def test_new_levels_get_effects_of_their_own(tmp_path):
+    def visits(number, liking_a, liking_b):
+        rng = np.random.default_rng([number, 1])
+        rows = week(number).assign(city=rng.choice([liking_a, liking_b], 500))
+        liked = np.where(rows.city == liking_a, "a", "b")
+        return rows.assign(reward=(rows.action == liked) + 0.3 * rng.normal(size=500))
+
+    policy = trained(visits(0, "Oslo", "Rome"), tmp_path)
+    policy.update_many(pd.concat([visits(1, "Oslo", "Rome"), visits(2, "Kyiv", "Lima")]))
+    for city, means in {"Oslo": [1, 0, 0], "Kyiv": [1, 0, 0], "Lima": [0, 1, 0]}.items():
+        assert policy.predict({"x": 0, "city": city})["mean"].tolist() == pytest.approx(means, abs=0.15)

@@ -25,7 +25,8 @@ _LEAST_NOISE = 0.7  # no period's noise is taken to be below this share of the t
 _RIDGE = 10.0
 _PRIOR_ROWS = 5  # the weight, in rows, of the prior on a period's noise
 _LOST_VARIANCE = 3.0  # the variance that a forgotten remainder adds, as a multiple of its mean square
-_LEAST_PLAIN_RELEVANCE = 0.5
+_LEAST_PLAIN_RELEVANCE = 0.2  # a first log is learned whole unless some part of it is less relevant than this
+_PROJECTION_RIDGE = 0.1
 _PROJECTED_ROWS = 3000  # the rows on which `uplift` is split into linear terms and a remainder
 
 
@@ -33,8 +34,7 @@ class Tracking(NamedTuple):
     """The linear part of a prediction, with K arms and p terms."""
 
     ramps: Ramps
-    # `uplift`'s predictions as far as they are linear, and what is added to those, as weights on the terms.
-    projection: Annotated[Floats, Shape("ramps + 1", "K")]
+    # What is added to `uplift`'s predictions, as weights on the terms.
     correction: Annotated[Floats, Shape("ramps + 1", "K")]
     # Of the tracker's weights for each arm.
     covariances: Annotated[Floats, Shape("K", "ramps + 1", "ramps + 1")]
@@ -48,11 +48,20 @@ class Tracking(NamedTuple):
         terms = self.ramps(contexts)
         return np.asarray(np.einsum("knp,np->nk", terms @ self.covariances, terms).clip(0) ** 0.5)
 
-    def remainders(self, predictions: Floats, mix: Floats, rows: Rows) -> Floats:
-        """Return these rows' `Timeline.remainders`, from `uplift`'s (n, K) predictions and its `mix` of arms."""
-        by_arm = predictions - self.ramps(rows.contexts) @ self.projection
-        shared = by_arm @ mix
-        return np.column_stack([shared, by_arm[np.arange(rows.size), rows.arms] - shared])
+
+def linear_part(fit: Uplift, ramps: Ramps, contexts: Floats) -> Floats:
+    """Return the (p, K) weights on the terms that come nearest to `uplift`'s predictions in the latest contexts."""
+    latest = contexts[-max(_PROJECTED_ROWS, len(contexts) // 4) :]
+    latest = latest[:: len(latest) // _PROJECTED_ROWS + 1]
+    terms = ramps(latest)
+    penalties = np.r_[0.0, np.full(terms.shape[1] - 1, _PROJECTION_RIDGE)]
+    return np.linalg.solve(terms.T @ terms + np.diag(penalties), terms.T @ fit.predict(latest))
+
+
+def remainders(by_arm: Floats, mix: Floats, arms: Ints) -> Floats:
+    """Split the (n, K) remainders of all arms as `Timeline.remainders` has them, by `uplift`'s `mix` of the arms."""
+    shared = by_arm @ mix
+    return np.column_stack([shared, by_arm[np.arange(len(arms)), arms] - shared])
 
 
 def learn_with_forgetting(
@@ -71,18 +80,16 @@ def learn_with_forgetting(
     kept = rows._replace(probabilities=timeline.probabilities, relevance=relevance).take(weights > 0)
     fit = learn_uplift(rows if is_plain else kept, rng, layout)
 
-    latest = np.concatenate(periods)[-max(_PROJECTED_ROWS, rows.size // 4) :]
-    contexts = rows.contexts[latest[:: len(latest) // _PROJECTED_ROWS + 1]]
-    terms = ramps(contexts)
-    projection = _least_squares(terms, fit.predict(contexts))
-    correction = _TRACKER_SHARE * (found.weights.T - projection)
-    correction[0] += terms.mean(axis=0) @ (found.weights.T - projection - correction)
+    latest = np.concatenate(periods)
+    differences = found.weights.T - linear_part(fit, ramps, rows.contexts[latest])
+    correction = _TRACKER_SHARE * differences
+    correction[0] += ramps(rows.contexts[latest[-_PROJECTED_ROWS:]]).mean(axis=0) @ (differences - correction)
     # What has been forgotten of the remainders has to be found again, so it counts as uncertainty for a while.
     forgotten = np.mean((1 - weights) * timeline.remainders[:, 1] ** 2)
     found.covariances[:, 0, 0] += (
         _LOST_VARIANCE * forgotten * min(rows.size / (timeline.batches.max() + 1) / weights.sum(), 1)
     )
-    return fit, Tracking(ramps, projection, correction * (not is_plain), found.covariances), weights
+    return fit, Tracking(ramps, correction * (not is_plain), found.covariances), weights
 
 
 def item_weights(rewards: Floats, timeline: Timeline) -> Floats:
@@ -104,12 +111,6 @@ def item_weights(rewards: Floats, timeline: Timeline) -> Floats:
     for period, (relevance,) in zip(periods, found.relevance, strict=True):
         weights[period] = relevance if relevance >= _LEAST_RELEVANCE else 0
     return weights
-
-
-def _least_squares(terms: Floats, y: Floats) -> Floats:
-    """Regress each column of y on the terms, with a slight penalty on all but the intercept."""
-    penalties = np.r_[0.0, np.ones(terms.shape[1] - 1)]
-    return np.linalg.solve(terms.T @ terms + 0.1 * np.diag(penalties), terms.T @ y)
 
 
 def _track(rows: Rows, timeline: Timeline, ramps: Ramps, periods: list[Ints], elapsed: Floats) -> Track:

@@ -19,7 +19,13 @@ from cbandit.core.state import require
 from cbandit.models.base import Setup
 from cbandit.models.items.keys import flagged_keys, keys_of
 from cbandit.models.uplift.batch import BatchModel, BatchState, Learner, joined
-from cbandit.models.uplift.forgetting import Tracking, item_weights, learn_with_forgetting
+from cbandit.models.uplift.forgetting import (
+    Tracking,
+    item_weights,
+    learn_with_forgetting,
+    linear_part,
+    remainders,
+)
 from cbandit.models.uplift.items import ItemUplift, expected_rewards, learn_item_uplift
 from cbandit.models.uplift.learner import Uplift, learn_uplift
 from cbandit.models.uplift.logging_policy import reconstruct_own_policy
@@ -118,16 +124,34 @@ class UpliftModel(_ForgettingModel):
         self._ramps = smaller._ramps.widened(growth)
         super().inherit(smaller, growth)
 
+    def _extended_ramps(self) -> Ramps:
+        """Return the terms, with any for new features. Those come from the new rows, which alone have them."""
+        new = self._rows().take(slice(self._n_fitted if self._ramps.considered.any() else 0, None))
+        # Codes have no order, and the components of texts and vectors are too many and too weak to track one by one.
+        usable = np.ones(self.sizes["d"], bool)
+        usable[np.flatnonzero(self._layout.mask(Kind.CODE, *BLOCK_KINDS))] = False
+        return self._ramps.extended(new.contexts, new.arms, new.rewards, new.n_arms, usable)
+
+    def _predict_in_parts(self, fit: Uplift, ramps: Ramps, rows: Rows) -> tuple[Floats, Floats]:
+        """Return a fit's (n, K) predictions for some rows, and their `Timeline.remainders`.
+
+        The linear part is found afresh, since at a new level or column any of the prediction may be linear.
+        """
+        weights = linear_part(fit, ramps, self._rows().contexts)
+        predictions, by_arm = np.empty((2, *rows.offered.shape))
+        for chunk in _chunks(rows.size):
+            predictions[chunk] = fit.predict(rows.contexts[chunk])
+            by_arm[chunk] = predictions[chunk] - ramps(rows.contexts[chunk]) @ weights
+        return predictions, remainders(by_arm, fit.mix, rows.arms)
+
     def _annotate(self, rows: Rows, timeline: Timeline) -> None:
         if not self._tracking:
             return
-        means, sds = np.empty((2, *rows.offered.shape))
+        means, timeline.remainders[:] = self._predict_in_parts(self.fitted, self._extended_ramps(), rows)
+        sds = np.empty(means.shape)
         for chunk in _chunks(rows.size):
-            part = rows.take(chunk)
-            predictions = self.fitted.predict(part.contexts)
-            timeline.remainders[chunk] = self._tracking.remainders(predictions, self.fitted.mix, part)
-            means[chunk] = predictions + self._tracking.shifts(part.contexts)
-            sds[chunk] = self._tracking.sds(part.contexts)
+            means[chunk] += self._tracking.shifts(rows.contexts[chunk])
+            sds[chunk] = self._tracking.sds(rows.contexts[chunk])
         novelty = self.novelty
         assert novelty is not None
         timeline.probabilities[:] = reconstruct_own_policy(rows, means, sds, novelty)
@@ -135,18 +159,12 @@ class UpliftModel(_ForgettingModel):
     def _fit_with_forgetting(
         self, rows: Rows, timeline: Timeline, rng: np.random.Generator
     ) -> tuple[Uplift, Floats]:
-        # Terms are chosen from the new rows, which alone have any new column, unless none has been chosen yet.
-        new = rows.take(slice(self._n_fitted if self._ramps.considered.any() else 0, None))
-        # Codes have no order, and the components of texts and vectors are too many and too weak to track one by one.
-        usable = np.ones(self.sizes["d"], bool)
-        usable[np.flatnonzero(self._layout.mask(Kind.CODE, *BLOCK_KINDS))] = False
-        self._ramps = self._ramps.extended(new.contexts, new.arms, new.rewards, rows.n_arms, usable)
+        self._ramps = self._extended_ramps()
         fit, self._tracking, weights = learn_with_forgetting(rows, timeline, self._ramps, self._layout, rng)
         if not timeline.batches.any():  # no earlier fit has predicted these rows, so this one has to
-            for chunk in _chunks(rows.size):
-                part = rows.take(chunk)
-                remainders = self._tracking.remainders(fit.predict(part.contexts), fit.mix, part)
-                timeline.remainders[chunk, 0] = weights[chunk] * remainders.sum(axis=1)
+            timeline.remainders[:, 0] = weights * self._predict_in_parts(fit, self._ramps, rows)[1].sum(
+                axis=1
+            )
         return fit, weights
 
     def _expected_rewards(self, offers: Offers) -> Floats:
