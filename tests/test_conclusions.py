@@ -89,7 +89,7 @@ def test_the_advice_and_the_policy_follow_the_recent_rows(evaluate, personalised
 
     frame = trial(mean)
     result = evaluate(frame, time="day")
-    assert "going by the rows from 22 on" in result.advice
+    assert "going by the rows from day 22 on" in result.advice
     new = pd.DataFrame({"x": [1.0, -1.0]})
     now = ["none", "mail" if personalised else "none"]
     assert [result.policy(name).choose_many(new).action.tolist() for name in (None, "greedy")] == [now, now]
@@ -97,14 +97,14 @@ def test_the_advice_and_the_policy_follow_the_recent_rows(evaluate, personalised
     assert recent.value.iloc[0] == pytest.approx(frame.y[frame.day >= 22].mean())
     whole = evaluate(frame, time="day", whole_log=True)
     assert whole.policy().choose({"x": 1.0}).action == "mail"
-    assert "stopped working at about 22" in whole.doubts[0]
+    assert "stopped working at about day 22" in whole.doubts[0]
 
 
 def test_rewards_that_fade_in_every_arm_are_called_pending(evaluate):
     frame = trial(lambda mail, x, day: (0.4 + 0.3 * mail) * np.where(day < 24, 1, 0.15), clicks=True)
     result = evaluate(frame, time="day", policies=["random"])
     assert result.advice == "Give 'mail' to every row."
-    assert re.search("from 24 on .* may still be pending", result.doubts[0])
+    assert re.search("from day 24 on .* may still be pending", result.doubts[0])
 
 
 def test_a_steady_gain_under_a_rising_level_is_no_turn(evaluate):

@@ -43,7 +43,7 @@ class Units:
         value = self.sign * gain
         least, most = sorted((self.sign * low, self.sign * high))
         size = max(abs(least), abs(most))
-        rows = 1 if size >= 0.1 and not self.is_rate else 1000 if size >= 1e-3 else 1_000_000
+        rows = 1_000_000 if size < 1e-3 else 1000 if self.is_rate else 1
         width = (most - least) * rows
         places = min(max(math.ceil(-math.log10(width / 5)), 0), 6) if width > 0 else 0
         less = "fewer" if self.is_countable else "less"

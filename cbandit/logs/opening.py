@@ -14,6 +14,8 @@ from cbandit.logs.phrases import allocation_text, arm_name, percent, settling_te
 from cbandit.logs.pooling import Pooled, beats
 from cbandit.logs.records import LogFacts, Pending, Sensitivity, Turn
 
+_SMALL_SPREAD = 0.2
+"""A reward whose standard deviation is about this or less is given for every 1,000 rows, as clicks are."""
 _MOST_HARMS = 2
 """The opening names at most this many harmful arms."""
 
@@ -42,11 +44,13 @@ class Opening:
     def units(self) -> Units:
         facts = self.facts
         plural = plural_of(facts["reward"])
-        is_rate = facts.get("binary", False)
-        counted = [*map(repr, outcome_weights(facts)), *(["costs"] if facts["costs"] else [])]
+        is_binary = facts.get("binary", False)
+        logged = self.pooled.estimator("dr")
+        spread = float(logged["high"][LOGGED] - logged["low"][LOGGED]) / 4 * facts["rows"] ** 0.5
+        is_rate = is_binary or spread < _SMALL_SPREAD
         suffix = f", counting {joined(counted)}" if counted else ""
-        measure = plural or (f"cases of {facts['reward']!r}" if is_rate else f"in {facts['reward']!r}")
-        return Units(measure, bool(plural) or is_rate, self._subject, is_rate, facts["sign"], suffix)
+        measure = plural or (f"cases of {facts['reward']!r}" if is_binary else f"in {facts['reward']!r}")
+        return Units(measure, bool(plural) or is_binary, self._subject, is_rate, facts["sign"], suffix)
 
     def _name(self, policy: str) -> str:
         if policy == LOGGED:
@@ -130,7 +134,7 @@ class Opening:
                 pairs += [(name, pooled.baseline) for name in pooled.proven_within_budget[:1]]
         if advised and not is_single_arm(advised) and pooled.budget == 1 and len(pooled.arms) == 2:
             pairs.append((pooled.arms[0], pooled.arms[1]))  # the question that an A/B test was run to answer
-        pairs += [(name, LOGGED) for name in pooled.families.candidates]
+        pairs += [(name, pooled.rival) for name in pooled.families.candidates]
         gains = [self._gain(policy, other, policy == advised) for policy, other in dict.fromkeys(pairs)]
         if advised and not is_single_arm(advised):
             gains.append(self._gain_over_random_targeting(advised))

@@ -238,10 +238,15 @@ class _Scan:
         lead = self._halves(self._scores[:, old] - self._scores[:, new], both)
         return self._turn_at(int(lead.fall().argmax()), early["leader"], self._arms[old])
 
+    def _label(self, cut: int) -> str:
+        """Return a cut as a date, or as a number after its column's name, such as "week 12"."""
+        label = self.times.label(float(self.cuts[cut]))
+        return label if self.times.calendar else f"{self.times.column} {label}"
+
     def _turn_at(self, cut: int, policy: str | None, gain: _Halves) -> Turn:
         return {
             "since": float(self.cuts[cut]),
-            "label": self.times.label(float(self.cuts[cut])),
+            "label": self._label(cut),
             "rows": round(self._counts[self._blocks > cut].sum()),
             "policy": policy,
             "before": float(gain.early[cut]),
@@ -288,4 +293,4 @@ class _Scan:
         return np.asarray((most < _FADED) & is_alike & (np.minimum(first.fall(), second.fall()) > _FADED_Z))
 
     def _pending_from(self, cut: int) -> Pending:
-        return {"label": self.times.label(float(self.cuts[cut])), "share": float(self._outcomes.kept[cut])}
+        return {"label": self._label(cut), "share": float(self._outcomes.kept[cut])}
