@@ -48,6 +48,7 @@ class Opening:
         logged = self.pooled.estimator("dr")
         spread = float(logged["high"][LOGGED] - logged["low"][LOGGED]) / 4 * facts["rows"] ** 0.5
         is_rate = is_binary or spread < _SMALL_SPREAD
+        counted = [*map(repr, outcome_weights(facts)), *(["costs"] if facts["costs"] else [])]
         suffix = f", counting {joined(counted)}" if counted else ""
         measure = plural or (f"cases of {facts['reward']!r}" if is_binary else f"in {facts['reward']!r}")
         return Units(measure, bool(plural) or is_binary, self._subject, is_rate, facts["sign"], suffix)
