@@ -133,19 +133,19 @@ class WordSpace:
         The map is linear in the words, so each word's point is worked out once and kept.
         """
         counts = words_of(text)
-        if not counts:
+        if not (counts and self.axes.shape[1]):
             return np.zeros(self.axes.shape[1])
         known = self._word_points
-        points = [point if (point := known.get(word)) is not None else self._add(word) for word in counts]
-        return np.asarray(np.dot([1 + math.log(count) for count in counts.values()], points))
+        points = np.frombuffer(b"".join([known.get(word) or self._add(word) for word in counts]))
+        weights = np.array([1 + math.log(count) if count > 1 else 1.0 for count in counts.values()])
+        return weights.dot(points.reshape(len(counts), -1))  # type: ignore[no-any-return]
 
-    def _add(self, word: str) -> Floats:
+    def _add(self, word: str) -> bytes:
         """Work out a word's point, and keep it."""
         terms = _terms_of(word)
         rows = [row for row in map(self._rows.get, terms) if row is not None]
-        point: Floats = (
-            self.axes.take(rows, axis=0).sum(axis=0, dtype=np.float64) * len(terms) ** -_LENGTH_POWER
-        )
+        weights = np.full(len(rows), len(terms) ** -_LENGTH_POWER)
+        point: bytes = weights.dot(self.axes.take(rows, axis=0)).tobytes()
         if len(self._word_points) >= _MOST_CACHED_WORDS:
             self._word_points.clear()
         self._word_points[word] = point
@@ -154,16 +154,17 @@ class WordSpace:
     def knows_any_word(self, text: str) -> bool:
         """Return whether any of a text's terms is known."""
         start = text[:12].lower().partition(" ")[0]
-        if (point := self._word_points.get(start)) is not None and point.any():  # the usual case, made quick
-            return True
-        return bool(self(text).any())
+        return any(self._word_points.get(start, b"")) or bool(
+            self(text).any()
+        )  # the first word is usually enough
 
     @cached_property
     def _rows(self) -> dict[int, int]:
         return {term: row for row, term in enumerate(self.terms.tolist())}
 
     @cached_property
-    def _word_points(self) -> dict[str, Floats]:
+    def _word_points(self) -> dict[str, bytes]:
+        """The points of the words met so far, as bytes, which are far quicker to stack than arrays."""
         return {}
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
