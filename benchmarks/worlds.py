@@ -100,6 +100,21 @@ def wandering_levels(rng: Generator, rounds: int = 8000) -> Draws:
     return x, expected, rng.normal(expected, 0.7)
 
 
+def season(rng: Generator, rounds: int = 8000, clicks: bool = False) -> Draws:
+    """Small fixed slopes. All arms rise and fall together, in a wave with a step on top."""
+    x, t = rng.normal(size=(rounds, 4)), np.arange(rounds)[:, None]
+    lines = 0.3 * _lines(rng, x, 4) + 0.6 * np.sin(t / 300) + (t % 1400 > 1000)
+    return (
+        (x, expit(lines - 2), _coins(rng, expit(lines - 2))) if clicks else (x, lines, rng.normal(lines, 1))
+    )
+
+
+def fatigue(rng: Generator, rounds: int = 8000) -> Draws:
+    """The best of four arms wears out slowly, until it is the worst. The context does not matter."""
+    expected = [1, 0.6, 0.3, 0] - np.linspace(0, 1, rounds)[:, None] * [1, 0, 0, 0]
+    return rng.normal(size=(rounds, 3)), expected, rng.normal(expected, 0.7)
+
+
 def class_clicks(rng: Generator, rounds: int = 8000) -> Draws:
     """The arm that owns the nearest of 12 centres gets 30% clicks, and the other three 2%."""
     x, centres = rng.normal(size=(rounds, 4)), rng.normal(size=(12, 4))
@@ -148,6 +163,9 @@ WORLDS: dict[str, tuple[Callable[[Generator], Draws], int]] = {  # with the numb
     "drift": (drift, 4),
     "drifting clicks": (partial(drift, clicks=True), 4),
     "wandering levels": (wandering_levels, 4),
+    "season": (season, 4),
+    "seasonal clicks": (partial(season, clicks=True), 4),
+    "fatigue": (fatigue, 4),
     "class clicks": (class_clicks, 6),
     "wavy clicks": (wavy_clicks, 6),
     "safe or noisy": (safe_or_noisy, 20),

@@ -115,12 +115,11 @@ def test_the_mixture_finds_the_constrained_least_squares_weights(caution):
 @pytest.mark.parametrize(("binary", "most_nodes"), [(True, 1 << 14), (False, 1 << 14), (False, 20)])
 def test_each_node_counts_exactly_the_rows_that_reach_it(binary, most_nodes, monkeypatch):
     monkeypatch.setattr(forest, "_MOST_NODES", most_nodes)
-    monkeypatch.setattr(forest, "_TREES", 3)
     rng = np.random.default_rng(0)
     x, arms = rng.integers(4, size=(200, 3)).astype(np.float32), rng.integers(3, size=200)
     rewards = rng.random(200).round(0 if binary else 9)
     history = new_history(x[:80], arms[:80], rewards[:80], 120, [0.0, 1.0])
-    trees = forest.new_forest(history, 3, np.arange(3), rng)
+    trees = forest.new_forest(history, 3, np.arange(3), rng, n_trees=3)
     for row in range(80, 200):
         assert remember(history, x[row], arms[row], rewards[row])
         forest.add_to_forest(trees, history)

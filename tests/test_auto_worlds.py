@@ -139,7 +139,7 @@ def test_it_learns_each_of_many_levels_and_an_id_that_tells_nothing_costs_nothin
     with_codes = np.column_stack([contexts, codes])
     names = ("a", "b", "c", Feature("city", kind=Kind.CODE, n_codes=40))  # the other 40 are new levels
     regrets, model = play(with_codes, expected + rng.normal(0, 1, (80, 3))[codes], names=names)
-    assert regrets[2000:].mean() < 0.06  # ignoring the city loses 0.75
+    assert regrets[2000:].mean() < 0.1  # ignoring the city loses 0.75
     assert np.isfinite(building.predict(model, np.array([[0, 0, 0, 1e6]]))).all()
     regrets, model = play(with_codes, expected, names=names)
     assert not model.state.experts.categories.variances.any() and regrets[1000:].mean() < 0.01

@@ -26,7 +26,9 @@ from cbandit.models.auto.splits import (
 
 LEAF, SMALL, LARGE, ROOT = range(4)  # the forest's experts
 
-_TREES = 18
+_FEWEST_TREES = 18
+_MOST_TREES = 32
+_USUAL_NODES = 12_000  # in all trees together. A forest of small trees is cheap, so it gets more of them
 _MOST_NODES = (
     16_100  # in one tree. With a power of two, all the roots would compete for one line of the cache
 )
@@ -74,31 +76,38 @@ class Forest(NamedTuple):
 
 
 def _most_nodes(rows: int, n_arms: int) -> int:
-    return max(min(4 * rows, _MOST_NODES, _MOST_COUNTS // (_TREES * n_arms)), 1)
+    return max(min(4 * rows, _MOST_NODES, _MOST_COUNTS // (_MOST_TREES * n_arms)), 1)
 
 
 def forest_bytes(rows: int, n_arms: int) -> int:
     """Return the memory that a forest takes, for a history with capacity for this many rows."""
-    return _TREES * (_most_nodes(rows, n_arms) * (20 + 8 * n_arms) + 4 * rows)
+    return _MOST_TREES * (_most_nodes(rows, n_arms) * (20 + 8 * n_arms) + 4 * rows)
 
 
-def new_forest(history: History, n_arms: int, pool: Ints, rng: np.random.Generator) -> Forest:
+def next_forest_size(forest: Forest) -> int:
+    """Return how many trees the forest that replaces this one should have."""
+    return int(np.clip(_USUAL_NODES / forest.sizes.mean(), _FEWEST_TREES, _MOST_TREES))
+
+
+def new_forest(
+    history: History, n_arms: int, pool: Ints, rng: np.random.Generator, n_trees: int = _MOST_TREES
+) -> Forest:
     """Grow a forest on the history's rows, with space for the rows that it has yet to take."""
     capacity, d = history.contexts.shape
-    shape = _TREES, _most_nodes(capacity, n_arms)
+    shape = n_trees, _most_nodes(capacity, n_arms)
     forest = Forest(
         np.zeros((*shape, 4), np.int32),
         np.zeros(shape, np.float32),
         np.zeros((*shape, 2, n_arms), np.float32),
-        np.zeros((_TREES, capacity), np.int32),
-        np.ones(_TREES, np.int64),
+        np.zeros((n_trees, capacity), np.int32),
+        np.ones(n_trees, np.int64),
         np.zeros(d),
         pool,
         new_candidates(n_arms),
         np.zeros((2, n_arms)),
         rng.integers(1, 2**62, size=1),
-        np.zeros((ROOT, _TREES), np.uint32),
-        np.zeros(_TREES, np.uint32),
+        np.zeros((ROOT, n_trees), np.uint32),
+        np.zeros(n_trees, np.uint32),
         np.zeros(capacity, np.int64),
         np.zeros(2 * capacity + 1, np.int64),
     )

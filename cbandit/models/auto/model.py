@@ -24,7 +24,7 @@ from cbandit.learn.scaling import Scaler
 from cbandit.learn.season import CURRENT, FLOOR, accept_fall, new_season
 from cbandit.models.auto.categories import CODE_UNIT, new_categories
 from cbandit.models.auto.columns import MOST_COLUMNS, screened_columns, split_features
-from cbandit.models.auto.forest import forest_bytes, forest_without_rows, new_forest
+from cbandit.models.auto.forest import forest_bytes, forest_without_rows, new_forest, next_forest_size
 from cbandit.models.auto.gp import gp_capacity, gp_without_rows, new_gp, refitted_gp
 from cbandit.models.auto.history import History, new_history, payoff_conversion, usual_context
 from cbandit.models.auto.linear import MEMORIES, Moments, new_ridge
@@ -369,7 +369,8 @@ class AutoModel(Model):
             prior_mean *= _BINARY_PRIOR_MEAN_FACTOR
         scale = min(float(np.sqrt(np.mean((payoffs - prior_mean) ** 2))), _LARGEST_SD)
         squared_error = max(float(old.mixture.weights @ old.mixture.products @ old.mixture.weights), 0.0)
-        forest = new_forest(history, n_arms, split_features(history, self._layout), self._rng)
+        pool = split_features(history, self._layout)
+        forest = new_forest(history, n_arms, pool, self._rng, next_forest_size(old.forest))
         forest.dropped[:] = state.dropped.sums[:, -2, -2:].T  # each arm's Σ w and Σ w × payoff
         # Once rows have been dropped the columns must stay the same, since `dropped` has sums for no others.
         columns = old.linear.columns if forest.dropped.any() else screened_columns(history)

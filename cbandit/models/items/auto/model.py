@@ -52,9 +52,9 @@ _FEWEST_NEW_ROWS = 4  # the fewest rewards between refits, and before the first
 _ERROR_DISCOUNT = 0.8  # each refit multiplies the experts' past squared errors by this
 # The squared error that each expert starts with, in noise variances. The first weights are proportional to 1 / this.
 _PRIOR_ERRORS = np.array([1.0, 5.0, 5.0])
-_CAUTION = 0.2  # the weight of the Q-aggregation term: see `reweigh`
+_CAUTION = 0.1  # the weight of the Q-aggregation term: see `reweigh`
 _SD_SCALE = 0.6  # multiplies the standard deviations that a rule is given, and so sets how much it explores
-_FOREST_SD_SCALE = 0.5  # the share of its trees' standard deviation that counts as the forest's uncertainty
+_FOREST_SD_SCALE = 0.2  # the share of its trees' standard deviation that counts as the forest's uncertainty
 _SAMPLED_ROUNDS = 96  # the rounds on which a refit measures gradients and the features' scales
 # Added to each regression's weight in the gradients, so that one that predicts worse can still suggest directions.
 _EXTRA_SHARE = 0.1

@@ -30,8 +30,8 @@ from cbandit.models.items.effects import (
 )
 
 # The prior guess at each group's v, in the order of the groups in bases.py.
-_PRIOR_VARIANCES = np.array([10, 0.1, 0.01, 0.01, 0.3, 0.01, 0.1, 0.01, 0.1])
-_PRIOR_STRENGTH = 0.2  # that guess counts as much as this many weights that the data determine
+_PRIOR_VARIANCES = np.array([10, 0.1, 0.01, 0.01, 0.3, 0.01, 0.2, 0.04, 0.3])
+_PRIOR_STRENGTH = 0.08  # that guess counts as much as this many weights that the data determine
 _STEPS = 3  # the fixed-point steps in a refit. Few are needed, as it starts from the last refit's variances
 _FEWEST_WINSORISED = 30  # with fewer rows than this, no error is winsorised
 _LONGEST_STEP = 2.0  # in log-odds. Newton's steps overshoot where the likelihood has little curvature
