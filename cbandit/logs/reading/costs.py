@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cbandit.core.arrays import Floats, Ints
+from cbandit.core.arrays import Bools, Floats, Ints
+from cbandit.core.budget import Budget
 from cbandit.core.errors import InputError
 from cbandit.core.offers import MAX_ARMS, NO_ARM
 from cbandit.logs.reading.arms import Arms
 from cbandit.logs.reading.cells import logged_arm
-from cbandit.tables.arms import ArmNames
+from cbandit.tables.arms import ArmNames, with_cost_limit
 from cbandit.tables.columns import find_column
 from cbandit.tables.costs import read_cost_column
 
@@ -27,6 +28,14 @@ class Costs:
     by_row: Floats | None  # (n, K): 0 for an arm that has none. None if no arm has one
     columns: dict[str, str]  # by the arm's name
     weight: float  # what a unit of cost takes from the reward
+
+    @property
+    def exist(self) -> bool:
+        return self.by_row is not None or bool(self.fixed.any())
+
+    def table(self, available: Bools) -> Floats:
+        """Return each arm's cost in each row, (n, K), with NaN where it is not `available`."""
+        return np.where(available, self.fixed + (0.0 if self.by_row is None else self.by_row), np.nan)
 
     def of(self, actions: Ints) -> Floats:
         """Return the cost of one arm in each row."""
@@ -63,6 +72,25 @@ def read_costs(given: Mapping[str, float | str], weight: float, frame: pd.DataFr
         places = [place for place in columns if columns[place] == column]
         _refuse_amounts_paid(column, by_row[:, places[0]], places, on_offer)
     return Costs(fixed, by_row, {arms[place]: column for place, column in columns.items()}, weight)
+
+
+def read_cost_limit(
+    limit: float | None, budget: Budget | None, costs: Costs, on_offer: Arms, counts: Ints
+) -> Budget | None:
+    """Return the budget with the setting `cost_limit`. Without a baseline, the cheapest arm becomes one."""
+    if limit is None:
+        return budget
+    key = f"environment.cost_limit = {limit:g}"
+    if not costs.exist:
+        raise InputError(f"{key}: no arm has a cost. Give the costs with --cost.")
+    if on_offer.by_slot:
+        raise InputError(f"{key}: it needs at most {MAX_ARMS} arms, and the log has {len(costs.fixed):,}.")
+    table = costs.table(on_offer.layout != NO_ARM)
+    least = np.average(np.nanmin(table, axis=1), weights=counts)
+    if least > limit + 1e-12 * abs(limit):
+        raise InputError(f"{key}: the cheapest arms on offer cost {least:.4g} a row. Raise the limit.")
+    cheapest = int(pd.DataFrame(table).mean().argmin())
+    return with_cost_limit(budget or Budget(cheapest), limit, "environment.")
 
 
 def _refuse_amounts_paid(column: str, values: Floats, places: list[int], on_offer: Arms) -> None:
