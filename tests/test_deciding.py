@@ -190,18 +190,19 @@ def test_lists_are_never_over_the_budget_and_their_propensities_are_true():
     choices = Choices(
         np.zeros(20, int), offers.by_slot(own) * (offers.arms != NO_ARM), offers.by_slot(scores)
     )
-    agent = SimpleNamespace(rng=rng, decide=lambda offers: choices)
+    explorer = SimpleNamespace(agent=SimpleNamespace(rng=rng), decide=lambda _: choices, random_share=0.2)
     seen, stated = np.zeros((2, 20, 3))
     for _ in range(3000):
-        arms, propensities, _ = decide_within_budget(agent, 0.2, Budget(1, 0.33), [(offers, offers)])
+        arms, propensities, _ = decide_within_budget(explorer, Budget(1, 0.33), [(offers, offers)])
         assert (arms != 1).sum() == 6
         seen[range(20), arms] += 1 / 3000
         stated[range(20), arms] = propensities
     np.testing.assert_allclose(seen, stated, atol=0.03)
     assert (stated[1:] > 0.06).all()
     assert stated[0, 1] == 0
+    explorer.random_share = 0.5
     with pytest.raises(InputError, match=r"explore at most 0\.394"):
-        decide_within_budget(agent, 0.5, Budget(1, 0.33), [(offers, offers)])
+        decide_within_budget(explorer, Budget(1, 0.33), [(offers, offers)])
 
 
 def test_the_commands_take_candidates_and_budgets(cli):

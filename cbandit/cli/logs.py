@@ -8,6 +8,7 @@ from cbandit.cli.options import (
     Available,
     Baseline,
     Budget,
+    CostLimit,
     Drop,
     Embedding,
     Features,
@@ -81,6 +82,7 @@ def evaluate(
     ] = None,
     baseline: Baseline = None,
     budget: Budget = None,
+    cost_limit: CostLimit = None,
     ranking: Annotated[
         list[str] | None,
         Option(metavar="NAME=COL", help="Your own scores of who gains most over the baseline. Repeatable."),
@@ -121,6 +123,7 @@ def evaluate(
         "cost_weight": cost_weight,
         "baseline": baseline,
         "budget": budget,
+        "cost_limit": cost_limit,
         "by": by,
         "minimize": minimize or None,
         "sequential": sequential or None,

@@ -29,6 +29,7 @@ Budget = Annotated[
     float | None,
     Option(metavar="SHARE", help="At most this share of the rows get another arm than the baseline."),
 ]
+CostLimit = Annotated[float | None, Option(metavar="X", help="The mean cost for each row is at most this.")]
 Available = Annotated[
     str | None,
     Option(metavar="COL", help="The arms on offer in each row, joined by |.", show_default="available"),

@@ -14,6 +14,7 @@ from cbandit.cli.options import (
     Available,
     Baseline,
     Budget,
+    CostLimit,
     Items,
     MissingReward,
     RunPath,
@@ -54,6 +55,7 @@ def recommend(
     scores: Annotated[bool, Option("--scores", help="Add each arm's expected reward, as score:ARM.")] = False,
     baseline: Baseline = None,
     budget: Budget = None,
+    cost_limit: CostLimit = None,
     available: Available = None,
     items: Items = None,
     exclude: Annotated[
@@ -80,6 +82,7 @@ def recommend(
                 None if explore is None else read_explore(explore),
                 baseline,
                 budget,
+                cost_limit,
                 seed,
                 allow_code,
                 embedding,

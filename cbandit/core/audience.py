@@ -15,7 +15,7 @@ Rewording = Callable[[str], str]
 
 _SAME_NAME = (
     "action reward propensity drop group weight time available items minimize baseline budget by sequential whole_log "
-    "cost_weight wait missing_reward text embedding"
+    "cost_weight cost_limit wait missing_reward text embedding"
 )
 _OPTIONS = {key: f"--{key.replace('_', '-')}" for key in _SAME_NAME.split()}
 _OPTIONS |= {

@@ -9,14 +9,28 @@ from cbandit.core.arrays import Floats
 
 @dataclass(frozen=True)
 class Budget:
-    """A baseline arm, and the largest share of rows that may get another arm."""
+    """A baseline arm, and the largest share of rows that may get another arm or else the largest mean cost."""
 
     baseline: int  # the arm that stands for doing nothing
     share: float = 1.0  # 1 is no limit
+    cost_limit: float | None = None  # see `Savings`, which holds a policy to it
 
     @property
     def binds(self) -> bool:
-        return self.share < 1
+        return self.share < 1 or self.cost_limit is not None
+
+    @property
+    def limit_and_remedy(self) -> tuple[str, str]:
+        """The limit in words, and the call of `Policy` that lifts it."""
+        if self.cost_limit is None:
+            return (
+                f"a budget of {self.share:g}, which is a share of a batch",
+                "lift the budget with set_budget(1)",
+            )
+        return (
+            f"a cost limit of {self.cost_limit:g}, which is a mean over a batch",
+            "lift it with set_cost_limit(None)",
+        )
 
     def treated(self, probabilities: Floats) -> Floats:
         """Return each row's probability of being treated: (n,), from (n, K) probabilities."""

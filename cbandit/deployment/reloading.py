@@ -63,9 +63,9 @@ class PolicyWatcher:
         parts = read_policy(self._path, self._allow_code)
         definition = parts.definition
         if definition.budget and definition.budget.binds:
+            limit, remedy = definition.budget.limit_and_remedy
             raise InputError(
-                f"{self._path} has a budget, which is a share of a batch, and a deployment decides one row at a "
-                "time. Lift the budget with set_budget(1), and save it again."
+                f"{self._path} has {limit}, and a deployment decides one row at a time. First {remedy}, and save it."
             )
         assert parts.origin is not None
         own_items = ItemTable.of_policy(definition)

@@ -1,6 +1,7 @@
 """The commands `recommend`, `train` and `update`, which load and save files and leave the rest to `Policy`."""
 
 import io
+import math
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from cbandit.experiment.execution.jobs import policy_errors
 from cbandit.serving.batches import read_batch, read_options
 from cbandit.serving.file import is_frozen_file, keep_previous_version
 from cbandit.serving.policy import Policy
-from cbandit.tables.arms import read_budget
+from cbandit.tables.arms import read_budget, with_cost_limit
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Source:
     explore: float | str | None
     baseline: str | None
     budget: float | None
+    cost_limit: float | None
     # None draws a fresh seed. Recommendations that share their random draws would have false propensities.
     seed: int | None
     allow_code: bool
@@ -47,6 +49,8 @@ def recommend(source: Source, new_file: Path, **arguments: Any) -> pd.DataFrame:
             )
         with policy_errors(source.path.name):
             policy = Policy.load(source.path, seed, source.allow_code, source.embedding)
+        if source.cost_limit == math.inf:  # first, so that a budget may take its place
+            policy.set_cost_limit(None)
         policy.set_budget(source.budget, source.baseline)
     elif source.embedding:
         raise InputError("--embedding: it is for a saved policy. A run uses the model that it was given.")
@@ -55,12 +59,16 @@ def recommend(source: Source, new_file: Path, **arguments: Any) -> pd.DataFrame:
         from cbandit.runs.folder import RunFolder
 
         untrained = RunPolicy(RunFolder(source.path), source.name)
+        if source.cost_limit == math.inf and untrained.budget:
+            untrained.budget = with_cost_limit(untrained.budget, None)
         untrained.budget = read_budget(untrained.arms, source.baseline, source.budget, untrained.budget)
         # Read before training, so that a bad file is refused at once.
         rows = read_batch(
             new_file, untrained.encoder, read_options(arguments["read"]), arguments["allow_new"]
         )
         policy = untrained.train(seed)
+    if source.cost_limit is not None:
+        policy.set_cost_limit(source.cost_limit)
     if source.explore is not None:
         policy.explore = source.explore
     with policy_errors(policy.name):

@@ -129,7 +129,7 @@ def gain_curve(
     for share in sorted({tenths / 10 for tenths in range(11)} | {budget.share}):
         policy = rationed_by_fold(Budget(budget.baseline, share), everybody, priorities, sample.counts, folds)
         row = {"treated": share} | gain(evaluator, policy, nobody, instability)
-        if budget.binds and share == budget.share:
+        if share == budget.share < 1:
             lead = gain(evaluator, policy, share * everybody + (1 - share) * nobody, instability)
             row |= {"lead": lead["gain"], "lead_low": lead["low"], "lead_high": lead["high"]}
         table.append(row)

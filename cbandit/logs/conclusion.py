@@ -168,7 +168,8 @@ def _verdict_sentences(
     guess = pooled.acts_as(guess)
     sentences += evidence.against_baseline(pooled, guess, rows)
     if LOGGED in pooled.over_budget:
-        sentence = "The logging policy treated more rows than the budget allows, so it is no rival."
+        excess = "treated more rows than the budget" if pooled.budget < 1 else "spent more than the limit"
+        sentence = f"The logging policy {excess} allows, so it is no rival."
         if pooled.baseline not in pooled.supported:
             sentence += f" Against it, {guess} has {gain_text(pooled, guess, LOGGED)}."
         sentences.append(sentence)
@@ -234,7 +235,7 @@ def _contenders(pooled: Pooled, contextual: Container[str]) -> list[str]:
         name
         for name in pooled.against(LOGGED).index
         if name not in excluded
-        and (is_single_arm(name) or name in contextual or pooled.budget < 1 or name == pooled.reference)
+        and (is_single_arm(name) or name in contextual or pooled.is_rationed or name == pooled.reference)
     ]
 
 
@@ -251,7 +252,7 @@ def _best_guess(pooled: Pooled, contenders: list[str]) -> str:
         return pooled.baseline
     if pooled.default in contenders:
         better = next((name for name in contenders if beats(pooled, name, pooled.default)), None)
-        simpler = [name for name in contenders if is_single_arm(name) or pooled.budget < 1]
+        simpler = [name for name in contenders if is_single_arm(name) or pooled.is_rationed]
         return better or _proven_and_ahead(pooled, simpler, pooled.default) or pooled.default
     proven = [name for name in contenders if beats(pooled, name, pooled.rival)]
     best = pooled.best_arm

@@ -15,6 +15,7 @@ from cbandit.logs.phrases import (
     allocation_text,
     arm_name,
     gain_text,
+    limit_text,
     p_text,
     percent,
     period_name,
@@ -46,9 +47,7 @@ def against_baseline(pooled: Pooled, guess: str, rows: int) -> list[str]:
     baseline = pooled.baseline
     sentences = []
     if baseline and guess != baseline and pooled.gain(guess, baseline) is not None:
-        opening = (
-            f"Within the budget of {percent(pooled.budget)}, and against" if pooled.budget < 1 else "Against"
-        )
+        opening = f"Within {limit_text(pooled)}, and against" if pooled.is_rationed else "Against"
         gain = gain_text(pooled, guess, baseline)
         settling = settling_text(pooled, guess, baseline, rows)
         sentences.append(f"{opening} {arm_name(baseline)} for all, {guess} has {gain}. {settling}".strip())
@@ -62,7 +61,7 @@ def against_baseline(pooled: Pooled, guess: str, rows: int) -> list[str]:
             f"{arm_name(arm)} does harm. Against {arm_name(baseline)} it has {gain_text(pooled, arm, baseline)}."
             for arm in pooled.harmful[-3:]
         ]
-    if pooled.budget < 1 and (others := [name for name in pooled.proven_within_budget if name != guess]):
+    if pooled.is_rationed and (others := [name for name in pooled.proven_within_budget if name != guess]):
         sentences.append(f"Within the budget, these are shown to beat treating nobody: {abridged(others)}.")
     return sentences
 
@@ -124,7 +123,7 @@ def on_single_arms(pooled: Pooled, contextual: Container[str], guess: str, rows:
     best = pooled.best_arm
     if best is None:
         return ["No single arm can be judged in every row.", *on_reference]
-    if pooled.budget < 1:
+    if pooled.is_rationed:
         return []
     is_in_use = best == pooled.favourite and pooled.against(LOGGED)["high"].get(best, 0) >= 0
     is_unbeaten = guess == best or (guess == pooled.default and not beats(pooled, guess, best))

@@ -10,7 +10,7 @@ from cbandit.core.conclusion import Gain
 from cbandit.core.policy_names import LOGGED, is_single_arm
 from cbandit.core.wording import joined
 from cbandit.logs.corrections import standing
-from cbandit.logs.phrases import allocation_text, arm_name, percent, settling_text
+from cbandit.logs.phrases import allocation_text, arm_name, limit_text, percent, settling_text
 from cbandit.logs.pooling import Pooled, beats
 from cbandit.logs.records import LogFacts, Pending, Sensitivity, Turn
 
@@ -94,11 +94,11 @@ class Opening:
         how = []
         if not is_single_arm(acting):
             how.append(allocation_text(pooled, winner))
-            if pooled.budget < 1:
-                how.append(f"That is within the budget of {percent(pooled.budget)}.")
+            if pooled.is_rationed:
+                how.append(f"That is within {limit_text(pooled)}.")
             how.append(f"To get its choice for each new {self._subject}, use cbandit recommend.")
             best = pooled.best_arm
-            if best and pooled.budget == 1 and self._is_proven(best) and not beats(pooled, acting, best):
+            if best and not pooled.is_rationed and self._is_proven(best) and not beats(pooled, acting, best):
                 how.append(f"Giving {arm_name(best)} to all is simpler, and is not shown to be any worse.")
         if self._is_proven(acting) or acting == pooled.favourite == pooled.best_arm:
             headline = f"{action[0].upper()}{action[1:]}{conditions}."
@@ -131,9 +131,9 @@ class Opening:
             harmful = pooled.harmful[-_MOST_HARMS:]
             pairs = [pair for pair in pairs if pair[0] != pooled.baseline or pair[1] not in harmful]
             pairs += [(arm, pooled.baseline) for arm in harmful]
-            if pooled.budget < 1 and not (advised and beats(pooled, advised, pooled.baseline)):
+            if pooled.is_rationed and not (advised and beats(pooled, advised, pooled.baseline)):
                 pairs += [(name, pooled.baseline) for name in pooled.proven_within_budget[:1]]
-        if advised and not is_single_arm(advised) and pooled.budget == 1 and len(pooled.arms) == 2:
+        if advised and not is_single_arm(advised) and not pooled.is_rationed and len(pooled.arms) == 2:
             pairs.append((pooled.arms[0], pooled.arms[1]))  # the question that an A/B test was run to answer
         pairs += [(name, pooled.rival) for name in pooled.families.candidates]
         gains = [self._gain(policy, other, policy == advised) for policy, other in dict.fromkeys(pairs)]

@@ -25,6 +25,13 @@ def allocation_text(pooled: Pooled, policy: str) -> str:
     return f"It gives {joined(parts)} of the rows." if parts else ""
 
 
+def limit_text(pooled: Pooled) -> str:
+    """Name the budget or the cost limit, with its size."""
+    if pooled.cost_limit is None:
+        return f"the budget of {percent(pooled.budget)}"
+    return f"the cost limit of {pooled.cost_limit:g} a row"
+
+
 def settling_text(pooled: Pooled, policy: str, other: str, rows: int) -> str:
     """Return a sentence on how many rows would settle a comparison, or "" if it is settled."""
     needed = pooled.rows_to_settle(policy, other, rows)

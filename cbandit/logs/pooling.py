@@ -39,7 +39,7 @@ class Pooled:
     default: str | None  # the policy that wins unless another is shown to beat it
     baseline: str | None  # the `always:` policy that stands for doing nothing
     budget: float  # the share of rows that may get another arm than the baseline
-    over_budget: list[str]  # the policies that treat more rows than that
+    over_budget: list[str]  # the policies that treat more rows than that, or exceed the cost limit
     reports: dict[str, list[Report]]  # each policy's report in each replication
     reference: str | None = None  # the context-free policy to compare with, where arms come and go
 
@@ -47,6 +47,15 @@ class Pooled:
     def logged(self) -> LoggedReport:
         """The logging policy's report in the first replication."""
         return cast(LoggedReport, self.reports[LOGGED][0])
+
+    @property
+    def cost_limit(self) -> float | None:
+        return self.logged.get("cost_limit")
+
+    @property
+    def is_rationed(self) -> bool:
+        """Whether there is a budget or a cost limit."""
+        return self.budget < 1 or self.cost_limit is not None
 
     @property
     def turn(self) -> Turn | None:

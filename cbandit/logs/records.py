@@ -83,6 +83,8 @@ class Report(TypedDict):
     curve: NotRequired[list[Row]]  # the gain at each treated share
     profile: NotRequired[list[Row]]  # how the rows that it treats differ from the rest
     outcomes: NotRequired[list[Row]]  # see `Guardrails.estimates`
+    spend: NotRequired[float]  # its mean cost for each row
+    spend_curve: NotRequired[list[Row]]  # see `Spending.curve`
     targeting: NotRequired[Targeting]  # its own order, if the user gave rankings to compare it with
     rankings: NotRequired[dict[str, Targeting]]  # the user's, in the logging policy's report
     rules: NotRequired[list[Row] | None]  # a tree's leaves
@@ -102,6 +104,7 @@ class LoggedReport(Report):
     pending: NotRequired[Pending | None]
     baseline: NotRequired[str]
     budget: NotRequired[float]
+    cost_limit: NotRequired[float]
     over_budget: NotRequired[list[str]]
 
 

@@ -159,7 +159,7 @@ def _rules_table(pooled: Pooled, name: str, leaves: pd.DataFrame, gain_label: st
         "rows": leaves["rows"].map("{:,}".format),
         gain_label: gains,
     }
-    before = ", before the budget" if pooled.budget < 1 else ""
+    before = ", before the budget" if pooled.is_rationed else ""
     title = f"The rules of {name}{before}. Their gains are in-sample, and so flatter them"
     return TextTable(title, pd.DataFrame(columns), labels=2)
 

@@ -13,7 +13,7 @@ from cbandit.core.wording import counted, figure, span
 from cbandit.logs.conclusion import conclude, limits, measure_name, veto_of
 from cbandit.logs.estimators import ESTIMATORS
 from cbandit.logs.notes import correction_note, replay_notes
-from cbandit.logs.phrases import interval_texts, percent, period_name, signed_text
+from cbandit.logs.phrases import interval_texts, limit_text, period_name, signed_text
 from cbandit.logs.pooling import Pooled, pool
 from cbandit.logs.records import Change, LogFacts
 from cbandit.report import plots
@@ -22,6 +22,7 @@ from cbandit.report.log_breakdown import break_down, gain_heading
 from cbandit.report.log_outcomes import outcomes_section
 from cbandit.report.log_page import LogFindings, fixed_policies, glossary
 from cbandit.report.log_rankings import rankings_section
+from cbandit.report.log_spending import spending_section
 from cbandit.report.styles import BLUE, INK, ORANGE
 from cbandit.runs.folder import Run
 from cbandit.runs.records import PolicyRecord
@@ -79,11 +80,12 @@ def log_findings(run: Run) -> Findings:
             f"There is no always:ARM for {counted(n_intermittent, 'arm')}. That takes an arm that is on offer in every "
             f"row, in a log of at most {MAX_ARMS}."
         )
-    if pooled.budget < 1:
-        notes.append(f"Each trained policy is held to the budget of {percent(pooled.budget)}.")
+    if pooled.is_rationed:
+        notes.append(f"Each trained policy is held to {limit_text(pooled)}.")
     breakdown = break_down(pooled, whole, conclusion.winner, shown, measure)
     optional = [
         outcomes_section(pooled, shown),
+        spending_section(pooled, conclusion.winner, shown, measure, gain_heading(pooled)),
         rankings_section(pooled, breakdown.frames.get("gain_curve"), gain_heading(pooled)),
     ]
     sections = [section for section in optional if section]

@@ -13,8 +13,9 @@ from cbandit.core.budget import Budget
 from cbandit.core.errors import InputError
 from cbandit.core.offers import NO_ARM, Offers
 from cbandit.logs.support import Support
-from cbandit.serving.exploring import Explorer
+from cbandit.serving.exploring import Explorer, with_exploration
 from cbandit.serving.options import Options
+from cbandit.serving.spending import chances_within_limit, draw_evenly
 
 
 class Decisions(NamedTuple):
@@ -23,16 +24,6 @@ class Decisions(NamedTuple):
     arms: Ints
     propensities: Floats
     scores: Floats  # expected net rewards, with NaN for an arm that the policy could not choose
-
-
-def with_exploration[Chance: (float, Floats)](
-    agent_chance: Chance, uniform_chance: Chance, explore: float
-) -> Chance:
-    """Return an arm's probability when a share `explore` of decisions is uniform over the available arms.
-
-    Exploration also reaches unsupported arms, so that the next log can support them.
-    """
-    return (1 - explore) * agent_chance + explore * uniform_chance
 
 
 def supported(support: Support | None, options: Options, available: Offers) -> Offers:
@@ -95,11 +86,14 @@ class Chances(NamedTuple):
 
 
 def decide_within_budget(
-    explorer: Explorer, budget: Budget, chunks: Iterable[tuple[Offers, Offers]]
+    explorer: Explorer, budget: Budget, chunks: Iterable[tuple[Offers, Offers]], costs: Floats | None = None
 ) -> Decisions:
-    """Choose an arm for each row, treating no more rows than the budget allows. See `chances_of`."""
-    chances, scores, are_exact = chances_of(explorer, budget, chunks)
-    arms = _draw_systematically(budget, _most_treated(budget, len(chances)), chances, explorer.agent.rng)
+    """Choose an arm for each row, within the budget or the cost limit. See `chances_of`."""
+    chances, scores, are_exact = chances_of(explorer, budget, chunks, costs)
+    if costs is not None:
+        arms = draw_evenly(chances, costs, explorer.agent.rng)
+    else:
+        arms = _draw_systematically(budget, _most_treated(budget, len(chances)), chances, explorer.agent.rng)
     propensities = np.minimum(chances[np.arange(len(arms)), arms], 1)
     return Decisions(arms, np.where(are_exact, propensities, np.nan), scores)
 
@@ -108,10 +102,16 @@ def _most_treated(budget: Budget, n_rows: int) -> int:
     return int(budget.share * n_rows + 1e-9)  # 0.29 × 100 is just under 29 in floats
 
 
-def chances_of(explorer: Explorer, budget: Budget | None, chunks: Iterable[tuple[Offers, Offers]]) -> Chances:
+def chances_of(
+    explorer: Explorer,
+    budget: Budget | None,
+    chunks: Iterable[tuple[Offers, Offers]],
+    costs: Floats | None = None,
+) -> Chances:
     """Work out every arm's probability in each row, with exploration and any budget.
 
     The rows compete for a budget, so all are scored first. Each chunk is (allowed, available), as for `decide`.
+    A cost limit needs the (n, K) `costs`.
     """
     explore = explorer.random_share
     by_chunk = []
@@ -120,7 +120,11 @@ def chances_of(explorer: Explorer, budget: Budget | None, chunks: Iterable[tuple
         is_available = available.by_arm(np.ones(available.arms.shape)) > 0
         by_chunk.append((*choices.by_arm(allowed), is_available, ~np.isnan(choices.probabilities[:, 0])))
     agent_chances, scores, is_available, has_propensity = map(np.concatenate, zip(*by_chunk, strict=True))
-    if budget and budget.binds:
+    if budget and budget.cost_limit is not None:
+        assert costs is not None
+        costs = np.where(is_available, costs, np.nan)
+        chances = chances_within_limit(budget.cost_limit, agent_chances, scores, costs, explore)
+    elif budget and budget.binds:
         most_treated = _most_treated(budget, len(agent_chances))
         chances = _chances_within_budget(budget, most_treated, agent_chances, scores, is_available, explore)
     else:

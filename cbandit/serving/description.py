@@ -34,7 +34,11 @@ def describe_policy(definition: Definition, spec: PolicyBase, agent: Agent, hist
         "Exploration": _describe_exploration(definition),
         "Time": definition.time and f"in the column {definition.time}",
         "Budget": budget
+        and budget.cost_limit is None
         and f"at most {100 * budget.share:g}% get another arm than {arms.names[budget.baseline]}",
+        "Cost limit": budget
+        and budget.cost_limit is not None
+        and f"a mean cost of at most {budget.cost_limit:g}",
         "Available": definition.available and f"the arms in the column {definition.available}",
         "Learned from": counted(agent.clock, "row"),
         "Rows held": rows_held(definition, spec, agent),

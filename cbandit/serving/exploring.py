@@ -38,6 +38,16 @@ def read_explore(given: object) -> Explore:
     return share
 
 
+def with_exploration[Chance: (float, Floats)](
+    agent_chance: Chance, uniform_chance: Chance, explore: float
+) -> Chance:
+    """Return an arm's probability when a share `explore` of decisions is uniform over the available arms.
+
+    Exploration also reaches unsupported arms, so that the next log can support them.
+    """
+    return (1 - explore) * agent_chance + explore * uniform_chance
+
+
 @dataclass(frozen=True)
 class Explorer:
     """An agent as it chooses when served, before a share of its decisions is made at random.

@@ -38,6 +38,7 @@ def migrate(content: Plain) -> Plain:
         "takes_seen_columns": False,  # format 1 does not say which columns were dropped
         "first_encoder": None,
         "outcome_weights": {},
+        "budget": old["budget"] and old["budget"] | {"cost_limit": None},
     }
     history = plain(History(files=[digest for digest in old["taught"] if digest]))
     return {"definition": definition, "history": history, "agent": _agent(content["state"])}

@@ -22,7 +22,7 @@ from cbandit.core.progress import with_progress
 from cbandit.core.wording import counted, fold, joined
 from cbandit.serving.arms import Arms, given_arms, is_arm_name
 from cbandit.serving.contexts import Context, as_context, available_in, read_propensity, read_reward
-from cbandit.serving.costs import costs_in_batch, costs_in_context
+from cbandit.serving.costs import cost_table, costs_in_batch, costs_in_context, limited
 from cbandit.serving.deciding import (
     Decisions,
     chances_of,
@@ -258,6 +258,22 @@ class Policy:
             budget = read_budget(self._definition.arms.names, baseline, share, self._definition.budget)
             self._definition = replace(self._definition, budget=budget)
 
+    def set_cost_limit(self, limit: float | None) -> None:
+        """Limit the mean cost for each row of a batch. It is spent where each unit is expected to gain most.
+
+        Args:
+            limit: In the costs' own units. None lifts the limit.
+
+        Example:
+            >>> policy = Policy("always:mail", arms=["none", "mail"], costs={"mail": 2}, seed=0)
+            >>> policy.set_cost_limit(0.5)
+            >>> policy.choose_many([{"id": n} for n in range(100)])["action"].tolist().count("mail") <= 25
+            True
+        """
+        with self._lock:
+            definition = self._definition
+            self._definition = replace(definition, budget=limited(definition.budget, definition.arms, limit))
+
     def describe(self) -> str:
         """Describe the policy as `cbandit inspect` does: its arms, columns, source, updates and training rows.
 
@@ -295,10 +311,8 @@ class Policy:
             definition = self._definition
             explorer = self._explorer
             if definition.budget and definition.budget.binds:
-                raise InputError(
-                    f"The policy has a budget of {definition.budget.share:g}, which is a share of a batch. Give the "
-                    "whole batch to choose_many, or lift the budget with set_budget(1)."
-                )
+                limit, remedy = definition.budget.limit_and_remedy
+                raise InputError(f"The policy has {limit}. Give the whole batch to choose_many, or {remedy}.")
             context = self._read_context(context)
             x = self._watch.encode(context)
             options, offered = self._options_for_one(context, available, items)
@@ -512,7 +526,8 @@ class Policy:
             return np.zeros((0, n_arms))
         states = self._agent.generator_states()
         chunks = self._allowed_and_available(batch, options, offered)
-        chances = chances_of(self._explorer, options.budget(self._definition), chunks)
+        budget = options.budget(self._definition)
+        chances = chances_of(self._explorer, budget, chunks, cost_table(batch, options.arms, offered, budget))
         self._agent.set_generators(states)
         return np.where(chances.are_exact[:, None], chances.probabilities, np.nan)
 
@@ -525,7 +540,8 @@ class Policy:
         budget = options.budget(self._definition)
         if budget and budget.binds and n:
             chunks = self._allowed_and_available(batch, options, offered)
-            decisions = decide_within_budget(self._explorer, budget, chunks)
+            costs = cost_table(batch, options.arms, offered, budget)
+            decisions = decide_within_budget(self._explorer, budget, chunks, costs)
             return decisions._replace(scores=options.arms.scores(decisions.scores[:, :n_scores]))
         decisions = Decisions(np.zeros(n, np.int64), np.zeros(n), np.zeros((n, n_scores)))
         for rows, available in self._chunks(batch, options, offered):

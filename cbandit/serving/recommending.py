@@ -97,7 +97,9 @@ def note_decisions(definition: Definition, options: Options, decisions: Decision
         note(f"Items that are new to the policy: {listing(new)}.")
     if budget := options.budget(definition):
         treated = (decisions.arms != budget.baseline).sum()
-        limit = f" The budget is {budget.share:g}." if budget.binds else ""
+        limit = f" The budget is {budget.share:g}." if budget.share < 1 else ""
+        if budget.cost_limit is not None:
+            limit = f" The mean cost is within the limit of {budget.cost_limit:g}."
         baseline = options.arms.actions[budget.baseline]
         note(f"{treated:,} of the {len(decisions.arms):,} rows get another arm than {baseline!r}.{limit}")
     if 2 * np.sum(decisions.propensities > 0.999) > len(decisions.arms):

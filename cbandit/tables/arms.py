@@ -3,10 +3,13 @@
 It also checks the baseline arm and the budget, and defines the net reward.
 """
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
+from numbers import Real
 
 from cbandit.core.arrays import Floats
 from cbandit.core.budget import Budget
@@ -119,13 +122,28 @@ def read_budget(
             )
     if baseline_arm is not None:
         default_share = usual.share if usual else 1.0
-        return Budget(baseline_arm, default_share if share is None else float(share))
+        budget = Budget(baseline_arm, default_share if share is None else float(share))
+        return with_cost_limit(budget, usual.cost_limit if usual else None, prefix)
     if share is not None:
         raise InputError(
             f"{prefix}budget = {share:g}: a budget needs a baseline, the arm that the other rows get. Name it "
             "with --baseline, or the key `baseline`."
         )
     return None
+
+
+def with_cost_limit(budget: Budget, limit: float | None, prefix: str = "") -> Budget:
+    """Return the budget with this limit on the mean cost. None and infinity are no limit."""
+    if limit is None or limit == math.inf:
+        return replace(budget, cost_limit=None)
+    if not isinstance(limit, Real) or not math.isfinite(limit):
+        raise InputError(f"{prefix}cost_limit = {limit!r}: it should be a number.")
+    if budget.share < 1:
+        raise InputError(
+            f"{prefix}cost_limit = {limit:g}: there is also a budget of {budget.share:g}. Keep one of them. A budget "
+            "of 1 is none, and so is a cost limit of inf."
+        )
+    return replace(budget, cost_limit=float(limit))
 
 
 def net_reward[Number: (float, Floats)](reward: Number, sign: int, cost: Number) -> Number:

@@ -26,6 +26,7 @@ from cbandit.logs.rankings import Order, judge_rankings, orders_of_rankings
 from cbandit.logs.recent import find_turn
 from cbandit.logs.records import LogFacts, LoggedReport, Report, Row
 from cbandit.logs.sensitivity import find_sensitivity
+from cbandit.logs.spending import Spending
 from cbandit.logs.splitting import Split, split_log
 from cbandit.problems.log import LogSpec
 from cbandit.runs.records import JobRecord, PolicyRecord
@@ -209,6 +210,8 @@ class _Evaluation:
                 self._add_breakdown(reports[name], probabilities, probabilities, 0.0)
         if self._time_splits and self._log.times and self._times is not None and self._later is not None:
             self._study.logged["past_ends"] = self._log.times.label(self._times[~self._later].max())
+        if self._spending:
+            self._spending.record(self._study.logged, self._study.fixed)
         if self._guardrails:
             self._study.logged["outcomes"] = self._guardrails.estimates(None)
         if self._rankings:
@@ -258,9 +261,16 @@ class _Evaluation:
             everybody = np.eye(len(log.arms))[treatments]
             order = Order(split.evaluator, log.budget, everybody, priorities, split.folds, instability)
             report["curve"] = order.curve()
+            if self._spending:
+                scores = join_folds([answer.scores for answer in answers])
+                report["spend_curve"] = self._spending.curve(scores, instability)
             if self._rankings:
                 report["targeting"] = order.judged(self._rankings)
         return report
+
+    @cached_property
+    def _spending(self) -> Spending | None:
+        return Spending.of(self._split)
 
     @cached_property
     def _guardrails(self) -> Guardrails | None:
@@ -305,6 +315,8 @@ class _Evaluation:
         shares = breakdown.arm_shares(split.sample.counts, policy, split.layout)
         baseline = self._baseline
         report["shares"] = breakdown.named_shares(shares, log.arms)
+        if self._spending:
+            report["spend"] = self._spending.mean(policy)
         if self._guardrails:
             report["outcomes"] = self._guardrails.estimates(policy, instability)
         report["segments"] = [

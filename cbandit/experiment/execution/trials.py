@@ -5,6 +5,7 @@ Rows here are those of the `Split`, in which a weighted row of the log may be se
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +14,12 @@ from cbandit.agents.agent import Agent, ModelAgent
 from cbandit.agents.driver import Driver
 from cbandit.agents.training import Trainer, sample_rows
 from cbandit.core.arrays import Bools, Floats, Ints
-from cbandit.core.budget import Budget
 from cbandit.core.cache import Cache
 from cbandit.core.offers import Offers, Rounds
 from cbandit.core.stopwatch import Stopwatch
 from cbandit.experiment.execution.jobs import Entry
 from cbandit.logs.estimators import thin
+from cbandit.logs.spending import Spending
 from cbandit.logs.splitting import Split
 from cbandit.models.base import Setup
 from cbandit.problems.base import CHUNK
@@ -35,6 +36,7 @@ class Answer(NamedTuple):
     treatments: Ints  # (n,): the best arm other than the baseline
     priorities: Floats  # (n,): that arm's expected gain. NaN with no baseline, or if the policy has no scores
     importances: Floats  # for each source column, the share of choices that change when it is shuffled
+    scores: Floats  # the expected rewards, shaped like `probabilities`. Of width 0 unless there is a curve of spending
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,26 @@ class Trials:
             priorities = budget.priorities(np.eye(scores.shape[1])[treatments], scores)
         for part in (scored[rows], ~scored[rows]):
             counts = split.sample.counts[rows[part]]
-            probabilities[part] = _apply_budget(budget, probabilities[part], scores[part], counts)
-        return Answer(probabilities, treatments, priorities, self._importances(agent, scored))
+            probabilities[part] = self._within_budget(rows[part], probabilities[part], scores[part], counts)
+        kept_scores = scores if self._spending else np.empty((len(rows), 0))
+        return Answer(probabilities, treatments, priorities, self._importances(agent, scored), kept_scores)
+
+    @cached_property
+    def _spending(self) -> Spending | None:
+        return Spending.of(self.split)
+
+    def _within_budget(
+        self, rows: Ints, probabilities: Floats, scores: Floats, counts: Floats | None = None
+    ) -> Floats:
+        """Return the probabilities, with treatment kept only where it gains most if a budget or a cost limit binds."""
+        budget = self.split.log.budget
+        if budget and budget.share < 1:
+            return budget.rationed(probabilities, budget.priorities(probabilities, scores), counts)
+        return (
+            self._spending.within_limit(rows, probabilities, scores, counts)
+            if self._spending
+            else probabilities
+        )
 
     def _importances(self, agent: Agent, scored: Bools) -> Floats:
         """Return each source column's permutation importance for the policy's choices.
@@ -75,20 +95,21 @@ class Trials:
         shuffled. A user's own class gets zeros, since asking it again could change its state or its random draws.
         """
         split = self.split
-        budget = split.log.budget
         parts = split.log.encoder.parts  # one for each source column
         importances = np.zeros(len(parts))
         if parts and isinstance(agent, ModelAgent) and self.entry.policy.contextual:
             rows = split.decisions(scored)[: max(_SHUFFLED_ROWS // len(parts), _FEWEST_SHUFFLED)]
             offers = split.offers(rows)
             columns = split.columns(rows)
-            unshuffled = _apply_budget(budget, *_decide(agent, offers, columns))
+            unshuffled = self._within_budget(rows, *_decide(agent, offers, columns))
             column_of_feature = np.repeat(np.arange(len(parts)), [len(part.features) for part in parts])
             for column in range(len(parts)):
                 # The rows are in random order, so rolling a column by one row shuffles it.
                 rolled = np.roll(offers.contexts, 1, axis=0)
                 contexts = np.where(column_of_feature == column, rolled, offers.contexts)
-                shuffled = _apply_budget(budget, *_decide(agent, replace(offers, contexts=contexts), columns))
+                shuffled = self._within_budget(
+                    rows, *_decide(agent, replace(offers, contexts=contexts), columns)
+                )
                 importances[column] = np.abs(shuffled - unshuffled).sum(axis=1).mean() / 2
         return importances
 
@@ -149,15 +170,6 @@ class Trials:
 def _decide(agent: Agent, offers: Offers, columns: Offers) -> tuple[Floats, Floats]:
     """Return the agent's probabilities and scores, moved from the offers' slots to the log's columns for arms."""
     return agent.decide(offers).by_arm(columns)
-
-
-def _apply_budget(
-    budget: Budget | None, probabilities: Floats, scores: Floats, counts: Floats | None = None
-) -> Floats:
-    """Return the probabilities, with treatment kept only for the rows that gain most if a budget binds."""
-    if budget and budget.binds:
-        return budget.rationed(probabilities, budget.priorities(probabilities, scores), counts)
-    return probabilities
 
 
 def replay_schedule(n: int, groups: Ints | None, rng: np.random.Generator) -> tuple[Ints, Bools, Bools]:

@@ -17,7 +17,7 @@ from cbandit.logs.reading.balance import BalanceTest
 from cbandit.logs.reading.candidates import candidate_columns, read_candidate
 from cbandit.logs.reading.cells import read_outcomes
 from cbandit.logs.reading.confounders import Confounders, ConfounderSearch
-from cbandit.logs.reading.costs import read_costs
+from cbandit.logs.reading.costs import read_cost_limit, read_costs
 from cbandit.logs.reading.log import Log
 from cbandit.logs.reading.other_outcomes import read_other_outcomes, weighted_total
 from cbandit.logs.reading.post_action import PostAction, find_post_action
@@ -99,6 +99,7 @@ def load_log(
     other_outcomes = read_other_outcomes(frame, settings.outcomes, sign)
     costs = read_costs(settings.costs, settings.cost_weight, frame, on_offer)
     budget = read_budget(arms, settings.baseline, settings.budget, prefix="environment.")
+    budget = read_cost_limit(settings.cost_limit, budget, costs, on_offer, counts)
     candidates = {
         name: read_candidate(sheet, name, candidate, on_offer)
         for name, candidate in settings.candidates.items()
@@ -184,6 +185,8 @@ def load_log(
             for name in features.columns
             if _PROPENSITY_NAME.search(name)
         ]
+    if budget and settings.baseline is None:
+        notes.append(f"The baseline is {arms[budget.baseline]!r}, which costs least.")
     notes += encoder.notes
     if not encoder.columns:
         notes.append("No column is left to serve as the context, so no policy can personalise.")

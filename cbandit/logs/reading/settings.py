@@ -69,6 +69,8 @@ class LogSettings(TextSettings):
     """The arm that stands for doing nothing. Each policy is also compared with giving it to every row."""
     budget: float | None = None
     """The greatest share of the rows that may get an arm other than the baseline."""
+    cost_limit: float | None = None
+    """The greatest mean cost for each row. It is spent where each unit gains most."""
     rankings: dict[str, str | dict[str, str]] = Field(default_factory=dict)
     """Your own scores of who gains most over the baseline, by name. Each is a column, or a column per treatment."""
     by: OneOrMore[str] = ()
