@@ -61,13 +61,11 @@ def test_a_weight_trades_an_outcome_against_the_reward(evaluate, sign):
     assert result.policy().choose_many([{"x": 0.1}, {"x": 0.9}])["action"].tolist() == ["mail", "none"]
 
 
-def test_every_way_of_updating_counts_the_weights(cli, tmp_path):
+def test_every_way_of_updating_counts_the_weights(cli, evaluate):
     mailing().to_csv("log.csv", index=False)
-    options = "--propensity 0.5 --policy greedy --jobs 1 --outcome unsubscribed=-4 --outcome q7=higher"
-    assert cli(*f"evaluate log.csv --action arm --reward y {options}".split()).exit_code == 0
-    (folder,) = (tmp_path / "results").glob("*/")
-    assert "mean unsubscribed" in (folder / "report.html").read_text()
-    cli("train", folder, "--output", "v1.cbandit")
+    result = evaluate("log.csv", outcomes={"unsubscribed": -4, "q7": "higher"})
+    assert any("mean unsubscribed" in table.frame for table in result._findings.tables)
+    cli("train", result.folder, "--output", "v1.cbandit")
     assert "-4 × unsubscribed" in cli("inspect", "v1.cbandit").stdout
     week = mailing(40, seed=1).drop(columns="q7")
     week.to_csv("week.csv", index=False)

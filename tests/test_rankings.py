@@ -56,7 +56,7 @@ def coverage(logs, n, shared_gain, binary):
 
 @pytest.mark.parametrize(("shared_gain", "binary"), [(0.0, True), (3.0, False)])
 def test_the_intervals_cover_and_a_gain_that_all_share_does_not_widen_them(shared_gain, binary):
-    held = coverage(100, 600, shared_gain, binary)
+    held = coverage(100, 400, shared_gain, binary)
     assert held.min() >= 0.9
     assert held.mean() < 0.995
 
@@ -120,3 +120,13 @@ def test_bad_rankings_are_refused(cli, options, message):
     done = cli(*f"{EVALUATE} {options}".split())
     assert done.exit_code == 2
     assert message in done.stderr
+
+
+def test_uplift_ranks_the_rows_though_the_treatment_helps_them_all(tmp_path):
+    log = campaign(400).assign(y=lambda log: log["y"] + (log["arm"] == "mail"))
+    keys = {"propensity": 0.5, "features": ["x"], "baseline": "none", "budget": 0.5, "policies": ["random"]}
+    result = cbandit.evaluate(log, action="arm", reward="y", out=tmp_path, jobs=1, report=False, **keys)
+
+    chosen = result.policy("uplift").choose_many(pd.DataFrame({"x": [0.1, 0.2, 0.8, 0.9] * 5}))
+
+    assert chosen["action"].tolist() == ["none", "none", "mail", "mail"] * 5
