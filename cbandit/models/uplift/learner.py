@@ -40,6 +40,8 @@ _ROWS_FOR_SEPARATE_GPS = 100  # with this many rows per arm, each arm gets a sep
 _MOST_FROZEN_ROWS = 20_000  # the most rows that `without_rows` looks at
 _LEAST_GAIN = 0.1
 """The model personalises only if its expected gain over the best single arm is over this many standard errors."""
+_CLEAR_VARIATION = 3.0
+"""It also keeps effects that predict held-out rows with this z-score, since budgets and costs need their sizes."""
 
 
 class Uplift(NamedTuple):
@@ -119,7 +121,7 @@ def learn_uplift_with_held_out(
 
 
 def _fit_effects(log: Residuals, z: Singles, layout: Layout, rng: np.random.Generator) -> Fitted[Stack]:
-    """Fit the arms' effects g on the features z. If personalising would gain too little, g is just the levels.
+    """Fit the arms' effects g on the features z. If they barely vary, g is just the levels.
 
     The experts are fitted to the residuals of the levels. So the more they are shrunk, the closer the policy comes to
     giving every row the best single arm.
@@ -140,7 +142,9 @@ def _fit_effects(log: Residuals, z: Singles, layout: Layout, rng: np.random.Gene
     gain = np.average(g.max(axis=1) - g[np.arange(len(g)), best_by_level], weights=log.counts[had_choice])
     # This is for the difference between two arms, each of which has about 1 / (K - 1) of the information.
     standard_error = np.sqrt(2 * (task.n_arms - 1) * task.noise(task.y) / task.information.sum())
-    if gain <= _LEAST_GAIN * standard_error:
+    agreement = task.w * task.y * task.explained(effects.held_out - log.levels)
+    clearly_vary = agreement.sum() > _CLEAR_VARIATION * np.linalg.norm(agreement)
+    if gain <= _LEAST_GAIN * standard_error and not clearly_vary:
         return only_levels
     held_out = only_levels.held_out
     held_out[had_choice] = effects.held_out
