@@ -52,6 +52,12 @@ def test_files_may_differ_and_a_candidate_that_learned_them_is_called_out(weeks,
     assert policy.choose({"age": 30, "city": "Oslo", "app": "yes"}).action == "gift"
 
 
+def test_a_candidate_is_advised_only_on_rows_that_it_has_not_learned(weeks):
+    keys = ROLES | QUICKLY | {"candidates": {"mine": "v2.cbandit"}, "policies": ["random"]}
+    assert "mine" in cbandit.evaluate(later(500, seed=9), **keys).advice
+    assert "mine" not in cbandit.evaluate("week2.csv", **keys).advice
+
+
 def test_a_file_that_lacks_a_role_and_a_missing_policy_are_refused(weeks):
     pd.read_csv("week2.csv").drop(columns="propensity").to_csv("bare.csv", index=False)
     with pytest.raises(InputError, match=r"bare.csv lacks the column 'propensity', which week1.csv has"):

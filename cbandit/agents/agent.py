@@ -203,6 +203,11 @@ class Agent(Stateful, ABC):
         self.set_generators(state.generators)
         self.adopt_extra(state.own)
 
+    def restore(self, saved: Plain) -> None:
+        super().restore(saved)
+        # A model that builds others as it is restored draws from the generators, so they are set again.
+        self.set_generators(saved["state"]["generators"])
+
 
 class RuleState(NamedTuple):
     """What a `ModelAgent` saves about its rule."""

@@ -61,6 +61,10 @@ def conclude(
     doubts = _doubts_on_time(whole, opening, turn, recent is not None)
     if sensitivity := facts.get("sensitivity"):
         doubts.insert(0, opening.on_sensitivity(sensitivity))
+    flattered = facts.get("flattered", [])
+    candidates = [
+        name for name in pooled.families.candidates if name not in (*pooled.over_budget, *flattered)
+    ]
     refusal = _refusal(pooled, contenders, facts)
     if refusal:
         winner = None
@@ -71,6 +75,11 @@ def conclude(
         is_worse = LOGGED not in pooled.over_budget and pooled.against(LOGGED)["high"][guess] < 0
         winner = None if is_worse else guess
         sentences = _verdict_sentences(pooled, contextual, contenders, guess, winner, facts["rows"])
+        sentences += [
+            f"Your candidate {name} is shown to beat {winner or 'the logging policy'}, so prefer it. It cannot be the "
+            "winner, as it has no rule for new rows."
+            for name in _better_candidates(pooled, candidates, winner)
+        ]
         doubts += _weaknesses(pooled, facts)
         for _, later in whole.breakdown(guess, "future").dropna().iterrows():
             if later["low"] < later["high"] and whole.acts_as(guess) != whole.baseline:
@@ -80,7 +89,7 @@ def conclude(
     if whole.change and since:
         sentences.append(evidence.on_change(whole.change, facts["sign"], is_followed=True))
     doubts += [*facts["caveats"], *([_ESTIMATED_NOTE] if facts["estimated"] else [])]
-    candidate = _advised_candidate(pooled, winner)
+    candidate = _advised_candidate(pooled, candidates, winner)
     if refusal and not candidate:
         advice = [refusal] if sensitivity else [refusal, _NO_GROUND]
     else:
@@ -178,12 +187,7 @@ def _verdict_sentences(
         proven = [name for name in contenders if name in better]
         sentences += evidence.against_log(pooled, better, proven, guess, rows)
     sentences += evidence.on_single_arms(pooled, contextual, guess, rows)
-    sentences += evidence.on_candidates(pooled, rows)
-    return sentences + [
-        f"Your candidate {name} is shown to beat {winner or 'the logging policy'}, so prefer it. It cannot be the "
-        "winner, as it has no rule for new rows."
-        for name in _better_candidates(pooled, winner)
-    ]
+    return sentences + evidence.on_candidates(pooled, rows)
 
 
 def _weaknesses(pooled: Pooled, facts: LogFacts) -> list[str]:
@@ -201,18 +205,16 @@ def _weaknesses(pooled: Pooled, facts: LogFacts) -> list[str]:
     return doubts
 
 
-def _better_candidates(pooled: Pooled, winner: str | None) -> list[str]:
-    """Return the user's candidates that are within the budget and shown to beat the winner, or the log if none won."""
-    allowed = set(pooled.families.candidates) - set(pooled.over_budget)
-    return [name for name in pooled.supported if name in allowed and beats(pooled, name, winner or LOGGED)]
+def _better_candidates(pooled: Pooled, candidates: Container[str], winner: str | None) -> list[str]:
+    """Return those of `candidates` that are shown to beat the winner, or the log if none won."""
+    return [name for name in pooled.supported if name in candidates and beats(pooled, name, winner or LOGGED)]
 
 
-def _advised_candidate(pooled: Pooled, winner: str | None) -> str | None:
+def _advised_candidate(pooled: Pooled, candidates: Container[str], winner: str | None) -> str | None:
     """Return the candidate to advise, if any: one that beats the winner, or is proven when the winner is not."""
-    if better := _better_candidates(pooled, winner):
+    if better := _better_candidates(pooled, candidates, winner):
         return better[0]
-    allowed = [name for name in pooled.families.candidates if name not in pooled.over_budget]
-    return _proven_and_ahead(pooled, allowed, winner) if winner else None
+    return _proven_and_ahead(pooled, candidates, winner) if winner else None
 
 
 def _proven_and_ahead(pooled: Pooled, names: Container[str], policy: str) -> str | None:

@@ -128,6 +128,7 @@ class LogFacts(TypedDict):
     leaks: list[Row]  # the fields of `Leak`
     columns: dict[str, str]  # what was done with each column of the file
     caveats: list[str]
+    flattered: NotRequired[list[str]]  # the candidates that have learned from the log's own rows
     binary: NotRequired[bool]  # whether every outcome is 0 or 1
     subject: NotRequired[str]  # what a row stands for, such as "customer"
     sequential: NotRequired[bool]

@@ -22,8 +22,8 @@ from cbandit.tables.reading.grid import ReadOptions
 from cbandit.tables.reading.sheet import Sheet
 
 _FLATTERED = (
-    "The candidate {} has learned from {}, so its estimate flatters it. Judge it on decisions that came after its last "
-    "update."
+    "The candidate {} has learned from {}, so its estimate flatters it and it is not advised. Judge it on decisions "
+    "that came after its last update."
 )
 
 
@@ -34,7 +34,7 @@ def with_saved_candidates(
     rows = sheet.frame.loc[log.frame.index]
     candidates = dict(log.candidates)
     notes = []
-    caveats = []
+    flattered = {}
     for name, path in paths.items():
         try:
             parts = read_policy(path, allow_code=False)
@@ -47,9 +47,13 @@ def with_saved_candidates(
                 f"The candidate {name} does not know these arms, and is not offered them: {listing(unknown)}."
             )
         if learned:
-            caveats.append(_FLATTERED.format(name, learned))
+            flattered[name] = _FLATTERED.format(name, learned)
     return replace(
-        log, candidates=candidates, notes=(*log.notes, *notes, *caveats), caveats=(*log.caveats, *caveats)
+        log,
+        candidates=candidates,
+        notes=(*log.notes, *notes, *flattered.values()),
+        caveats=(*log.caveats, *flattered.values()),
+        flattered=tuple(flattered),
     )
 
 

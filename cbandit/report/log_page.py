@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from cbandit.core.policy_names import ALWAYS, LOGGED, RANDOM
+from cbandit.logs.estimators import LEAST_ROWS
 from cbandit.logs.pooling import Pooled
 from cbandit.report.findings import Findings, Picture, TextTable
 from cbandit.report.opening import columns_tables
@@ -23,7 +24,7 @@ _TERMS = {
     "ips": "The same rows and weights, divided by the number of all rows. It is unbiased, and noisy.",
     "dm": "The model of the reward alone. It is as biased as the model.",
     "replay": "What the policy earns as it learns from nothing, in the rows where it chose as the log did.",
-    "effective rows": "How many plain rows the weighted ones are worth. An estimate needs 30.",
+    "effective rows": f"How many plain rows the weighted ones are worth. An estimate needs {LEAST_ROWS}.",
     "mean weight": "It is near 1 if the propensities are right and the log tries what the policy does.",
     "trained policy": "It is scored only on rows that it was not trained on.",
     "corrected": "The interval is widened for the number of comparisons, so that luck among many is not proof.",

@@ -352,6 +352,7 @@ def _log_facts(spec: LogSpec, cache: Cache, split: Split) -> LogFacts:
         "leaks": [leak._asdict() for leak in spec.leaks(cache)],
         "columns": log.uses,
         "caveats": [*log.caveats, *split.caveats],
+        "flattered": list(log.flattered),
         "binary": bool(np.isin(log.outcomes, (0, 1)).all()),
         "subject": log.subject,
         "sequential": log.sequential,

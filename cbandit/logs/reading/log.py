@@ -59,6 +59,7 @@ class Log:
     sequential: bool  # whether the intervals must hold at every look at a growing log
     subject: str  # what a row stands for, such as "customer", or else "row"
     uses: dict[str, str]  # what was done with each column of the file
+    flattered: tuple[str, ...] = ()  # the candidates that have learned from some of these rows
 
     @property
     def arms(self) -> tuple[str, ...]:
