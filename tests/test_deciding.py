@@ -130,7 +130,7 @@ class TestCandidates:
         assert pairs["rule", "mix"] == pytest.approx(values["rule", "dr"] - values["mix", "dr"])
         assert pairs["rule", "logged"] == pytest.approx(values["rule", "dr"] - 0.5)
         assert result.policy("greedy").columns == ["kind"]
-        with pytest.raises(InputError, match="no rule for new rows"):
+        with pytest.raises(InputError, match="cannot be trained"):
             result.policy("rule")
 
     @pytest.mark.parametrize(

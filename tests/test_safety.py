@@ -47,7 +47,9 @@ def test_a_noisy_arm_is_not_given_up_for_a_constant_one(policy):
         expected = np.tile([0.0, 1.0], (800, 1))
         return rng.normal(size=(800, 1)), expected, rng.normal(expected, [0, 3])
 
-    assert regrets(policy, world, 15, since=400).max() < 1
+    # A very unlucky start takes `auto` long to undo in about 3 runs of 100. Greedy play never undoes it.
+    shares = regrets(policy, world, 50, since=400)
+    assert (shares > 1).mean() <= 0.08 and shares.mean() < 0.25
 
 
 @pytest.mark.parametrize("policy", ["auto", "lints", "context_free"])

@@ -64,6 +64,7 @@ def test_each_result_of_a_suite_is_that_of_the_plain_run_and_has_one_row(run, ta
     )
     assert "oracle" not in {*result.scores["policy"], *result.wins["other"], *result.comparisons["other"]}
     assert "oracle" not in result.verdict
+    assert "95% interval: unbounded" in str(result.gains[0])  # three equal differences prove nothing
     assert (result.folder / "summary.tex").read_text().count(r"\textbf") >= 3
     assert "**" in (markdown := (result.folder / "summary.md").read_text())
     assert all(words in markdown for words in ("x9, x10, x11.", "Ridge regression", "80 rounds", "Regret is"))
@@ -90,6 +91,7 @@ def test_optimal_actions_are_counted_and_a_policy_worse_than_random_is_named(run
     assert list(result.metrics.query("round == 200")["optimal_actions"]) == [40, 160, 200]
     assert "always:a did worse than random play in 3 of 3 replications, with up to 1.60" in result.verdict
     assert "oracle" not in result.verdict
+    assert "95% interval: unbounded" in str(result.gains[0])  # three equal differences prove nothing
 
 
 def test_a_process_holds_one_table_at_a_time_and_notices_an_edit(run, tables, monkeypatch):

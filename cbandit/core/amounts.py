@@ -40,6 +40,8 @@ class Units:
 
         The number of rows is 1, 1,000 or a million, and the figures have the digits that the interval warrants.
         """
+        if math.isinf(high - low):  # the gain's own size then sets the digits
+            return self.amount(gain, 0.95 * gain, 1.05 * gain)[0], "unbounded"
         value = self.sign * gain
         least, most = sorted((self.sign * low, self.sign * high))
         size = max(abs(least), abs(most))
