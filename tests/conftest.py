@@ -79,3 +79,11 @@ def notes(caplog):
         return messages
 
     return taken
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Write no report, whose plots would take most of a small run's time."""
+    # `summaries` comes first, since if it were imported later it would keep the stand-in for other tests.
+    for module in ("experiment.summaries", "report.pages"):
+        monkeypatch.setattr(f"cbandit.{module}.write_report", lambda *arguments: None)

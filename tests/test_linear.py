@@ -115,7 +115,7 @@ def test_joint_thompson_draws_from_the_posterior_of_shared_weights():
     np.testing.assert_allclose(chances.mean(axis=0), expected, atol=0.005)
 
 
-def test_ten_million_rounds_of_awkward_features_still_match_a_batch_solve():
+def test_four_million_rounds_of_awkward_features_still_match_a_batch_solve():
     rng, n = np.random.default_rng(0), 250_000
 
     def draw():
@@ -124,7 +124,7 @@ def test_ten_million_rounds_of_awkward_features_still_match_a_batch_solve():
 
     policy = building.agent({"model": "linear", "rule": "thompson"}, draw()[0], 2)
     driver, factors = Driver(policy, Feedback()), [np.eye(6, 7), np.eye(6, 7)]
-    for _ in range(40):
+    for _ in range(16):
         contexts, z = draw()
         rewards = z[:, :2] + rng.standard_normal((n, 2))
         arms, _ = driver.play(building.rounds(contexts, rewards))

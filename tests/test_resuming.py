@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import hashlib
-import importlib
 import json
 import shutil
 from pathlib import Path
@@ -42,12 +41,7 @@ PLAIN = {"replications": 2, "environment": {"T": 30, "K": 2, "d": 2}, "policies"
 FORMAT_1 = Path(__file__).parent / "format-1"
 
 
-@pytest.fixture(autouse=True)
-def no_plots(monkeypatch):
-    """They would take most of the time."""
-    # Imported first, since a module that imported the stand-in would keep it for later tests.
-    importlib.import_module("cbandit.experiment.summaries")
-    monkeypatch.setattr("cbandit.report.pages.write_report", lambda *arguments: None)
+pytestmark = pytest.mark.usefixtures("no_plots")
 
 
 @pytest.fixture

@@ -117,6 +117,7 @@ def test_a_sweep_repeats_no_work_and_each_cell_is_the_plain_run(run, monkeypatch
 @pytest.mark.parametrize(
     ("answer", "cause"), [("1 / 0", "ZeroDivisionError"), ("3", "from 0 to 2"), ("[1, 1, 1]", "sum to 1")]
 )
+@pytest.mark.usefixtures("no_plots")
 def test_a_failing_policy_is_named_costs_the_others_nothing_and_can_be_mended(answer, cause, cli, write, run):
     write("policy.py", FLAKY.format(answer=answer))
     config = write("c.yaml", SMALL | {"policies": {"mine": {"python": "policy:Flaky"}, "lints": "lints"}})
@@ -143,6 +144,7 @@ def test_added_replications_are_those_of_a_longer_run_with_wider_intervals(run):
     assert "look 2" in (extended.folder / "summary.md").read_text()
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_resume_refuses_a_changed_config_or_data_file_and_mends_a_damaged_job(run, write):
     data = write("a.csv", "x,y\n" + "".join(f"{i * 0.37 % 1},{'ab'[i % 2]}\n" for i in range(60)))
     result = run(SMALL | {"environment": {"kind": "table", "data": str(data), "target": "y"}})
@@ -208,6 +210,7 @@ def test_init_lists_writes_and_never_overwrites(cli):
     assert cli("--version").stdout == f"cbandit {cbandit.__version__}\n"
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_realdata_caps_the_rounds_and_says_so_unless_they_are_given(cli, write):
     write("big.csv", "x,y\n" + "".join(f"{i * 0.37 % 1},{i * 0.61 % 1}\n" for i in range(6000)))
     common = ["realdata", "big.csv", "--target", "y", "--policy", "random", "--replications", 1]
