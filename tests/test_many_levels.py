@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import cbandit
-from cbandit.core.features import Kind, OneHot
+from cbandit.core.features import OTHER_CODE, Kind, OneHot
 from cbandit.learn.levels import fit_level_effects
 from cbandit.learn.regression import RegressionTask
 from cbandit.tables.encoding.column import LeftOut, Requests
@@ -166,3 +166,11 @@ def test_a_cold_policy_takes_levels_from_an_example_that_lists_each_once():
                 policy.update({"city": city}, arm, float(arm == better))
     policy, _ = saved_and_loaded(policy)
     assert [policy.choose({"city": city}).action for city in ("c5", "c6")] == ["a", "b"]
+
+
+def test_one_row_gets_the_flags_that_a_batch_does():
+    one_hot = OneHot(np.array([0, 1, 1, 1, 2]), np.array([-1, OTHER_CODE, 2, 3, -1]), np.array([-1, 3, -1]))
+    contexts = np.column_stack([np.linspace(-2, 9, 7), np.arange(7), np.arange(7)])
+    expand = one_hot.for_one_row()
+    np.testing.assert_array_equal([expand(context) for context in contexts], one_hot(contexts))
+    assert expand(contexts[6]).tolist() == [9, 1, 0, 0, 6]

@@ -225,6 +225,16 @@ class OneHotFirst(_BaseTransform):
     def __call__(self, contexts: Floats) -> Floats:
         return self.then(self.one_hot(contexts))
 
+    def row(self, context: Floats) -> Floats:
+        return self.then.row(self._expand_row(context))
+
+    @cached_property
+    def _expand_row(self) -> Callable[[Floats], Floats]:
+        return self.one_hot.for_one_row()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"one_hot": self.one_hot, "then": self.then}  # the cached function cannot be pickled
+
     def training(self, contexts: Floats) -> Floats:
         return self.then.training(self.one_hot(contexts))
 

@@ -15,7 +15,7 @@ Example:
     ((1,), (slice(2, 5, None),), [False, False, True, True, True])
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -149,3 +149,21 @@ class OneHot(NamedTuple):
         out = np.where(is_rare, OTHER_CODE, contexts).take(self.sources, axis=-1)
         np.copyto(out, out == self.codes, where=self.codes != _NO_FLAG)
         return out
+
+    def for_one_row(self) -> Callable[[Floats], Floats]:
+        """Return a function that expands a single context, several times sooner than the general one does."""
+        is_copy = (self.codes == _NO_FLAG).astype(float)
+        flags: dict[int, dict[float, int]] = {}  # by coded feature, the output that each code sets
+        for output in np.flatnonzero(self.codes != _NO_FLAG).tolist():
+            flags.setdefault(self.sources.item(output), {})[self.codes.item(output)] = output
+
+        def expand(context: Floats) -> Floats:
+            out: Floats = context.take(self.sources) * is_copy
+            for feature, outputs in flags.items():
+                code = context.item(feature)
+                output = outputs.get(OTHER_CODE if code > self.highest.item(feature) else code)
+                if output is not None:
+                    out[output] = 1.0
+            return out
+
+        return expand
