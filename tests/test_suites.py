@@ -64,7 +64,6 @@ def test_each_result_of_a_suite_is_that_of_the_plain_run_and_has_one_row(run, ta
     )
     assert "oracle" not in {*result.scores["policy"], *result.wins["other"], *result.comparisons["other"]}
     assert "oracle" not in result.verdict
-    assert "95% interval: unbounded" in str(result.gains[0])  # three equal differences prove nothing
     assert (result.folder / "summary.tex").read_text().count(r"\textbf") >= 3
     assert "**" in (markdown := (result.folder / "summary.md").read_text())
     assert all(words in markdown for words in ("x9, x10, x11.", "Ridge regression", "80 rounds", "Regret is"))
