@@ -11,7 +11,7 @@ import pandas as pd
 
 import cbandit
 from benchmarks.measure import command, one_core, seconds, show
-from benchmarks.serving import ARMS, Learner, ours
+from benchmarks.serving import ARMS, Learner, ours, vowpal_wabbit
 from cbandit.tables.encoding.column import Requests
 from cbandit.tables.encoding.encoder import Encoder
 
@@ -34,32 +34,9 @@ def questions(n: int) -> tuple[pd.DataFrame, np.ndarray]:
     return pd.DataFrame({"question": [" ".join(row) for row in words[ranks]]}), topics
 
 
-def vowpal_wabbit(by_action: bool) -> Learner:
-    """With a line for each arm, as its tutorials have it, or in its quicker mode for a fixed number of arms."""
-    from vowpalwabbit import Workspace
-
-    mode = "--cb_explore_adf -q sa" if by_action else f"--cb_explore {len(ARMS)}"
-    workspace = Workspace(f"{mode} --epsilon 0.05 --quiet")
-    arm_lines = [f"|a {arm}" for arm in range(len(ARMS))]
-    draws = iter(np.random.default_rng(0).random(WARM_UP + TIMED).tolist())
-
-    def lines(row: dict[str, str], arm: int = 0, label: str = "") -> str | list[str]:
-        words = row["question"].lower().replace("|", " ").replace(":", " ")
-        if not by_action:
-            return f"{arm + 1}:{label} |s {words}" if label else f"|s {words}"
-        written = [f"shared |s {words}", *arm_lines]
-        if label:
-            written[arm + 1] = f"0:{label} {written[arm + 1]}"
-        return written
-
-    def choose(row: dict[str, str]) -> tuple[int, float]:
-        left = next(draws)
-        for arm, chance in enumerate(workspace.predict(lines(row))):  # noqa: B007
-            if (left := left - chance) < 0:
-                break
-        return arm, chance
-
-    return choose, lambda row, arm, reward, p: workspace.learn(lines(row, arm, f"{-reward}:{p}"))
+def words_of(row: dict[str, str]) -> str:
+    """Return the question without the characters that Vowpal Wabbit's input format reserves."""
+    return row["question"].lower().replace("|", " ").replace(":", " ")
 
 
 def median_times(learner: Learner, rows: pd.DataFrame, topics: np.ndarray) -> tuple[float, float]:
@@ -79,7 +56,9 @@ def median_times(learner: Learner, rows: pd.DataFrame, topics: np.ndarray) -> tu
 def choices() -> Iterator[list[object]]:
     rows, topics = questions(WARM_UP + TIMED)
     peers = {
-        f"Vowpal Wabbit, {name}": median_times(vowpal_wabbit(name == "ADF"), rows, topics)
+        f"Vowpal Wabbit, {name}": median_times(
+            vowpal_wabbit(words_of, WARM_UP + TIMED, name == "ADF"), rows, topics
+        )
         for name in ("ADF", "fixed")
     }
     for name, times in peers.items():

@@ -20,19 +20,24 @@ Row = dict[str, Any]
 Learner = tuple[Callable[[Row], tuple[int, float]], Callable[[Row, int, float, float], None]]
 
 
-def vowpal_wabbit(rows: pd.DataFrame, by_action: bool) -> Learner:
-    """With a line for each arm, as its tutorials have it, or in its quicker mode for a fixed number of arms.
+def named_values(row: Row) -> str:
+    return " ".join([f"{k}={v}" if type(v) is str else f"{k}:{v}" for k, v in row.items()])
 
-    Building its text is part of the work, as encoding is of ours.
+
+def vowpal_wabbit(features_of: Callable[[Row], str], n_choices: int, by_action: bool) -> Learner:
+    """Return Vowpal Wabbit as a learner that can make `n_choices` choices.
+
+    With `by_action` it has a line for each arm, as in its tutorials. Otherwise it uses its quicker mode for fixed arms.
+    `features_of` writes a row in its input format. That is part of the timed work, as encoding is of ours.
     """
     from vowpalwabbit import Workspace
 
     mode = "--cb_explore_adf -q sa" if by_action else f"--cb_explore {len(ARMS)}"
     workspace, arm_lines = Workspace(f"{mode} --epsilon 0.05 --quiet"), [f"|a {n}" for n in range(len(ARMS))]
-    draws = iter(np.random.default_rng(0).random(len(rows)).tolist())
+    draws = iter(np.random.default_rng(0).random(n_choices).tolist())
 
     def text(row: Row, arm: int = 0, label: str = "") -> str | list[str]:
-        features = " ".join([f"{k}={v}" if type(v) is str else f"{k}:{v}" for k, v in row.items()])
+        features = features_of(row)
         if not by_action:
             return f"{arm + 1}:{label} |s {features}" if label else f"|s {features}"
         lines = [f"shared |s {features}", *arm_lines]
@@ -76,8 +81,8 @@ def latencies(learner: Learner, rows: pd.DataFrame) -> np.ndarray:
 
 def decisions(policies: dict[str, cbandit.Policy], rows: pd.DataFrame) -> Iterator[list[object]]:
     learners = {
-        "Vowpal Wabbit, ADF": vowpal_wabbit(rows, True),
-        "Vowpal Wabbit, fixed": vowpal_wabbit(rows, False),
+        "Vowpal Wabbit, ADF": vowpal_wabbit(named_values, len(rows), True),
+        "Vowpal Wabbit, fixed": vowpal_wabbit(named_values, len(rows), False),
     }
     times = {
         name: latencies(own, rows)
