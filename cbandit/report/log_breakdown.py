@@ -15,9 +15,8 @@ from cbandit.core.policy_names import LOGGED, arm_of
 from cbandit.core.wording import figure
 from cbandit.logs.phrases import arm_name, interval_texts, percent
 from cbandit.logs.pooling import Pooled
-from cbandit.report import plots
 from cbandit.report.findings import Picture, TextTable
-from cbandit.report.styles import BLUE, INK, ORANGE
+from cbandit.report.gain_plot import draw_gains
 
 _ARMS_SHOWN = 8
 _DRIVERS_SHOWN = 5
@@ -188,18 +187,15 @@ def _future_table(pooled: Pooled, gains: pd.DataFrame, shown: list[str], gain_la
 
 
 def _draw_gain_curve(curve: pd.DataFrame, budget: float, gain_label: str) -> Figure:
-    drawing = Figure(figsize=(plots.WIDTH, 3.6))
-    ax = drawing.add_subplot()
-    treated = curve["treated"]
-    ax.fill_between(treated, curve["low"], curve["high"], color=BLUE, alpha=0.16, linewidth=0)
-    ax.plot(treated, curve["gain"], "o-", color=BLUE, markersize=3, label="those that gain most first")
-    ax.plot(treated, curve["random"], "--", color=ORANGE, label="random targeting")
-    ax.axhline(0, color=INK, linewidth=0.6)
-    if budget < 1:
-        ax.axvline(budget, color=INK, linestyle=":", label="budget")
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
-    ax.set(
-        xlabel="share of the rows treated", ylabel=gain_label if len(gain_label) < 50 else "gain", xlim=(0, 1)
+    drawing = draw_gains(
+        curve,
+        along="treated",
+        labels=("those that gain most first", "random targeting"),
+        limit=(budget, "budget") if budget < 1 else None,
+        xlabel="share of the rows treated",
+        gain_label=gain_label,
     )
-    drawing.legend(loc="outside upper center", ncols=2)
+    (ax,) = drawing.axes
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_xlim(0, 1)
     return drawing

@@ -9,10 +9,9 @@ from matplotlib.figure import Figure
 from cbandit.core.wording import figure
 from cbandit.logs.phrases import interval_texts
 from cbandit.logs.pooling import Pooled
-from cbandit.report import plots
 from cbandit.report.findings import Picture, TextTable
+from cbandit.report.gain_plot import draw_gains
 from cbandit.report.log_page import Section
-from cbandit.report.styles import BLUE, INK, ORANGE
 
 _NOTE = "Costs are means over all rows, treated or not. They are known, and so have no intervals."
 
@@ -53,15 +52,11 @@ def spending_section(
 
 
 def _draw(curve: pd.DataFrame, limit: float | None, gain_label: str) -> Figure:
-    drawing = Figure(figsize=(plots.WIDTH, 3.6))
-    ax = drawing.add_subplot()
-    spend = curve["spend"]
-    ax.fill_between(spend, curve["low"], curve["high"], color=BLUE, alpha=0.16, linewidth=0)
-    ax.plot(spend, curve["gain"], "o-", color=BLUE, markersize=3, label="where each unit gains most")
-    ax.plot(spend, curve["random"], "--", color=ORANGE, label="on rows at random")
-    ax.axhline(0, color=INK, linewidth=0.6)
-    if limit is not None and limit <= 2 * spend.max():
-        ax.axvline(limit, color=INK, linestyle=":", label="cost limit")
-    ax.set(xlabel="mean cost for each row", ylabel=gain_label if len(gain_label) < 50 else "gain")
-    drawing.legend(loc="outside upper center", ncols=2)
-    return drawing
+    return draw_gains(
+        curve,
+        along="spend",
+        labels=("where each unit gains most", "on rows at random"),
+        limit=(limit, "cost limit") if limit is not None and limit <= 2 * curve["spend"].max() else None,
+        xlabel="mean cost for each row",
+        gain_label=gain_label,
+    )
